@@ -1,0 +1,119 @@
+"""Who is on a card, and what that leaves for a new job."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsq.core.gpu import LEASE_UNIT, Card, GpuProcess, Reading, lease_units
+from tsq.core.settings import GpuSettings
+from tsq.core.units import format_size
+
+
+class Tenant(NamedTuple):
+    """One of this queue's jobs on a card."""
+
+    job: int
+    vram: int  # 0 when it has the whole card.
+    ends_at: float  # Infinite without a time limit.
+    runner_pid: int | None = None
+
+    def owns(self, process: GpuProcess) -> bool:
+        return self.runner_pid in process.lineage
+
+
+class OtherLeases(NamedTuple):
+    """What other queues hold on a card."""
+
+    units: int = 0
+    owners: Sequence[str] = ()
+    uids: Sequence[int] = ()
+
+
+class Offer(NamedTuple):
+    """A card as the scheduler sees it."""
+
+    card: Card
+    state: str
+    reason: str | None = None
+    tenants: Sequence[Tenant] = ()
+    foreign: str | None = None  # Why even without tenants it would not be free.
+    room: int | None = None  # For one more shared job; None when it cannot be shared.
+    room_without_tenants: int = 0
+
+    @property
+    def usable(self) -> bool:
+        return self.state in ("free", "leased", "busy")
+
+
+def _held(processes: Sequence[GpuProcess]) -> int:
+    return sum(process.memory or 0 for process in processes)
+
+
+def describe(process: GpuProcess) -> str:
+    who = ", ".join(part for part in (process.user, process.program) if part)
+    return f"pid {process.pid} ({who})" if who else f"pid {process.pid}"
+
+
+def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: GpuSettings) -> str | None:
+    """Why processes that are not this queue's keep a job from having the card to itself."""
+    counted = [each for each in strangers if each.program not in (settings.ignore or ())]
+    compute = [each for each in counted if each.compute]
+    graphics = [each for each in counted if not each.compute]
+    if compute and (
+        reading.exclusive
+        or _held(compute) > settings.busy_memory
+        or any(each.memory is None for each in compute)
+    ):
+        culprits = compute
+    elif reading.memory_total and _held(graphics) > settings.busy_graphics * reading.memory_total:
+        culprits = graphics
+    else:
+        return None
+    others = f" and {len(culprits) - 1} more" if len(culprits) > 1 else ""
+    return f"used by {describe(max(culprits, key=lambda each: each.memory or 0))}{others}"
+
+
+def _unexplained(reading: Reading, settings: GpuSettings) -> str | None:
+    hidden = (reading.memory_used or 0) - _held(reading.processes)
+    if reading.memory_total and hidden > settings.busy_unexplained * reading.memory_total:
+        return f"has {format_size(hidden)} in use by a process that NVML does not list"
+    return None
+
+
+def _room(reading: Reading, tenants: Sequence[Tenant], others: OtherLeases) -> tuple[int, int]:
+    """Now, and once the tenants have gone. Memory promised but not yet taken counts as taken."""
+    total, free = reading.memory_total or 0, reading.memory_free or 0
+    strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
+    leaseholders = [each for each in strangers if each.uid in others.uids]
+    free -= max(0, others.units * LEASE_UNIT - _held(leaseholders))
+    uses = [_held([p for p in reading.processes if each.owns(p)]) for each in tenants]
+    promised = sum(max(0, each.vram - used) for each, used in zip(tenants, uses, strict=True))
+    unleased = (lease_units(total) - others.units) * LEASE_UNIT
+    leased = sum(lease_units(each.vram or total) for each in tenants) * LEASE_UNIT
+    return max(0, min(free - promised, unleased - leased)), max(0, min(free + sum(uses), unleased))
+
+
+def make_offer(
+    card: Card,
+    reading: Reading,
+    tenants: Sequence[Tenant],
+    others: OtherLeases,
+    settings: GpuSettings,
+) -> Offer:
+    """For a healthy card with a good reading."""
+    strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
+    if tenants:
+        # In a container NVML's pids match nothing here, and may well be the tenants'.
+        foreign = _busy(reading, [each for each in strangers if each.uid is not None], settings)
+    else:
+        foreign = _busy(reading, strangers, settings) or _unexplained(reading, settings)
+    if others.units:
+        foreign = f"leased by {', '.join(others.owners) or 'another queue'}"
+    room, spare = None, 0
+    if reading.memory_total and not reading.exclusive:
+        room, spare = _room(reading, tenants, others)
+        if not (foreign or strangers):
+            # The driver keeps a little of every card, which must not bar --vram 24G from 24G.
+            spare = reading.memory_total
+            room = room if tenants else spare
+    state = "leased" if tenants or others.units else "busy" if foreign else "free"
+    return Offer(card, state, foreign, tenants, foreign, room, spare)

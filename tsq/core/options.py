@@ -1,0 +1,127 @@
+"""The options of `add`, `run` and `edit`, defined once.
+
+The quick parser, typer, the settings file, the Python API and the daemon all read this table.
+"""
+
+from __future__ import annotations
+
+from tsq.core import values
+from tsq.core.errors import UsageError
+from tsq.core.units import parse_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+    Options = dict[str, Any]
+
+
+class Option:
+    """`usage` reads as in a manual: flags, then a value's name, with `...` if it repeats.
+
+    `scope` lists where it applies besides `add`: run, edit and the settings' defaults.
+    """
+
+    def __init__(
+        self, name: str, usage: str, parse: Callable[[object], object], scope: str, help: str
+    ) -> None:
+        words = usage.split()
+        self.name = name
+        self.flags = [word for word in words if word.startswith("-")]
+        self.flag = self.flags[-1]
+        self.metavar = None if words[-1] == self.flag else words[-1].removesuffix("...")
+        self.negation = None if self.metavar else "--no-" + self.flag[2:]
+        self.repeats = usage.endswith("...")
+        self.parse = parse
+        self.scope = {"add", *scope.split()}
+        self.help = help
+
+
+_ALL = "run edit defaults"
+_MAX = values.MAX_INTEGER
+
+# fmt: off
+OPTIONS = {option.name: option for option in [
+    Option("gpus", "-G --gpus N", values.integer(0, 4096), _ALL,
+           "GPUs wanted (0)."),
+    Option("vram", "--vram SIZE", values.vram, _ALL,
+           "Memory needed on each GPU, which the job may then share."),
+    Option("gpu_ids", "--gpu-ids LIST", values.gpu_list, "run edit",
+           "Choose only among these GPUs."),
+    Option("slots", "-N --slots N", values.integer(0), _ALL,
+           "Slots taken (1 without a GPU, 0 with one)."),
+    Option("name", "-n --name TEXT", values.name, "run edit",
+           "A name to use in place of the id."),
+    Option("priority", "-p --priority N", values.integer(-_MAX), _ALL,
+           "A higher priority goes first (0)."),
+    Option("hold", "--hold", values.switch, "run edit",
+           "Do not start until released."),
+    Option("at", "--at TIME", values.moment, "run edit",
+           "Do not start before 22:00, +2h or an ISO 8601 time."),
+    Option("shell", "--shell", values.switch, "run edit",
+           "The command is one line for bash."),
+    Option("cwd", "--cwd DIR", values.text, "run edit",
+           "Run in this directory."),
+    Option("env", "-e --env K=V...", values.environment, "run edit",
+           "Set a variable."),
+    Option("snapshot", "--snapshot", values.switch, "run edit",
+           "Run from a copy of the git work tree as it is now."),
+    Option("after", "--after JOB...", values.comma_list, "run edit",
+           "Start once these succeeded; else be skipped."),
+    Option("after_any", "--after-any JOB...", values.comma_list, "run edit",
+           "Start once these ended."),
+    Option("param", "--param K=A,B...", values.parameters, "",
+           "One job for each value of {K}; K=1..20 is a range."),
+    Option("from_file", "--from FILE", values.text, "",
+           "One job for each shell line of the file, or of stdin with -."),
+    Option("max_parallel", "--max-parallel N", values.integer(0), "edit",
+           "Run at most so many of the sweep at once."),
+    Option("retries", "--retries N", values.integer(0, 1000), "edit defaults",
+           "Further attempts after a failure, with a growing delay."),
+    Option("timeout", "--timeout D", parse_duration, _ALL,
+           "Stop after running so long."),
+    Option("stall", "--stall D", parse_duration, _ALL,
+           "Stop after being silent so long."),
+    Option("gpu_idle", "--gpu-idle D", parse_duration, _ALL,
+           "Stop after leaving its GPUs idle so long."),
+    Option("fail_on", "--fail-on REGEX", values.pattern, _ALL,
+           "Stop when the output matches."),
+    Option("fail_fast", "--fail-fast", values.switch, _ALL,
+           "Stop at a traceback, or a fatal CUDA, NCCL or torchrun error."),
+    Option("stop_signal", "--stop-signal SIG", values.stop_signal, _ALL,
+           "The signal that asks the job to stop (TERM)."),
+    Option("grace", "--grace D", parse_duration, _ALL,
+           "Time to save its work after that signal (30s)."),
+    Option("max_log", "--max-log SIZE", values.log_size, _ALL,
+           "Keep the start and the end of a log that outgrows this."),
+    Option("on_finish", "--on-finish CMD", values.text, _ALL,
+           "A shell line to run when the job has ended."),
+    Option("notify", "--notify", values.switch, _ALL,
+           "Send a message when the job, or the whole sweep, has ended."),
+    Option("backend", "--backend local|slurm", values.choice("local", "slurm"), "edit",
+           "Where it runs (local)."),
+    Option("sbatch", "--sbatch OPT...", values.sbatch_options, "edit",
+           "An option for sbatch, as in --sbatch=--mem=32G."),
+]}
+# fmt: on
+
+
+def parse_options(given: Mapping[str, object], command: str = "add") -> Options:
+    """Check and normalise what was given. None stands for an option that was not."""
+    options = {}
+    for name, value in given.items():
+        if value is None:
+            continue
+        if name not in OPTIONS:
+            from tsq.core.text import suggest
+
+            raise UsageError(f"unknown option {name!r}{suggest(name, OPTIONS)}")
+        option = OPTIONS[name]
+        if command not in option.scope:
+            raise UsageError(f"{option.flag} does not apply to {command}; use it with add")
+        try:
+            options[name] = option.parse(value)
+        except ValueError as error:
+            raise UsageError(f"{option.flag}: {error}") from None
+    return options

@@ -1,0 +1,193 @@
+"""Decides which waiting jobs start now, and why the others do not."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tsq.core import placement
+from tsq.core.occupancy import Offer
+from tsq.core.placement import Need
+from tsq.core.text import count
+
+# Bounds one pass, so that requests are answered between passes.
+MAX_STARTS = 32
+
+
+class Waiting(NamedTuple):
+    rank: tuple[float, ...]  # Lowest first.
+    job: int
+    since: float
+
+
+class Running(NamedTuple):
+    need: Need
+    started_at: float
+
+
+class Policy(NamedTuple):
+    slots: int
+    reserve_after: float
+    max_cards: float = math.inf
+    max_submitted: float = math.inf
+    gpu_trouble: str | None = None
+
+
+class Start(NamedTuple):
+    job: int
+    need: Need
+    offers: Sequence[Offer]
+
+
+class Plan(NamedTuple):
+    starts: list[Start]
+    reasons: dict[Need, str]
+
+
+class _Reservation(NamedTuple):
+    job: int
+    cards: frozenset[str]
+    slots: int
+    ready_at: float  # Infinite when a job in its way has no time limit.
+
+
+class _Pool:
+    """The machine, as it fills up during one pass."""
+
+    def __init__(
+        self, running: Sequence[Running], offers: Sequence[Offer], policy: Policy, now: float
+    ) -> None:
+        self._policy, self._now = policy, now
+        self._offers = {offer.card.uuid: offer for offer in offers}
+        self._local = [each for each in running if each.need.backend == "local"]
+        self._submitted = len(running) - len(self._local)
+        self._by_batch = Counter(each.need.batch for each in running)
+        self._reservation: _Reservation | None = None
+
+    @property
+    def _free_slots(self) -> int:
+        return self._policy.slots - sum(each.need.slots for each in self._local)
+
+    def _candidates(self, need: Need) -> list[Offer]:
+        return [offer for offer in self._offers.values() if offer.card.among(need.gpu_ids)]
+
+    def _sweep_is_full(self, need: Need) -> bool:
+        return 0 < need.max_parallel <= self._by_batch[need.batch]
+
+    def _binding_reservation(self, need: Need) -> _Reservation | None:
+        kept = self._reservation
+        ends_in_time = kept and need.ends_at(self._now) <= kept.ready_at < math.inf
+        return None if ends_in_time else kept
+
+    def place(self, need: Need) -> list[Offer] | str:
+        """The job's cards, or why it must wait."""
+        if self._sweep_is_full(need):
+            return f"its sweep runs at most {need.max_parallel} at once"
+        if need.backend != "local":
+            full = self._submitted >= self._policy.max_submitted
+            return f"{self._submitted} jobs are with Slurm ([slurm] max_submitted)" if full else []
+        kept = self._binding_reservation(need)
+        if need.slots > self._policy.slots:
+            return f"needs {count(need.slots, 'slot')} of {self._policy.slots}; see tsq slots"
+        if need.slots and need.slots > self._free_slots:
+            taken = f"{self._policy.slots - self._free_slots} of {self._policy.slots} taken"
+            return f"waits for {count(need.slots, 'slot')} ({taken})"
+        if need.slots and kept and need.slots > self._free_slots - kept.slots:
+            return f"slots are kept for job {kept.job}, which has waited long"
+        return self._place_on_cards(need, kept) if need.gpus else []
+
+    def _place_on_cards(self, need: Need, kept: _Reservation | None) -> list[Offer] | str:
+        if self._policy.gpu_trouble:
+            return self._policy.gpu_trouble
+        kept_cards = kept.cards if kept else frozenset()
+        obstacles = []
+        for offer in self._candidates(need):
+            why = placement.obstacle(need, offer)
+            if kept and not why and offer.card.uuid in kept_cards:
+                why = f"kept for job {kept.job}"
+            obstacles.append((offer, why))
+        fitting = [offer for offer, why in obstacles if not why]
+        if len(fitting) < need.gpus:
+            return placement.explain(need, obstacles)
+        held = kept_cards | {uuid for uuid, offer in self._offers.items() if offer.tenants}
+        chosen = placement.choose(need, fitting, held, self._policy.max_cards - len(held))
+        if len(chosen) < need.gpus:
+            return f"this queue may hold {count(int(self._policy.max_cards), 'GPU')} ([gpu] max)"
+        return chosen
+
+    def take(self, start: Start) -> None:
+        self._by_batch[start.need.batch] += 1
+        if start.need.backend != "local":
+            self._submitted += 1
+            return
+        self._local.append(Running(start.need, self._now))
+        for offer in start.offers:
+            moved_in = placement.move_in(start.need, offer, start.job, self._now)
+            self._offers[offer.card.uuid] = moved_in
+
+    def reserve(self, job: int, need: Need) -> None:
+        """Keep what comes free soonest for the first overdue job that tsq can make room for."""
+        if (
+            self._reservation
+            or need.backend != "local"
+            or self._sweep_is_full(need)
+            or need.slots > self._policy.slots
+            or need.gpus > self._policy.max_cards
+            or (need.gpus and self._policy.gpu_trouble)
+        ):
+            return
+        soonest = sorted(
+            (self._card_free_at(need, offer), len(offer.tenants), offer.card.uuid)
+            for offer in self._candidates(need)
+            if placement.fits_once_tenants_leave(need, offer)
+        )[: need.gpus]
+        if len(soonest) == need.gpus:
+            ready_at = max([self._slots_free_at(need), *(at for at, _, _ in soonest)])
+            cards = frozenset(uuid for _, _, uuid in soonest)
+            self._reservation = _Reservation(job, cards, need.slots, ready_at)
+
+    def _card_free_at(self, need: Need, offer: Offer) -> float:
+        if placement.obstacle(need, offer) is None:
+            return self._now
+        return max((tenant.ends_at for tenant in offer.tenants), default=self._now)
+
+    def _slots_free_at(self, need: Need) -> float:
+        free, moment = self._free_slots, self._now
+        ends = sorted((each.need.ends_at(each.started_at), each.need.slots) for each in self._local)
+        for ends_at, slots in ends:
+            if not need.slots or free >= need.slots:
+                break
+            free, moment = free + slots, ends_at
+        return moment
+
+
+def schedule(
+    lines: Mapping[Need, Iterable[Waiting]],
+    running: Sequence[Running],
+    offers: Sequence[Offer],
+    policy: Policy,
+    now: float,
+) -> Plan:
+    """Go through the jobs in rank order. A job that must wait holds up only its own line."""
+    pool, plan = _Pool(running, offers, policy, now), Plan([], {})
+    heads: list[tuple[Waiting, Need, Iterator[Waiting]]] = []
+
+    def advance(need: Need, line: Iterator[Waiting]) -> None:
+        if head := next(line, None):
+            heapq.heappush(heads, (head, need, line))
+
+    for need, jobs in lines.items():
+        advance(need, iter(jobs))
+    while heads and len(plan.starts) < MAX_STARTS:
+        head, need, line = heapq.heappop(heads)
+        placed = pool.place(need)
+        if isinstance(placed, str):
+            plan.reasons[need] = placed
+            if now - head.since >= policy.reserve_after:
+                pool.reserve(head.job, need)
+        else:
+            plan.starts.append(Start(head.job, need, placed))
+            pool.take(plan.starts[-1])
+            advance(need, line)
+    return plan

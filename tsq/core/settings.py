@@ -1,0 +1,96 @@
+"""The settings file's keys. Each field's annotation names its parser."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
+
+from tsq.core import values
+from tsq.core.errors import TsqError
+from tsq.core.options import OPTIONS
+from tsq.core.text import suggest
+from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
+
+
+def _interval(value: object) -> float:
+    if (seconds := parse_duration(value)) < 0.01:
+        raise ValueError(f"{value!r} is too short")
+    return seconds
+
+
+Duration = Annotated[float, parse_duration]
+Interval = Annotated[float, _interval]
+
+
+class GpuSettings(NamedTuple):
+    allow: Annotated[list[str] | None, values.gpu_list] = None
+    max: Annotated[int | None, values.integer(0)] = None
+    export: Annotated[str, values.choice("auto", "index", "uuid")] = "auto"
+    reserve_after: Duration = HOUR
+    busy_memory: Annotated[int, parse_size] = 256 * MIB
+    busy_unexplained: Annotated[float, values.fraction] = 0.1
+    busy_graphics: Annotated[float, values.fraction] = 0.5
+    ignore: Annotated[list[str] | None, values.texts] = None
+    idle_after: Duration = 10 * MINUTE
+    recover_after: Interval = 10 * MINUTE
+    poll: Interval = 3
+    probe_timeout: Interval = 30
+
+
+class NotifySettings(NamedTuple):
+    urls: Annotated[list[str] | None, values.texts] = None
+    timeout: Interval = MINUTE
+    stuck_after: Interval = 2 * MINUTE
+
+
+class SlurmSettings(NamedTuple):
+    partition: Annotated[str | None, values.text] = None
+    account: Annotated[str | None, values.text] = None
+    options: Annotated[list[str] | None, values.sbatch_options] = None
+    max_submitted: Annotated[int, values.integer(1)] = 100
+    poll: Interval = 10
+    result_wait: Duration = MINUTE
+
+
+class Settings(NamedTuple):
+    defaults: Mapping[str, Any] = {}
+    gpu: GpuSettings = GpuSettings()
+    notify: NotifySettings = NotifySettings()
+    slurm: SlurmSettings = SlurmSettings()
+
+
+def _parsers(section: type) -> dict[str, Callable[[object], object]]:
+    return {key: hint.__metadata__[0] for key, hint in section.__annotations__.items()}
+
+
+KEYS = {
+    "defaults": {name: each.parse for name, each in OPTIONS.items() if "defaults" in each.scope},
+    "gpu": _parsers(GpuSettings),
+    "notify": _parsers(NotifySettings),
+    "slurm": _parsers(SlurmSettings),
+}
+
+
+def parse_settings(text: str, path: str) -> Settings:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise TsqError(f"{path} is not valid TOML: {error}") from None
+    parsed: dict[str, dict[str, Any]] = {section: {} for section in KEYS}
+    for section, table in document.items():
+        if section not in KEYS or not isinstance(table, dict):
+            sections = ", ".join(f"[{each}]" for each in KEYS)
+            raise TsqError(f"{path}: {section} is not a section; keys go under {sections}")
+        for typed, value in table.items():
+            key, where = typed.replace("-", "_"), f"{path}: [{section}] {typed}"
+            if key not in KEYS[section]:
+                raise TsqError(f"{where} is not a setting{suggest(key, KEYS[section])}")
+            try:
+                parsed[section][key] = KEYS[section][key](value)
+            except ValueError as error:
+                raise TsqError(f"{where}: {error}") from None
+    return Settings(
+        parsed["defaults"],
+        GpuSettings(**parsed["gpu"]),
+        NotifySettings(**parsed["notify"]),
+        SlurmSettings(**parsed["slurm"]),
+    )

@@ -1,0 +1,130 @@
+"""Translates between tsq's jobs and Slurm's options and states."""
+
+import math
+from typing import NamedTuple
+
+from tsq.core.job import Outcome, Stop, Task
+
+LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal")
+
+# The batch script cannot write a result when it cannot see these, so its exit code says it.
+NO_DIRECTORY, NO_INSTALLATION = 96, 97
+
+# Options that would hide a job from tsq, or run it more than once.
+_RESERVED = {
+    "--array": "use --param",
+    "--chdir": "use --cwd",
+    "--clusters": "tsq watches one cluster",
+    "--dependency": "use --after",
+    "--error": "tsq writes the log",
+    "--export": "use --env",
+    "--job-name": "use --name",
+    "--output": "tsq writes the log",
+    "--quiet": "tsq needs the job's id",
+    "--requeue": "use --retries",
+    "--test-only": "use --dry-run",
+    "--wait": "use tsq wait",
+    "--wrap": "use --shell",
+}
+_ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE"),
+    *("PREEMPTED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
+}
+
+
+class SlurmJob(NamedTuple):
+    """A line of squeue."""
+
+    id: str
+    state: str
+    wait_status: int
+    node: str
+    reason: str
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _ENDED
+
+
+def check_option(option: str) -> str:
+    flag = option.partition("=")[0]
+    if not (flag.startswith("--") and flag[2:].replace("-", "").isalnum()):
+        raise ValueError(f"{option!r} is not one long option; write it as --sbatch=--mem=32G")
+    for reserved, instead in _RESERVED.items():
+        if reserved.startswith(flag):  # sbatch accepts any unique prefix.
+            raise ValueError(f"{reserved} cannot be passed on; {instead}")
+    return option
+
+
+def sbatch_options(task: Task) -> list[str]:
+    options = ["--nodes=1", "--ntasks=1"]
+    if task.gpus:
+        options.append(f"--gres=gpu:{task.gpus}")
+    if task.slots:
+        options.append(f"--cpus-per-task={task.slots}")
+    if task.timeout:
+        options.append(f"--time={math.ceil(task.timeout / 60)}")
+    return [*options, *(task.sbatch or ())]
+
+
+def longest_grace(kill_wait: float) -> float:
+    """Leaves the runner time to kill, and to write the result, before Slurm kills the runner."""
+    return max(kill_wait - 2, kill_wait / 2)
+
+
+def needs_slurms_word(result: Outcome) -> bool:
+    """scancel, the time limit and preemption all look like the same signal from inside."""
+    return result.interrupted or (result.signal is not None and result.cause is None)
+
+
+def never_started(job: SlurmJob | None) -> bool:
+    """Whether Slurm's word alone shows that no runner will have written anything."""
+    return job is not None and (
+        not job.node
+        or job.wait_status >> 8 in (NO_DIRECTORY, NO_INSTALLATION)
+        or job.reason == "JobLaunchFailure"
+    )
+
+
+def _verdict(job: SlurmJob) -> tuple[str, str | None, str] | None:
+    where = job.node or "its node"
+    return {
+        "CANCELLED": ("cancelled", None, "cancelled through Slurm"),
+        "TIMEOUT": ("failed", "timeout", "reached Slurm's time limit"),
+        "DEADLINE": ("failed", "timeout", "missed its Slurm deadline"),
+        "PREEMPTED": ("failed", None, "preempted by Slurm"),
+        "OUT_OF_MEMORY": ("failed", None, "went over its Slurm memory limit; see --sbatch=--mem"),
+        "NODE_FAIL": ("lost", "node_failure", f"Slurm gave up on {where}"),
+        "BOOT_FAIL": ("failed", "launch", f"{where} failed to boot"),
+    }.get(job.state)
+
+
+def _without_result(job: SlurmJob | None, started: bool, now: float) -> Outcome:
+    if job is None:
+        return Outcome("lost", now, reason="Slurm has forgotten it, and it left no result")
+    if started:
+        return Outcome("lost", now, "runner_died", f"Slurm says {job.state}, but it left no result")
+    reasons = {
+        NO_DIRECTORY: "cannot see the queue's directory; put TSQ_HOME on a shared filesystem",
+        NO_INSTALLATION: "cannot run this tsq; install it on a shared filesystem",
+    }
+    why = reasons.get(job.wait_status >> 8, f"did not start it ({job.state}, {job.reason})")
+    return Outcome("failed", now, "launch", f"{job.node or 'the node'} {why}")
+
+
+def conclude(
+    job: SlurmJob | None, result: Outcome | None, started: bool, stop: Stop | None, now: float
+) -> Outcome:
+    """Once Slurm is done with a job: the exit code is the runner's, and the reason Slurm's."""
+    if result and not needs_slurms_word(result):
+        return result
+    outcome = result or _without_result(job, started, now)
+    verdict = _verdict(job) if job else None
+    if stop and (job is None or job.state == "CANCELLED"):
+        verdict = ("cancelled", None, stop.reason)
+    if verdict is None:
+        return outcome
+    state, cause, reason = verdict
+    return outcome._replace(
+        state="failed" if result and state == "lost" else state, cause=cause, reason=reason
+    )

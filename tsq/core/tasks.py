@@ -1,0 +1,120 @@
+"""How options, defaults and edits combine into a task."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tsq.core import slurm, values
+from tsq.core.errors import UsageError
+from tsq.core.gpu import Card
+from tsq.core.job import Context, Task
+from tsq.core.options import OPTIONS
+from tsq.core.settings import GpuSettings
+from tsq.core.sweep import Variant, expand
+from tsq.core.text import count
+from tsq.core.units import format_size
+
+_COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
+
+
+def check_context(context: Context) -> Context:
+    """A bad one would fail in the runner, where nobody is there to be told."""
+    values.texts([*context.env, *context.env.values()])
+    limits = {name: [int(soft), int(hard)] for name, (soft, hard) in context.rlimits.items()}
+    return Context(context.env, values.integer(0, 0o777)(context.umask), limits)
+
+
+def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """A default gives way wherever it would contradict what was typed."""
+    unfit = set[str]()
+    if given.get("gpus") == 0:
+        unfit.add("vram")
+    if not defaults.get("gpus") and (given.get("vram") or given.get("gpu_ids")):
+        unfit.add("gpus")
+    if given.get("backend") == "slurm":
+        unfit.update(slurm.LOCAL_ONLY)
+    return {key: value for key, value in defaults.items() if key not in unfit} | dict(given)
+
+
+def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] | None) -> Task:
+    task = task._replace(**{key: options[key] for key in options.keys() & _COPIED})
+    if wanting := [OPTIONS[key].flag for key in ("vram", "gpu_ids") if options.get(key)]:
+        if options.get("gpus") == 0:
+            raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
+        task = task._replace(gpus=task.gpus or 1)
+    if task.backend == "slurm":
+        for key in slurm.LOCAL_ONLY:
+            if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
+                raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
+        return task._replace(**{key: Task._field_defaults[key] for key in slurm.LOCAL_ONLY})
+    if "sbatch" in options:
+        raise UsageError("--sbatch needs --backend slurm")
+    if not task.gpus:
+        return task._replace(vram=0, gpu_ids=None)
+    return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
+
+
+def _rebase(path: str, old: str, new: str) -> str:
+    return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
+
+
+def original_cwd(task: Task) -> str:
+    copy = task.snapshot
+    return _rebase(task.cwd, copy["path"], copy["root"]) if copy else task.cwd
+
+
+def for_variant(task: Task, variant: Variant) -> Task:
+    copy = task.snapshot
+    return task._replace(
+        argv=variant.argv,
+        cwd=_rebase(variant.cwd, copy["root"], copy["path"]) if copy else variant.cwd,
+        env={**variant.env, **task.env},
+        params=variant.params,
+    )
+
+
+def edited(
+    task: Task,
+    options: Mapping[str, Any],
+    argv: Sequence[str] | None,
+    snapshot: Mapping[str, Any] | None,
+    inherited_gpu_ids: list[str] | None,
+) -> Task:
+    """The job keeps its place in its sweep: `{K}` in a new command is still filled in."""
+    if task.waiter and options.get("backend") == "slurm":
+        raise UsageError("a job of tsq run stays in its terminal")
+    template = {
+        "param": {key: [value] for key, value in task.params.items()},
+        "cwd": options.get("cwd", original_cwd(task)),
+        "env": options.get("env", {}),
+        "shell": argv and options.get("shell"),
+    }
+    variant = next(expand([argv or ()], template))
+    variant = variant._replace(argv=variant.argv or task.argv)
+    copy = snapshot if "snapshot" in options else task.snapshot
+    task = apply(
+        task._replace(env={**task.env, **variant.env}, snapshot=copy), options, inherited_gpu_ids
+    )
+    return for_variant(task, variant)
+
+
+def gpu_shortage(
+    task: Task, cards: Sequence[Card], settings: GpuSettings, inherited: bool
+) -> str | None:
+    """Why the task could not run even if every card were free and well."""
+    for word in () if inherited else task.gpu_ids or ():
+        if not any(card.answers_to(word) for card in cards):
+            return f"there is no GPU {word}; see tsq gpus"
+    allowed = [card for card in cards if card.among(settings.allow)]
+    chosen = [card for card in allowed if card.among(task.gpu_ids)]
+    roomy = [card for card in chosen if (card.memory_total or task.vram) >= task.vram]
+    bounds = [
+        (len(cards), "this machine has"),
+        (len(allowed), "[gpu] allow leaves"),
+        (len(chosen), "your CUDA_VISIBLE_DEVICES leaves" if inherited else "--gpu-ids leaves"),
+        (len(roomy), f"--vram {format_size(task.vram)} fits on"),
+        (task.gpus if settings.max is None else settings.max, "[gpu] max is"),
+    ]
+    for most, bound in bounds:
+        if task.gpus > most:
+            return f"the job needs {count(task.gpus, 'GPU')} and {bound} {most}; see tsq gpus"
+    return None
