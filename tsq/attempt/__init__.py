@@ -1,0 +1,1 @@
+"""The job directory: the only code that knows its file names and formats."""

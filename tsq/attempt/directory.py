@@ -1,0 +1,205 @@
+"""`jobs/ID/ATTEMPT/`: a lock for life, a FIFO for control, and files for everything else."""
+
+import errno
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tsq.core.job import Launch, Outcome, Record, Stop, Task, pack, unpack
+from tsq.home.paths import Home
+from tsq.linux import files, locks
+
+FORMAT = 1
+
+
+class Spec(NamedTuple):
+    """Enough to run the attempt, and to rebuild the job's row if the index is lost."""
+
+    job: int
+    attempt: int
+    batch: int
+    name: str | None
+    sweep: str | None
+    priority: int
+    created_at: float
+    stuck_after: float
+    task: Task
+    launch: Launch
+
+    @classmethod
+    def of(cls, job: Record, stuck_after: float) -> "Spec":
+        assert job.launch
+        identity = job.id, job.attempt, job.batch, job.name, job.sweep, job.priority
+        return cls(*identity, job.created_at, stuck_after, job.task, job.launch)
+
+
+class Started(NamedTuple):
+    """Written before the job's first instruction."""
+
+    at: float | None = None
+    host: str | None = None
+    runner_pid: int | None = None
+    pipes: Sequence[str] = ()
+    gpus: Sequence[int] = ()  # Those that Slurm gave it.
+
+
+class Live(NamedTuple):
+    """Rewritten while the job runs."""
+
+    pid: int | None = None
+    usage: Mapping[str, float | None] = {}
+    stuck: str | None = None
+    warning: str | None = None
+
+
+class Attempt:
+    def __init__(self, home: Home, job: int, number: int) -> None:
+        self.home, self.job, self.number = home, job, number
+        self.path = f"{job_directory(home, job)}/{number}"
+        self.log = f"{self.path}/output.log"
+        self.error_log = f"{self.log}.e"
+        self.slurm_id_file = f"{self.path}/slurm.id"
+        self._lock = f"{self.path}/lock"
+        self._control = f"{self.path}/control"
+
+    @classmethod
+    def of(cls, home: Home, job: Record) -> "Attempt":
+        return cls(home, job.id, job.attempt)
+
+    def _read(self, name: str) -> Any:
+        return files.read_json(f"{self.path}/{name}")
+
+    def _write(self, name: str, fields: dict[str, Any], *, durable: bool = False) -> None:
+        files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields}, durable=durable)
+
+    def create(self, spec: Spec) -> int:
+        """Make the directory and return its lock, held."""
+        self.discard_if_unused()
+        os.makedirs(self.path)
+        self._write(
+            "spec.json", pack(spec) | {"task": pack(spec.task), "launch": pack(spec.launch)}
+        )
+        if (lock := self.take_lock()) is None:
+            raise OSError(errno.EBUSY, "its lock is taken")
+        return lock
+
+    def discard_if_unused(self) -> None:
+        """Remove what a launch that never ran has left. One that did run is never removed."""
+        if os.path.isdir(self.path) and not self.started():
+            for name in os.listdir(self.path):
+                os.unlink(f"{self.path}/{name}")
+            os.rmdir(self.path)
+
+    def spec(self) -> Spec | None:
+        if (fields := self._read("spec.json")) is None:
+            return None
+        parts = {"task": unpack(Task, fields["task"]), "launch": unpack(Launch, fields["launch"])}
+        return unpack(Spec, fields | parts)
+
+    def take_lock(self) -> int | None:
+        return locks.take(self._lock)
+
+    def is_locked(self) -> bool:
+        return locks.is_held(self._lock)
+
+    def open_control(self) -> int:
+        """The runner's end. It is open for writing too, so that it never reads an end of file."""
+        if not os.path.exists(self._control):
+            os.mkfifo(self._control, 0o600)
+        return os.open(self._control, os.O_RDWR | os.O_NONBLOCK)
+
+    def connect_control(self) -> int | None:
+        """The daemon's end, which polls as an error once the runner's is closed."""
+        try:
+            return os.open(self._control, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return None
+
+    def remove_control(self) -> None:
+        """`grep -R` and `cat *` would hang on a FIFO left behind."""
+        files.remove(self._control)
+
+    def mark_started(self, started: Started) -> bool:
+        """False if another runner got there first."""
+        path = f"{self.path}/started"
+        try:
+            descriptor = files.create(path, os.O_WRONLY | os.O_EXCL)
+        except FileExistsError:
+            return False
+        try:
+            files.write_all(descriptor, json.dumps(started._asdict()).encode() + b"\n")
+        except OSError:
+            os.unlink(path)
+            raise
+        finally:
+            os.close(descriptor)
+        return True
+
+    def started(self) -> Started | None:
+        if not os.path.exists(f"{self.path}/started"):
+            return None
+        return unpack(Started, self._read("started") or {})
+
+    def write_live(self, live: Live) -> None:
+        self._write("live.json", pack(live))
+
+    def live(self) -> Live:
+        return unpack(Live, self._read("live.json") or {})
+
+    def publish(self, result: Outcome) -> None:
+        self._write("result.json", result._asdict(), durable=True)
+
+    def result(self) -> Outcome | None:
+        fields = self._read("result.json")
+        return unpack(Outcome, fields) if fields else None
+
+    def slurm_id(self) -> str | None:
+        """sbatch writes this itself, so it outlasts a daemon that dies meanwhile."""
+        try:
+            with open(self.slurm_id_file) as file:
+                word = file.read().strip().partition(";")[0]
+        except FileNotFoundError:
+            return None
+        return word if word.isdigit() else None
+
+    def refresh(self) -> None:
+        """Make NFS look again, where it would answer from its cache of missing files."""
+        try:
+            os.listdir(self.path)
+        except OSError:
+            pass
+
+
+def send_stop(control: int, stop: Stop) -> None:
+    try:
+        os.write(control, json.dumps(stop._asdict()).encode() + b"\n")
+    except (BrokenPipeError, BlockingIOError):
+        pass  # The runner has gone, or has earlier copies yet to read.
+
+
+def receive_stops(control: int) -> list[Stop]:
+    # Each request is one atomic write, and this reads more than a FIFO holds.
+    return [unpack(Stop, json.loads(line)) for line in os.read(control, 1 << 17).splitlines()]
+
+
+def next_attempt(home: Home, job: Record) -> int:
+    """An index restored from a backup may not know of a run, whose log must still be kept."""
+    number = job.attempt + 1
+    while Attempt(home, job.id, number).started():
+        number += 1
+    return number
+
+
+def job_directory(home: Home, job: int) -> str:
+    return f"{home.jobs}/{job}"
+
+
+def _numbers_in(path: str) -> list[int]:
+    names = os.listdir(path) if os.path.isdir(path) else []
+    return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+
+def all_attempts(home: Home) -> Iterator[tuple[int, list[Attempt]]]:
+    for job in _numbers_in(home.jobs):
+        yield job, [Attempt(home, job, number) for number in _numbers_in(job_directory(home, job))]

@@ -1,0 +1,1 @@
+"""The queue's directory, and how processes find one another through it."""

@@ -1,0 +1,1 @@
+"""Locks, files and processes. Knows nothing of jobs."""

@@ -1,0 +1,14 @@
+"""Which machine this is, and which boot."""
+
+import functools
+import os
+
+
+def host_name() -> str:
+    return os.uname().nodename
+
+
+@functools.cache
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return file.read().decode().strip()
