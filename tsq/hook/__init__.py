@@ -1,0 +1,1 @@
+"""A short-lived process that runs one --on-finish line or sends one message."""

@@ -1,0 +1,35 @@
+"""Answers each line of stdin, which names the cards to skip, with a snapshot.
+
+It names each card before it touches it, so that the daemon knows which one hung or crashed it.
+"""
+
+import json
+import os
+import sys
+
+from tsq.linux.process import die_with_parent, set_name
+from tsq.probe.nvml import Session
+
+
+def main() -> None:
+    set_name("tsq-probe")
+    die_with_parent()
+    # The driver's libraries may print, and must not do so into the answers.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+    def say(**message: object) -> None:
+        answers.write(json.dumps(message) + "\n")
+
+    session = Session(say)
+    for line in sys.stdin:
+        snapshot = session.snapshot(**json.loads(line))
+        cards = [
+            card._asdict() | {"processes": [each._asdict() for each in card.processes]}
+            for card in snapshot.cards
+        ]
+        say(snapshot=snapshot._asdict() | {"cards": cards})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One process for each running job: its log, limits, usage and end."""

@@ -1,0 +1,127 @@
+"""Carries the job's output from its pipes to the log, and for `tsq run` to the terminal.
+
+The job gets pipes and not the file, since `echo x >/dev/stderr` would truncate a file, and a full
+disk would kill the job.
+"""
+
+import fcntl
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Callable
+
+from tsq.attempt.directory import Attempt
+from tsq.attempt.log import LogWriter
+from tsq.core.job import Task
+from tsq.core.units import KIB, MIB
+
+_TAIL_BYTES = 256 * KIB
+_SMALL_PIPE, _LARGE_PIPE = 64 * KIB, MIB
+
+
+class Stream:
+    """One pipe. While its echo is behind it is not read, so a slow pager holds up only the job."""
+
+    def __init__(self, log: LogWriter, echo: int | None) -> None:
+        self.source, self.sink = os.pipe()
+        os.set_blocking(self.source, False)
+        self.name = f"pipe:[{os.fstat(self.source).st_ino}]"
+        self.log, self.echo = log, echo
+        self.backlog = memoryview(b"")
+        self.is_open = True
+        self._capacity = _SMALL_PIPE
+
+    def read(self, most: int | None = None) -> bytes:
+        try:
+            data = os.read(self.source, most or self._capacity)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self.close()
+        elif len(data) == self._capacity == _SMALL_PIPE:
+            self._enlarge()
+        return data
+
+    def _enlarge(self) -> None:
+        """Only for a job that fills its pipe, since a user's pipes share one allowance."""
+        self._capacity = _LARGE_PIPE
+        try:
+            fcntl.fcntl(self.source, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
+        except OSError:
+            pass
+
+    def echo_some(self) -> None:
+        assert self.echo is not None
+        try:
+            self.backlog = self.backlog[os.write(self.echo, self.backlog[: select.PIPE_BUF]) :]
+        except BlockingIOError:
+            select.select([], [self.echo], [])
+        except OSError:
+            # The reader has gone, and the job should find that out as it would in a pipeline.
+            self.backlog = memoryview(b"")
+            self.close()
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            os.close(self.source)
+
+
+class Output:
+    def __init__(
+        self, attempt: Attempt, task: Task, echo: bool, watcher: Callable[[bytes], None]
+    ) -> None:
+        self.log = LogWriter(attempt.log, task.max_log)
+        errors = LogWriter(attempt.error_log, task.max_log) if task.split_stderr else self.log
+        self.streams = [Stream(self.log, 1 if echo else None)]
+        if echo or task.split_stderr:
+            self.streams.append(Stream(errors, 2 if echo else None))
+        self.last_at = time.monotonic()
+        self.total = 0
+        self._watcher = watcher
+        self._tail: deque[bytes] = deque()
+        self._tail_size = 0
+
+    def waits(self) -> dict[int, tuple[int, Callable[[], object]]]:
+        """For each descriptor to poll: the event, and what to do then."""
+        waits: dict[int, tuple[int, Callable[[], object]]] = {}
+        for stream in self.streams:
+            if stream.backlog and stream.echo:
+                waits[stream.echo] = select.POLLOUT, stream.echo_some
+                self.last_at = time.monotonic()
+            elif stream.is_open:
+                waits[stream.source] = select.POLLIN, lambda each=stream: self._copy(each)  # type: ignore[misc]
+        return waits
+
+    def _copy(self, stream: Stream, most: int | None = None) -> None:
+        if not (data := stream.read(most)):
+            return
+        stream.log.write(data)
+        if stream.echo:
+            stream.backlog = memoryview(bytes(stream.backlog) + data)
+        self.last_at = time.monotonic()
+        self.total += len(data)
+        self._tail.append(data)
+        self._tail_size += len(data)
+        while self._tail_size - len(self._tail[0]) >= _TAIL_BYTES:
+            self._tail_size -= len(self._tail.popleft())
+        self._watcher(data)
+
+    def tail(self, size: int = _TAIL_BYTES) -> bytes:
+        """The end of the output, whether or not the disk took it."""
+        return b"".join(self._tail)[-size:]
+
+    def drain(self) -> None:
+        """One pipe's worth at most, since a writer outside the job may never stop."""
+        for stream in self.streams:
+            if stream.is_open:
+                self._copy(stream, fcntl.fcntl(stream.source, fcntl.F_GETPIPE_SZ))
+            stream.close()
+        for log in {stream.log for stream in self.streams}:
+            log.close()
+
+    def finish_echo(self) -> None:
+        for stream in self.streams:
+            while stream.backlog:
+                stream.echo_some()

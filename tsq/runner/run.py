@@ -1,0 +1,176 @@
+"""Runs one attempt, from its marker to its result."""
+
+import os
+import time
+
+import psutil
+
+from tsq.attempt.directory import Attempt, Spec, Started
+from tsq.attempt.observe import lost
+from tsq.core.diagnosis import judge
+from tsq.core.errors import TsqError
+from tsq.core.job import Outcome, Stop
+from tsq.core.text import inert
+from tsq.home import contexts, presence
+from tsq.home.programs import TOKEN
+from tsq.home.startup import start_daemon
+from tsq.linux import process, tree
+from tsq.linux.machine import host_name
+from tsq.runner import spawn
+from tsq.runner.supervisor import Handover, Supervisor
+from tsq.runner.teardown import end_processes, is_tsq
+
+
+class _Orphans:
+    """What a dead runner left. `env -i` and retitling lose the token, so its pipes count too."""
+
+    def __init__(self, spec: Spec, started: Started) -> None:
+        self._token, self._pipes = spec.launch.token, set(started.pipes)
+        self._deadline = time.monotonic() + spec.task.grace
+        self._known: set[psutil.Process] = set()
+
+    def _belongs(self, candidate: psutil.Process) -> bool:
+        return (
+            candidate in self._known
+            or tree.variable(candidate, TOKEN) == self._token
+            or bool(self._pipes & tree.output_names(candidate))
+        )
+
+    def processes(self) -> list[psutil.Process]:
+        self._known = set(filter(tree.is_alive, tree.search(self._belongs, is_tsq)))
+        return list(self._known)
+
+    def grace_deadline(self) -> float:
+        return self._deadline
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def _bury(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
+    leftovers = end_processes(_Orphans(spec, started), spec.task.stop_signal, None)
+    reason = "its runner died, so its exit code is not known"
+    return lost(attempt, "runner_died", reason)._replace(leftovers=leftovers)
+
+
+def _marker(spec: Spec, supervisor: Supervisor) -> Started:
+    pipes = [stream.name for stream in supervisor.output.streams]
+    started = Started(time.time(), host_name(), os.getpid(), pipes)
+    if spec.task.backend != "slurm":
+        return started
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    gpus = [int(each) for each in devices if each.isdigit()]
+    return started._replace(host=os.environ.get("SLURMD_NODENAME"), gpus=gpus)
+
+
+def _execute(
+    attempt: Attempt, spec: Spec, handover: Handover, supervisor: Supervisor, foreground: bool
+) -> None:
+    sinks = [stream.sink for stream in supervisor.output.streams]
+    claim = None
+    try:
+        if (context := contexts.load(attempt.home, spec.task.context)) is None:
+            raise spawn.LaunchError(f"its environment is missing from {attempt.home.contexts}")
+        port, claim = spawn.reserve_port() if spec.task.gpus else (None, None)
+        env = spawn.environment(spec, context, port)
+        job = spawn.spawn(spec, context, env, sinks, handover.leases, foreground)
+    except spawn.LaunchError as error:
+        supervisor.request_stop(Stop(inert(str(error)), "launch"))
+        return
+    finally:
+        for sink in sinks:
+            os.close(sink)
+    job.returncode = 0  # The supervisor reaps it, so Popen must never try.
+    supervisor.watch(job.pid)
+    if claim:
+        claim.close()
+
+
+def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
+    status = supervisor.wait_status
+    code = None if status is None else os.waitstatus_to_exitcode(status)
+    ending = Outcome(
+        "failed",
+        time.time(),
+        reason=supervisor.warning,
+        exit_code=code if code is not None and code >= 0 else None,
+        signal=-code if code is not None and code < 0 else None,
+        started_at=started.at,
+        host=started.host,
+        pid=supervisor.pid,
+        runner_pid=started.runner_pid,
+        usage=supervisor.usage.totals,
+        leftovers=leftovers,
+        interrupted=supervisor.interrupted,
+    )
+    stop = supervisor.stop
+    if not stop and code and supervisor.saw_ctrl_c:
+        stop = Stop("interrupted from the terminal")
+    elif not stop and code == 0 and spec.task.fail_on:
+        stop = supervisor.limits.matched
+    return judge(spec.task, ending, stop, supervisor.output.tail())
+
+
+def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
+    # Before the result, or the daemon would find its own job's card leased by a stranger.
+    for lease in handover.leases:
+        os.close(lease)
+    while os.path.isdir(attempt.path):
+        try:
+            attempt.publish(outcome)
+            break
+        except OSError:
+            time.sleep(1)  # The disk is full, and nothing else knows the exit code.
+    if handover.control is not None:
+        attempt.remove_control()
+        os.close(handover.control)  # This wakes the daemon.
+
+
+def _revive_daemon(attempt: Attempt, spec: Spec) -> None:
+    home = attempt.home
+    if presence.autostart_allowed() and presence.has_crashed(home):
+        context = contexts.load(home, spec.task.context)
+        if context and context.env.get("TSQ_AUTOSTART") != "0":
+            try:
+                start_daemon(home)
+            except TsqError:
+                pass  # The next command meets the same error, and has someone to tell.
+
+
+def run_attempt(
+    attempt: Attempt, handover: Handover, *, foreground: bool = False, echo: bool = False
+) -> Outcome | None:
+    """Take an attempt to its result, from wherever it is. The caller holds its lock.
+
+    Every ending passes through here in one order: signal, wait, kill, drain, publish. A second call
+    finds the result, and one for an attempt whose runner died ends what is left of it.
+    None means that another runner has the attempt.
+    """
+    spec = attempt.spec()
+    if spec is None or (outcome := attempt.result()):
+        return spec and outcome
+    if started := attempt.started():
+        if handover.control is None:
+            return None
+        outcome = _bury(attempt, spec, started)
+        _publish(attempt, outcome, handover)
+    else:
+        process.adopt_orphans()
+        supervisor = Supervisor(attempt, spec, handover, foreground, echo)
+        try:
+            started = _marker(spec, supervisor)
+            if not attempt.mark_started(started):
+                return None
+            _execute(attempt, spec, handover, supervisor, foreground)
+            leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
+            supervisor.output.drain()
+            outcome = _outcome(spec, supervisor, started, leftovers)
+            _publish(attempt, outcome, handover)
+        finally:
+            supervisor.signals.close()
+            process.adopt_orphans(False)
+        supervisor.output.finish_echo()
+    # After a signal the machine may be going down, which is no time to start anything.
+    if spec.task.backend == "local" and not outcome.interrupted:
+        _revive_daemon(attempt, spec)
+    return outcome

@@ -1,0 +1,141 @@
+"""Starts the job's first process, as its submitter would have."""
+
+import errno
+import os
+import resource
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from tsq.attempt.directory import Spec
+from tsq.core.job import Context
+from tsq.core.text import to_bytes
+from tsq.home.programs import MARK, TOKEN
+
+# Below the kernel's range for outgoing connections, and below torchrun's own 29500.
+_PORTS = range(20000, 29000)
+
+
+class LaunchError(Exception):
+    pass
+
+
+def reserve_port() -> tuple[int, socket.socket]:
+    """A free port, and a claim that keeps other runners off it until the job binds it."""
+    for step in range(len(_PORTS)):
+        port = _PORTS[(os.getpid() + step) % len(_PORTS)]
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0tsq-port-{port}")
+            with socket.socket() as trial:
+                trial.bind(("", port))
+        except OSError:
+            claim.close()
+        else:
+            return port, claim
+    raise LaunchError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
+
+
+def _is_slurms(name: str) -> bool:
+    return name.startswith(("SLURM_", "SLURMD_")) or name == "CUDA_VISIBLE_DEVICES"
+
+
+def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str]:
+    inherited = dict(context.env)
+    # A job that submits a job passes on what tsq gave it, and that port is taken.
+    outer_port = inherited.pop("TSQ_PORT", None)
+    for name in ("MASTER_PORT", "PET_MASTER_PORT"):
+        if outer_port and inherited.get(name) == outer_port:
+            del inherited[name]
+    unless_set = {"PYTHONUNBUFFERED": "1"}
+    ours = {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
+    if port:
+        unless_set |= {"MASTER_PORT": str(port), "PET_MASTER_PORT": str(port)}
+        ours["TSQ_PORT"] = str(port)
+    if "PWD" in inherited and os.path.realpath(inherited["PWD"]) != spec.task.cwd:
+        inherited["PWD"] = spec.task.cwd
+    if spec.task.backend == "slurm":
+        inherited = {name: value for name, value in inherited.items() if not _is_slurms(name)}
+        ours |= {name: value for name, value in os.environ.items() if _is_slurms(name)}
+    else:
+        ours["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
+        ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    merged = {**unless_set, **inherited, **ours, **spec.task.env, MARK: None}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _at_most(wanted: int, most: int) -> int:
+    if resource.RLIM_INFINITY in (wanted, most):
+        return most if wanted == resource.RLIM_INFINITY else wanted
+    return min(wanted, most)
+
+
+def _limit_changes(wanted: Mapping[str, Sequence[int]]) -> dict[int, tuple[int, int]]:
+    """A hard limit cannot be raised, so the job gets as much as there is."""
+    changes = {}
+    for name, (soft, hard) in wanted.items():
+        if (kind := getattr(resource, name, None)) is not None:
+            current = resource.getrlimit(kind)
+            limits = _at_most(soft, current[1]), _at_most(hard, current[1])
+            if limits != current:
+                changes[kind] = limits
+    return changes
+
+
+def _explain(spec: Spec, error: OSError) -> str:
+    program, cwd = spec.task.argv[0], spec.task.cwd
+    if not os.path.isdir(cwd):
+        return f"its directory {cwd} is gone"
+    if error.errno == errno.ENOENT:
+        return f"the program {program}, or its interpreter, was not found"
+    if error.errno == errno.ENOEXEC:
+        return f"{program} is not a program; a script needs a #! line"
+    return f"cannot start {program}: {error.strerror}"
+
+
+def _shell_descriptors() -> list[int]:
+    """Those that `tsq run` was given, as by `<(command)`."""
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            if int(name) > 2 and os.get_inheritable(int(name)):
+                found.append(int(name))
+        except OSError:
+            continue  # The listing's own.
+    return found
+
+
+def spawn(
+    spec: Spec,
+    context: Context,
+    env: Mapping[str, str],
+    outputs: Sequence[int],
+    leases: Sequence[int],
+    foreground: bool,
+) -> "subprocess.Popen[bytes]":
+    changes = _limit_changes(context.rlimits)
+
+    def set_limits() -> None:
+        for kind, limits in changes.items():
+            resource.setrlimit(kind, limits)
+
+    try:
+        return subprocess.Popen(
+            [to_bytes(word) for word in spec.task.argv],
+            cwd=to_bytes(spec.task.cwd),
+            env={to_bytes(name): to_bytes(value) for name, value in env.items()},
+            stdin=None if foreground else subprocess.DEVNULL,
+            stdout=outputs[0],
+            stderr=outputs[-1],
+            # If the runner is killed, the card must stay taken while the job still uses it.
+            pass_fds=[*leases, *(_shell_descriptors() if foreground else ())],
+            # In the runner's group, a job's `trap 'kill 0' EXIT` would hit the runner.
+            process_group=None if foreground else 0,
+            umask=context.umask,
+            # Without it Python can use vfork, which is a good deal faster.
+            preexec_fn=set_limits if changes else None,
+        )
+    except OSError as error:
+        raise LaunchError(_explain(spec, error)) from None
+    except (subprocess.SubprocessError, ValueError) as error:
+        raise LaunchError(f"cannot start {spec.task.argv[0]}: {error}") from None

@@ -1,0 +1,190 @@
+"""The runner's loop: from the job's start to its last process's end."""
+
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psutil
+
+from tsq.attempt.directory import Attempt, Live, Spec, receive_stops
+from tsq.core.diagnosis import lines_of, signal_name
+from tsq.core.job import Stop
+from tsq.core.slurm import longest_grace
+from tsq.core.stuck import StuckWatch
+from tsq.core.units import KIB, format_size
+from tsq.linux import tree
+from tsq.linux.process import SignalPipe
+from tsq.runner.limits import Limits
+from tsq.runner.output import Output
+from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
+from tsq.runner.usage import Usage
+
+_FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
+_STUCK_WINDOW = 32 * KIB
+
+
+class Handover(NamedTuple):
+    """What a runner is given: descriptors by the daemon, or a time limit by Slurm."""
+
+    control: int | None = None
+    leases: Sequence[int] = ()
+    kill_wait: float | None = None  # From Slurm's SIGTERM to its SIGKILL.
+
+
+class Supervisor:
+    def __init__(
+        self, attempt: Attempt, spec: Spec, handover: Handover, foreground: bool, echo: bool
+    ) -> None:
+        self._attempt, self._spec, self._control = attempt, spec, handover.control
+        self._foreground, self._kill_wait = foreground, handover.kill_wait
+        # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
+        endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+        heeded = [each for each in endings if signal.getsignal(each) != signal.SIG_IGN]
+        # Slurm's --signal sends these, and by default they would kill the runner.
+        self._relayed = (signal.SIGUSR1, signal.SIGUSR2)
+        self.signals = SignalPipe(signal.SIGCHLD, *heeded, *self._relayed)
+        self.limits = Limits(spec.task)
+        self.output = Output(attempt, spec.task, echo, self.limits.watch)
+        self.usage = Usage(self.processes)
+        self.pid: int | None = None
+        self.wait_status: int | None = None
+        self.stop: Stop | None = None
+        self.stop_signal = spec.task.stop_signal
+        self.interrupted = False
+        self.saw_ctrl_c = False
+        # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
+        self._not_the_jobs = set(tree.descendants(is_tsq))
+        self._stuck = StuckWatch(spec.stuck_after)
+        self._output_seen = 0
+        self._live = Live()
+        self._deadline = math.inf
+
+    def processes(self) -> list[psutil.Process]:
+        self._reap()
+        return tree.descendants(lambda each: each in self._not_the_jobs or is_tsq(each))
+
+    def grace_deadline(self) -> float:
+        return self._deadline
+
+    def _allow(self, grace: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + grace)
+
+    def request_stop(self, stop: Stop) -> None:
+        """The first request is the reason; a later one can only shorten the grace."""
+        if self.wait_status is None:
+            self.stop = self.stop or stop
+        self._allow(self._spec.task.grace if stop.grace is None else stop.grace)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status, used = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            self.usage.add_reaped(used)
+            if pid == self.pid and self.wait_status is None:
+                # At a shutdown the job and the runner are signalled together.
+                self._take_signals()
+                self.wait_status = status
+
+    def _take_signals(self) -> None:
+        for number in self.signals.read():
+            if number in self._relayed:
+                if self.pid and self.wait_status is None:
+                    os.kill(self.pid, number)
+            elif number in (signal.SIGINT, signal.SIGQUIT) and self._shares_terminal():
+                # The job got it too, and it is the job's to handle: pdb breaks in with it.
+                self.saw_ctrl_c = True
+            elif number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+                self._on_interrupt(number)
+
+    def _shares_terminal(self) -> bool:
+        try:
+            with open("/dev/tty", "rb", buffering=0) as terminal:
+                return self._foreground and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        except OSError:
+            return False
+
+    def _on_interrupt(self, number: int) -> None:
+        self.interrupted = True
+        name = signal_name(number)
+        if self._foreground:
+            self.stop_signal = signal.SIGINT if number == signal.SIGINT else self.stop_signal
+            self.request_stop(Stop(f"tsq run got {name}"))
+        elif self._kill_wait is not None:
+            grace = min(self._spec.task.grace, longest_grace(self._kill_wait))
+            self.request_stop(Stop(f"its runner got {name} on the node", "reboot", grace))
+        else:
+            self.request_stop(Stop(f"its runner got {name}, as at a shutdown", "reboot"))
+
+    def _take_stops(self) -> None:
+        assert self._control is not None
+        for stop in receive_stops(self._control):
+            self.request_stop(stop)
+
+    def pause(self, seconds: float) -> None:
+        waits = self.output.waits()
+        waits[self.signals.descriptor] = select.POLLIN, self._on_signals
+        if self._control is not None:
+            waits[self._control] = select.POLLIN, self._take_stops
+        poll = select.poll()
+        for descriptor, (event, _) in waits.items():
+            poll.register(descriptor, event)
+        for descriptor, _ in poll.poll(max(0, seconds) * 1000):
+            waits[descriptor][1]()
+
+    def _on_signals(self) -> None:
+        self._take_signals()
+        self._reap()
+
+    @property
+    def warning(self) -> str | None:
+        log = self.output.log
+        gap = log.dropped and f"{format_size(log.dropped)} of its log were lost: {log.error}"
+        return gap or self.limits.warning or self.usage.warning
+
+    def _report(self) -> None:
+        stuck = self._stuck.verdict(time.monotonic())
+        live = Live(self.pid, dict(self.usage.totals), stuck, self.warning)
+        if live != self._live:
+            try:
+                self._attempt.write_live(live)
+            except OSError:
+                return  # The disk is full. The job goes on, and the next sample tries again.
+            self._live = live
+
+    def _sample(self) -> None:
+        self.usage.sample()
+        if unseen := self.output.total - self._output_seen:
+            self._output_seen = self.output.total
+            news = self.output.tail(min(unseen, _STUCK_WINDOW))
+            self._stuck.read(lines_of(news), time.monotonic())
+        self.output.log.mark_gap()
+        self._report()
+
+    def watch(self, pid: int) -> None:
+        """Until the main process exits or must be stopped. Its pipe closing means nothing."""
+        self.pid = pid
+        self._report()
+        interval = _FIRST_SAMPLE
+        sample_at = time.monotonic() + interval
+        while self.wait_status is None and not self.stop:
+            now = time.monotonic()
+            limit_at, limit = self.limits.next_stop(self.output.last_at)
+            if limit and now >= limit_at:
+                self.request_stop(limit)
+            elif now >= sample_at:
+                self._sample()
+                interval = min(2 * interval, _SLOWEST_SAMPLE)
+                sample_at = time.monotonic() + interval
+            else:
+                self.pause(min(limit_at, sample_at) - now)
+        if not self.stop:
+            grace = self._spec.task.grace
+            self._allow(grace if self.saw_ctrl_c else min(grace, LEFTOVER_GRACE))
