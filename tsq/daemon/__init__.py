@@ -1,0 +1,1 @@
+"""Decides what runs where. Single-threaded, and the index's only writer."""

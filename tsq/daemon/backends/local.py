@@ -1,0 +1,116 @@
+"""Runs attempts on this machine, by handing their descriptors to a runner."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+
+from tsq.attempt.directory import Attempt, Spec, send_stop
+from tsq.attempt.observe import observe
+from tsq.core.job import Record
+from tsq.daemon.backends.base import Observed
+from tsq.daemon.server import Request
+from tsq.daemon.shared import Shared
+from tsq.home import programs
+
+
+class _Launcher:
+    """The process that forks runners. It exits when the daemon does; the runners do not."""
+
+    def __init__(self, log_path: str) -> None:
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.settimeout(2)
+        with theirs, open(log_path, "ab") as log:
+            self.process = subprocess.Popen(
+                programs.command("tsq.runner"),
+                stdin=theirs.fileno(),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def launch(self, attempt: Attempt, descriptors: Sequence[int]) -> None:
+        try:
+            socket.send_fds(self._socket, [b"%d %d" % (attempt.job, attempt.number)], descriptors)
+        except OSError:
+            self.process.kill()
+            raise
+
+
+class LocalBackend:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        # Started at once, so that it has the daemon's version even if tsq is upgraded later.
+        self._launcher = _Launcher(shared.home.daemon_log)
+        self._controls: dict[int, int] = {}
+        self._burials: dict[int, float] = {}
+        # The `tsq run` clients that are ready for their descriptors in this turn.
+        self.claims: dict[str, Request] = {}
+
+    def start(self, job: Record, leases: Sequence[int]) -> None:
+        attempt = Attempt.of(self._shared.home, job)
+        lock = attempt.create(Spec.of(job, self._shared.settings.notify.stuck_after))
+        self._hand_over(job, attempt, lock, leases, self.claims.get(job.task.waiter or ""))
+
+    def _hand_over(
+        self, job: Record, attempt: Attempt, lock: int, leases: Sequence[int], to: Request | None
+    ) -> None:
+        """The lock travels held: a runner that took it itself would look dead while it started."""
+        self._shared.close_after_turn(lock)
+        descriptors = [lock, self._shared.close_after_turn(attempt.open_control()), *leases]
+
+        def send() -> None:
+            self._disconnect(job.id)
+            self._connect(job)
+            if to:
+                to.answer({"attempt": job.attempt}, descriptors)
+                return
+            if self._launcher.process.poll() is not None:
+                self._launcher = _Launcher(self._shared.home.daemon_log)
+            self._launcher.launch(attempt, descriptors)
+
+        self._shared.on_commit(send)
+
+    def _connect(self, job: Record) -> int | None:
+        if job.id not in self._controls:
+            if (control := Attempt.of(self._shared.home, job).connect_control()) is None:
+                return None
+            self._controls[job.id] = control
+            self._shared.events.watch(control, lambda: self._on_hangup(job.id))
+        return self._controls[job.id]
+
+    def _on_hangup(self, job: int) -> None:
+        self._disconnect(job)
+        # Only a hint: a dying runner's FIFO can close before its lock comes free.
+        self._shared.events.wake_in(0.05)
+
+    def _disconnect(self, job: int) -> None:
+        if (control := self._controls.pop(job, None)) is not None:
+            self._shared.events.forget(control)
+            os.close(control)
+
+    def observe(self, job: Record) -> Observed:
+        verdict, outcome = observe(self._shared.home, job)
+        if verdict == "running":
+            self._connect(job)
+        elif verdict == "runner_died":
+            self._bury(job)
+        else:
+            self._disconnect(job.id)
+            self._burials.pop(job.id, None)
+            return outcome or "never_ran"
+        return "running"
+
+    def _bury(self, job: Record) -> None:
+        """A new runner ends what the dead one left, by the usual steps, and records the loss."""
+        attempt = Attempt.of(self._shared.home, job)
+        if time.monotonic() < self._burials.get(job.id, 0):
+            return
+        if (lock := attempt.take_lock()) is not None:
+            self._burials[job.id] = time.monotonic() + 1
+            self._hand_over(job, attempt, lock, (), None)
+
+    def stop(self, job: Record) -> None:
+        if job.stop and (control := self._connect(job)) is not None:
+            send_stop(control, job.stop)

@@ -1,0 +1,135 @@
+"""Asks the scheduler what to start, and starts it."""
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from tsq.attempt.directory import next_attempt
+from tsq.core.job import Launch, Record
+from tsq.core.placement import Need
+from tsq.core.scheduler import MAX_STARTS, Policy, Running, Start, Waiting, schedule
+from tsq.core.units import MIB
+from tsq.daemon.backends.base import Backend
+from tsq.daemon.backends.local import LocalBackend
+from tsq.daemon.fleet import Fleet
+from tsq.daemon.shared import Shared
+from tsq.linux import files
+from tsq.linux.machine import boot_id
+
+_LEAST_FREE_SPACE = MIB
+_FAILED_LAUNCHES = 3
+
+
+class Dispatcher:
+    def __init__(
+        self, shared: Shared, fleet: Fleet, backends: Mapping[str, Backend], local: LocalBackend
+    ) -> None:
+        self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
+        self._gpu_jobs: object = None
+        self._born_at = time.time()
+        self._failures = 0
+        self._paused_until = 0.0
+        self._failure = ""
+        self.gpus_in_use = False
+        self.trouble: str | None = None  # Why nothing at all is being started.
+
+    def launch_worked(self) -> None:
+        self._failures = 0
+
+    def launch_failed(self, job: Record) -> None:
+        """A launch that an earlier daemon left half done is nobody's fault."""
+        if job.task.backend == "local" and job.launch and job.launch.at >= self._born_at:
+            self._count_failure(f"see {self._shared.home.daemon_log}")
+
+    def _count_failure(self, why: str) -> None:
+        self._failures += 1
+        self._failure = f"jobs cannot be launched: {why}"
+        if self._failures >= _FAILED_LAUNCHES:
+            self._paused_until = time.monotonic() + min(
+                2 ** (self._failures - _FAILED_LAUNCHES), 30
+            )
+
+    def _find_trouble(self) -> str | None:
+        if files.free_bytes(self._shared.home.path) < _LEAST_FREE_SPACE:
+            return f"the disk that holds {self._shared.home.path} is full"
+        return self._failure if time.monotonic() < self._paused_until else None
+
+    def dispatch(self) -> None:
+        index, events, now = self._shared.index, self._shared.events, time.time()
+        if (due := index.end_delays(now)) is not None:
+            events.wake_in(due - now)
+        lines = {} if index.fact("paused") else index.lines()
+        lines = {n: jobs for n, jobs in lines.items() if n.waiter in (None, *self._local.claims)}
+        running = index.running()
+        waits_for_gpus = self._note_gpu_jobs(lines, running)
+        self.trouble = self._find_trouble() if lines else None
+        if self.trouble:
+            events.wake_in(1)
+            return
+        plan = schedule(
+            lines,
+            [Running(Need.from_key(job.need), job.launch.at) for job in running if job.launch],
+            self._fleet.offers(running) if waits_for_gpus else (),
+            self._policy(),
+            now,
+        )
+        for start in plan.starts:
+            if start.offers and not self._fleet.survey.fresh:
+                self._fleet.survey.want()
+                plan.reasons[start.need] = "checking that its GPUs are still free"
+            elif not self._start(start):
+                events.wake_in(0.05)
+                break
+            elif len(plan.starts) == MAX_STARTS:
+                events.wake_in(0)
+        index.set_fact("reasons", {need.key: reason for need, reason in plan.reasons.items()})
+
+    def _note_gpu_jobs(
+        self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record]
+    ) -> bool:
+        """Any change among the GPU jobs calls for a new snapshot. Returns whether one waits."""
+        heads = [
+            jobs[0].job for need, jobs in lines.items() if need.gpus and need.backend == "local"
+        ]
+        holders = [job.id for job in running if job.launch and job.launch.gpu_uuids]
+        if heads and (heads, holders) != self._gpu_jobs:
+            self._fleet.survey.want()
+        self._gpu_jobs, self.gpus_in_use = (heads, holders), bool(heads or holders)
+        return bool(heads)
+
+    def _policy(self) -> Policy:
+        settings = self._shared.settings
+        return Policy(
+            slots=self._shared.index.fact("slots"),
+            reserve_after=settings.gpu.reserve_after,
+            max_cards=math.inf if settings.gpu.max is None else settings.gpu.max,
+            max_submitted=settings.slurm.max_submitted,
+            # A file that cannot be read might have kept this queue off some cards.
+            gpu_trouble=self._shared.settings_error or self._fleet.survey.trouble,
+        )
+
+    def _start(self, start: Start) -> bool:
+        shared, cards = self._shared, [offer.card for offer in start.offers]
+        launch = Launch(time.time(), boot_id(), os.urandom(16).hex())
+        if cards:
+            launch = launch._replace(
+                gpus=[card.index or 0 for card in cards],
+                gpu_uuids=[card.uuid for card in cards],
+                visible_devices=self._fleet.visible_devices(cards),
+            )
+        try:
+            with shared.all_or_nothing():
+                if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
+                    return False
+                job = shared.index.job(start.job)
+                attempt = next_attempt(shared.home, job)
+                job = shared.index.update(job, state="running", attempt=attempt, launch=launch)
+                self._backends[job.task.backend].start(job, leases)
+        except OSError as error:
+            self._count_failure(str(error))
+            return False
+        where = f" on GPU {','.join(map(str, launch.gpus))}" if cards else ""
+        shared.log_on_commit("job %d starts%s", job.id, where)
+        shared.events.wake_in(1)
+        return True

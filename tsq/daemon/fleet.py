@@ -1,0 +1,172 @@
+"""The machine's cards: their health, their leases, and what each has to offer."""
+
+import math
+import os
+import pwd
+import time
+from collections.abc import Sequence
+
+from tsq.attempt.directory import Attempt
+from tsq.core import burn, health
+from tsq.core.gpu import Card, Reading, indices_are_safe, lease_units
+from tsq.core.job import Outcome, Record, pack, unpack
+from tsq.core.occupancy import Offer, OtherLeases, Tenant, make_offer
+from tsq.core.placement import Need, shares
+from tsq.core.units import HOUR
+from tsq.daemon.hooks import Hooks
+from tsq.daemon.shared import Shared
+from tsq.daemon.survey import Survey
+from tsq.home import leases, paths
+
+_RUNS_KEPT = 256
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return f"uid {uid}"
+
+
+class Fleet:
+    def __init__(self, shared: Shared, hooks: Hooks) -> None:
+        self._shared, self._hooks = shared, hooks
+        self.survey = Survey(shared)
+        self.cards = self._stored()
+        self.readings: dict[str, Reading] = {}
+        self._runs: dict[tuple[int, int], burn.Run] = {}
+        self._lease_directory = paths.lease_directory()
+
+    def _stored(self) -> list[Card]:
+        return [unpack(Card, each) for each in self._shared.index.fact("cards") or ()]
+
+    def collect(self) -> bool:
+        """Whether a snapshot has just arrived."""
+        if not (snapshot := self.survey.collect()):
+            return False
+        self.readings = health.identify(self.cards, snapshot)
+        recover_after = self._shared.settings.gpu.recover_after
+        self.save(health.assess(self.cards, snapshot, time.time(), recover_after))
+        unconfirmed = any(card.fault == "lost" and not card.confirmed for card in self.cards)
+        if unconfirmed and any(reading.fault == "lost" for reading in snapshot.cards):
+            self.survey.want()
+        return True
+
+    def save(self, cards: list[Card]) -> None:
+        self.cards = cards
+        faults_before = {card.uuid: card.fault for card in self._stored()}
+        for card in cards:
+            if card.fault and not faults_before.get(card.uuid):
+                self._shared.log_on_commit("%s is %s: %s", card.label, card.fault, card.reason)
+                self._hooks.announce(f"{card.label} is {card.fault}", f"{card.uuid}: {card.reason}")
+            elif faults_before.get(card.uuid) and not card.fault:
+                self._shared.log_on_commit("%s is back", card.label)
+        self._shared.index.set_fact("cards", [pack(card) for card in cards])
+
+    def enable(self, uuids: Sequence[str]) -> None:
+        self.save(health.enable(self.cards, uuids))
+        self._runs = {k: run for k, run in self._runs.items() if not set(run.cards) & set(uuids)}
+        self.survey.forgive()
+
+    def lost_card(self, job: Record, *, confirmed: bool) -> Card | None:
+        uuids = job.launch.gpu_uuids if job.launch else ()
+        lost = (card for card in self.cards if card.uuid in uuids and card.fault == "lost")
+        return next((card for card in lost if card.confirmed or not confirmed), None)
+
+    def record_run(self, job: Record, outcome: Outcome) -> None:
+        run = self._runs[job.id, job.attempt] = burn.Run.of(job, outcome)
+        if len(self._runs) > _RUNS_KEPT:
+            del self._runs[next(iter(self._runs))]
+        if run.failed_quickly and outcome.blame != "job":
+            self.survey.start_afresh()
+
+    def tenant(self, job: Record, card: Card) -> Tenant:
+        assert job.launch
+        started = Attempt.of(self._shared.home, job).started()
+        reading = self.readings.get(card.uuid)
+        whole = not card.memory_total or (reading is not None and reading.exclusive)
+        ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
+        return Tenant(
+            job.id, 0 if whole else job.task.vram, ends_at, started and started.runner_pid
+        )
+
+    def _other_leases(self, card: Card, tenants: Sequence[Tenant]) -> OtherLeases:
+        held = leases.holdings(self._lease_directory, card.uuid)
+        mine = {(os.getuid(), each.job): each for each in tenants}
+        units = held.units - sum(
+            lease_units(mine[owner].vram) or leases.WHOLE for owner in set(held.owners) & set(mine)
+        )
+        owners = [owner for owner in held.owners if owner not in mine]
+        names = [f"{user_name(uid)} (job {job})" for uid, job in owners[:8]]
+        return OtherLeases(max(0, units), names, [uid for uid, _ in owners])
+
+    def _barred(
+        self, card: Card, reading: Reading | None, hold: str | None
+    ) -> tuple[str, str] | None:
+        """The state and the reason, for a card that takes no jobs."""
+        if card.disabled:
+            return "disabled", "by tsq gpus disable"
+        if card.fault:
+            mend = f"; run tsq gpus enable {card.index}" if card.needs_enable else ""
+            return card.fault, f"{card.reason}{mend}"
+        if not card.among(self._shared.settings.gpu.allow):
+            return "disabled", "not in [gpu] allow"
+        if self.survey.trouble or reading is None or reading.problem:
+            return "unknown", self.survey.trouble or (reading and reading.problem) or "no reading"
+        if reading.mig or reading.prohibited:
+            return "disabled", "in MIG mode" if reading.mig else "its compute mode is Prohibited"
+        return ("quarantined", hold) if hold else None
+
+    def _holds(self, running: Sequence[Record]) -> dict[str, str]:
+        now = time.time()
+        # CUDA stays broken until a reboot, which the card's own recovery does not undo.
+        faults = [c.since for c in self.cards if c.since and (c.fault or now - c.since < HOUR)]
+        runs = [*self._runs.values(), *(burn.Run.of(job) for job in running)]
+        return burn.holds([card.uuid for card in self.cards], runs, max(faults, default=None), now)
+
+    def offers(self, running: Sequence[Record]) -> list[Offer]:
+        """In the order of `[gpu] allow`, or else of their indices."""
+        running = [job for job in running if job.launch and job.launch.gpu_uuids]
+        settings, holds, offers = self._shared.settings.gpu, self._holds(running), []
+        for card in sorted(self.cards, key=self._preference):
+            tenants = [
+                self.tenant(job, card)
+                for job in running
+                if job.launch and card.uuid in job.launch.gpu_uuids
+            ]
+            reading = self.readings.get(card.uuid)
+            if barred := self._barred(card, reading, holds.get(card.uuid)):
+                offers.append(Offer(card, *barred, tenants))
+                continue
+            assert reading
+            try:
+                others = self._other_leases(card, tenants)
+            except OSError as error:
+                problem = f"its lease in {self._lease_directory} is unusable: {error.strerror}"
+                offers.append(Offer(card, "unknown", problem, tenants))
+            else:
+                offers.append(make_offer(card, reading, tenants, others, settings))
+        return offers
+
+    def _preference(self, card: Card) -> tuple[float, float]:
+        allow = self._shared.settings.gpu.allow or []
+        places = [place for place, word in enumerate(allow) if card.answers_to(word)]
+        return min(places, default=math.inf), math.inf if card.index is None else card.index
+
+    def lease(self, job: int, need: Need, offers: Sequence[Offer]) -> list[int] | None:
+        """Descriptors that last for this turn. None if another queue was quicker."""
+        taken = []
+        for offer in offers:
+            units = lease_units(need.vram) if shares(need, offer) else 0
+            capacity = lease_units(offer.card.memory_total or 0)
+            descriptor = leases.take(self._lease_directory, offer.card.uuid, job, units, capacity)
+            if descriptor is None:
+                return None
+            taken.append(self._shared.close_after_turn(descriptor))
+        return taken
+
+    def visible_devices(self, cards: Sequence[Card]) -> str:
+        export, snapshot = self._shared.settings.gpu.export, self.survey.snapshot
+        if export == "auto":
+            export = "index" if snapshot and indices_are_safe(snapshot, self.cards) else "uuid"
+        return ",".join(str(card.index) if export == "index" else card.uuid for card in cards)

@@ -1,0 +1,82 @@
+"""Compares each snapshot with the running jobs: what they use, and whether they must stop."""
+
+import time
+from collections.abc import Sequence
+
+from tsq.core.gpu import Card, Reading
+from tsq.core.job import GpuUse, Record, Stop
+from tsq.core.units import format_duration, format_size
+from tsq.daemon.fleet import Fleet
+from tsq.daemon.shared import Shared
+
+# Percent. Monitoring tools and a desktop keep an idle card just above zero.
+_IDLE_BELOW = 2
+
+
+class GpuUseWatch:
+    def __init__(self, shared: Shared, fleet: Fleet) -> None:
+        self._shared, self._fleet = shared, fleet
+        self._idle_since: dict[tuple[int, int], float] = {}
+
+    def review(self) -> None:
+        idle_before, self._idle_since = self._idle_since, {}
+        for job in self._shared.index.running():
+            if job.task.backend == "local":
+                self._review(job, idle_before.get((job.id, job.attempt), time.monotonic()))
+
+    def _memory_used(self, job: Record, card: Card, reading: Reading) -> int | None:
+        tenant = self._fleet.tenant(job, card)
+        known = [p.memory for p in reading.processes if tenant.owns(p) and p.memory is not None]
+        return sum(known) if known else None
+
+    def _review(self, job: Record, idle_since: float) -> None:
+        assert job.launch
+        own, memory, trespass = [], [], None
+        for card in self._fleet.cards:
+            if (reading := self._fleet.readings.get(card.uuid)) is None:
+                continue
+            used = self._memory_used(job, card, reading) if reading.processes else None
+            if card.uuid in job.launch.gpu_uuids:
+                own.append(reading)
+                memory.append(used)
+                for remark in reading.remarks:
+                    self._shared.index.add_event(job.id, f"{card.label}: {remark}", once=True)
+            elif used is not None:
+                trespass = f"uses {card.label}, which it was not given"
+        rates = [each.utilization for each in own if each.utilization is not None]
+        # A card that gives no figure is never called idle.
+        idle = 0.0
+        if rates and len(rates) == len(job.launch.gpu_uuids) and max(rates) < _IDLE_BELOW:
+            self._idle_since[job.id, job.attempt] = idle_since
+            idle = time.monotonic() - idle_since
+        most = max((each for each in memory if each is not None), default=None)
+        changes = {
+            "gpu_use": _add_sample(job.gpu_use, most, rates),
+            "note": trespass or self._note(job, most or 0, idle),
+            "stop": job.stop or self._stop(job, idle),
+        }
+        if changed := {key: each for key, each in changes.items() if each != getattr(job, key)}:
+            self._shared.index.update(job, **changed)
+
+    def _note(self, job: Record, memory: int, idle: float) -> str | None:
+        if 0 < job.task.vram < memory:
+            return f"uses {format_size(memory)}, over its --vram {format_size(job.task.vram)}"
+        if 0 < self._shared.settings.gpu.idle_after <= idle:
+            return f"its GPUs have been idle for {format_duration(idle)}"
+        return None
+
+    def _stop(self, job: Record, idle: float) -> Stop | None:
+        if card := self._fleet.lost_card(job, confirmed=True):
+            return Stop(f"{card.label} was lost: {card.reason}", "gpu_lost")
+        if 0 < job.task.gpu_idle <= idle:
+            return Stop(f"left its GPUs idle for {format_duration(job.task.gpu_idle)}", "gpu_idle")
+        return None
+
+
+def _add_sample(use: GpuUse | None, memory: int | None, rates: Sequence[int]) -> GpuUse | None:
+    if memory is None and not rates:
+        return use
+    peak, total, samples = use or GpuUse()
+    if rates:
+        total, samples = total + sum(rates) / len(rates), samples + 1
+    return GpuUse(peak if memory is None else max(peak or 0, memory), total, samples)

@@ -1,0 +1,112 @@
+"""`--on-finish` lines and messages.
+
+Each is committed along with its cause and deleted only once it has run, so a crash can repeat one
+but never drop it.
+"""
+
+import json
+import time
+from typing import Any
+
+from tsq.attempt.directory import Attempt
+from tsq.core.job import Record
+from tsq.core.lifecycle import FINAL
+from tsq.core.text import inert
+from tsq.core.units import format_duration
+from tsq.daemon.child import Child
+from tsq.daemon.shared import Shared, log
+from tsq.home import programs
+from tsq.linux.machine import host_name
+
+_AT_ONCE = 4
+_FAILURES_NAMED = 10
+
+
+def _title(job: Record) -> str:
+    return f"job {job.id} ({job.name})" if job.name else f"job {job.id}"
+
+
+class Hooks:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._children: dict[int, Child] = {}
+        self._look_for_stuck_at = 0.0
+
+    def _log_path(self, job: Record) -> str:
+        return Attempt.of(self._shared.home, job).log if job.launch else ""
+
+    def announce(self, title: str, body: str, job: Record | None = None) -> None:
+        if self._shared.settings.notify.urls or job:
+            payload = {"title": f"tsq on {host_name()}: {title}", "body": body}
+            payload["log"] = self._log_path(job) if job else ""
+            self._shared.index.add_hook(job and job.id, payload)
+
+    def job_ended(self, job: Record) -> None:
+        assert job.outcome
+        task, outcome = job.task, job.outcome
+        if task.on_finish:
+            env = {
+                **task.env,
+                programs.TOKEN: None,
+                "TSQ_JOB_ID": str(job.id),
+                "TSQ_ATTEMPT": str(job.attempt),
+                "TSQ_STATE": job.state,
+                "TSQ_EXIT_CODE": "" if outcome.exit_code is None else str(outcome.exit_code),
+                "TSQ_LOG": self._log_path(job),
+            }
+            hook = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
+            self._shared.index.add_hook(job.id, hook)
+        if task.notify and not job.sweep:
+            lines = [task.command, outcome.reason]
+            if outcome.started_at:
+                lines.append(
+                    f"It ran for {format_duration(outcome.ended_at - outcome.started_at)}."
+                )
+            self.announce(f"{_title(job)} {job.state}", "\n".join(filter(None, lines)), job)
+        elif task.notify and self._shared.index.batch_is_finished(job.batch):
+            self._sweep_ended(job)
+
+    def _sweep_ended(self, last: Record) -> None:
+        tally = self._shared.index.batch_tally(last)
+        summary = ", ".join(f"{tally[state]} {state}" for state in FINAL if state in tally)
+        failures = self._shared.index.failures_in(last.batch, _FAILURES_NAMED)
+        lines = [f"{_title(job)}: {job.outcome and job.outcome.reason}" for job in failures]
+        body = "\n".join([summary, *lines])
+        self.announce(f"sweep {last.sweep} ended: {summary}", body, (*failures, last)[0])
+
+    def _announce_stuck_jobs(self) -> None:
+        for job in self._shared.index.running():
+            stuck = Attempt.of(self._shared.home, job).live().stuck
+            event = f"attempt {job.attempt} looked stuck"
+            if stuck and self._shared.index.add_event(job.id, event, once=True):
+                self.announce(f"{_title(job)} looks stuck", f"{job.task.command}\n{stuck}", job)
+
+    def keep_up(self) -> None:
+        shared = self._shared
+        if shared.settings.notify.urls and time.monotonic() >= self._look_for_stuck_at:
+            self._look_for_stuck_at = time.monotonic() + 2
+            self._announce_stuck_jobs()
+        for hook, job, payload in shared.index.hooks(_AT_ONCE):
+            if hook not in self._children:
+                shared.on_commit(lambda hook=hook, payload=payload: self._start(hook, payload))  # type: ignore[misc]
+            elif finished := self._children[hook].poll():
+                if finished.status:
+                    kind = "--on-finish" if "line" in payload else "the message"
+                    failure = f"{kind} failed: {inert(finished.complaint)}"
+                    log.warning("job %s: %s", job, failure)
+                    if job is not None:
+                        shared.index.add_event(job, failure)
+                shared.index.delete_hook(hook)
+                shared.on_commit(lambda hook=hook: self._children.pop(hook))  # type: ignore[misc]
+                shared.events.wake_in(0)
+
+    def _start(self, hook: int, payload: dict[str, Any]) -> None:
+        notify = self._shared.settings.notify
+        # The addresses hold secrets, so they go to the helper and not into the index.
+        order = json.dumps(payload | {"urls": notify.urls or [], "timeout": notify.timeout})
+        self._children[hook] = Child(
+            self._shared.events,
+            programs.command("tsq.hook"),
+            notify.timeout + 10,
+            stdin=order.encode(),
+        )

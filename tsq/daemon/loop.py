@@ -1,0 +1,136 @@
+"""The daemon's loop. Each turn takes in all that has happened, commits once, and then acts."""
+
+import os
+import resource
+import signal
+import sqlite3
+
+from tsq import __version__
+from tsq.core.errors import TsqError
+from tsq.daemon.admission import Admission
+from tsq.daemon.backends.base import Backend
+from tsq.daemon.backends.local import LocalBackend
+from tsq.daemon.backends.slurm import SlurmBackend
+from tsq.daemon.dispatch import Dispatcher
+from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpu_use import GpuUseWatch
+from tsq.daemon.handlers import Handlers
+from tsq.daemon.hooks import Hooks
+from tsq.daemon.outcomes import Outcomes
+from tsq.daemon.reconcile import reconcile
+from tsq.daemon.server import Request, Server
+from tsq.daemon.shared import Shared, log
+from tsq.daemon.systemd import Supervision
+from tsq.home import presence
+from tsq.home.paths import Home
+from tsq.index.reader import DamagedIndex, translate
+from tsq.linux import files
+from tsq.linux.machine import host_name
+from tsq.linux.process import SignalPipe
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+
+class Daemon:
+    def __init__(self, home: Home, lock: int) -> None:
+        self._home, self._lock = home, lock
+        self._supervision = Supervision()
+        self._shared = shared = Shared(home)
+        self._index_file = os.stat(home.index)
+        for directory in (home.jobs, home.contexts, home.waiters):
+            os.makedirs(directory, exist_ok=True)
+        files.remove(home.stop_marker)
+        self._signals = SignalPipe(signal.SIGCHLD, signal.SIGHUP, *_STOP_SIGNALS)
+        shared.events.watch(self._signals.descriptor, self._on_signals)
+        self._stopping = False
+        self._status: dict[str, object] = {}
+        self._hooks = Hooks(shared)
+        self._fleet = Fleet(shared, self._hooks)
+        self._gpu_use = GpuUseWatch(shared, self._fleet)
+        self._outcomes = Outcomes(shared, self._fleet, self._hooks)
+        self._local, self._slurm = LocalBackend(shared), SlurmBackend(shared)
+        self._backends: dict[str, Backend] = {"local": self._local, "slurm": self._slurm}
+        self._dispatcher = Dispatcher(shared, self._fleet, self._backends, self._local)
+        admission = Admission(shared, self._fleet, self._slurm.controller)
+        self._handlers = Handlers(shared, self._fleet, self._outcomes, admission, self._local)
+        # Each running job takes a descriptor.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._server = Server(home, shared.events)
+        self._fleet.survey.want()
+        self._report(None)
+
+    def _on_signals(self) -> None:
+        self._stopping |= bool(_STOP_SIGNALS.intersection(self._signals.read()))
+
+    def serve(self) -> None:
+        log.info("tsq %s serves %s", __version__, self._home.path)
+        self._supervision.tell(f"READY=1\nSTATUS=Serving {self._home.path!a}")
+        while True:
+            self._shared.events.sleep()
+            if self._stopping:
+                break
+            self._check_index_is_there()
+            self._turn_or_say_why_not(self._server.requests())
+            self._supervision.keep_up(self._shared.events)
+        presence.mark_stopped(self._home)
+        self._supervision.tell("STOPPING=1")
+        log.info("stopped; running jobs go on")
+
+    def _check_index_is_there(self) -> None:
+        """SQLite would go on writing to a deleted file."""
+        index = self._home.index
+        if not (os.path.exists(index) and os.path.samestat(os.stat(index), self._index_file)):
+            raise DamagedIndex(self._home, "it was deleted or replaced")
+
+    def _turn(self, requests: list[Request]) -> None:
+        self._shared.reload_settings()
+        self._local.claims.clear()
+        self._slurm.begin_turn()
+        if self._fleet.collect():
+            self._gpu_use.review()
+        reconcile(self._shared, self._backends, self._outcomes, self._dispatcher)
+        for job, outcome in self._slurm.late_results():
+            self._shared.index.add_event(job.id, "its result arrived after it was given up as lost")
+            self._outcomes.finish(job, outcome)
+        for request in requests:
+            self._handlers.handle(request)
+        self._outcomes.skip_doomed()
+        self._dispatcher.dispatch()
+        self._hooks.keep_up()
+        self._shared.on_commit(self._slurm.end_turn)
+
+    def _turn_or_say_why_not(self, requests: list[Request]) -> None:
+        try:
+            with self._shared.turn():
+                self._turn(requests)
+            trouble = self._dispatcher.trouble
+        except (sqlite3.Error, OSError) as error:
+            if isinstance(damage := translate(self._home, error), DamagedIndex):
+                raise damage from None
+            trouble = f"cannot write to {self._home.path}: {error}"
+            self._shared.events.wake_in(1)
+            for request in requests:
+                verb = request.message and request.message.get("verb")
+                if verb != "claim":
+                    all_the_same = "; running jobs were told to stop" if verb == "kill" else ""
+                    request.refuse(trouble + all_the_same)
+        self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
+        self._report(trouble)
+
+    def _report(self, trouble: str | None) -> None:
+        status = {
+            "version": __version__,
+            "host": host_name(),
+            "next_id": self._shared.index.fact("next_id"),
+            "trouble": trouble and trouble[:500],
+        }
+        if status != self._status:
+            if trouble and trouble != self._status.get("trouble"):
+                log.warning("%s", trouble)
+            presence.write_status(self._lock, status)
+            self._status = status
+
+    def refuse_all(self, error: TsqError) -> None:
+        for request in self._server.requests():
+            request.refuse(str(error))

@@ -1,0 +1,79 @@
+"""What every part of the daemon works with."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+from tsq.core.errors import TsqError
+from tsq.core.settings import Settings, parse_settings
+from tsq.daemon.events import Events
+from tsq.home import paths
+from tsq.index.writer import Writer
+
+log = logging.getLogger("tsq")
+
+
+class NotYet(Exception):
+    """This request cannot be answered yet, and is handled again on the next turn."""
+
+
+class Shared:
+    def __init__(self, home: paths.Home) -> None:
+        self.home = home
+        self.index = Writer(home)
+        self.events = Events()
+        self.settings = Settings()
+        self.settings_error: str | None = None
+        self._settings_stamp: object = "unread"
+        self._on_commit: list[Callable[[], object]] = []
+        self._cleanups = contextlib.ExitStack()
+
+    def reload_settings(self) -> None:
+        path = paths.settings_path()
+        try:
+            status = os.stat(path)
+            stamp: object = status.st_ino, status.st_ctime_ns, status.st_size
+        except OSError:
+            stamp = None
+        if stamp != self._settings_stamp:
+            self._settings_stamp, self.settings_error = stamp, None
+            try:
+                self.settings = parse_settings(paths.read_settings_text(), path)
+            except TsqError as error:
+                self.settings_error = str(error)
+                log.warning("%s", error)
+
+    def on_commit(self, effect: Callable[[], object]) -> None:
+        """Nothing is started or promised before the index holds it."""
+        self._on_commit.append(effect)
+
+    def log_on_commit(self, message: str, *values: object) -> None:
+        self.on_commit(lambda: log.info(message, *values))
+
+    def close_after_turn(self, descriptor: int) -> int:
+        self._cleanups.callback(os.close, descriptor)
+        return descriptor
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """One commit for all that arrived together, and then its effects."""
+        self._on_commit = []
+        with self._cleanups:
+            with self.index.atomic():
+                yield
+            for effect in self._on_commit:
+                try:
+                    effect()
+                except OSError as error:
+                    log.warning("%s", error)  # The next reconcile sees what did not happen.
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        effects = len(self._on_commit)
+        try:
+            with self.index.atomic():
+                yield
+        except BaseException:
+            del self._on_commit[effects:]
+            raise

@@ -1,0 +1,157 @@
+"""Decides when to read the GPUs, and which of them to leave alone."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsq.core.gpu import SKIPPED, Card, Snapshot
+from tsq.daemon.prober import MOST_STUCK, Failure, Prober
+from tsq.daemon.shared import Shared, log
+
+# An answer that takes longer than this is worth a word, and is too old to place jobs by.
+_SLOW = 3.0
+_RECHECKS_PER_RECOVERY = 4
+
+
+class _Backoff(NamedTuple):
+    problem: str
+    delay: float
+    until: float
+
+
+class Survey:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._prober = Prober(shared.events)
+        self.snapshot: Snapshot | None = None
+        self.fresh = False  # It arrived in this turn, and was begun after the need for it.
+        self._wanted_at: float | None = None
+        self._asked_at = self._answered_at = self._snapshot_asked_at = -math.inf
+        self._was_slow = False
+        self._recheck_at = 0.0
+        # By card index; under None for NVML as a whole.
+        self._backoffs: dict[int | None, _Backoff] = {}
+
+    def want(self, *, despite_backoff: bool = False) -> None:
+        if self._wanted_at is None:
+            self._wanted_at = time.monotonic()
+        if despite_backoff and None in self._backoffs:
+            self._backoffs[None] = self._backoffs[None]._replace(until=0)
+
+    def has_read_since(self, moment: float) -> bool:
+        return self._snapshot_asked_at >= moment
+
+    def start_afresh(self) -> None:
+        """An old probe can look healthy while every new process fails."""
+        self._prober.close()
+        self._recheck_at = 0
+        self.fresh = False
+        self.want()
+
+    def forgive(self) -> None:
+        self._backoffs.clear()
+        self.start_afresh()
+
+    @property
+    def trouble(self) -> str | None:
+        if self.snapshot and self.snapshot.error:
+            return self.snapshot.error
+        if self._prober.busy and time.monotonic() - self._asked_at > _SLOW:
+            return "NVML is slow to answer"
+        return None if self.snapshot else "the GPUs have not been read yet"
+
+    def _back_off(self, card: int | None, problem: str) -> None:
+        gpu = self._shared.settings.gpu
+        first = min(gpu.poll, 1) if card is None else gpu.probe_timeout
+        earlier = self._backoffs.get(card)
+        delay = min(2 * earlier.delay, 20 * first) if earlier else first
+        self._backoffs[card] = _Backoff(problem, delay, time.monotonic() + delay)
+        if not earlier or earlier.problem != problem:
+            log.info("%s%s", "" if card is None else f"GPU {card}: ", problem)
+
+    def collect(self) -> Snapshot | None:
+        """The snapshot that has just arrived, if one has."""
+        self.fresh = False
+        answer = self._prober.poll(self._shared.settings.gpu.probe_timeout)
+        if isinstance(answer, Failure):
+            self.want()
+            if answer.problem and answer.card is not None:
+                self._back_off(answer.card, f"{answer.problem} when it reads this card")
+            if not answer.problem or answer.card is not None:
+                return None
+            answer = Snapshot(error=answer.problem)
+        return answer and self._accept(answer)
+
+    def _accept(self, snapshot: Snapshot) -> Snapshot:
+        self._answered_at, self._snapshot_asked_at = time.monotonic(), self._asked_at
+        slow = self._answered_at - self._asked_at > _SLOW
+        # A machine that is always slow must still get its jobs placed.
+        stale, self._was_slow = slow and not self._was_slow, slow
+        if self._wanted_at is None or self._wanted_at <= self._asked_at:
+            self.fresh, self._wanted_at = not stale, None
+        if snapshot.error:
+            self._back_off(None, snapshot.error)
+        else:
+            self._backoffs.pop(None, None)
+        cards = []
+        for reading in snapshot.cards:
+            if reading.problem != SKIPPED:
+                self._backoffs.pop(reading.index, None)
+            elif backoff := self._backoffs.get(reading.index):
+                reading = reading._replace(problem=backoff.problem)
+            cards.append(reading)
+        if snapshot.error or any(reading.fault for reading in cards):
+            # An open NVML blocks a reset, and a fresh probe must confirm a loss.
+            self._prober.close()
+        self.snapshot = snapshot._replace(cards=cards)
+        return self.snapshot
+
+    def _cards_to_skip(self, cards: Sequence[Card], now: float) -> list[int]:
+        """Cards that hung the probe; and those set aside, except for a look now and then."""
+        crowded = self._prober.stuck() >= MOST_STUCK - 1
+        skip = [
+            index
+            for index, backoff in self._backoffs.items()
+            if index is not None and (crowded or now < backoff.until)
+        ]
+        if now >= self._recheck_at:
+            self._recheck_at = (
+                now + self._shared.settings.gpu.recover_after / _RECHECKS_PER_RECOVERY
+            )
+            return skip
+        return skip + [
+            card.index
+            for card in cards
+            if card.index is not None
+            and card.healthy_since is None
+            and (card.confirmed or card.fault == "quarantined")
+        ]
+
+    def keep_up(self, cards: Sequence[Card], in_use: bool) -> None:
+        """Ask for a snapshot if one is due. Lets go of NVML when no job has a use for it."""
+        now, events, poll = time.monotonic(), self._shared.events, self._shared.settings.gpu.poll
+        if self._prober.busy:
+            events.wake_in(1)
+            return
+        if not in_use and None in self._backoffs and self._backoffs[None].until:
+            self._wanted_at = None
+        due = now if self._wanted_at else self._answered_at + poll if in_use else math.inf
+        if backoff := self._backoffs.get(None):
+            due = max(due, backoff.until)
+        if now >= due:
+            self._ask(cards, now)
+        elif not in_use and now >= self._answered_at + poll:
+            self._prober.close()
+        elif in_use or self._prober.is_open:
+            events.wake_in(min(due, now + poll) - now)
+
+    def _ask(self, cards: Sequence[Card], now: float) -> None:
+        self._asked_at = now
+        try:
+            if self._prober.stuck() >= MOST_STUCK:
+                raise OSError(0, f"{MOST_STUCK} earlier ones are stuck in the driver")
+            self._prober.ask(self._cards_to_skip(cards, now))
+        except OSError as error:
+            self._accept(Snapshot(error=f"NVML gets no new probe: {error.strerror}"))
+        self._shared.events.wake_in(min(1, self._shared.settings.gpu.probe_timeout))
