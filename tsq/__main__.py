@@ -1,0 +1,5 @@
+import sys
+
+from tsq.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The tsq command, thin over the client."""

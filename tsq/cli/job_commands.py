@@ -1,0 +1,294 @@
+"""The commands that add, read and steer jobs."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from tsq import console
+from tsq.cli import add as adding
+from tsq.cli import listing, showing
+from tsq.cli import tail as tailing
+from tsq.cli.parameters import (
+    TAKES_A_COMMAND,
+    Command,
+    DefaultJob,
+    Jobs,
+    Json,
+    OneJob,
+    SomeJobs,
+    States,
+    switch,
+    typed,
+    with_job_options,
+)
+from tsq.client import logs
+from tsq.client.queue import Queue
+from tsq.client.removal import Removed
+from tsq.core.errors import UsageError
+from tsq.core.lifecycle import UNFINISHED
+from tsq.core.text import count, name_jobs
+from tsq.core.units import parse_duration
+
+commands = typer.Typer()
+
+
+@commands.command(context_settings=TAKES_A_COMMAND)
+@with_job_options
+def add(
+    command: Command = None,
+    dry_run: Annotated[bool, switch("--dry-run", help="Print the commands; add nothing.")] = False,
+    as_json: Json = False,
+    **given: Any,
+) -> int:
+    """Queue a command, and print its id.
+
+    \b
+    Examples:
+      tsq add -G 1 -n baseline python train.py --lr 1e-3
+      tsq add -G 1 -n grid --param lr=1e-3,1e-4 python train.py --lr {lr}
+      tsq add --after grid --shell 'python eval.py | tee scores.txt'
+    """
+    return adding.add(command or [], typed(given), dry_run=dry_run, as_json=as_json)
+
+
+@commands.command(context_settings=TAKES_A_COMMAND)
+@with_job_options
+def run(command: Command = None, **given: Any) -> int:
+    """Wait for a turn, then run a command in this terminal.
+
+    \b
+    Example:
+      tsq run -G 1 python -m pdb train.py
+    """
+    from tsq.cli import waiting
+
+    return waiting.run(command or [], typed(given))
+
+
+@commands.command("list")
+def list_jobs(
+    jobs: SomeJobs = None,
+    everything: Annotated[bool, switch("-a", "--all", help="Every job, one to a row.")] = False,
+    state: States = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="TEXT", help="Only jobs or sweeps of this name.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Only the newest N.")
+    ] = None,
+    quiet: Annotated[bool, switch("-q", "--quiet", help="Print ids alone.")] = False,
+    as_json: Json = False,
+) -> int:
+    """Show running jobs, the head of the queue and the latest finished.
+
+    \b
+    Examples:
+      tsq list grid --state failed
+      tsq list --json | jq '.[].exit_code'
+    """
+    filters: dict[str, Any] = typed({"jobs": jobs, "state": state, "name": name, "limit": limit})
+    if not (filters or everything or quiet or as_json):
+        return listing.print_overview()
+    queue = Queue()
+    listing.revive_daemon(queue.home)
+    if as_json:
+        console.print_json([job.to_json() for job in queue.list(**filters)])
+    elif quiet:
+        console.print_lines(queue.ids(**filters))
+    else:
+        listing.print_table(queue.list(**filters))
+    return 0
+
+
+@commands.command()
+def tail(
+    job: DefaultJob = None,
+    lines: Annotated[int, typer.Option("-n", "--lines", min=0, metavar="N", help="Lines.")] = 10,
+    follow: Annotated[
+        bool | None,
+        switch("--follow/--no-follow", "-f", help="Go on until the job ends (on a terminal: yes)."),
+    ] = None,
+) -> int:
+    """Print the end of a job's log, and follow it.
+
+    \b
+    Example:
+      tsq tail -n 50 baseline
+    """
+    return tailing.tail(job, lines, follow)
+
+
+@commands.command()
+def log(
+    job: DefaultJob = None,
+    attempt: Annotated[int | None, typer.Option(metavar="N", help="An earlier attempt.")] = None,
+    path: Annotated[bool, switch("--path", help="Print the log's path.")] = False,
+) -> None:
+    """Print a job's log, byte for byte.
+
+    \b
+    Example:
+      tsq log 7 | grep loss
+    """
+    home = Queue().home
+    if path:
+        console.copy_out([os.fsencode(logs.log_path(home, job, attempt)) + b"\n"])
+    else:
+        console.copy_out(logs.read_log(home, job, attempt))
+
+
+@commands.command()
+def show(
+    job: DefaultJob = None,
+    env: Annotated[bool, switch("--env", help="Add the environment.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show everything about one job."""
+    fields = Queue().show(job, env=env)
+    if as_json:
+        console.print_json(fields)
+    else:
+        console.print_lines(showing.job_lines(fields))
+
+
+def _chosen(queue: Queue, jobs: list[str] | None, everything: bool) -> list[int] | None:
+    if jobs and everything:
+        raise UsageError("give jobs or --all, not both")
+    return queue.ids(state=UNFINISHED) if everything else queue.select(jobs) if jobs else None
+
+
+@commands.command()
+def wait(
+    jobs: SomeJobs = None,
+    everything: Annotated[bool, switch("--all", help="Every job that is unfinished now.")] = False,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="D", help="Give up with status 124.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Wait for jobs, or for the whole queue, and exit with their status.
+
+    \b
+    Example:
+      tsq wait grid && python plot.py
+    """
+    from tsq.cli import waiting
+
+    try:
+        seconds = None if timeout is None else parse_duration(timeout)
+    except ValueError as error:
+        raise UsageError(f"--timeout: {error}") from None
+    queue = Queue()
+    return waiting.wait(queue, _chosen(queue, jobs, everything), seconds, as_json)
+
+
+@commands.command()
+def kill(
+    jobs: SomeJobs = None,
+    everything: Annotated[bool, switch("--all", help="Every unfinished job.")] = False,
+    grace: Annotated[str | None, typer.Option(metavar="D", help="Time before SIGKILL.")] = None,
+) -> None:
+    """Cancel waiting or running jobs.
+
+    \b
+    Example:
+      tsq kill --grace 0 3-9
+    """
+    queue = Queue()
+    if (ids := _chosen(queue, jobs, everything)) is None:
+        raise UsageError("say which jobs to kill, or use --all")
+    queue.kill(ids, grace=grace)
+
+
+@commands.command()
+def retry(
+    jobs: SomeJobs = None,
+    failed: Annotated[bool, switch("--failed", help="Only the failed and lost ones.")] = False,
+    force: Annotated[
+        bool, switch("--force", help="Even if it succeeded, or its parent failed.")
+    ] = False,
+    with_dependents: Annotated[
+        bool, switch("--with-dependents", help="And the jobs after them.")
+    ] = False,
+) -> None:
+    """Queue finished jobs again, and print their ids.
+
+    \b
+    Example:
+      tsq retry grid --failed --with-dependents
+    """
+    ids = Queue().retry(jobs or None, failed=failed, force=force, with_dependents=with_dependents)
+    console.print_lines(ids)
+    if not ids:
+        console.say("no job has failed, so none was retried")
+
+
+@commands.command()
+def hold(jobs: Jobs) -> None:
+    """Keep waiting jobs from starting."""
+    Queue().hold(jobs)
+
+
+@commands.command()
+def release(jobs: Jobs) -> None:
+    """Let held jobs start."""
+    Queue().release(jobs)
+
+
+@commands.command()
+def urgent(jobs: Jobs) -> None:
+    """Put waiting jobs first."""
+    Queue().urgent(jobs)
+
+
+@commands.command()
+@with_job_options
+def edit(job: OneJob, command: Command = None, **given: Any) -> int:
+    """Change a job that is not running. A new command follows --.
+
+    \b
+    Examples:
+      tsq edit 7 -G 2 --timeout 4h
+      tsq edit 7 -- python train.py --bs 64
+    """
+    Queue().edit(job, command or [], **typed(given))
+    return 0
+
+
+def _mention_kept(removed: Removed) -> None:
+    for place in removed.kept:
+        console.say(f"kept the files that jobs wrote in {place}")
+
+
+@commands.command()
+def rm(jobs: Jobs) -> None:
+    """Forget finished jobs, and delete their logs."""
+    _mention_kept(Queue().rm(jobs))
+
+
+@commands.command()
+def clean(
+    older_than: Annotated[str | None, typer.Option(metavar="D", help="Ended so long ago.")] = None,
+    state: States = None,
+    everything: Annotated[bool, switch("--all", help="Every finished job.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", help="Say which; remove none.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Forget many finished jobs, and delete their logs.
+
+    \b
+    Example:
+      tsq clean --older-than 7d --state succeeded
+    """
+    removed = Queue().clean(
+        older_than=older_than, state=state or None, all=everything, dry_run=dry_run
+    )
+    if as_json:
+        console.print_json(removed.ids)
+    else:
+        which = (
+            name_jobs(removed.ids) if dry_run and removed.ids else count(len(removed.ids), "job")
+        )
+        print("would remove" if dry_run else "removed", which)
+    _mention_kept(removed)

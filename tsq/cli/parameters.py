@@ -1,0 +1,82 @@
+"""Parameters that several typer commands share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from tsq.cli.table import clip
+from tsq.client.jobs import Job
+from tsq.client.overview import overview
+from tsq.core.errors import TsqError
+from tsq.core.options import OPTIONS, Option
+from tsq.core.text import inert
+from tsq.home.paths import Home
+
+# Options end at the first word of the job's command.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
+
+def complete_job(incomplete: str) -> list[tuple[str, str]]:
+    try:
+        rows = overview(Home(), waiting=100, finished=100).rows
+    except TsqError:
+        return []
+    jobs = [row if isinstance(row, Job) else row.example for row in rows]
+    return [
+        (str(job.id), clip(inert(f"{job.state}, {job.name or job.command}"), 60))
+        for job in jobs
+        if str(job.id).startswith(incomplete)
+    ]
+
+
+def _job_argument(metavar: str, help: str) -> Any:
+    return typer.Argument(
+        metavar=metavar, help=help, autocompletion=complete_job, show_default=False
+    )
+
+
+_SELECTORS = "Ids, ranges such as 3-9, or names."
+Jobs = Annotated[list[str], _job_argument("JOB...", _SELECTORS)]
+SomeJobs = Annotated[list[str] | None, _job_argument("[JOB]...", _SELECTORS)]
+OneJob = Annotated[str, _job_argument("JOB", "An id, a range or a name.")]
+DefaultJob = Annotated[
+    str | None, _job_argument("[JOB]", "By default the newest running job, else the newest.")
+]
+Command = Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+States = Annotated[
+    list[str] | None, typer.Option("--state", metavar="STATE", help="Only jobs in this state.")
+]
+
+
+def switch(*flags: str, help: str) -> Any:
+    return typer.Option(*flags, help=help, show_default=False)
+
+
+def _parameter(option: Option, hidden: bool) -> inspect.Parameter:
+    kind: Any = bool if option.negation else list[str] if option.repeats else str
+    flags = [f"{option.flag}/{option.negation}"] if option.negation else option.flags
+    declaration = typer.Option(
+        None, *flags, metavar=option.metavar, help=option.help, hidden=hidden, show_default=False
+    )
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(option.name, keyword, default=declaration, annotation=kind | None)
+
+
+def with_job_options(function: Callable[..., int]) -> Callable[..., int]:
+    """Replace the command's `**given` with the table of options.
+
+    Those that do not apply to it are hidden and not left out, so that the refusal can say why.
+    """
+    signature = inspect.signature(function)
+    *own, _ = signature.parameters.values()
+    extra = [_parameter(each, function.__name__ not in each.scope) for each in OPTIONS.values()]
+    function.__signature__ = signature.replace(parameters=[*own, *extra])  # type: ignore[attr-defined]
+    function.__annotations__ = {each.name: each.annotation for each in (*own, *extra)}
+    return function
+
+
+def typed(given: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if value is not None and value != []}

@@ -1,0 +1,120 @@
+"""`tsq show` and `tsq gpus`, for people."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tsq.cli import table
+from tsq.client.gpus import Gpu
+from tsq.core.diagnosis import signal_name
+from tsq.core.options import OPTIONS
+from tsq.core.text import count, id_ranges, inert, name_jobs
+from tsq.core.units import format_duration, format_size
+
+_BAR_CELLS = 10
+_SIZES = {"max_log", "peak_rss", "read_bytes", "write_bytes", "peak_vram"}
+_DURATIONS = {"timeout", "stall", "gpu_idle", "grace", "cpu_seconds"}
+_USAGE_LABELS = {
+    "cpu_seconds": "CPU",
+    "peak_rss": "peak memory",
+    "read_bytes": "read",
+    "write_bytes": "written",
+    "peak_vram": "peak VRAM",
+    "mean_gpu_util": "mean GPU %",
+}
+
+
+def _value(key: str, value: Any) -> str:
+    if key in _SIZES:
+        return format_size(value)
+    if key in _DURATIONS:
+        return format_duration(value)
+    if key == "stop_signal":
+        return signal_name(value)
+    return "" if value is True else " ".join(value) if isinstance(value, list) else str(value)
+
+
+def _clock(moment: str | None) -> str | None:
+    return moment and moment[:19].replace("T", " ")
+
+
+def _summary(job: Mapping[str, Any]) -> dict[str, object]:
+    request, copy = job["request"], job["snapshot"]
+    asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
+    if request["vram"]:
+        asked.insert(1, f"{format_size(request['vram'])} on each")
+    usage = job["usage"].items()
+    return {
+        "cause": job["cause"],
+        "reason": job["reason"],
+        "exit code": job["exit_code"],
+        "signal": job["signal"] and signal_name(job["signal"]),
+        "name": job["name"],
+        "command": job["command"],
+        "directory": job["cwd"],
+        "sweep": job["sweep"],
+        "params": " ".join(f"{key}={value}" for key, value in job["params"].items()),
+        "after": id_ranges(job["after"]),
+        "asked for": ", ".join(asked),
+        "priority": job["priority"] or None,
+        "options": " ".join(
+            f"{OPTIONS[k].flag} {_value(k, v)}".strip() for k, v in job["options"].items()
+        ),
+        "snapshot": copy and copy["path"],
+        "commit": copy and f"{copy['commit'] or 'none yet'}{' (dirty)' * copy['dirty']}",
+        "Slurm id": job["slurm_id"],
+        "node": job["node"] if job["backend"] == "slurm" else None,
+        "GPUs": " ".join([",".join(map(str, job["gpus"])), *job["gpu_uuids"]]),
+        "pid": job["pid"] and f"{job['pid']} (runner {job['runner_pid']})",
+        "time": None if job["seconds"] is None else format_duration(job["seconds"]),
+        "progress": job["progress"] and f"{job['progress']:.0%}",
+        "usage": ", ".join(f"{_USAGE_LABELS[k]} {_value(k, v)}" for k, v in usage if v is not None),
+        "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
+        "log": job["log"],
+    }
+
+
+def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
+    yield f"job {job['id']}: {table.paint(job['state'], job['state'])}"
+    for label, value in _summary(job).items():
+        if value not in (None, "", []):
+            yield f"  {label:<10} {inert(str(value))}"
+    if len(job["attempts"]) > 1:
+        yield "attempts"
+        for each in job["attempts"]:
+            yield f"  {each['attempt']}  {each['state']:<9}  {inert(each['log'])}"
+    yield "history"
+    for each in job["history"]:
+        yield f"  {_clock(each['at'])}  {inert(each['event'])}"
+    if "env" in job:
+        yield "environment"
+        yield from (f"  {inert(f'{name}={value}')}" for name, value in sorted(job["env"].items()))
+
+
+def memory_bar(gpu: Gpu) -> str:
+    if not gpu.memory_total or gpu.memory_used is None:
+        return ""
+    filled = min(_BAR_CELLS, round(_BAR_CELLS * gpu.memory_used / gpu.memory_total))
+    figures = f"{gpu.memory_used / 2**30:.1f}/{gpu.memory_total / 2**30:.0f}G"
+    return f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {figures}"
+
+
+def gpu_note(gpu: Gpu) -> str:
+    since = gpu.since and f"since {_clock(gpu.since)}"
+    jobs = name_jobs(gpu.jobs) if gpu.jobs else None
+    return "; ".join(filter(None, (jobs, gpu.reason, since)))
+
+
+def gpu_cells(gpu: Gpu) -> tuple[str, ...]:
+    return (
+        "-" if gpu.index is None else str(gpu.index),
+        gpu.state,
+        (gpu.name or "").removeprefix("NVIDIA "),
+        memory_bar(gpu),
+        "" if gpu.utilization is None else f"{gpu.utilization}%",
+        gpu_note(gpu) + (f" ({gpu.uuid})" if gpu.index is None else ""),
+    )
+
+
+def gpu_lines(gpus: list[Gpu]) -> Iterator[str]:
+    header = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
+    return table.render(header, [gpu_cells(gpu) for gpu in gpus], ("NAME",))

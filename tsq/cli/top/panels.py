@@ -1,0 +1,110 @@
+"""The three parts of the screen. Users' text reaches them as `Text`, never as markup."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from rich.text import Text
+from textual.widgets import DataTable, Static
+
+from tsq.cli import listing, showing
+from tsq.cli.table import COLOURS, clip
+from tsq.client.gpus import Report
+from tsq.client.jobs import Job
+from tsq.client.overview import Sweep
+from tsq.core.text import inert
+
+Row = Job | Sweep
+
+_SPARKS = "▁▂▃▄▅▆▇█"
+_HISTORY = 40
+
+
+def _coloured(text: str, state: str) -> Text:
+    return Text(text, COLOURS.get(state, (0, ""))[1])
+
+
+def selector(row: Row) -> str:
+    return listing.cells(row)[0]
+
+
+class GpuPanel(Static):
+    def __init__(self) -> None:
+        super().__init__()
+        self._history: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_HISTORY))
+
+    def show(self, report: Report) -> None:
+        span = max(8, min(_HISTORY, self.size.width // 8))
+        lines = []
+        for gpu in report.gpus:
+            history = self._history[gpu.uuid or gpu.index]
+            history.append(gpu.utilization or 0)
+            sparks = "".join(_SPARKS[min(7, value * 8 // 100)] for value in history)
+            index, state, _, memory, utilization, note = showing.gpu_cells(gpu)
+            lines.append(
+                Text.assemble(
+                    f"{index:>2} ",
+                    _coloured(f"{state:<12}", state),
+                    f"{memory:<21}",
+                    _coloured(f"{sparks[-span:]:>{span}}", "running"),
+                    f" {utilization:>4}  {inert(note)}",
+                )
+            )
+        self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
+
+
+class JobTable(DataTable[Text]):
+    def __init__(self) -> None:
+        super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
+        self._jobs: list[Row] = []
+        self._shape: object = None
+
+    @property
+    def selected(self) -> Row | None:
+        return self._jobs[self.cursor_row] if self.cursor_row < len(self._jobs) else None
+
+    def _widths(self, table: Sequence[Sequence[str]]) -> list[int]:
+        widths = [max(map(len, column)) for column in zip(listing.HEADER, *table, strict=True)]
+        widths[3], widths[4] = 6, min(widths[4], 14)
+        spare = max(16, self.size.width - sum(widths[:5]) - 2 * len(widths) - 1)
+        widths[5] = min(widths[5], spare // 2)
+        widths[6] = spare - widths[5]
+        return widths
+
+    def show(self, rows: list[Row]) -> None:
+        table = [[inert(cell) for cell in listing.cells(row)] for row in rows]
+        keys, widths = [cells[0] for cells in table], self._widths(table)
+        texts = [
+            [
+                _coloured(clip(cell, width), cell if name == "STATE" else "")
+                for name, cell, width in zip(listing.HEADER, cells, widths, strict=True)
+            ]
+            for cells in table
+        ]
+        earlier, self._jobs = self.selected, rows
+        if (keys, widths) == self._shape:
+            for key, cells in zip(keys, texts, strict=True):
+                for name, cell in zip(listing.HEADER, cells, strict=True):
+                    if cell != self.get_cell(key, name):
+                        self.update_cell(key, name, cell)
+            return
+        self._shape, place, scrolled = (keys, widths), self.cursor_row, self.scroll_y
+        self.clear(columns=True)
+        for name, width in zip(listing.HEADER, widths, strict=True):
+            self.add_column(name, key=name, width=width)
+        for key, cells in zip(keys, texts, strict=True):
+            self.add_row(*cells, key=key)
+        # The cursor stays on its job, so that a key press never hits another that took its row.
+        if earlier and selector(earlier) in keys:
+            place = keys.index(selector(earlier))
+        elif not earlier:
+            running = (at for at, row in enumerate(rows) if row.state == "running")
+            place = next(running, len(rows) - 1)
+        self.scroll_y = scrolled
+        self.move_cursor(row=place)
+
+
+class LogPanel(Static):
+    def show(self, title: str, lines: Sequence[str]) -> None:
+        self.border_title = Text(inert(title))
+        last = lines[-max(1, self.size.height) :]
+        self.update(Text("\n".join(inert(line.expandtabs()) for line in last)))

@@ -1,0 +1,115 @@
+"""`tsq wait` and `tsq run`: the commands that exit with a job's status."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tsq import console
+from tsq.cli import table
+from tsq.cli.listing import progress_text
+from tsq.client import daemon, foreground
+from tsq.client.jobs import Job, Viewer
+from tsq.client.queue import Queue
+from tsq.client.submission import Submission
+from tsq.client.waiting import wait_for
+from tsq.core.lifecycle import exit_status
+from tsq.core.units import format_duration
+from tsq.home import presence
+from tsq.home.paths import Home
+from tsq.index.reader import read_index
+
+_BAR_CELLS = 20
+_FAILURES_NAMED = 5
+_CHECK_DAEMON_EVERY = 5
+
+
+class _Display:
+    """A progress bar on a terminal; and anywhere, a word if the daemon is what keeps us."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._began = home, time.monotonic()
+        self._check_at = self._began + _CHECK_DAEMON_EVERY
+        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._complaint: str | None = None
+
+    def _check_daemon(self) -> None:
+        complaint = None
+        if presence.daemon_pid(self._home) is None:
+            complaint = "the daemon is not running, so nothing new starts; run tsq daemon start"
+        elif not daemon.answers(self._home, 2):
+            complaint = "the daemon does not answer; run tsq daemon restart (jobs go on)"
+        if complaint and complaint != self._complaint:
+            self.clear()
+            console.say(complaint)
+        self._complaint, self._check_at = complaint, time.monotonic() + _CHECK_DAEMON_EVERY
+
+    def update(self, waited: Sequence[int], left: Sequence[int]) -> None:
+        if time.monotonic() > self._check_at:
+            self._check_daemon()
+        if not self._on_terminal:
+            return
+        with read_index(self._home) as index:
+            pending = set(left)
+            records = [job for job in index.running() if job.id in pending] or index.jobs(left[:1])
+            jobs = list(Viewer(self._home, index).jobs(records))
+        done = len(waited) - len(left)
+        filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
+        notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
+        line = (
+            f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {done}/{len(waited)} "
+            f"{format_duration(int(time.monotonic() - self._began))}  {' · '.join(notes)}"
+        )
+        width = (console.terminal_width(2) or 80) - 1
+        print(f"\r{table.clip(line, width)}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._on_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _report(jobs: Iterable[Job]) -> int:
+    failures = [job for job in jobs if job.state != "succeeded"]
+    for job in failures[:_FAILURES_NAMED]:
+        console.say(f"job {job.id} {job.state}: {job.reason}")
+    if len(failures) > _FAILURES_NAMED:
+        console.say(f"{len(failures) - _FAILURES_NAMED:,} more did not succeed; see tsq list")
+    return next((exit_status(job.state, job.exit_code, job.signal) for job in failures), 0)
+
+
+def wait(queue: Queue, ids: Sequence[int] | None, timeout: float | None, as_json: bool) -> int:
+    display = _Display(queue.home)
+    try:
+        ids = wait_for(queue.home, ids, timeout, display.update)
+    finally:
+        display.clear()
+    with read_index(queue.home) as index:
+        # Of a long sweep, only the jobs that went wrong need a closer look.
+        succeeded = set() if as_json or len(ids) < 100 else set(index.matching(["succeeded"]))
+        rest = [each for each in ids if each not in succeeded]
+        jobs = list(Viewer(queue.home, index).jobs(index.jobs(rest)))
+    if as_json:
+        console.print_json([job.to_json() for job in jobs])
+    status = _report(jobs)
+    if len(jobs) < len(rest):
+        console.say("a job was removed before its result was read")
+        return status or 125
+    return status
+
+
+def run(command: list[str], given: dict[str, Any]) -> int:
+    queue, submission = Queue(), Submission(command, given, "run")
+
+    def announce(number: int) -> None:
+        for note in submission.notes:
+            console.say(note)
+        reason = queue.job(number).reason or ""
+        if not reason.startswith(("about to start", "checking")):
+            console.say(f"job {number}: {reason}")
+
+    job = foreground.run(queue.home, submission, announce)
+    # The job's own errors are on the screen already.
+    if job.cause or job.state in ("cancelled", "skipped") or "-G 1" in (job.reason or ""):
+        return _report([job])
+    return exit_status(job.state, job.exit_code, job.signal)

@@ -1,0 +1,1 @@
+"""The Python API. Changes go through the daemon; reads do not."""

@@ -1,0 +1,62 @@
+"""The types of what `Queue` takes. A test keeps `Options` in step with the table of options."""
+
+import datetime
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypedDict
+
+from tsq.client.jobs import Job
+
+Path = str | os.PathLike[str]
+Command = str | Sequence[Path]
+Duration = float | str
+Size = int | str
+Selector = int | str | Job
+Selection = Selector | Iterable[Selector]
+
+
+class Options(TypedDict, total=False):
+    gpus: int
+    vram: Size
+    gpu_ids: str | Sequence[int | str]
+    slots: int
+    name: str
+    priority: int
+    hold: bool
+    at: str | float | datetime.datetime
+    shell: bool
+    cwd: Path
+    env: Mapping[str, str] | Sequence[str]
+    snapshot: bool
+    after: Selection
+    after_any: Selection
+    max_parallel: int
+    retries: int
+    timeout: Duration
+    stall: Duration
+    gpu_idle: Duration
+    fail_on: str
+    fail_fast: bool
+    stop_signal: int | str
+    grace: Duration
+    max_log: Size
+    on_finish: str
+    notify: bool
+    backend: Literal["local", "slurm"]
+    sbatch: str | Sequence[str]
+
+
+def selectors(selection: Selection) -> list[str]:
+    parts = [selection] if isinstance(selection, Selector) else selection
+    texts = (str(each.id if isinstance(each, Job) else each) for each in parts)
+    return [word for text in texts for word in text.split(",")]
+
+
+def plain(options: Mapping[str, object]) -> dict[str, object]:
+    """With jobs turned into ids, and any mapping into a dict."""
+    plain: dict[str, object] = {}
+    for key, value in options.items():
+        if key in ("after", "after_any") and isinstance(value, Selector | Iterable):
+            value = selectors(value)
+        plain[key] = dict(value) if isinstance(value, Mapping) else value
+    return plain

@@ -1,0 +1,73 @@
+"""Everything about one job: its attempts, its history and its settings."""
+
+from typing import Any
+
+from tsq.attempt.directory import Attempt
+from tsq.client.jobs import Viewer, json_safe
+from tsq.client.status import current, pick_one
+from tsq.core.job import Launch, Outcome, Record, pack
+from tsq.core.options import OPTIONS
+from tsq.core.units import format_time
+from tsq.home import contexts
+from tsq.home.paths import Home
+from tsq.index.reader import read_index
+
+_SHOWN_ELSEWHERE = {"cwd", "snapshot", "gpus", "vram", "slots", "backend"}
+
+
+def _attempt(
+    home: Home, job: int, number: int, launch: Launch, ending: Outcome | None
+) -> dict[str, Any]:
+    started_at = ending.started_at if ending else launch.at
+    return {
+        "attempt": number,
+        "state": ending.state if ending else "running",
+        "cause": ending and ending.cause,
+        "reason": ending and ending.reason,
+        "exit_code": ending and ending.exit_code,
+        "signal": ending and ending.signal,
+        "gpus": list(launch.gpus),
+        "started_at": started_at and format_time(started_at),
+        "ended_at": ending and format_time(ending.ended_at),
+        "log": Attempt(home, job, number).log,
+    }
+
+
+def _history(
+    job: Record, attempts: list[tuple[int, Launch, Outcome | None]], events: list[tuple[float, str]]
+) -> list[dict[str, str]]:
+    moments = [(job.created_at, "added"), *events]
+    endings = [ending for _, _, ending in attempts] + [None if job.launch else job.outcome]
+    for number, launch, _ in attempts:
+        where = f" on GPU {','.join(map(str, launch.gpus))}" if launch.gpus else ""
+        verb = "was sent to Slurm" if launch.slurm_id else f"started{where}"
+        moments.append((launch.at, f"attempt {number} {verb}"))
+    for ending in filter(None, endings):
+        moments.append((ending.ended_at, ": ".join(filter(None, (ending.state, ending.reason)))))
+    moments.sort(key=lambda moment: moment[0])
+    return [{"at": format_time(at), "event": event} for at, event in moments]
+
+
+def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str, Any]:
+    with read_index(home) as index:
+        job = current(home, pick_one(index, selector))
+        fields = Viewer(home, index).job(job).to_json()
+        attempts: list[tuple[int, Launch, Outcome | None]] = [*index.earlier_attempts(job.id)]
+        events = index.events(job.id)
+    if job.launch:
+        attempts.append((job.attempt, job.launch, job.outcome))
+    copy = job.task.snapshot
+    options = {k: v for k, v in pack(job.task).items() if k in OPTIONS.keys() - _SHOWN_ELSEWHERE}
+    extras = {
+        # The values that -e set are as secret as any others.
+        "options": {key: value for key, value in options.items() if key != "env"},
+        "snapshot": copy and {key: copy[key] for key in ("path", "root", "commit", "dirty")},
+        "leftovers": list(job.outcome.leftovers) if job.outcome else [],
+        "attempts": [_attempt(home, job.id, *each) for each in attempts],
+        "history": _history(job, attempts, events),
+    }
+    if with_env:
+        context = contexts.load(home, job.task.context)
+        merged = {**(context.env if context else {}), **job.task.env}
+        extras["env"] = {name: value for name, value in merged.items() if value is not None}
+    return {**fields, **json_safe(extras)}

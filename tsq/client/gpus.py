@@ -1,0 +1,39 @@
+"""The cards, as the daemon sees them now."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from tsq.client import connection
+from tsq.home.paths import Home
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gpu:
+    """The fields of `tsq gpus --json`, described in tsq(1)."""
+
+    index: int | None
+    uuid: str | None
+    name: str | None
+    state: str
+    reason: str | None
+    memory_total: int | None
+    memory_used: int | None
+    utilization: int | None
+    jobs: list[int]
+    since: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+class Report(NamedTuple):
+    gpus: list[Gpu]
+    trouble: str | None
+    no_driver: bool
+
+
+def report(home: Home, *, routine: bool = False) -> Report:
+    result = connection.call(home, "gpus", changes=False, routine=routine)
+    names = [field.name for field in dataclasses.fields(Gpu)]
+    gpus = [Gpu(**{name: each.get(name) for name in names}) for each in result["gpus"]]
+    return Report(gpus, result["trouble"], result["no_driver"])

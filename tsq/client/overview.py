@@ -1,0 +1,124 @@
+"""What `list` and `top` show of a queue of any size, in a fixed number of queries."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from tsq.client.jobs import Job, Viewer
+from tsq.core.job import Record
+from tsq.core.lifecycle import FINAL, WAITING
+from tsq.home import paths
+from tsq.index.reader import Reader, read_index
+from tsq.index.schema import UNFOLDED
+
+_FAILURES_PER_SWEEP = 3
+_OPENED = 50
+
+
+class Sweep(NamedTuple):
+    """A long sweep, as one row."""
+
+    batch: int
+    ids: range
+    tally: dict[str, int]
+    example: Job  # Its next job, or else the last to end.
+
+    @property
+    def state(self) -> str:
+        order = ("running", *WAITING, "failed", "lost", "cancelled", "skipped", "succeeded")
+        return next(state for state in order if self.tally.get(state))
+
+
+class Overview(NamedTuple):
+    rows: list[Job | Sweep]  # Finished, then running, then in the order that they will start.
+    hidden: dict[str, int]
+    tally: dict[str, int]
+    standstill: str | None
+
+
+class _Group(NamedTuple):
+    job: Record  # Decides where the rows go.
+    rows: list[Job | Sweep]
+
+
+def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opened: bool) -> _Group:
+    example = next(iter(index.next_in_line(1, fold) or index.last_ended(1, fold)), None)
+    example = example or next(job for job in index.running() if job.batch == fold)
+    members = index.failures_in(fold, _OPENED if opened else _FAILURES_PER_SWEEP)
+    if opened:
+        ended = [job for job in index.last_ended(_OPENED, fold) if job not in members]
+        members += [*ended, *index.next_in_line(_OPENED, fold)]
+    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.job(example))
+    return _Group(example, [summary, *viewer.jobs(members)])
+
+
+def overview(
+    home: paths.Home, waiting: int = 10, finished: int = 10, opened: Collection[int] = ()
+) -> Overview:
+    """Sweeps whose batch is in `opened` show more of their jobs."""
+    with read_index(home) as index:
+        viewer = Viewer(home, index)
+        folds = {fold: Counter(tally) for fold, tally in index.tallies().items()}
+        running = [(record, viewer.job(record)) for record in index.running()]
+        for record, job in running:
+            counts = folds[record.batch if record.batch in folds else UNFOLDED]
+            counts["running"] -= 1
+            counts[job.state] += 1
+        sweeps = {fold: +counts for fold, counts in sorted(folds.items()) if fold != UNFOLDED}
+        done = [fold for fold, counts in sweeps.items() if set(counts) <= set(FINAL)]
+        active = sorted(sweeps.keys() - set(done))
+        ahead = [_Group(job, [viewer.job(job)]) for job in index.next_in_line(waiting)]
+        ahead += (
+            _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in active[:waiting]
+        )
+        ahead.sort(key=lambda group: (-group.job.priority, index.position(group.job.id)))
+        behind = [_Group(job, [viewer.job(job)]) for job in index.last_ended(finished)]
+        behind += (
+            _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
+        )
+    behind.sort(key=lambda group: group.job.outcome.ended_at if group.job.outcome else math.inf)
+    running.sort(key=lambda pair: (not pair[1].finished, pair[1].state != "running"))
+    rows = [
+        *(row for _, group in behind[-finished:] for row in group),
+        *(job for _, job in running),
+        *(row for _, group in ahead[:waiting] for row in group),
+    ]
+    tally = sum(folds.values(), Counter[str]())
+    return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill)
+
+
+def _hidden(tally: Counter[str], rows: list[Job | Sweep]) -> dict[str, int]:
+    sweeps = [row for row in rows if isinstance(row, Sweep)]
+    shown = sum((Counter(sweep.tally) for sweep in sweeps), Counter[str]())
+    for row in rows:
+        if isinstance(row, Job) and not any(row.id in sweep.ids for sweep in sweeps):
+            shown[row.state] += 1
+    return dict(tally - shown)
+
+
+class Tagged(NamedTuple):
+    job: Job
+    tags: Mapping[str, Any]
+    position: int
+
+
+def tagged_jobs(home: paths.Home, finished: int) -> list[Tagged]:
+    """For front ends: every unfinished job and the latest finished, with what they stored there."""
+    with read_index(home) as index:
+        viewer = Viewer(home, index)
+        records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
+        return [Tagged(viewer.job(job), job.task.tags, index.position(job.id)) for job in records]
+
+
+def other_hosts(home: paths.Home) -> list[str]:
+    """Hosts that share this home directory, and have a queue of their own in it."""
+    root = paths.state_root()
+    if home.path != paths.default_home() or not os.path.isdir(root):
+        return []
+    return sorted(
+        name
+        for name in os.listdir(root)
+        if f"{root}/{name}" != home.path and os.path.exists(paths.Home(f"{root}/{name}").index)
+    )

@@ -1,0 +1,105 @@
+"""Rebuilds a damaged index from the job directories."""
+
+import os
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from tsq.attempt.directory import Attempt, Spec, all_attempts
+from tsq.attempt.observe import lost
+from tsq.client import daemon
+from tsq.core.errors import TsqError
+from tsq.home import presence
+from tsq.home.paths import Home
+from tsq.index.reader import DamagedIndex, read_index
+from tsq.index.writer import Writer
+from tsq.linux import files
+
+_SUFFIXES = ("-wal", "-shm", "")
+
+
+class Repair(NamedTuple):
+    rebuilt: list[int]
+    missing: list[int]  # They never started, or were removed, or their files cannot be read.
+    damaged_file: str | None
+
+
+def check_index(home: Home) -> None:
+    with read_index(home) as index:
+        if damage := index.damage():
+            raise DamagedIndex(home, damage[:100])
+
+
+def _readable(attempts: list[Attempt]) -> list[tuple[Attempt, Spec]]:
+    found = []
+    for attempt in attempts:
+        try:
+            if spec := attempt.spec():
+                found.append((attempt, spec))
+        except (OSError, KeyError, TypeError, AttributeError):
+            continue
+    return found
+
+
+def _restore(index: Writer, attempts: list[tuple[Attempt, Spec]], batch_size: int) -> None:
+    *earlier, (last, spec) = attempts
+    index.insert(
+        [(spec.job, spec.name, spec.task)],
+        batch_size,
+        batch=spec.batch,
+        state="running",  # Without a result, the daemon's reconcile finds out the rest.
+        sweep=spec.sweep,
+        priority=spec.priority,
+        created_at=spec.created_at,
+        attempt=spec.attempt,
+        retried=spec.attempt - 1,
+        launch=spec.launch._replace(slurm_id=last.slurm_id()),
+    )
+    if result := last.result():
+        index.end(index.job(spec.job), result)
+    for attempt, its_spec in earlier:
+        ending = attempt.result() or lost(attempt, "runner_died", "it left no result")
+        index.archive(spec.job, attempt.number, its_spec.launch, ending)
+    index.add_event(spec.job, "rebuilt from its directory by tsq doctor --repair")
+
+
+def _rebuild(home: Home, next_id: int) -> Repair:
+    found = {job: _readable(attempts) for job, attempts in all_attempts(home)}
+    jobs = {job: attempts for job, attempts in found.items() if attempts}
+    batch_sizes = Counter(attempts[-1][1].batch for attempts in jobs.values())
+    next_id = max([next_id, *(job + 1 for job in found)])
+    fresh = home.index + ".new"
+    for suffix in _SUFFIXES:
+        files.remove(fresh + suffix)
+    index = Writer(home, fresh)
+    with index.atomic():
+        for attempts in jobs.values():
+            _restore(index, attempts, batch_sizes[attempts[-1][1].batch])
+        index.set_fact("next_id", next_id)
+    index.close()
+    kept = f"{home.index}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    for suffix in _SUFFIXES:
+        if os.path.exists(home.index + suffix):
+            os.rename(home.index + suffix, kept + suffix)
+    os.rename(fresh, home.index)
+    missing = [job for job in range(1, next_id) if job not in jobs]
+    return Repair(list(jobs), missing, kept if os.path.exists(kept) else None)
+
+
+def repair(home: Home) -> Repair | None:
+    """None if the index is sound. Running jobs are not disturbed."""
+    try:
+        check_index(home)
+    except DamagedIndex:
+        pass
+    else:
+        return None
+    daemon.stop(home)
+    next_id = presence.read_status(home).get("next_id", 1)
+    if (lock := presence.claim(home)) is None:
+        raise TsqError("a daemon has just started; run tsq doctor --repair again")
+    try:
+        return _rebuild(home, next_id)
+    finally:
+        os.close(lock)
+        files.remove(home.stop_marker)
