@@ -1,0 +1,1 @@
+"""task-spooler's command line, thin over the client."""
