@@ -13,10 +13,13 @@ from tsq.linux import files
 CHUNK = MIB
 # `tail` looks no further than this for the start of one line.
 LONGEST_LINE = 8 * MIB
+_CUT_MARK = b"\n[tsq: the log is cut here (--max-log); %15d bytes so far]\n"
+_CUT_MARK_SIZE = len(_CUT_MARK % 0)
 
 
-def _size_after_cut(limit: int) -> int:
-    return limit * 3 // 4
+def _layout(limit: int) -> tuple[int, int]:
+    """Where the mark is in a log that was just cut, and that log's size."""
+    return limit // 4, limit * 3 // 4
 
 
 def _read_range(descriptor: int, start: int, end: int) -> Iterator[bytes]:
@@ -39,7 +42,6 @@ class LogWriter:
         unwritten = len(data)
         if self.mark_gap():
             unwritten -= self._append(data)
-            self._written += len(data) - unwritten
         self._unmarked += unwritten
         self.dropped += unwritten
         if 0 < self._limit < self._size:
@@ -61,17 +63,17 @@ class LogWriter:
         except OSError as error:
             self.error = error.strerror
         self._size += done
+        self._written += done
         return done
 
     def _cut(self) -> None:
         """Keep the first quarter of the limit and the last half, which leaves room to grow."""
-        head, kept = self._limit // 4, _size_after_cut(self._limit)
-        mark = f"\n[tsq: the log is cut here (--max-log); {self._written} bytes so far]\n".encode()
-        tail = self._size - (kept - head - len(mark))
+        head, kept = _layout(self._limit)
+        tail = self._size - (kept - head - _CUT_MARK_SIZE)
         try:
             with open(self._path + ".new", "wb", opener=files.create) as shorter:
                 shorter.writelines(_read_range(self._descriptor, 0, head))
-                shorter.write(mark)
+                shorter.write(_CUT_MARK % self._written)
                 shorter.writelines(_read_range(self._descriptor, tail, self._size))
             os.rename(self._path + ".new", self._path)
         except OSError:
@@ -143,8 +145,18 @@ class LogReader:
                 yield chunk
             if not replaced:
                 return
+            read_so_far = self._position + self._bytes_cut()
             self.close()
-            self._position = _size_after_cut(self._limit)
+            # Where that byte is now; or, if it was cut out too, the mark that says so.
+            head, position = _layout(self._limit)[0], read_so_far - self._bytes_cut()
+            self._position = position if position >= head + _CUT_MARK_SIZE else head
+
+    def _bytes_cut(self) -> int:
+        head, kept = _layout(self._limit)
+        descriptor = self._open()
+        mark = b"" if descriptor is None else os.pread(descriptor, _CUT_MARK_SIZE, head)
+        before, _, after = _CUT_MARK.partition(b"%15d")
+        return int(mark[len(before) : -len(after)]) - kept if mark.startswith(before) else 0
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -134,7 +134,7 @@ def _state(session: Session) -> list[str]:
 
 @_action("-w")
 def _wait(session: Session) -> int:
-    row = session.last("waited", *_WAITING, "running", "finished")
+    row = session.last("waited")
     return level(session.queue.wait(row.job)) % 256
 
 

@@ -130,6 +130,7 @@ class Dispatcher:
             self._count_failure(str(error))
             return False
         where = f" on GPU {','.join(map(str, launch.gpus))}" if cards else ""
-        shared.log_on_commit("job %d starts%s", job.id, where)
+        verb = "starts" if job.task.backend == "local" else "goes to Slurm"
+        shared.log_on_commit("job %d %s%s", job.id, verb, where)
         shared.events.wake_in(1)
         return True

@@ -5,6 +5,7 @@ It names each card before it touches it, so that the daemon knows which one hung
 
 import json
 import os
+import signal
 import sys
 
 from tsq.linux.process import die_with_parent, set_name
@@ -14,6 +15,7 @@ from tsq.probe.nvml import Session
 def main() -> None:
     set_name("tsq-probe")
     die_with_parent()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # In case it has died already.
     # The driver's libraries may print, and must not do so into the answers.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
