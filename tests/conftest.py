@@ -1,0 +1,120 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tests.support import nvml
+from tests.support.harness import BIN, ROOT, Tsq, end_descendants
+from tests.support.inbox import Inbox
+from tsq.linux.process import adopt_orphans
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+QUICK_GPU_SETTINGS = "[gpu]\npoll = 0.1\n"
+SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+@pytest.fixture(scope="session")
+def fake_library(tmp_path_factory):
+    return nvml.build(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def tsq(tmp_path, monkeypatch, fake_library):
+    """A private queue, on a machine whose NVML finds no library."""
+    for name in list(os.environ):
+        if name.startswith(("TSQ_", "TS_", "CUDA_", "XDG_", "PYTHON", "COLUMNS", "NO_COLOR")):
+            monkeypatch.delenv(name)
+    (tmp_path / "work").mkdir()
+    (tmp_path / "nvml").write_text("init_error 12\n")
+    monkeypatch.chdir(tmp_path / "work")
+    variables = {
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+        "XDG_STATE_HOME": tmp_path / "state",
+        "XDG_CONFIG_HOME": tmp_path / "config",
+        "TSQ_HOME": tmp_path / "queue",
+        "TSQ_CONFIG": tmp_path / "config.toml",
+        "TSQ_LEASE_DIR": tmp_path / "leases",
+        "LD_LIBRARY_PATH": fake_library,
+        "FAKE_NVML": tmp_path / "nvml",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    adopt_orphans()
+    earlier = set(psutil.Process().children(recursive=True))
+    harness = Tsq(tmp_path, tmp_path / "queue")
+    yield harness
+    end_descendants(lambda process: process in earlier)
+    harness.check_invariants()
+
+
+@pytest.fixture
+def make_gpus(tsq):
+    def make(count, more_settings=""):
+        tsq.settings(QUICK_GPU_SETTINGS + more_settings)
+        return nvml.FakeGpus(tsq.directory / "nvml", count)
+
+    return make
+
+
+@pytest.fixture
+def no_autostart(tsq, monkeypatch):
+    monkeypatch.setenv("TSQ_AUTOSTART", "0")
+    tsq("daemon", "start")
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips a test that this machine cannot run. CI must run them all, so there it fails."""
+    is_required = os.environ.get("TSQ_TEST_ALL") == "1"
+
+    def check(*programs, root=False):
+        missing = [each for each in programs if not shutil.which(each)]
+        missing += ["root"] if root and os.geteuid() else []
+        if missing:
+            (pytest.fail if is_required else pytest.skip)(f"needs {', '.join(missing)}")
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Built by way of the source distribution, so that both are tested."""
+    out = tmp_path_factory.mktemp("dist")
+    subprocess.run(
+        [sys.executable, "-m", "build", "-o", out, ROOT], check=True, capture_output=True
+    )
+    return next(out.glob("*.whl"))
+
+
+def install(python, prefix, requirement):
+    subprocess.run([python, "-m", "venv", "--without-pip", prefix], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python", "install", "--quiet"]
+    subprocess.run([*pip, requirement], check=True, capture_output=True, cwd="/")
+    return prefix / "bin"
+
+
+@pytest.fixture(scope="session")
+def public_install(needs, wheel):
+    """The wheel, installed where other users can run it."""
+    needs(SYSTEM_PYTHON, root=True)
+    if subprocess.call([SYSTEM_PYTHON, "-c", "import tomllib, venv"]):
+        needs("a system Python of 3.11 or later")
+    place = Path(tempfile.mkdtemp(prefix="tsq-test-", dir="/tmp"))
+    place.chmod(0o755)
+    yield install(SYSTEM_PYTHON, place / "100% venv", wheel)
+    shutil.rmtree(place)
+
+
+@pytest.fixture
+def inbox():
+    server = Inbox()
+    yield server
+    server.close()

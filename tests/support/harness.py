@@ -1,0 +1,171 @@
+"""Drives the installed command against a private queue."""
+
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from tsq import Queue
+from tsq.home import presence
+from tsq.linux import tree
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+PATIENCE = 40
+
+
+def until(condition, timeout=PATIENCE):
+    """Returns the condition's first true value."""
+    give_up_at = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return tree.is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill(pid, number=signal.SIGKILL):
+    os.kill(pid, number)
+    until(lambda: not alive(pid))
+
+
+class Gate:
+    """Jobs wait at it, without polling, until the test opens it."""
+
+    def __init__(self, path):
+        self._file = path.open("w")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        self.argv = ["flock", "-s", str(path), "true"]
+        self.line = " ".join(self.argv)
+
+    def open(self):
+        self._file.close()
+
+
+class Tsq:
+    def __init__(self, directory, home):
+        self.directory, self.home = directory, home
+        self.queue = Queue(home)
+        self.expects_tracebacks = False
+        self._gates = []
+
+    def _command(self, words, env):
+        merged = {**os.environ, "TSQ_HOME": str(self.home), **(env or {})}
+        argv = [word if isinstance(word, bytes) else str(word) for word in (BIN / "tsq", *words)]
+        return argv, {name: value for name, value in merged.items() if value is not None}
+
+    def __call__(self, *words, status=0, env=None, text=True, **options):
+        argv, env = self._command(words, env)
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(argv, env=env, capture_output=True, text=text, timeout=120, **options)
+        assert status is None or done.returncode == status, done.stderr
+        return done
+
+    def spawn(self, *words, env=None, **options):
+        argv, env = self._command(words, env)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(argv, env=env, text=True, **pipes | options)
+
+    def refuses(self, *words, status=1, **options):
+        """The one line of the error."""
+        done = self(*words, status=status, **options)
+        assert done.stdout == ""
+        assert done.stderr.startswith("tsq: ")
+        assert done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def add(self, *words, **options):
+        return int(self("add", *words, **options).stdout)
+
+    def shell(self, line, *words, **options):
+        return self.add(*words, "--shell", line, **options)
+
+    def python(self, source, *words, **options):
+        return self.add(*words, sys.executable, "-c", source, **options)
+
+    def job(self, number):
+        return self.queue.job(number)
+
+    def log(self, number):
+        return self.queue.log(number).decode() if self.job(number).log else ""
+
+    def wait(self, number):
+        return self.queue.wait(number, timeout=PATIENCE)
+
+    def started(self, number):
+        return until(lambda: (job := self.job(number)).pid and job)
+
+    def prints(self, number, text):
+        until(lambda: text in self.log(number))
+
+    def says(self, number, text):
+        """Waits until the job's reason holds this text."""
+        with contextlib.suppress(AssertionError):
+            return until(lambda: text in ((job := self.job(number)).reason or "") and job)
+        raise AssertionError(f"expected {text!r}, but job {number} is {self.job(number)}")
+
+    def gate(self):
+        self._gates.append(Gate(self.directory / f"gate-{self.home.name}-{len(self._gates)}"))
+        return self._gates[-1]
+
+    def settings(self, text):
+        path = Path(os.environ["TSQ_CONFIG"])
+        path.with_suffix(".new").write_text(text)
+        path.with_suffix(".new").rename(path)
+
+    @property
+    def daemon(self):
+        return presence.daemon_pid(self.queue.home)
+
+    def kill_daemon(self):
+        kill(self.daemon)
+
+    def helpers(self, name):
+        return [each for each in psutil.Process(self.daemon).children() if each.name() == name]
+
+    def sql(self, statement, *values):
+        with contextlib.closing(sqlite3.connect(self.home / "index.db")) as index, index:
+            return index.execute(statement, values).fetchall()
+
+    def check_invariants(self):
+        log = self.home / "daemon.log"
+        if log.exists() and not self.expects_tracebacks:
+            assert "Traceback" not in log.read_text()
+        if not (self.home / "index.db").exists():
+            return
+        with contextlib.suppress(sqlite3.DatabaseError):  # Some tests damage it.
+            counted = self.sql("SELECT fold, state, count(*) FROM jobs GROUP BY 1, 2")
+            assert counted == self.sql("SELECT * FROM tallies WHERE jobs ORDER BY 1, 2")
+            assert not self.sql(
+                "SELECT id FROM jobs WHERE (state IN ('queued', 'held', 'running')) != "
+                "(outcome IS NULL) OR (outcome IS NULL) != (ended_at IS NULL) "
+                "OR (state = 'running' AND launch IS NULL) OR (state = 'queued' AND launch NOTNULL)"
+            )
+
+
+def end_descendants(is_spared):
+    """The test process adopts orphans, so all that a test started is still below it."""
+    while found := tree.descendants(is_spared):
+        tree.send(found, signal.SIGKILL)
+        for process in found:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(process.pid, os.WNOHANG)
+        time.sleep(0.005)

@@ -1,0 +1,72 @@
+"""The Python API, from wherever programs call it."""
+
+import dataclasses
+import datetime
+import inspect
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import tsq as package
+from tsq.client import arguments
+from tsq.core.options import OPTIONS
+
+PUBLISHED_FIELDS = """
+id finished state cause reason exit_code signal argv command cwd name params sweep after priority
+backend request gpus gpu_uuids attempt pid runner_pid log created_at started_at ended_at progress
+usage"""
+
+
+def test_it_takes_the_options_of_add_and_gives_the_fields_of_the_json(tsq, make_gpus):
+    make_gpus(1)
+    queue = package.Queue()
+    first = queue.add(["echo", Path("hi")], gpus=1, timeout="2h", env={"A": "1"}, cwd=Path("/"))
+    second = queue.add("exit 3", shell=True, after=[first], at=datetime.datetime.now())
+    job = queue.wait(first.id)
+    assert (job.state, job.exit_code, queue.log(job.id)) == ("succeeded", 0, b"hi\n")
+    assert (queue.wait(second).exit_code, second.after) == (3, [1])
+    assert dataclasses.asdict(queue.job(2)) == tsq.json("list")[1]
+    assert set(PUBLISHED_FIELDS.split()) <= set(json.loads(tsq("add", "--json", "true").stdout)[0])
+    assert datetime.datetime.fromisoformat(job.ended_at).utcoffset() is not None
+    with pytest.raises(package.WaitTimeout):
+        queue.wait(queue.add(["true"], hold=True), timeout=0)
+    with pytest.raises(package.UsageError, match="did you mean gpus"):
+        queue.add(["true"], gpu=1)
+
+
+def test_every_option_is_typed():
+    of_sweeps = inspect.signature(package.Queue.sweep).parameters.keys() & OPTIONS.keys()
+    assert arguments.Options.__annotations__.keys() | of_sweeps == OPTIONS.keys()
+    assert (Path(package.__file__).parent / "py.typed").exists()
+
+
+def test_threads_share_a_queue(tsq):
+    def work(number):
+        return tsq.queue.log(tsq.wait(tsq.queue.add(["echo", str(number)], slots=0).id))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(16))) == [b"%d\n" % number for number in range(16)]
+
+
+def test_a_job_can_add_jobs_and_wait_for_them(tsq):
+    source = "import tsq; q = tsq.Queue(); print(q.wait(q.add(['false'], slots=0)).state)"
+    assert (tsq.wait(tsq.python(source)).state, tsq.log(1)) == ("succeeded", "failed\n")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_daemonic_worker_can_start_the_daemon(tsq, method):
+    Path("program.py").write_text(f"""
+import multiprocessing, tsq
+def work(word):
+    queue = tsq.Queue()
+    return queue.log(queue.wait(queue.add(["echo", word]))).decode().strip()
+if __name__ == "__main__":
+    with multiprocessing.get_context({method!r}).Pool(2) as pool:
+        print(*pool.map(work, "ab"))
+""")
+    assert subprocess.check_output([sys.executable, "program.py"], timeout=60) == b"a b\n"
+    assert tsq.daemon

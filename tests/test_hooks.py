@@ -1,0 +1,69 @@
+"""`--on-finish` and `--notify`."""
+
+from tests.support.harness import alive, kill, until
+
+
+def history(tsq, job):
+    return "\n".join(each["event"] for each in tsq.queue.show(job)["history"])
+
+
+def test_on_finish_runs_for_every_final_state(tsq):
+    hook = ["--on-finish", "echo $TSQ_JOB_ID $TSQ_STATE ${TSQ_EXIT_CODE:--} ${TSQ_LOG##*/} >> seen"]
+    tsq.add(*hook, "true")
+    tsq.shell("exit 3", *hook)
+    tsq.add(*hook, "--after", 2, "true")
+    tsq("kill", tsq.add(*hook, "--hold", "true"))
+    kill(tsq.started(tsq.add(*hook, "sleep", "600")).runner_pid)
+    seen = tsq.directory / "work/seen"
+    until(lambda: seen.exists() and seen.read_text().count("\n") == 5)
+    assert sorted(seen.read_text().splitlines()) == [
+        "1 succeeded 0 output.log",
+        "2 failed 3 output.log",
+        "3 skipped -",
+        "4 cancelled -",
+        "5 lost - output.log",
+    ]
+
+
+def test_a_hook_that_fails_or_hangs_holds_nothing_up_and_shows_in_the_history(tsq):
+    tsq.settings("[notify]\ntimeout = 1")
+    tsq.add("--on-finish", "echo $$ > pid; exec sleep 600", "true")
+    tsq.add("--on-finish", "echo no such bucket; exit 2", "true")
+    until(lambda: "--on-finish failed: exited with code 2: no such bucket" in history(tsq, 2))
+    until(lambda: "--on-finish failed: took over 1s" in history(tsq, 1))
+    until(lambda: not alive(int((tsq.directory / "work/pid").read_text())))
+
+
+def test_a_message_holds_the_reason_and_the_end_of_the_log(tsq, inbox):
+    tsq.settings(inbox.settings)
+    tsq.python("print('last words'); raise KeyError('lr')", "--notify", "-n", "big")
+    message = inbox.expect("job 1 (big) failed")
+    assert "\nKeyError: 'lr'\n" in message
+    assert "last words" in message
+
+
+def test_a_sweep_sends_one_summary(tsq, inbox):
+    tsq.settings(inbox.settings)
+    tsq("add", "--notify", "-n", "grid", "--param", "n=0,3,0", "--shell", "exit {n}")
+    assert "job 2 (grid): exited with code 3" in inbox.expect("2 succeeded, 1 failed")
+    until(lambda: not tsq.sql("SELECT * FROM hooks"))
+    assert len(inbox.messages) == 1
+
+
+def test_a_lost_card_and_a_stuck_job_each_send_one(tsq, make_gpus, inbox):
+    gpus = make_gpus(2, inbox.settings + "stuck_after = 0.2")
+    tsq.started(tsq.shell("echo 'NCCL error: unhandled system error'; sleep 600", "-G", 1))
+    gpus.set(1, error=15)
+    assert "GPU is lost" in inbox.expect("GPU 1 is lost")
+    assert "NCCL error" in inbox.expect("job 1 looks stuck")
+    until(lambda: not tsq.sql("SELECT * FROM hooks"))
+    tsq("daemon", "restart")
+    tsq("gpus")
+    assert (len(inbox.messages), tsq.sql("SELECT * FROM hooks")) == (2, [])
+
+
+def test_a_message_that_cannot_be_sent_shows_in_the_history_without_its_address(tsq, inbox):
+    tsq.settings(f"[notify]\nurls = ['{inbox.url}', '{inbox.url}broken-secret']")
+    tsq.add("--notify", "true")
+    until(lambda: "the message failed: could not send to address 2" in history(tsq, 1))
+    assert "secret" not in history(tsq, 1) + (tsq.home / "daemon.log").read_text()

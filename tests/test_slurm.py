@@ -1,0 +1,208 @@
+"""The same jobs on a real two-node Slurm."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import ROOT, alive, kill, until
+from tests.test_crashes import DYING_DAEMON
+
+pytestmark = pytest.mark.xdist_group("slurm")
+SLURM = ["--backend", "slurm"]
+COUNT = "echo $TSQ_JOB_ID >> runs"
+
+
+def output(*argv):
+    return subprocess.run(argv, capture_output=True, text=True).stdout.strip()
+
+
+def three_free_ports():
+    for first in range(16817, 19000, 3):
+        with socket.socket() as a, socket.socket() as b, socket.socket() as c:
+            try:
+                for offset, trial in enumerate((a, b, c)):
+                    trial.bind(("127.0.0.1", first + offset))
+            except OSError:
+                continue
+        return first
+    raise AssertionError("no free ports")
+
+
+class Cluster:
+    def __init__(self):
+        name = f"tsq-slurm-{os.getpid()}"
+        self.directory = Path("/tmp", name)
+        self._env = {"PATH": os.environ["PATH"], "TSQ_SLURM_NAME": name}
+        self._env["TSQ_SLURM_PORT"] = str(three_free_ports())
+        # Under pgid, unlike linuxproc, a runner that was not exec'd is killed too early.
+        self._env["TSQ_SLURM_EXTRA"] = "ProctrackType=proctrack/pgid"
+
+    def __call__(self, *words):
+        subprocess.run([ROOT / "tests/rigs/slurm-cluster.sh", *words], env=self._env, check=True)
+
+    def hide(self, directory, node):
+        self("crash-node", node)
+        self("start-node", node, directory)
+
+
+@pytest.fixture
+def cluster(tsq, needs, monkeypatch):
+    needs("slurmctld", "slurmd", "munged", "ss", root=True)
+    cluster = Cluster()
+    monkeypatch.setenv("SLURM_CONF", str(cluster.directory / "slurm.conf"))
+    tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 0.5\npartition = 'main'\n")
+    cluster("start")
+    yield cluster
+    cluster("stop")
+
+
+def runs():
+    return sorted(map(int, Path("runs").read_text().split()))
+
+
+def test_a_job_runs_on_a_node_as_it_would_here(tsq, cluster):
+    gate = tsq.gate()
+    hostile = "\n#SBATCH --gres=gpu:9\n$(touch pwned) '\"%j"
+    line = f'echo "$1" $KEPT $CUDA_VISIBLE_DEVICES $SLURM_JOB_ID $SLURM_CPUS_PER_TASK; {gate.line}'
+    options = ["-G", 2, "-N", 3, "--timeout", "90s", "-n", hostile, "--sbatch=--comment=a b; c"]
+    stale = {"KEPT": "kept", "CUDA_VISIBLE_DEVICES": "7", "SLURM_JOB_ID": "0"}
+    tsq.add(*SLURM, *options, "sh", "-c", f"{line}; exit 7", "sh", hostile, env=stale)
+    follower = tsq.spawn("tail", "-f", 1)
+    job = until(lambda: (job := tsq.started(1)).gpus and job.slurm_id and job)
+    assert output("squeue", "-h", "-o", "%l|%k|%N|%P") == f"2:00|a b; c|{job.node}|main"
+    assert f"Slurm id   {job.slurm_id}\n  node       {job.node}" in tsq("show", 1).stdout
+    gate.open()
+    tsq("wait", 1, status=7)
+    assert follower.communicate()[0] == f"{hostile} kept 0,1 {job.slurm_id} 3\n"
+    assert (job.gpus, os.listdir()) == ([0, 1], [])
+
+
+def test_one_pipeline_mixes_both_with_sweeps_retries_limits_and_diagnosis(tsq, cluster):
+    tsq.shell("echo data > input")
+    line = "cat input; [ {n} != 2 -o $TSQ_ATTEMPT = 2 ]"
+    tsq(
+        "add", *SLURM, "--after", 1, "-n", "s", "--retries", 1, "--param", "n=1..3", "--shell", line
+    )
+    last = tsq.add("--after", "s", "true")
+    timed = tsq.add(*SLURM, "--timeout", "0.5", "sleep", "600")
+    broken = tsq.queue.add([sys.executable, "-c", "{}['lr']"], backend="slurm")
+    assert tsq.wait(last).state == "succeeded"
+    assert [(job.attempt, tsq.log(job.id)) for job in tsq.queue.list("s")] == [
+        (attempt, "data\n") for attempt in (1, 2, 1)
+    ]
+    assert (tsq.wait(timed).cause, tsq.wait(broken.id).reason) == ("timeout", "KeyError: 'lr'")
+
+
+def test_what_slurm_cannot_honour_is_refused(tsq, cluster):
+    for option in ("--vram=1G", "--gpu-ids=0", "--gpu-idle=1m", "--stop-signal=INT", "--grace=1m"):
+        assert option.partition("=")[0] in tsq.refuses("add", *SLURM, option, "true", status=2)
+    for option in ("--array=1-3", "--dep=afterok:1", "-p", "script.sh"):
+        tsq.refuses("add", *SLURM, f"--sbatch={option}", "true", status=2)
+    job = tsq.wait(tsq.add(*SLURM, "--sbatch=--partition=absent", "true"))
+    assert (job.id, job.state, job.cause) == (1, "failed", "launch")
+    assert "invalid partition" in job.reason
+
+
+def test_waiting_shows_slurms_reason_and_a_cap_bounds_submissions(tsq, cluster):
+    tsq.settings("[slurm]\npoll = 0.2\nmax_submitted = 3")
+    tsq("add", *SLURM, "-G", 2, "--param", "n=1..10000", "sleep", "60{n}")
+    tsq.says(4, "3 jobs are with Slurm")
+    until(lambda: len(tsq.queue.ids(state="running")) == 2)
+    (pending,) = {1, 2, 3} - set(tsq.queue.ids(state="running"))
+    assert tsq.says(pending, "Slurm: Resources").state == "queued"
+    assert len(output("squeue", "-h").splitlines()) == 3
+    tsq("kill", "--all")
+    assert {job.state for job in tsq.queue.wait("1-4", timeout=40)} == {"cancelled"}
+    assert tsq.job(pending).exit_code is None
+
+
+def test_a_stop_fits_inside_kill_wait_whoever_asks(tsq, cluster):
+    stubborn = tsq.shell("trap '' TERM; echo ready; sleep 600", *SLURM)
+    polite = tsq.shell("trap 'echo saved; exit 0' TERM; echo ready; sleep 600 & wait", *SLURM)
+    for job in (stubborn, polite):
+        tsq.prints(job, "ready")
+    tsq("kill", stubborn)
+    output("scancel", until(lambda: tsq.job(polite).slurm_id))
+    assert (tsq.wait(stubborn).state, tsq.job(stubborn).signal) == ("cancelled", signal.SIGKILL)
+    ended = tsq.wait(polite)
+    assert (ended.state, ended.reason, ended.exit_code) == (
+        "cancelled",
+        "cancelled through Slurm",
+        0,
+    )
+    assert tsq.log(polite).endswith("saved\n")
+
+
+@pytest.mark.parametrize("when", ["before", "after", "after, losing the receipt"])
+def test_a_crash_around_sbatch_neither_loses_nor_repeats_the_job(tsq, cluster, monkeypatch, when):
+    monkeypatch.setenv("TSQ_AUTOSTART", "0")
+    step = ["tsq.daemon.backends.slurm", "SlurmBackend._submit", when.partition(",")[0]]
+    daemon = subprocess.Popen([sys.executable, "-c", DYING_DAEMON, *step])
+    until((tsq.home / "daemon.sock").exists)
+    tsq.shell(f"{COUNT}; exit 7", *SLURM, "--sbatch=--hold")
+    assert daemon.wait(40) == -signal.SIGKILL
+    if "receipt" in when:
+        until((tsq.home / "jobs/1/1/slurm.id").read_text)
+        (tsq.home / "jobs/1/1/slurm.id").unlink()
+    tsq("daemon", "start")
+    output("scontrol", "release", tsq.says(1, "JobHeld").slurm_id)
+    assert (tsq.wait(1).exit_code, runs()) == (7, [1])
+    assert len(output("squeue", "-h", "-t", "all").splitlines()) == 1
+
+
+def test_a_controller_that_is_down_means_unknown_never_gone(tsq, cluster):
+    early, late = tsq.gate(), tsq.gate()
+    for gate in (early, late):
+        tsq.started(tsq.shell(f"{COUNT}; {gate.line}; exit 3", *SLURM))
+    last = until(lambda: tsq.job(2).slurm_id)
+    # On SIGKILL Slurm would forget its last few seconds, and end these jobs itself.
+    kill(int((cluster.directory / "ctld.pid").read_text()), signal.SIGTERM)
+    added = tsq.shell(COUNT, *SLURM)
+    assert tsq.wait(tsq.add("true")).state == "succeeded"
+    assert tsq.says(2, "Slurm does not answer").state == "running"
+    early.open()
+    assert tsq.wait(1).exit_code == 3
+    cluster("start-controller")
+    assert tsq.queue.wait(added, timeout=90).state == "succeeded"
+    late.open()
+    assert (tsq.wait(2).exit_code, tsq.job(2).slurm_id, runs()) == (3, last, [1, 2, 3])
+
+
+def test_a_failed_node_loses_its_job_unless_a_result_comes_late(tsq, cluster):
+    gate = tsq.gate()
+    crashed, cut_off = (
+        tsq.started(tsq.shell(f"{COUNT}; {gate.line}", *SLURM, f"--sbatch=--nodelist={node}"))
+        for node in ("n1", "n2")
+    )
+    cluster("crash-node", "n1")
+    kill(int((cluster.directory / "n2.pid").read_text()))
+    for job in tsq.queue.wait("1-2", timeout=120):
+        assert (job.state, job.cause, job.exit_code) == ("lost", "node_failure", None)
+    assert (alive(crashed.pid), alive(cut_off.pid)) == (False, True)
+    gate.open()
+    until(lambda: tsq.job(2).state == "succeeded")
+    assert (tsq.job(1).state, runs()) == ("lost", [1, 2])
+
+
+def test_a_job_that_slurm_has_forgotten_is_lost(tsq, cluster):
+    job = tsq.started(tsq.add(*SLURM, "sleep", "600"))
+    cluster("crash-controller")
+    cluster("crash-node", job.node)
+    cluster("start-controller", "-c")
+    assert (tsq.wait(1).state, tsq.job(1).exit_code) == ("lost", None)
+    assert "forgotten" in tsq.job(1).reason
+
+
+def test_a_node_that_cannot_see_the_queue_or_tsq_says_so(tsq, cluster):
+    tsq("daemon", "start")
+    cluster.hide(tsq.home, "n1")
+    cluster.hide(ROOT / "tsq", "n2")
+    for node in ("n1", "n2"):
+        tsq.add(*SLURM, f"--sbatch=--nodelist={node}", "true")
+    assert tsq.wait(1).reason.startswith("n1 cannot see the queue's directory")
+    assert tsq.wait(2).reason.startswith("n2 cannot run this tsq")

@@ -1,0 +1,155 @@
+"""The service, under a real `systemd --user`, from an installed wheel."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import ROOT, Gate, alive, kill, until
+
+pytestmark = pytest.mark.xdist_group("installed")
+
+
+class Account:
+    """A throwaway user whose manager is running."""
+
+    def __init__(self, programs):
+        name = f"tsq-sd-{os.getpid()}"
+        self._env = {"PATH": os.environ["PATH"], "TSQ_SD_NAME": name}
+        self.directory = Path("/tmp", name)
+        self.unit = self.directory / "home/.config/systemd/user/tsq.service"
+        self.variables = {
+            "PATH": f"{programs}:/usr/bin:/bin",
+            "TSQ_HOME": f'{self.directory}/home/my "100%" $queue',
+            "TSQ_LEASE_DIR": f"{self.directory}/home/leases",
+        }
+
+    def rig(self, *words):
+        argv = [ROOT / "tests/rigs/user-systemd.sh", *map(str, words)]
+        return subprocess.run(argv, env=self._env, cwd="/", capture_output=True, text=True)
+
+    def __call__(self, *words, status=0):
+        done = self.rig("exec", "env", *(f"{k}={v}" for k, v in self.variables.items()), *words)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *words):
+        return json.loads(self("tsq", *words, "--json").stdout)
+
+    def property(self, name):
+        return self("systemctl", "--user", "show", "-P", name, "tsq").stdout.strip()
+
+    def served_by_systemd(self):
+        pid = int(self.property("MainPID"))
+        is_ready = pid and self.property("ActiveState") == "active"
+        return is_ready and pid == self.json("daemon", "status")["pid"] and pid
+
+    def start_job(self):
+        gate = Gate(self.directory / "gate")
+        line = f"echo before; {gate.line}; echo after; exit 7"
+        number = self("tsq", "add", "--shell", line).stdout.strip()
+        return gate, until(lambda: (job := self.json("show", number))["pid"] and job)
+
+    def finish_job(self, gate, job):
+        assert alive(job["pid"])
+        gate.open()
+        self("tsq", "wait", job["id"], status=7)
+        assert self("tsq", "log", job["id"]).stdout == "before\nafter\n"
+
+
+@pytest.fixture
+def user(needs, public_install):
+    needs("/lib/systemd/systemd", "dbus-daemon", "nsenter", root=True)
+    account = Account(public_install)
+    started = account.rig("start")
+    assert started.returncode == 0, started.stderr
+    yield account
+    account.rig("stop")
+
+
+def test_a_running_job_survives_restart_stop_sigkill_and_the_watchdog(user):
+    drop_in = user.unit.with_suffix(".service.d")
+    drop_in.mkdir()
+    (drop_in / "quick.conf").write_text("[Service]\nWatchdogSec=3\nLimitCORE=0\n")
+    assert "no logind" in user("tsq", "service", "install").stderr
+    gate, job = user.start_job()
+    assert "tsq.service" in Path(f"/proc/{job['pid']}/cgroup").read_text()
+    pids = [user.served_by_systemd()]
+
+    def is_replaced():
+        pids.append(until(lambda: (pid := user.served_by_systemd()) not in pids and pid))
+
+    user("systemctl", "--user", "restart", "tsq")
+    is_replaced()
+    user("systemctl", "--user", "stop", "tsq")
+    assert user.json("list")[0]["state"] == "running"
+    assert user.property("ActiveState") == "inactive"
+    user("tsq", "slots", "2")
+    is_replaced()
+    kill(pids[-1])
+    is_replaced()
+    os.kill(pids[-1], signal.SIGSTOP)
+    until(lambda: not alive(pids[-1]))
+    is_replaced()
+    user("tsq", "daemon", "restart")
+    is_replaced()
+    user.finish_job(gate, job)
+
+
+def test_install_takes_over_and_uninstall_undoes_it_without_ending_a_job(user):
+    gate, job = user.start_job()
+    earlier = user.json("daemon", "status")["pid"]
+    assert "tsq service install" in user("tsq", "doctor").stdout
+    user("tsq", "service", "install")
+    assert user.served_by_systemd()
+    assert (alive(earlier), user.property("UnitFileState")) == (False, "enabled")
+    user("systemd-analyze", "--user", "verify", "--recursive-errors=no", user.unit)
+    assert (user.property("KillMode"), user.property("OOMPolicy")) == ("process", "continue")
+    assert "already serves" in user("tsq", "daemon", "run", status=1).stderr
+    user.finish_job(gate, job)
+
+    gate, job = user.start_job()
+    user("tsq", "service", "uninstall")
+    assert (list(user.unit.parent.rglob("tsq.service")), user.property("MainPID")) == ([], "0")
+    user.finish_job(gate, job)
+
+
+def test_lingering_is_turned_on_or_else_install_needs_force(user):
+    # The rig has no logind, so a script stands in for its client.
+    programs = user.directory / "bin"
+    programs.mkdir()
+    (programs / "loginctl").write_text("""#!/bin/sh
+case $2 in
+show-user) [ -e ~/lingers ] && echo yes || echo no ;;
+enable-linger) [ -e ~/allowed ] && touch ~/lingers ;;
+disable-linger) rm ~/lingers ;;
+esac""")
+    (programs / "loginctl").chmod(0o755)
+    user.variables["PATH"] = f"{programs}:{user.variables['PATH']}"
+    assert "lingering is off" in user("tsq", "service", "install", status=1).stderr
+    assert not user.unit.exists()
+    user("tsq", "service", "install", "--force")
+    assert "loginctl enable-linger" in user("tsq", "doctor", status=1).stdout
+    (user.directory / "home/allowed").touch()
+    assert user("tsq", "service", "install").stderr == ""
+    assert (user.directory / "home/lingers").exists()
+    user("tsq", "service", "uninstall")
+    assert not (user.directory / "home/lingers").exists()
+
+
+def test_without_systemd_install_says_so_and_tsq_works(tsq):
+    nowhere = {"XDG_RUNTIME_DIR": str(tsq.directory), "DBUS_SESSION_BUS_ADDRESS": None}
+    assert "no systemd" in tsq.refuses("service", "install", env=nowhere)
+    assert tsq.wait(tsq.add("true")).state == "succeeded"
+
+
+def test_in_the_foreground_the_log_suits_the_journal(tsq):
+    daemon = tsq.spawn("daemon", "run", env={"JOURNAL_STREAM": "8:1"})
+    assert daemon.stderr.readline().startswith("tsq 0.")
+    tsq.wait(tsq.shell("exit 3"))
+    until(lambda: daemon.stderr.readline() == "job 1 failed: exited with code 3\n")
+    daemon.terminate()
+    assert daemon.wait(30) == 0

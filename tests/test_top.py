@@ -1,0 +1,109 @@
+"""`tsq top`, driven by Textual's pilot at 80x24."""
+
+import asyncio
+
+from tests.support.harness import PATIENCE
+from tests.support.terminal import Terminal
+from tsq.cli.top.app import Top
+from tsq.cli.top.panels import selector
+
+
+class Screen:
+    def __init__(self, app, pilot):
+        self.app, self.press = app, pilot.press
+
+    @property
+    def text(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def until(self, condition):
+        async with asyncio.timeout(PATIENCE):
+            while not condition():
+                await asyncio.sleep(0.05)
+
+    async def shows(self, text):
+        await self.until(lambda: text in self.text)
+
+    async def select(self, job):
+        table = self.app.job_table
+        await self.until(lambda: job in [key.value for key in table.rows])
+        table.move_cursor(row=table.get_row_index(job))
+        assert selector(table.selected) == job
+
+
+def drive(tsq, scenario):
+    async def run():
+        app = Top(tsq.queue)
+        async with app.run_test(size=(80, 24)) as pilot:
+            await scenario(Screen(app, pilot))
+
+    asyncio.run(run())
+
+
+def test_it_shows_gpus_jobs_and_the_live_log_and_outlasts_the_daemon(tsq, make_gpus):
+    make_gpus(4).set(0, utilization=97)
+    gate = tsq.gate()
+    line = f"printf '[red]hello\\033]0;x\\007\\n'; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
+    tsq.started(tsq.shell(line, "-G", 1, "-n", "[b]name"))
+
+    async def scenario(screen):
+        for text in ("█  97%  job 1", "[b]name", "[red]hello\\x1b]0;x\\x07", "put first"):
+            await screen.shows(text)
+        tsq("daemon", "stop")
+        await screen.shows("the daemon is stopped")
+        gate.open()
+        await screen.shows("later")
+        tsq("daemon", "start")
+        await screen.shows("leased")
+
+    drive(tsq, scenario)
+
+
+def test_its_keys_steer_jobs(tsq):
+    tsq.wait(tsq.add("false"))
+    tsq.started(tsq.add("sleep", "600"))
+    tsq("pause")
+    tsq.add("true")
+    tsq.add("true")
+
+    async def scenario(screen):
+        await screen.select("4")
+        await screen.press("u")
+        await screen.until(lambda: screen.app.job_table.get_row_index("4") == 2)
+        await screen.press("h")
+        await screen.shows("held; run tsq")
+        assert tsq.job(4).state == "held"
+        await screen.press("r")
+        await screen.until(lambda: "did not end yet" in str(list(screen.app._notifications)))
+        await screen.select("2")
+        await screen.press("k", "n")
+        assert tsq.job(2).reason is None
+        await screen.press("k", "y")
+        await screen.shows("cancelled")
+        await screen.select("1")
+        await screen.press("r")
+        await screen.until(lambda: tsq.job(1).state == "queued")
+
+    drive(tsq, scenario)
+
+
+def test_a_huge_sweep_is_one_row_that_opens(tsq):
+    tsq("add", "--hold", "--param", "n=1..100000", "echo", "{n}")
+
+    async def scenario(screen):
+        await screen.shows("100,000 held")
+        assert screen.app.job_table.row_count == 1
+        await screen.press("o")
+        await screen.shows("echo 5")
+        assert screen.app.job_table.row_count == 51
+
+    drive(tsq, scenario)
+
+
+def test_it_starts_and_quits_on_a_real_terminal(tsq):
+    assert "needs a terminal" in tsq.refuses("top")
+    with Terminal("tsq", "top") as terminal:
+        terminal.expect("no jobs yet")
+        terminal.type("q")
+        terminal.read_to_end()
+    assert terminal.process.returncode == 0
