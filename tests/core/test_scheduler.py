@@ -158,3 +158,13 @@ def test_only_a_job_that_ends_in_time_may_use_kept_cards():
         machine.add(need)
     in_time = machine.add(Need(gpus=1, seconds=100))
     assert machine.step() == [in_time]
+
+
+def test_cards_freed_together_go_to_an_overdue_wide_job_but_not_past_a_priority():
+    for priority, expected in ((0, [3]), (1, [1, 2])):
+        machine = Machine([0, 0], Policy(1, reserve_after=5))
+        for need in (Need(gpus=1), Need(gpus=1)):
+            machine.add(need, priority)
+        machine.add(Need(gpus=2))
+        machine.now = 5
+        assert machine.step() == expected

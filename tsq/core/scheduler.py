@@ -1,6 +1,6 @@
 """Decides which waiting jobs start now, and why the others do not."""
 
-import heapq
+import bisect
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,9 +16,13 @@ MAX_STARTS = 32
 
 
 class Waiting(NamedTuple):
-    rank: tuple[float, ...]  # Lowest first.
+    rank: tuple[int, int]  # Lowest first: the priority negated, then the place in the queue.
     job: int
     since: float
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.rank[1] < 0
 
 
 class Running(NamedTuple):
@@ -162,6 +166,31 @@ class _Pool:
         return moment
 
 
+class _Head(NamedTuple):
+    first: Waiting
+    need: Need
+    rest: Iterator[Waiting]
+
+
+def _widest_overdue(heads: Sequence[_Head], policy: Policy, now: float) -> _Head:
+    """The job that gets first refusal of the free cards.
+
+    Cards freed together are costly to gather again, so an overdue wide job may take them before
+    narrower jobs split them up. It never passes a higher priority, an urgent job, or a job that
+    has waited `reserve_after` longer; so only so many can pass any one job.
+    """
+    front = heads[0].first
+    cutoff = min(now - policy.reserve_after, front.since + policy.reserve_after)
+    peers = [
+        head
+        for head in heads
+        if head.first.rank[0] == front.rank[0]
+        and head.first.since <= cutoff
+        and not front.is_urgent
+    ]
+    return min([heads[0], *peers], key=lambda head: (-max(head.need.gpus, 1), head.first))
+
+
 def schedule(
     lines: Mapping[Need, Iterable[Waiting]],
     running: Sequence[Running],
@@ -171,23 +200,31 @@ def schedule(
 ) -> Plan:
     """Go through the jobs in rank order. A job that must wait holds up only its own line."""
     pool, plan = _Pool(running, offers, policy, now), Plan([], {})
-    heads: list[tuple[Waiting, Need, Iterator[Waiting]]] = []
+    heads: list[_Head] = []
 
     def advance(need: Need, line: Iterator[Waiting]) -> None:
-        if head := next(line, None):
-            heapq.heappush(heads, (head, need, line))
+        if first := next(line, None):
+            bisect.insort(heads, _Head(first, need, line))
+
+    def start(head: _Head, cards: list[Offer]) -> None:
+        heads.remove(head)
+        plan.starts.append(Start(head.first.job, head.need, cards))
+        pool.take(plan.starts[-1])
+        advance(head.need, head.rest)
 
     for need, jobs in lines.items():
         advance(need, iter(jobs))
+    if heads:
+        widest = _widest_overdue(heads, policy, now)
+        if not isinstance(placed := pool.place(widest.need), str):
+            start(widest, placed)
     while heads and len(plan.starts) < MAX_STARTS:
-        head, need, line = heapq.heappop(heads)
-        placed = pool.place(need)
-        if isinstance(placed, str):
-            plan.reasons[need] = placed
-            if now - head.since >= policy.reserve_after:
-                pool.reserve(head.job, need)
-        else:
-            plan.starts.append(Start(head.job, need, placed))
-            pool.take(plan.starts[-1])
-            advance(need, line)
+        head = heads[0]
+        if not isinstance(placed := pool.place(head.need), str):
+            start(head, placed)
+            continue
+        del heads[0]
+        plan.reasons[head.need] = placed
+        if now - head.first.since >= policy.reserve_after:
+            pool.reserve(head.first.job, head.need)
     return plan
