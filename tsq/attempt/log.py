@@ -38,7 +38,7 @@ class LogWriter:
         self.dropped = 0
         self.error: str | None = None
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: memoryview) -> None:
         unwritten = len(data)
         if self.mark_gap():
             unwritten -= self._append(data)
@@ -55,11 +55,11 @@ class LogWriter:
                 self._unmarked = 0
         return not self._unmarked
 
-    def _append(self, data: bytes) -> int:
+    def _append(self, data: bytes | memoryview) -> int:
         done = 0
         try:
             while done < len(data):
-                done += os.write(self._descriptor, data[done:] if done else data)
+                done += os.write(self._descriptor, data[done:])
         except OSError as error:
             self.error = error.strerror
         self._size += done

@@ -1,5 +1,6 @@
 """One method for each verb of the protocol, named as the command is."""
 
+import functools
 import sqlite3
 import time
 from collections.abc import Callable
@@ -120,7 +121,7 @@ class Handlers:
         for job in jobs:
             self._index.delete(job)
         for name in {job.task.context for job in jobs}:
-            self._shared.on_commit(lambda name=name: self._drop_context(name))  # type: ignore[misc]
+            self._shared.on_commit(functools.partial(self._drop_context, name))
         return {
             "removed": [job.id for job in jobs],
             "snapshots": self._index.unused_snapshots(jobs),

@@ -6,6 +6,7 @@ but never drop it.
 
 import json
 import time
+from functools import partial
 from typing import Any
 
 from tsq.attempt.directory import Attempt
@@ -88,7 +89,7 @@ class Hooks:
             self._announce_stuck_jobs()
         for hook, job, payload in shared.index.hooks(_AT_ONCE):
             if hook not in self._children:
-                shared.on_commit(lambda hook=hook, payload=payload: self._start(hook, payload))  # type: ignore[misc]
+                shared.on_commit(partial(self._start, hook, payload))
             elif finished := self._children[hook].poll():
                 if finished.status:
                     kind = "--on-finish" if "line" in payload else "the message"
@@ -97,7 +98,7 @@ class Hooks:
                     if job is not None:
                         shared.index.add_event(job, failure)
                 shared.index.delete_hook(hook)
-                shared.on_commit(lambda hook=hook: self._children.pop(hook))  # type: ignore[misc]
+                shared.on_commit(partial(self._children.pop, hook))
                 shared.events.wake_in(0)
 
     def _start(self, hook: int, payload: dict[str, Any]) -> None:

@@ -54,10 +54,10 @@ class Limits:
         self.matched: Stop | None = None
         self.warning: str | None = None
 
-    def watch(self, data: bytes) -> None:
+    def watch(self, data: memoryview) -> None:
         if self.matched or not self._patterns:
             return
-        text = self._earlier + self._decoder.decode(data).replace("\r", "\n")
+        text = self._earlier + self._decoder.decode(bytes(data)).replace("\r", "\n")
         self._earlier = text[-_OVERLAP:]
         for flag, pattern in list(self._patterns.items()):
             try:

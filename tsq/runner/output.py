@@ -5,6 +5,8 @@ disk would kill the job.
 """
 
 import fcntl
+import functools
+import mmap
 import os
 import select
 import time
@@ -16,7 +18,7 @@ from tsq.attempt.log import LogWriter
 from tsq.core.job import Task
 from tsq.core.units import KIB, MIB
 
-_TAIL_BYTES = 256 * KIB
+_TAIL_BYTES = 128 * KIB
 _SMALL_PIPE, _LARGE_PIPE = 64 * KIB, MIB
 
 
@@ -30,22 +32,24 @@ class Stream:
         self.log, self.echo = log, echo
         self.backlog = memoryview(b"")
         self.is_open = True
-        self._capacity = _SMALL_PIPE
+        self._buffer = memoryview(mmap.mmap(-1, _LARGE_PIPE, mmap.MAP_PRIVATE))
+        self._is_enlarged = False
 
-    def read(self, most: int | None = None) -> bytes:
+    def read(self) -> memoryview:
+        """All that the pipe holds. The buffer is used again, since fresh memory is slow."""
         try:
-            data = os.read(self.source, most or self._capacity)
+            size = os.readv(self.source, [self._buffer])
         except BlockingIOError:
-            return b""
-        if not data:
+            return self._buffer[:0]
+        if not size:
             self.close()
-        elif len(data) == self._capacity == _SMALL_PIPE:
+        elif size >= _SMALL_PIPE and not self._is_enlarged:
             self._enlarge()
-        return data
+        return self._buffer[:size]
 
     def _enlarge(self) -> None:
         """Only for a job that fills its pipe, since a user's pipes share one allowance."""
-        self._capacity = _LARGE_PIPE
+        self._is_enlarged = True
         try:
             fcntl.fcntl(self.source, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
         except OSError:
@@ -70,7 +74,7 @@ class Stream:
 
 class Output:
     def __init__(
-        self, attempt: Attempt, task: Task, echo: bool, watcher: Callable[[bytes], None]
+        self, attempt: Attempt, task: Task, echo: bool, watcher: Callable[[memoryview], None]
     ) -> None:
         self.log = LogWriter(attempt.log, task.max_log)
         errors = LogWriter(attempt.error_log, task.max_log) if task.split_stderr else self.log
@@ -91,19 +95,19 @@ class Output:
                 waits[stream.echo] = select.POLLOUT, stream.echo_some
                 self.last_at = time.monotonic()
             elif stream.is_open:
-                waits[stream.source] = select.POLLIN, lambda each=stream: self._copy(each)  # type: ignore[misc]
+                waits[stream.source] = select.POLLIN, functools.partial(self._copy, stream)
         return waits
 
-    def _copy(self, stream: Stream, most: int | None = None) -> None:
-        if not (data := stream.read(most)):
+    def _copy(self, stream: Stream) -> None:
+        if not (data := stream.read()):
             return
         stream.log.write(data)
         if stream.echo:
             stream.backlog = memoryview(bytes(stream.backlog) + data)
         self.last_at = time.monotonic()
         self.total += len(data)
-        self._tail.append(data)
-        self._tail_size += len(data)
+        self._tail.append(bytes(data[-_TAIL_BYTES:]))
+        self._tail_size += len(self._tail[-1])
         while self._tail_size - len(self._tail[0]) >= _TAIL_BYTES:
             self._tail_size -= len(self._tail.popleft())
         self._watcher(data)
@@ -116,7 +120,7 @@ class Output:
         """One pipe's worth at most, since a writer outside the job may never stop."""
         for stream in self.streams:
             if stream.is_open:
-                self._copy(stream, fcntl.fcntl(stream.source, fcntl.F_GETPIPE_SZ))
+                self._copy(stream)
             stream.close()
         for log in {stream.log for stream in self.streams}:
             log.close()
