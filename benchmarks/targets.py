@@ -1,0 +1,158 @@
+"""tsq against its own targets. Each function yields a label, a result and a target."""
+
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks import simulation
+from benchmarks.queues import Tsq, until
+from tsq import Queue
+from tsq.client import daemon
+from tsq.core.units import MIB
+
+_SERVICE = ("tsq-daemon", "tsq-launcher", "tsq-probe")
+
+
+def _against_python(queue, scale, *argv):
+    """In turns, so that both see the same machine."""
+    pairs = [(queue.run(*argv), queue.run(sys.executable, "-c", "pass")) for _ in range(scale(40))]
+    ours, bare = map(median, zip(*pairs, strict=True))
+    return f"{ours * 1000:.0f} ms, {ours / bare:.1f} x bare Python"
+
+
+def _pss(processes):
+    return sum(process.memory_full_info().pss for process in processes) / MIB
+
+
+def _idle_memory(queue):
+    until(lambda: not queue.processes("tsq-probe"))
+    return _pss(queue.processes(*_SERVICE))
+
+
+def _start_time(queue, scale):
+    """From starting the daemon's process until it has answered a request."""
+    home, times = Queue(queue.env["TSQ_HOME"]).home, []
+    for _ in range(scale(7)):
+        queue.run("tsq", "daemon", "stop")
+        began = time.perf_counter()
+        queue.spawn(sys.executable, "-m", "tsq.daemon")
+        until(lambda: daemon.answers(home, 10))
+        times.append(time.perf_counter() - began)
+    return median(times)
+
+
+def _drain_rate(queue, jobs):
+    queue.run("tsq", "pause")
+    queue.add_many(jobs, "-n", "drain")
+    api, began = Queue(queue.env["TSQ_HOME"]), time.perf_counter()
+    last = api.select("drain")[-1]
+    api.resume()
+    while not api.job(last).finished:
+        time.sleep(0.02)
+    return jobs / (time.perf_counter() - began)
+
+
+def _drain(queue, scale):
+    jobs, ours, theirs = scale(1000), [], []
+    for _ in range(scale(5)):
+        ours.append(_drain_rate(queue, jobs))
+        theirs.append(jobs / queue.run("sh", "-c", f"seq {jobs} | xargs -P2 -n1 true"))
+    return (
+        f"{median(ours):.0f} jobs/s, {median(theirs) / median(ours):.1f} x the time of `xargs -P2`"
+    )
+
+
+def empty_and_full(scale):
+    many = scale(100_000)
+    with Tsq() as queue:
+        yield "Daemon and helpers, idle", f"{_idle_memory(queue):.0f} MiB", "45 MiB"
+        yield "`tsq add`, empty queue", _against_python(queue, scale, *queue.add, "true"), "2.5 x"
+        yield "Draining 1,000 short jobs on 2 slots", _drain(queue, scale), "10 x"
+        empty_start = _start_time(queue, scale)
+
+        queue.add_many(many, "--hold", "-n", "finished")
+        queue.run("tsq", "kill", "finished")
+        queue.run(*queue.add, "--hold", "-n", "parent", "true")
+        queue.add_many(many // 2, "--after", "parent")
+        queue.run(*queue.add, "-N", "2", "sleep", "3600")
+        queue.add_many(many // 2, "-N", "2")
+        for words, target in (("add -N 2 true", "2.5 x"), ("list", "7 x"), ("tail 1", "4 x")):
+            label = f"`tsq {words.split()[0]}`, 100,000 queued and 100,000 finished"
+            yield label, _against_python(queue, scale, "tsq", *words.split()), target
+        yield "Daemon and helpers, 100,000 queued", f"{_idle_memory(queue):.0f} MiB", "80 MiB"
+
+        running = scale(50)
+        until(lambda: len(queue.processes("tsq-runner")) == 1)
+        yield "A runner, alone", f"{_pss(queue.processes('tsq-runner')):.1f} MiB", "6 MiB"
+        queue.run(*queue.add, "-N", "0", "--param", f"n=2..{running}", "sleep", "3600.{n}")
+        until(lambda: len(queue.processes("sleep")) == running)
+        time.sleep(scale(5))  # By then each has sampled its job.
+        each = _pss(queue.processes("tsq-runner")) / running
+        yield "A runner, one of 50", f"{each:.1f} MiB", "6 MiB"
+        full_start = _start_time(queue, scale)
+        result = f"{full_start * 1000:.0f} ms, {full_start / empty_start:.1f} x an empty start"
+        yield "Restart with 100,000 jobs, 50 running", result, "3 x"
+
+
+def blocked(scale):
+    with Tsq(slots=3) as queue:
+        queue.run("tsq", "pause")
+        queue.add_many(scale(50_000), "-N", "3")
+        queue.run(*queue.add, "--hold", "-n", "parent", "true")
+        queue.add_many(scale(50_000), "--after", "parent")
+        queue.run("tsq", "slots", "2")
+        yield "Draining them behind 100,000 blocked jobs", _drain(queue, scale), "10 x"
+
+
+def bulk_add(scale, tsp_add):
+    with Tsq() as queue:
+        each = median(queue.add_many(scale(10_000), "--hold") for _ in range(3)) / scale(10_000)
+    ratio = f", {each / tsp_add:.3f} x one `tsp` add" if tsp_add else ""
+    yield "Adding 10,000 jobs in one call", f"{each * 1e6:.0f} µs a job{ratio}", "0.2 x"
+
+
+def big_log(scale):
+    with Tsq() as queue:
+        line = f"dd if=/dev/zero bs=64K count={scale(16384)} status=none"
+        api, ours, direct = Queue(queue.env["TSQ_HOME"]), [], []
+        for _ in range(scale(11)):
+            direct.append(queue.run("sh", "-c", f"{line} > direct"))
+            (queue.directory / "direct").unlink()
+            job = api.wait(api.add(line.split()))
+            ours.append(job.seconds)
+            api.rm(job)
+    speed = f"{median(ours):.2f} s, {median(direct) / median(ours):.2f} x the speed of a plain file"
+    yield "A job that writes 1 GB", speed, "0.5 x or more"
+
+
+def long_life(scale):
+    with Tsq() as queue:
+        _drain_rate(queue, scale(10_000))
+        before = _idle_memory(queue)
+        _drain_rate(queue, scale(50_000))
+        after = _idle_memory(queue)
+        yield (
+            "Memory over 50,000 more finished jobs",
+            f"{before:.1f} to {after:.1f} MiB",
+            "no growth",
+        )
+        service, seconds = queue.processes(*_SERVICE), scale(60)
+
+        def busy():
+            figures = (Path(f"/proc/{each.pid}/schedstat").read_text() for each in service)
+            return sum(int(text.split()[0]) for text in figures)
+
+        began = busy()
+        time.sleep(seconds)
+        yield "Idle daemon", f"{(busy() - began) / 1e9 / seconds:.4%} of a core", "0.1%"
+
+
+def packing(scale):
+    seeds = range(scale(5))
+    ours, fifo = (
+        median(simulation.excess(seed, scale(600), strictly_in_order) for seed in seeds)
+        for strictly_in_order in (False, True)
+    )
+    result = f"{ours:.1%} over the lower bound; first-in-first-out {fifo:.1%}"
+    yield "A simulated mix on 8 cards", result, "10%"
