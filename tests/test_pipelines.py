@@ -206,10 +206,10 @@ def test_a_snapshot_runs_the_code_as_it_was_and_links_what_git_ignores(tsq, repo
 
 
 def test_removing_a_snapshot_spares_what_the_job_wrote(tsq, repository):
-    line = "echo best > result; echo more >> .gitignore; rm -r src; ln -s $OLDPWD/src src"
+    line = "echo best > result; echo more >> .gitignore; rm -r src; ln -s $OLDPWD/src mine"
     job = tsq.wait(tsq.shell(line, "--snapshot", env={"OLDPWD": str(repository)}))
     assert "kept the files that jobs wrote" in tsq("rm", 1).stderr
-    assert sorted(os.listdir(job.cwd)) == [".gitignore", "result", "src"]
+    assert sorted(os.listdir(job.cwd)) == [".gitignore", "mine", "result"]
     assert sorted(os.listdir("src")) == ["code", "model.ckpt", "new"]
 
 

@@ -1,5 +1,6 @@
 """Runs one attempt, from its marker to its result."""
 
+import contextlib
 import os
 import time
 
@@ -11,7 +12,7 @@ from tsq.core.diagnosis import judge
 from tsq.core.errors import TsqError
 from tsq.core.job import Outcome, Stop
 from tsq.core.text import inert
-from tsq.home import contexts, presence
+from tsq.home import contexts, presence, worktree
 from tsq.home.programs import TOKEN
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree
@@ -71,6 +72,10 @@ def _execute(
     try:
         if (context := contexts.load(attempt.home, spec.task.context)) is None:
             raise spawn.LaunchError(f"its environment is missing from {attempt.home.contexts}")
+        if (copy := spec.task.snapshot) and os.path.isdir(copy["path"]):
+            # Without git here, as on some nodes, the links made with the copy must do.
+            with contextlib.suppress(TsqError, OSError):
+                worktree.link_ignored(copy["root"], copy["path"])
         port, claim = spawn.reserve_port() if spec.task.gpus else (None, None)
         env = spawn.environment(spec, context, port)
         job = spawn.spawn(spec, context, env, sinks, handover.leases, foreground)
