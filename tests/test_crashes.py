@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -239,7 +240,8 @@ def test_a_reused_pid_is_never_signalled(tsq):
     stranger = subprocess.Popen(["sleep", "600"], start_new_session=True)
     for name, key in (("started", "runner_pid"), ("live.json", "pid")):
         path = tsq.home / "jobs/1/1" / name
-        path.write_text(json.dumps(json.loads(path.read_text()) | {key: stranger.pid}))
+        long_ago = {key: stranger.pid, "born": 1}
+        path.write_text(json.dumps(json.loads(path.read_text()) | long_ago))
     tsq("kill", 1)
     assert tsq.wait(1).state == "lost"
     assert stranger.poll() is None
@@ -267,3 +269,19 @@ def test_launches_that_keep_failing_pause_dispatch_and_lose_nothing(tsq):
     tsq.says(1, "jobs cannot be launched")
     (tsq.home / "jobs/1").unlink()
     assert (tsq.wait(1).state, tsq.job(1).attempt) == ("succeeded", 1)
+
+
+def test_a_dead_runners_job_is_found_even_without_its_token_or_its_pipe(tsq):
+    job = tsq.started(tsq.shell("exec env -i sleep 600 >out 2>&1"))
+    until(lambda: psutil.Process(job.pid).name() == "sleep")
+    kill(job.runner_pid)
+    assert (tsq.wait(1).state, alive(job.pid)) == ("lost", False)
+
+
+def test_deleting_a_running_jobs_directory_does_not_start_it_again(tsq):
+    job = tsq.started(tsq.shell(f"{COUNT}; echo ready; exec sleep 600"))
+    tsq.prints(1, "ready")
+    (tsq.home / "jobs/1").rename(tsq.directory / "doomed")
+    shutil.rmtree(tsq.directory / "doomed")
+    assert "directory was deleted" in tsq.wait(1).reason
+    assert (runs(tsq), alive(job.pid)) == ([1], False)

@@ -197,6 +197,7 @@ def test_the_reason_names_what_is_gone_or_was_not_asked_for(tsq):
         ),
         tsq.add("./script"): ("launch", "./script is not a program; a script needs a #! line"),
         tsq.shell("kill -SEGV $$"): (None, "killed by SIGSEGV"),
+        tsq.shell("exit 134"): (None, "exited with code 134, as a shell does after SIGABRT"),
         tsq.python("raise RuntimeError('No CUDA GPUs are available')"): (
             None,
             "no GPU was requested; add -G 1",
@@ -240,3 +241,19 @@ sys.exit(main())"""
     gate.open()
     assert run.wait(30) == 0
     assert json.loads((tsq.home / "jobs/1/1/result.json").read_text())["usage"]["cpu_seconds"] >= 0
+
+
+def test_fail_on_judges_whole_lines_and_whatever_the_exit_code(tsq):
+    gate = tsq.gate()
+    tsq.prints(tsq.shell(f"printf acc=0; {gate.line}; echo .93", "--fail-on", "acc=0$"), "acc=0")
+    gate.open()
+    assert tsq.wait(1).state == "succeeded"
+    for code in (0, 1):
+        job = tsq.wait(tsq.shell(f"echo acc=0; exit {code}", "--fail-on", "acc=0$"))
+        assert (job.state, job.cause, job.exit_code) == ("failed", "fatal_output", code)
+
+
+def test_an_error_is_seen_ahead_of_a_flood_of_repeats(tsq):
+    tsq.settings("[notify]\nstuck_after = 0.3")
+    job = tsq.shell("echo CUDA out of memory; yes waiting for rank 1 | head -n 99999; sleep 600")
+    tsq.says(job, "looks stuck")

@@ -228,6 +228,7 @@ def test_jobs_that_fail_on_one_card_while_others_work_put_it_on_hold(tsq, make_g
     line = f"[ $CUDA_VISIBLE_DEVICES = 0 ] || exit 1; {gate.line} {{n}}"
     tsq("add", "-G", "1", "--param", "n=1..20", "--shell", line)
     tsq.says(20, "GPU 1 quarantined: 3 jobs in a row failed quickly on this card")
+    tsq("daemon", "restart")
     gate.open()
     assert [job.state for job in tsq.queue.wait("1-20", timeout=40)].count("failed") == 3
     tsq("gpus", "enable", 1)
@@ -249,3 +250,44 @@ def test_a_users_broken_sweep_quarantines_nothing(tsq, make_gpus):
     tsq("add", "-G", "1", "--param", "n=1..12", "--shell", "exit {n}")
     tsq("wait", "2-13", status=1)
     assert states(tsq) == ["leased", "free", "free"]
+
+
+@pytest.mark.parametrize("another_waits", [True, False])
+def test_the_xid_that_a_job_died_of_is_not_missed(tsq, make_gpus, another_waits):
+    gpus, gate = make_gpus(1), tsq.gate()
+    tsq.settings("[gpu]\npoll = 600")
+    tsq.started(tsq.shell(f"{gate.line}; exit 1", "-G", "1"))
+    if another_waits:
+        tsq.says(tsq.add("-G", "1", "true"), "waits for a GPU")
+    assert states(tsq) == ["leased"]
+    gpus.event(0, 48)
+    gate.open()
+    until(lambda: "Xid 48" in str(tsq.sql("SELECT value FROM facts WHERE key = 'cards'")))
+    assert tsq.queue.ids(state=["running", "succeeded"]) == []
+
+
+def test_one_card_that_hangs_for_good_never_takes_the_last_probe(tsq, make_gpus):
+    gpus = make_gpus(2, "probe_timeout = 1.5")
+    assert states(tsq) == ["free", "free"]
+    gpus.set(1, error=nvml.HANG_UNKILLABLY)
+    for _ in range(4):
+        tsq.queue.enable_gpu(1)
+        assert tsq.wait(tsq.add("-G", "1", "false")).gpus == [0]
+        tsq.queue.enable_gpu(0)
+    assert tsq.wait(tsq.add("-G", "1", "true")).gpus == [0]
+
+
+def test_a_card_that_this_user_may_not_open_is_left_out(tsq, make_gpus):
+    make_gpus(2).set(0, error=4)
+    assert [gpu.index for gpu in tsq.queue.gpus()] == [1]
+    assert "this machine has 1" in tsq.refuses("add", "-G", "2", "true")
+
+
+def test_a_passing_glitch_is_not_blamed_for_a_later_failure(tsq, make_gpus):
+    gpus, gate = make_gpus(1), tsq.gate()
+    tsq.started(tsq.shell(f"{gate.line}; exit 1", "-G", "1"))
+    gpus.event(0, 79)
+    until(lambda: "healthy_since" in str(tsq.sql("SELECT value FROM facts WHERE key = 'cards'")))
+    gate.open()
+    until(lambda: tsq.sql("SELECT state FROM jobs") == [("failed",)])
+    assert tsq.job(1).cause is None

@@ -214,3 +214,14 @@ def test_two_users_never_collide_on_a_card(tsq, public_install, fake_library):
     for name in ("nobody", "daemon"):
         as_user(name, "wait", "s")
         assert len(as_user(name, "list", "-q", "--state", "succeeded").split()) == 15
+
+
+def test_memory_that_is_taken_is_never_promised_again(tsq, make_gpus):
+    gpus, gate = make_gpus(1), tsq.gate()
+    gpus.set(0, hidden=2 * GIB)
+    tsq("add", "--vram", "12G", "--param", "n=1,2", *gate.argv, "{n}")
+    tsq.says(2, "waits for room")
+    # The owner's process outside tsq is no part of the owner's lease.
+    gpus.use(0, os.getpid(), 8 * GIB)
+    other = Tsq(tsq.directory, tsq.directory / "other")
+    other.says(other.add("--vram", "5G", "true"), "has only 1.8G to spare")

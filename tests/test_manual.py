@@ -87,7 +87,12 @@ def test_the_guide_works_through_a_daemon_crash(tsq, make_gpus, inbox, monkeypat
     for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions):
         if command == "tsq list":
             tsq("wait", "grid", status=1)
-        done = subprocess.run(["env", "-u", "COLUMNS", "bash", "-c", command], capture_output=True, text=True, timeout=90)
+        done = subprocess.run(
+            ["env", "-u", "COLUMNS", "bash", "-c", command],
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
         assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
         if command == "tsq list":
             assert re.search(r"2-25 +failed .* 23 succeeded, 1 failed\n.*loss is nan", done.stdout)

@@ -28,7 +28,8 @@ def test_it_takes_the_shells_redirections_as_any_program_would(tsq):
 
 
 def test_a_reader_that_stops_reading_does_not_disable_the_time_limit(tsq):
-    run = tsq.spawn("run", "--timeout", "0.5", "yes")
+    both = "yes & yes >&2"
+    run = tsq.spawn("run", "--timeout", "0.5", "--shell", both, stderr=subprocess.STDOUT)
     until(tsq.queue.ids)
     assert tsq.wait(1).cause == "timeout"
     run.communicate()
@@ -95,3 +96,20 @@ def test_if_it_is_killed_while_running_its_job_is_ended(tsq):
     job = tsq.started(1)
     kill(run.pid)
     assert (tsq.wait(1).cause, alive(job.pid)) == ("runner_died", False)
+
+
+def test_a_suspended_one_takes_no_turn_and_can_still_be_killed(tsq):
+    gate = tsq.gate()
+    tsq.add(*gate.argv)
+    run = tsq.spawn("run", "sleep", "600")
+    until(lambda: len(tsq.queue.ids()) == 2)
+    tsq.says(2, "waits for 1 slot")
+    run.send_signal(signal.SIGSTOP)
+    tsq.says(2, "suspended")
+    gate.open()
+    assert tsq.wait(tsq.add("true")).state == "succeeded"
+    run.send_signal(signal.SIGCONT)
+    tsq.started(2)
+    run.send_signal(signal.SIGSTOP)
+    tsq("kill", 2)
+    assert run.wait(30) == 143

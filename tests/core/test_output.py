@@ -19,6 +19,7 @@ LAUNCHER = f"{TRACEBACK}torch.distributed.elastic.multiprocessing.errors.ChildFa
         ("all is well\n", None, "exited with code 1"),
         (f"{TRACEBACK}torch.OutOfMemoryError: {OOM}\n{NCCL}\n{LAUNCHER}", "cuda_oom", OOM),
         (f"{NCCL}\n{LAUNCHER}", None, NCCL),
+        (f"{OOM}\n{TRACEBACK}subprocess.CalledProcessError: Command failed\n", "cuda_oom", OOM),
         (f"caught {OOM}, halving the batch\n{TRACEBACK}KeyError: 'x'\n", None, "KeyError: 'x'"),
         (f"{TRACEBACK}StopIteration\nwandb: syncing\n", None, "StopIteration"),
         ("\x1b[1;35mValueError\x1b[0m: \x07bad\n", None, "ValueError: \\x07bad"),
@@ -37,6 +38,7 @@ def test_the_reason_is_the_line_that_matters(output, cause, reason):
         ("12:00:{n:02} heartbeat", True),
         ("WARNING: peer 1 is unreachable, retry {n}", True),
         ("step {n} loss 0.3", False),
+        ("epoch {n} val_error 0.{n}, train error: 0.2", False),
     ],
 )
 def test_a_job_is_stuck_if_nothing_new_follows_a_fatal_error(later, is_stuck):

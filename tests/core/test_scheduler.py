@@ -168,3 +168,13 @@ def test_cards_freed_together_go_to_an_overdue_wide_job_but_not_past_a_priority(
         machine.add(Need(gpus=2))
         machine.now = 5
         assert machine.step() == expected
+
+
+def test_an_overdue_job_that_waits_for_something_else_does_not_use_up_the_reservation():
+    machine = Machine([0, 0, 0], Policy(1, reserve_after=0))
+    for need in (Need(slots=1), Need(gpus=1, gpu_ids=("0",)), Need(gpus=1)):
+        machine.add(need)
+    machine.step()
+    for need in (Need(slots=1), Need(gpus=1, gpu_ids=("0",)), Need(gpus=2), Need(gpus=1)):
+        machine.add(need)
+    assert machine.step() == []

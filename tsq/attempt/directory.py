@@ -51,6 +51,7 @@ class Live(NamedTuple):
     usage: Mapping[str, float | None] = {}
     stuck: str | None = None
     warning: str | None = None
+    born: float | None = None  # Seconds after the boot; tells the pid from a reuse of it.
 
 
 class Attempt:
@@ -74,9 +75,8 @@ class Attempt:
         files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields}, durable=durable)
 
     def create(self, spec: Spec) -> int:
-        """Make the directory and return its lock, held."""
-        self.discard_if_unused()
-        os.makedirs(self.path)
+        """Make the directory, or take over one that never ran, and return its lock, held."""
+        os.makedirs(self.path, exist_ok=True)
         self._write(
             "spec.json", pack(spec) | {"task": pack(spec.task), "launch": pack(spec.launch)}
         )
@@ -90,6 +90,9 @@ class Attempt:
             for name in os.listdir(self.path):
                 os.unlink(f"{self.path}/{name}")
             os.rmdir(self.path)
+
+    def exists(self) -> bool:
+        return os.path.exists(f"{self.path}/spec.json")
 
     def spec(self) -> Spec | None:
         if (fields := self._read("spec.json")) is None:

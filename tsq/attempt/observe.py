@@ -39,4 +39,5 @@ def observe(home: Home, job: Record) -> Seen:
         return Seen("running")
     if job.launch.boot != boot_id():
         return Seen("finished", lost(attempt, "reboot", "the machine went down while it ran"))
-    return Seen("runner_died" if attempt.started() else "never_ran")
+    # The directory is made before `running` is committed, so a missing one was deleted.
+    return Seen("never_ran" if attempt.exists() and not attempt.started() else "runner_died")

@@ -5,6 +5,7 @@ user's broken sweep leaves no mark on a card.
 """
 
 import re
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,54 +17,54 @@ STREAK = 3
 FIRST_HOLD = 10 * MINUTE
 
 
+def _verdict(outcome: Outcome, seconds: float) -> str:
+    if outcome.state == "succeeded" or seconds >= QUICK:
+        return "worked"
+    if outcome.state != "failed" or outcome.cause not in (None, "fatal_output"):
+        return "other"
+    return {"job": "other", "device": "device error"}.get(outcome.blame or "", "unexplained")
+
+
 class Run(NamedTuple):
-    family: str
+    family: int
     cards: Sequence[str]
     started_at: float
-    outcome: Outcome | None  # None while it runs.
+    seconds: float
+    verdict: str  # running, worked, device error, unexplained or other.
 
     @classmethod
-    def of(cls, job: Record, outcome: Outcome | None = None) -> "Run":
-        """Jobs are one family when one `add` made them, or they differ only in numbers."""
+    def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
+        """Jobs are one family when one sweep made them, or they differ only in numbers."""
         assert job.launch
-        family = str(job.batch) if job.sweep else re.sub(r"[\d.]+", "", job.task.command)
-        return cls(family, job.launch.gpu_uuids, job.launch.at, outcome)
-
-    def seconds(self, now: float) -> float:
-        return (self.outcome.ended_at if self.outcome else now) - self.started_at
-
-    @property
-    def succeeded(self) -> bool:
-        return self.outcome is not None and self.outcome.state == "succeeded"
+        kin = str(job.batch) if job.sweep else re.sub(r"[\d.]+", "", job.task.command)
+        seconds = (outcome.ended_at if outcome else now) - job.launch.at
+        so_far = "worked" if seconds >= QUICK else "running"
+        verdict = _verdict(outcome, seconds) if outcome else so_far
+        return cls(zlib.crc32(kin.encode()), job.launch.gpu_uuids, job.launch.at, seconds, verdict)
 
     @property
-    def failed_quickly(self) -> bool:
-        ending = self.outcome
-        return (
-            ending is not None
-            and (ending.state, ending.cause) in (("failed", None), ("failed", "fatal_output"))
-            and self.seconds(0) < QUICK
-        )
+    def is_suspect(self) -> bool:
+        return self.verdict in ("device error", "unexplained")
 
 
-def _streak(runs: Sequence[Run], now: float) -> list[Run]:
-    """The quick failures since the last sign of health, latest first."""
+def _streak(runs: Sequence[Run]) -> list[Run]:
+    """The suspect failures since the last sign of health, latest first."""
     streak = []
     for run in sorted(runs, key=lambda run: run.started_at, reverse=True):
-        if run.succeeded or run.seconds(now) >= QUICK:
+        if run.verdict == "worked":
             break
-        if run.failed_quickly and run.outcome and run.outcome.blame != "job":
+        if run.is_suspect:
             streak.append(run)
     return streak
 
 
 def _hold(streak: Sequence[Run], now: float, why: str) -> str | None:
-    """Each further failure doubles the time until the next trial."""
+    """Each failed trial doubles the time until the next."""
     if len(streak) < STREAK:
         return None
     last = streak[0]
     trials = sum(run.started_at > streak[-STREAK].started_at + FIRST_HOLD for run in streak)
-    until = last.started_at + last.seconds(now) + min(FIRST_HOLD * 2 ** min(trials, 8), 4 * HOUR)
+    until = last.started_at + last.seconds + min(FIRST_HOLD * 2**trials, 4 * HOUR)
     if now >= until:
         return None
     return (
@@ -72,32 +73,42 @@ def _hold(streak: Sequence[Run], now: float, why: str) -> str | None:
     )
 
 
-def _works_elsewhere(card: str, streak: Sequence[Run], runs: Sequence[Run], now: float) -> bool:
+def _is_the_cards_fault(card: str, streak: Sequence[Run], runs: Sequence[Run]) -> bool:
+    """Whether like jobs work on another card, and never fail there."""
     recent = streak[:STREAK]
     families = {run.family for run in recent}
-    device_errors = all(run.outcome and run.outcome.blame == "device" for run in recent)
-    outlasted = 2 * max(run.seconds(now) for run in recent)
-    return any(
-        card not in run.cards
-        and (device_errors or run.family in families)
-        and (run.succeeded or (not run.failed_quickly and run.seconds(now) > outlasted))
-        and run.started_at + run.seconds(now) >= streak[-1].started_at
+    device_errors = all(run.verdict == "device error" for run in recent)
+    outlasted = 2 * max(run.seconds for run in recent)
+    elsewhere = [
+        run
         for run in runs
-    )
+        if card not in run.cards
+        and (device_errors or run.family in families)
+        and run.started_at + run.seconds >= streak[-1].started_at
+    ]
+    good_cards = {
+        uuid
+        for run in elsewhere
+        if run.verdict == "worked" or (run.verdict == "running" and run.seconds > outlasted)
+        for uuid in run.cards
+    }
+    failures = (run for run in elsewhere if run.is_suspect and run.family in families)
+    return bool(good_cards) and not any(good_cards.issuperset(run.cards) for run in failures)
 
 
 def holds(
     cards: Sequence[str], runs: Sequence[Run], fault_at: float | None, now: float
 ) -> dict[str, str]:
     """Why to start nothing on a card, by UUID. `fault_at` is when a card last failed."""
-    if fault_at is not None:
-        since = _streak([run for run in runs if run.started_at >= fault_at], now)
-        if reason := _hold(since, now, "after a GPU fault, which can break CUDA on every card"):
+    since_fault = [run for run in runs if fault_at is not None and run.started_at >= fault_at]
+    if not any(run.verdict == "worked" for run in since_fault):
+        why = "after a GPU fault, which can break CUDA on every card"
+        if reason := _hold(_streak(since_fault), now, why):
             return dict.fromkeys(cards, reason)
     found = {}
     for card in cards:
-        streak = _streak([run for run in runs if card in run.cards], now)
+        streak = _streak([run for run in runs if card in run.cards])
         reason = _hold(streak, now, "on this card while others work")
-        if reason and _works_elsewhere(card, streak, runs, now):
+        if reason and _is_the_cards_fault(card, streak, runs):
             found[card] = reason
     return found

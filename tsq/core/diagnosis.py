@@ -22,19 +22,21 @@ _KINDS = {
     "no_gpu": (
         r"No CUDA GPUs are available|no CUDA-capable device|CUDA_ERROR_NO_DEVICE"
         r"|Found no NVIDIA driver|torch\.cuda\.is_available\(\) is False"
+        r"|^ *assert .*cuda\.is_available"
     ),
     "device": (
         r"CUDA unknown error|CUDA driver initialization failed|GPU is lost|uncorrectable ECC"
         r"|CUDA error: (?:unknown error|unspecified launch failure|initialization error)"
         r"|busy or unavailable|Unable to determine the device handle"
+        r"|error from cudaGetDeviceCount|CUDA_ERROR_(?:UNKNOWN|ECC_UNCORRECTABLE|NOT_INITIALIZED)"
     ),
     "cuda": r"CUDA error: |device-side assert triggered|CUDNN_STATUS_\w*(?:FAILED|ERROR)",
-    # These follow another rank's death, so they matter only when nothing else was printed.
+    # These two follow another process's death, so they matter only when nothing else was printed.
     "peer": (
         r"NCCL error|nccl[A-Z]\w+Error|Watchdog caught collective operation timeout"
         r"|DistBackendError|DistNetworkError|gloo.*Connection (?:closed|reset) by peer"
     ),
-    "launcher": r"ChildFailedError|failed \(exitcode: -?\d+\) local_rank",
+    "launcher": r"ChildFailedError|CalledProcessError|failed \(exitcode: -?\d+\) local_rank",
     "exception": (
         rf"^{_RANK}(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|KeyboardInterrupt)(?::|$)"
     ),
@@ -77,7 +79,7 @@ def diagnose(lines: Iterable[str]) -> Finding | None:
             kind, in_traceback = kind or "exception", False
         if kind in ("peer", "launcher"):
             secondary = secondary or Finding(kind, shorten(line))
-        elif kind:
+        elif kind and not (own and own.kind == "no_gpu" and "AssertionError" in line):
             own = Finding(kind, shorten(line))
     return own or secondary
 
@@ -96,12 +98,29 @@ def _explain(task: Task, ending: Outcome, finding: Finding | None) -> str:
             return f"{killed}, by someone else or for want of memory"
         return f"{killed}: {finding.line}" if finding else killed
     if finding is None:
-        return f"exited with code {ending.exit_code}"
+        code = ending.exit_code or 0
+        likely = f", as a shell does after {signal_name(code - 128)}" if 128 < code < 160 else ""
+        return f"exited with code {code}{likely}"
     if finding.kind == "no_gpu" and not task.gpus:
         return "no GPU was requested; add -G 1"
     if finding.kind == "oom" and "CUDA out of memory" in finding.line:
         return finding.line[finding.line.index("CUDA out of memory") :]
     return finding.line
+
+
+def _blame(finding: Finding | None, exit_code: int | None) -> str | None:
+    """Whether the job or its card is at fault; None if it could be either."""
+    if finding is None:
+        # The codes for wrong usage, and for a program that a shell cannot run.
+        return "job" if exit_code in (2, 126, 127) else None
+    if finding.kind in ("device", "no_gpu"):
+        return "device"
+    is_about_gpus = re.search(r"(?i)cuda|cudnn|cublas|gpu", finding.line)
+    return (
+        "job"
+        if finding.kind == "oom" or (finding.kind == "exception" and not is_about_gpus)
+        else None
+    )
 
 
 def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outcome:
@@ -113,8 +132,7 @@ def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outc
         return ending._replace(state="succeeded")
     finding = diagnose(lines_of(output))
     kind = finding.kind if finding else None
-    blames = {"device": "device", "no_gpu": "device", "oom": "job", "exception": "job"}
-    ending = ending._replace(state="failed", blame=blames.get(kind or ""))
+    ending = ending._replace(state="failed", blame=_blame(finding, ending.exit_code))
     if stop:
         reason = finding.line if finding and task.fail_fast else stop.reason
         return ending._replace(cause="cuda_oom" if kind == "oom" else stop.cause, reason=reason)

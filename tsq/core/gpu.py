@@ -16,7 +16,7 @@ class GpuProcess(NamedTuple):
     uid: int | None = None  # None when the pid belongs to another namespace.
     user: str | None = None
     program: str | None = None
-    lineage: Sequence[int] = ()  # Its ancestors' pids.
+    runner: int | None = None  # The pid of the runner above it, in any queue.
 
 
 class Reading(NamedTuple):
@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     exclusive: bool = False
     mig: bool = False
     prohibited: bool = False
+    denied: bool = False  # It is counted, but this user or container may not open it.
     fault: str | None = None  # "lost", "reset" (until it reads well again) or "damaged".
     problem: str | None = None  # The fault in words; alone, why there is no reading.
     remarks: Sequence[str] = ()  # Xids and warnings that are no fault.

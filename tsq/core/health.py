@@ -17,6 +17,7 @@ def identify(cards: Sequence[Card], snapshot: Snapshot) -> dict[str, Reading]:
     return {
         reading.uuid or silent.get(reading.index) or f"{UNNAMED}{reading.index}": reading
         for reading in snapshot.cards
+        if reading.index in silent or not reading.denied
     }
 
 
@@ -74,7 +75,9 @@ def assess(
         card = known.get(uuid, Card(uuid, None))._replace(index=reading.index)
         assessed.append(_update(card, reading, now, recover_after))
     # A card that is missing might be the one that could not be read.
-    all_answered = all(reading.uuid or reading.fault for reading in snapshot.cards)
+    all_answered = all(
+        reading.uuid or reading.fault or reading.denied for reading in snapshot.cards
+    )
     for card in cards:
         if card.uuid not in readings and not card.uuid.startswith(UNNAMED):
             gone = Reading(-1, fault="lost", problem="the driver no longer lists it")

@@ -17,7 +17,7 @@ class Tenant(NamedTuple):
     runner_pid: int | None = None
 
     def owns(self, process: GpuProcess) -> bool:
-        return self.runner_pid in process.lineage
+        return process.runner is not None and process.runner == self.runner_pid
 
 
 class OtherLeases(NamedTuple):
@@ -83,7 +83,7 @@ def _room(reading: Reading, tenants: Sequence[Tenant], others: OtherLeases) -> t
     """Now, and once the tenants have gone. Memory promised but not yet taken counts as taken."""
     total, free = reading.memory_total or 0, reading.memory_free or 0
     strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
-    leaseholders = [each for each in strangers if each.uid in others.uids]
+    leaseholders = [each for each in strangers if each.runner and each.uid in others.uids]
     free -= max(0, others.units * LEASE_UNIT - _held(leaseholders))
     uses = [_held([p for p in reading.processes if each.owns(p)]) for each in tenants]
     promised = sum(max(0, each.vram - used) for each, used in zip(tenants, uses, strict=True))
@@ -112,8 +112,7 @@ def make_offer(
     if reading.memory_total and not reading.exclusive:
         room, spare = _room(reading, tenants, others)
         if not (foreign or strangers):
-            # The driver keeps a little of every card, which must not bar --vram 24G from 24G.
+            # The driver keeps a little of each card, which must not bar a lone --vram 24G job.
             spare = reading.memory_total
-            room = room if tenants else spare
     state = "leased" if tenants or others.units else "busy" if foreign else "free"
     return Offer(card, state, foreign, tenants, foreign, room, spare)

@@ -68,18 +68,16 @@ def obstacle(need: Need, offer: Offer) -> str | None:
     if not shares(need, offer):
         total = offer.card.memory_total
         return running or offer.foreign or (total and need.vram > total and "too small") or None
-    if (offer.room or 0) >= need.vram:
+    room = (offer.room or 0) if offer.tenants else offer.room_without_tenants
+    if room >= need.vram:
         return None
     user = running or offer.foreign
-    left = f"has only {format_size(offer.room or 0)} to spare"
-    return left if not user else f"{user}, and {left}" if offer.room else user
+    left = f"has only {format_size(room)} to spare"
+    return left if not user else f"{user}, and {left}" if room else user
 
 
 def fits_once_tenants_leave(need: Need, offer: Offer) -> bool:
-    emptied = offer._replace(
-        tenants=(), room=None if offer.room is None else offer.room_without_tenants
-    )
-    return obstacle(need, emptied) is None
+    return obstacle(need, offer._replace(tenants=())) is None
 
 
 def choose(need: Need, offers: Sequence[Offer], held: Collection[str], spare: float) -> list[Offer]:

@@ -67,7 +67,7 @@ class _Pool:
         self._local = [each for each in running if each.need.backend == "local"]
         self._submitted = len(running) - len(self._local)
         self._by_batch = Counter(each.need.batch for each in running)
-        self._reservation: _Reservation | None = None
+        self._reservations: list[_Reservation] = []
 
     @property
     def _free_slots(self) -> int:
@@ -79,10 +79,10 @@ class _Pool:
     def _sweep_is_full(self, need: Need) -> bool:
         return 0 < need.max_parallel <= self._by_batch[need.batch]
 
-    def _binding_reservation(self, need: Need) -> _Reservation | None:
-        kept = self._reservation
-        ends_in_time = kept and need.ends_at(self._now) <= kept.ready_at < math.inf
-        return None if ends_in_time else kept
+    def _binding_reservations(self, need: Need) -> list[_Reservation]:
+        """Those that this job might not end in time for."""
+        ends_at = need.ends_at(self._now)
+        return [each for each in self._reservations if not ends_at <= each.ready_at < math.inf]
 
     def place(self, need: Need) -> list[Offer] | str:
         """The job's cards, or why it must wait."""
@@ -91,30 +91,31 @@ class _Pool:
         if need.backend != "local":
             full = self._submitted >= self._policy.max_submitted
             return f"{self._submitted} jobs are with Slurm ([slurm] max_submitted)" if full else []
-        kept = self._binding_reservation(need)
+        kept = self._binding_reservations(need)
         if need.slots > self._policy.slots:
             return f"needs {count(need.slots, 'slot')} of {self._policy.slots}; see tsq slots"
         if need.slots and need.slots > self._free_slots:
             taken = f"{self._policy.slots - self._free_slots} of {self._policy.slots} taken"
             return f"waits for {count(need.slots, 'slot')} ({taken})"
-        if need.slots and kept and need.slots > self._free_slots - kept.slots:
-            return f"slots are kept for job {kept.job}, which has waited long"
+        if need.slots and need.slots > self._free_slots - sum(each.slots for each in kept):
+            first = next(each.job for each in kept if each.slots)
+            return f"slots are kept for job {first}, which has waited long"
         return self._place_on_cards(need, kept) if need.gpus else []
 
-    def _place_on_cards(self, need: Need, kept: _Reservation | None) -> list[Offer] | str:
+    def _place_on_cards(self, need: Need, kept: Sequence[_Reservation]) -> list[Offer] | str:
         if self._policy.gpu_trouble:
             return self._policy.gpu_trouble
-        kept_cards = kept.cards if kept else frozenset()
+        kept_for = {uuid: each.job for each in kept for uuid in each.cards}
         obstacles = []
         for offer in self._candidates(need):
             why = placement.obstacle(need, offer)
-            if kept and not why and offer.card.uuid in kept_cards:
-                why = f"kept for job {kept.job}"
+            if not why and offer.card.uuid in kept_for:
+                why = f"kept for job {kept_for[offer.card.uuid]}"
             obstacles.append((offer, why))
         fitting = [offer for offer, why in obstacles if not why]
         if len(fitting) < need.gpus:
             return placement.explain(need, obstacles)
-        held = kept_cards | {uuid for uuid, offer in self._offers.items() if offer.tenants}
+        held = kept_for.keys() | {uuid for uuid, offer in self._offers.items() if offer.tenants}
         chosen = placement.choose(need, fitting, held, self._policy.max_cards - len(held))
         if len(chosen) < need.gpus:
             return f"this queue may hold {count(int(self._policy.max_cards), 'GPU')} ([gpu] max)"
@@ -131,10 +132,9 @@ class _Pool:
             self._offers[offer.card.uuid] = moved_in
 
     def reserve(self, job: int, need: Need) -> None:
-        """Keep what comes free soonest for the first overdue job that tsq can make room for."""
+        """Keep for an overdue job what comes free soonest, of what is kept for no other."""
         if (
-            self._reservation
-            or need.backend != "local"
+            need.backend != "local"
             or self._sweep_is_full(need)
             or need.slots > self._policy.slots
             or need.gpus > self._policy.max_cards
@@ -145,11 +145,12 @@ class _Pool:
             (self._card_free_at(need, offer), len(offer.tenants), offer.card.uuid)
             for offer in self._candidates(need)
             if placement.fits_once_tenants_leave(need, offer)
+            and not any(offer.card.uuid in each.cards for each in self._reservations)
         )[: need.gpus]
         if len(soonest) == need.gpus:
             ready_at = max([self._slots_free_at(need), *(at for at, _, _ in soonest)])
             cards = frozenset(uuid for _, _, uuid in soonest)
-            self._reservation = _Reservation(job, cards, need.slots, ready_at)
+            self._reservations.append(_Reservation(job, cards, need.slots, ready_at))
 
     def _card_free_at(self, need: Need, offer: Offer) -> float:
         if placement.obstacle(need, offer) is None:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from tsq.core.diagnosis import FATAL, diagnose, shorten
 
 _FATAL = re.compile(FATAL)
-_COMPLAINT = re.compile(r"(?i)error|warn|fail|retry|timed? ?out|waiting|refused|\b[WE]\d{4} ")
+_COMPLAINT = re.compile(
+    r"Error\b|\b[WE]\d{4} |(?i:\b(?:error\b(?![ =:]+\d*\.\d)|warn|fail|retry|timed? ?out|waiting))"
+)
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?")
 _NUMBER = re.compile(r"\d+")
 # More new lines than this after an error is work going on, not a traceback's end.

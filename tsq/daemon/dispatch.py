@@ -60,7 +60,9 @@ class Dispatcher:
         if (due := index.end_delays(now)) is not None:
             events.wake_in(due - now)
         lines = {} if index.fact("paused") else index.lines()
-        lines = {n: jobs for n, jobs in lines.items() if n.waiter in (None, *self._local.claims)}
+        suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
+        ready = {None, *self._local.claims} - {need.waiter for need in suspended}
+        lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
         running = index.running()
         waits_for_gpus = self._note_gpu_jobs(lines, running)
         self.trouble = self._find_trouble() if lines else None
@@ -83,6 +85,7 @@ class Dispatcher:
                 break
             elif len(plan.starts) == MAX_STARTS:
                 events.wake_in(0)
+        plan.reasons.update(dict.fromkeys(suspended, "its tsq run is suspended; resume it with fg"))
         index.set_fact("reasons", {need.key: reason for need, reason in plan.reasons.items()})
 
     def _note_gpu_jobs(

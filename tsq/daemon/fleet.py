@@ -18,7 +18,7 @@ from tsq.daemon.shared import Shared
 from tsq.daemon.survey import Survey
 from tsq.home import leases, paths
 
-_RUNS_KEPT = 256
+_RUNS_KEPT = 64
 
 
 def user_name(uid: int) -> str:
@@ -34,7 +34,6 @@ class Fleet:
         self.survey = Survey(shared)
         self.cards = self._stored()
         self.readings: dict[str, Reading] = {}
-        self._runs: dict[tuple[int, int], burn.Run] = {}
         self._lease_directory = paths.lease_directory()
 
     def _stored(self) -> list[Card]:
@@ -65,19 +64,26 @@ class Fleet:
 
     def enable(self, uuids: Sequence[str]) -> None:
         self.save(health.enable(self.cards, uuids))
-        self._runs = {k: run for k, run in self._runs.items() if not set(run.cards) & set(uuids)}
+        kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
+        self._shared.index.set_fact("runs", kept)
         self.survey.forgive()
 
     def lost_card(self, job: Record, *, confirmed: bool) -> Card | None:
         uuids = job.launch.gpu_uuids if job.launch else ()
         lost = (card for card in self.cards if card.uuid in uuids and card.fault == "lost")
-        return next((card for card in lost if card.confirmed or not confirmed), None)
+        return next(
+            (card for card in lost if card.confirmed or not (confirmed or card.healthy_since)), None
+        )
+
+    def _runs(self) -> list[burn.Run]:
+        return [burn.Run(*each) for each in self._shared.index.fact("runs") or ()]
 
     def record_run(self, job: Record, outcome: Outcome) -> None:
-        run = self._runs[job.id, job.attempt] = burn.Run.of(job, outcome)
-        if len(self._runs) > _RUNS_KEPT:
-            del self._runs[next(iter(self._runs))]
-        if run.failed_quickly and outcome.blame != "job":
+        run = burn.Run.of(job, outcome, outcome.ended_at)
+        self._shared.index.set_fact("runs", [*self._runs(), run][-_RUNS_KEPT:])
+        # The probe may hold the Xid that this job died of.
+        self.survey.want()
+        if run.is_suspect:
             self.survey.start_afresh()
 
     def tenant(self, job: Record, card: Card) -> Tenant:
@@ -121,7 +127,7 @@ class Fleet:
         now = time.time()
         # CUDA stays broken until a reboot, which the card's own recovery does not undo.
         faults = [c.since for c in self.cards if c.since and (c.fault or now - c.since < HOUR)]
-        runs = [*self._runs.values(), *(burn.Run.of(job) for job in running)]
+        runs = [*self._runs(), *(burn.Run.of(job, None, now) for job in running)]
         return burn.holds([card.uuid for card in self.cards], runs, max(faults, default=None), now)
 
     def offers(self, running: Sequence[Record]) -> list[Offer]:

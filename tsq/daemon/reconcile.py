@@ -35,7 +35,11 @@ def reconcile(
 
 
 def _put_back(shared: Shared, outcomes: Outcomes, job: Record) -> None:
-    Attempt.of(shared.home, job).discard_if_unused()
+    def tidy() -> None:
+        if shared.index.job(job.id).state != "running":
+            Attempt.of(shared.home, job).discard_if_unused()
+
+    shared.on_commit(tidy)
     queued = shared.index.requeue(job, attempt=job.attempt - 1)
     if job.stop and job.stop.cause is None:
         outcomes.cancel(queued, job.stop.reason)

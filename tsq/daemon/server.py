@@ -23,6 +23,8 @@ class Request:
         self._server, self._connection = server, connection
         self._received = bytearray()
         self.descriptor = connection.fileno()
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        self.pid, self.uid, _ = _CREDENTIALS.unpack(peer)
         self.arrived_at = time.monotonic()
         self.message: dict[str, Any] | None = None
 
@@ -95,8 +97,7 @@ class Server:
                 return
             connection.setblocking(False)
             request = Request(self, connection)
-            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
+            if request.uid != os.geteuid():
                 request.refuse("this queue is another user's")
                 continue
             self._requests[request] = None

@@ -29,6 +29,7 @@ class Survey:
         self._wanted_at: float | None = None
         self._asked_at = self._answered_at = self._snapshot_asked_at = -math.inf
         self._was_slow = False
+        self._retire_at: float | None = None
         self._recheck_at = 0.0
         # By card index; under None for NVML as a whole.
         self._backoffs: dict[int | None, _Backoff] = {}
@@ -43,14 +44,17 @@ class Survey:
         return self._snapshot_asked_at >= moment
 
     def start_afresh(self) -> None:
-        """An old probe can look healthy while every new process fails."""
-        self._prober.close()
-        self._recheck_at = 0
-        self.fresh = False
+        """An old probe can look healthy while every new process fails, so replace it.
+
+        It answers once more first: it may hold Xids, or be stuck on a card that must be named.
+        """
+        self._recheck_at, self.fresh = 0, False
+        if self._prober.is_open:
+            self._retire_at = time.monotonic()
         self.want()
 
     def forgive(self) -> None:
-        self._backoffs.clear()
+        self._backoffs = {card: each._replace(until=0) for card, each in self._backoffs.items()}
         self.start_afresh()
 
     @property
@@ -90,6 +94,12 @@ class Survey:
         stale, self._was_slow = slow and not self._was_slow, slow
         if self._wanted_at is None or self._wanted_at <= self._asked_at:
             self.fresh, self._wanted_at = not stale, None
+        if self._retire_at is not None:
+            self.fresh = False
+            self.want()
+            if self._retire_at <= self._asked_at:
+                self._retire_at = None
+                self._prober.close()
         if snapshot.error:
             self._back_off(None, snapshot.error)
         else:

@@ -10,6 +10,8 @@ from tsq.home import paths
 MARK = "TSQ_SERVICE"
 # In the environment of a job's processes, to find them when their runner is dead.
 TOKEN = "TSQ_TOKEN"
+# The name of every runner's process, by which the probe tells whose job a process is part of.
+RUNNER = "tsq-runner"
 
 _JOB_VARIABLES = (TOKEN, "TSQ_JOB_ID", "TSQ_ATTEMPT", "TSQ_PORT", "CUDA_VISIBLE_DEVICES")
 

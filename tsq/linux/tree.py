@@ -69,6 +69,17 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def is_stopped(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
+def was_born_at(process: psutil.Process, seconds_after_boot: float) -> bool:
+    return abs(process.create_time() - psutil.boot_time() - seconds_after_boot) < 2
+
+
 def output_names(process: psutil.Process) -> set[str]:
     """What its stdout and stderr are, such as `pipe:[123]`."""
     names = set()

@@ -31,6 +31,8 @@ def main() -> None:
             for card in snapshot.cards
         ]
         say(snapshot=snapshot._asdict() | {"cards": cards})
+        if session.is_spent:
+            return
 
 
 if __name__ == "__main__":

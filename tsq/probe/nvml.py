@@ -11,6 +11,7 @@ import pynvml
 
 from tsq.core.gpu import SKIPPED, GpuProcess, Reading, Snapshot
 from tsq.core.text import inert
+from tsq.home.programs import RUNNER
 
 _LOST = {
     pynvml.NVML_ERROR_GPU_IS_LOST,
@@ -25,6 +26,7 @@ _UNUSABLE = {
 }
 _OLD_DRIVER = {pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH}
 _ABSENT = {pynvml.NVML_ERROR_NOT_SUPPORTED, *_OLD_DRIVER}
+_STALE_SESSION = {pynvml.NVML_ERROR_UNINITIALIZED, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH}
 _INIT_ADVICE = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "; the driver was upgraded, so reboot",
     pynvml.NVML_ERROR_UNKNOWN: "; in a container, restart it",
@@ -88,14 +90,14 @@ def _identify(pid: int, memory: int | None, compute: bool) -> GpuProcess:
     try:
         process = psutil.Process(pid)
         uid, program = process.uids().real, inert(process.name())
-        lineage = [pid, *(parent.pid for parent in process.parents())]
+        runner = next((each.pid for each in process.parents() if each.name() == RUNNER), None)
     except (psutil.Error, ValueError, OverflowError):
         return GpuProcess(pid, memory, compute)
     try:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
         user = str(uid)
-    return GpuProcess(pid, memory, compute, uid, user, program, lineage)
+    return GpuProcess(pid, memory, compute, uid, user, program, runner)
 
 
 def _processes(handle: Any) -> list[GpuProcess]:
@@ -142,6 +144,7 @@ class Session:
     def __init__(self, say: Callable[..., None]) -> None:
         self._say = say
         self._ready = False
+        self.is_spent = False
         self._events: Any = None
         self._watched: dict[int | None, list[int]] = {}
 
@@ -224,7 +227,9 @@ class Session:
             kind = (
                 "lost" if _code(error) in _LOST else "reset" if _code(error) in _UNUSABLE else None
             )
-            return reading._replace(fault=kind, problem=_words(error))
+            self.is_spent |= _code(error) in _STALE_SESSION
+            denied = error is handle and _code(error) == pynvml.NVML_ERROR_NO_PERMISSION
+            return reading._replace(fault=kind, problem=_words(error), denied=denied)
 
     def _measure(self, handle: Any, reading: Reading) -> Reading:
         memory = _first_supported(handle, _memory_v2, pynvml.nvmlDeviceGetMemoryInfo)

@@ -25,7 +25,6 @@ _MOST_DESCRIPTORS = 253
 def _become_runner(attempt: Attempt, handover: Handover) -> NoReturn:
     try:
         os.setsid()
-        set_name("tsq-runner")
         run_attempt(attempt, handover)
     except BaseException:
         traceback.print_exc()
@@ -52,7 +51,6 @@ def _serve(home: Home, daemon: socket.socket) -> None:
 
 
 def _run_under_slurm(home: str, job: str, number: str, token: str, kill_wait: str) -> int:
-    set_name("tsq-runner")
     attempt = Attempt(Home(home), int(job), int(number))
     spec = attempt.spec()
     # A submission that tsq gave up on and made again must not run as well.

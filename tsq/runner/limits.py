@@ -52,6 +52,7 @@ class Limits:
         self._slow_searches = 0
         self._matched_at = math.inf
         self.matched: Stop | None = None
+        self.matched_flag: str | None = None
         self.warning: str | None = None
 
     def watch(self, data: memoryview) -> None:
@@ -63,6 +64,13 @@ class Limits:
             try:
                 # From 1, so that ^ does not match where the overlap was cut.
                 match = _search(pattern, text, 1)
+                # The end of a read is not the end of a line, or of a word.
+                if (
+                    match
+                    and match.end() == len(text)
+                    and not _search(pattern, text + "_", match.start())
+                ):
+                    match = None
             except _TooSlow:
                 self._slow_searches += 1
                 self.warning = f"{flag} is too slow a pattern, so some output went unchecked"
@@ -73,7 +81,7 @@ class Limits:
                 start = text.rfind("\n", 0, match.start() + 1) + 1
                 line = text[max(start, match.start() - 100) :].partition("\n")[0]
                 self.matched = Stop(f"output matched {flag}: {shorten(line)}", "fatal_output")
-                self._matched_at = time.monotonic()
+                self.matched_flag, self._matched_at = flag, time.monotonic()
                 return
 
     def next_stop(self, last_output_at: float) -> tuple[float, Stop | None]:

@@ -19,6 +19,7 @@ from tsq.core.job import Task
 from tsq.core.units import KIB, MIB
 
 _TAIL_BYTES = 128 * KIB
+_NEWS_BYTES = 32 * KIB
 _SMALL_PIPE, _LARGE_PIPE = 64 * KIB, MIB
 
 
@@ -82,7 +83,8 @@ class Output:
         if echo or task.split_stderr:
             self.streams.append(Stream(errors, 2 if echo else None))
         self.last_at = time.monotonic()
-        self.total = 0
+        self._news = bytearray()
+        self._unseen = 0
         self._watcher = watcher
         self._tail: deque[bytes] = deque()
         self._tail_size = 0
@@ -92,7 +94,9 @@ class Output:
         waits: dict[int, tuple[int, Callable[[], object]]] = {}
         for stream in self.streams:
             if stream.backlog and stream.echo:
-                waits[stream.echo] = select.POLLOUT, stream.echo_some
+                # One at a time: both may lead to one pipe, with room for a single write.
+                if stream is next(each for each in self.streams if each.backlog):
+                    waits[stream.echo] = select.POLLOUT, stream.echo_some
                 self.last_at = time.monotonic()
             elif stream.is_open:
                 waits[stream.source] = select.POLLIN, functools.partial(self._copy, stream)
@@ -105,7 +109,8 @@ class Output:
         if stream.echo:
             stream.backlog = memoryview(bytes(stream.backlog) + data)
         self.last_at = time.monotonic()
-        self.total += len(data)
+        self._unseen += len(data)
+        self._news += data[: _NEWS_BYTES - len(self._news)]
         self._tail.append(bytes(data[-_TAIL_BYTES:]))
         self._tail_size += len(self._tail[-1])
         while self._tail_size - len(self._tail[0]) >= _TAIL_BYTES:
@@ -115,6 +120,13 @@ class Output:
     def tail(self, size: int = _TAIL_BYTES) -> bytes:
         """The end of the output, whether or not the disk took it."""
         return b"".join(self._tail)[-size:]
+
+    def take_news(self) -> bytes:
+        """The output since the last call; of a flood, its start and its end."""
+        rest = min(self._unseen - len(self._news), _NEWS_BYTES)
+        news = bytes(self._news) + (self.tail(rest) if rest else b"")
+        self._news, self._unseen = bytearray(), 0
+        return news
 
     def drain(self) -> None:
         """One pipe's worth at most, since a writer outside the job may never stop."""

@@ -6,14 +6,14 @@ import time
 
 import psutil
 
-from tsq.attempt.directory import Attempt, Spec, Started
+from tsq.attempt.directory import Attempt, Live, Spec, Started
 from tsq.attempt.observe import lost
 from tsq.core.diagnosis import judge
 from tsq.core.errors import TsqError
 from tsq.core.job import Outcome, Stop
 from tsq.core.text import inert
 from tsq.home import contexts, presence, worktree
-from tsq.home.programs import TOKEN
+from tsq.home.programs import RUNNER, TOKEN
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree
 from tsq.linux.machine import host_name
@@ -25,8 +25,8 @@ from tsq.runner.teardown import end_processes, is_tsq
 class _Orphans:
     """What a dead runner left. `env -i` and retitling lose the token, so its pipes count too."""
 
-    def __init__(self, spec: Spec, started: Started) -> None:
-        self._token, self._pipes = spec.launch.token, set(started.pipes)
+    def __init__(self, spec: Spec, started: Started, live: Live) -> None:
+        self._token, self._pipes, self._live = spec.launch.token, set(started.pipes), live
         self._deadline = time.monotonic() + spec.task.grace
         self._known: set[psutil.Process] = set()
 
@@ -34,6 +34,10 @@ class _Orphans:
         return (
             candidate in self._known
             or tree.variable(candidate, TOKEN) == self._token
+            or (
+                candidate.pid == self._live.pid
+                and tree.was_born_at(candidate, self._live.born or 0)
+            )
             or bool(self._pipes & tree.output_names(candidate))
         )
 
@@ -49,8 +53,9 @@ class _Orphans:
 
 
 def _bury(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
-    leftovers = end_processes(_Orphans(spec, started), spec.task.stop_signal, None)
-    reason = "its runner died, so its exit code is not known"
+    leftovers = end_processes(_Orphans(spec, started, attempt.live()), spec.task.stop_signal, None)
+    what = "its runner died" if started.runner_pid else "its directory was deleted while it ran"
+    reason = f"{what}, so its exit code is not known"
     return lost(attempt, "runner_died", reason)._replace(leftovers=leftovers)
 
 
@@ -111,8 +116,8 @@ def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: li
     stop = supervisor.stop
     if not stop and code and supervisor.saw_ctrl_c:
         stop = Stop("interrupted from the terminal")
-    elif not stop and code == 0 and spec.task.fail_on:
-        stop = supervisor.limits.matched
+    elif not stop and supervisor.limits.matched_flag == "--fail-on":
+        stop = supervisor.limits.matched  # A caught traceback is no failure, but this is.
     return judge(spec.task, ending, stop, supervisor.output.tail())
 
 
@@ -120,14 +125,17 @@ def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
     # Before the result, or the daemon would find its own job's card leased by a stranger.
     for lease in handover.leases:
         os.close(lease)
-    while os.path.isdir(attempt.path):
+    # If the directory was deleted, one made in its place is another runner's.
+    is_ours = handover.control is None or os.fstat(handover.control).st_nlink > 0
+    while is_ours and attempt.exists():
         try:
             attempt.publish(outcome)
             break
         except OSError:
             time.sleep(1)  # The disk is full, and nothing else knows the exit code.
     if handover.control is not None:
-        attempt.remove_control()
+        if is_ours:
+            attempt.remove_control()
         os.close(handover.control)  # This wakes the daemon.
 
 
@@ -151,6 +159,7 @@ def run_attempt(
     finds the result, and one for an attempt whose runner died ends what is left of it.
     None means that another runner has the attempt.
     """
+    process.set_name(RUNNER)
     spec = attempt.spec()
     if spec is None or (outcome := attempt.result()):
         return spec and outcome

@@ -15,7 +15,7 @@ from tsq.core.diagnosis import lines_of, signal_name
 from tsq.core.job import Stop
 from tsq.core.slurm import longest_grace
 from tsq.core.stuck import StuckWatch
-from tsq.core.units import KIB, format_size
+from tsq.core.units import format_size
 from tsq.linux import tree
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
@@ -24,7 +24,6 @@ from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
 from tsq.runner.usage import Usage
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
-_STUCK_WINDOW = 32 * KIB
 
 
 class Handover(NamedTuple):
@@ -59,7 +58,7 @@ class Supervisor:
         # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
         self._not_the_jobs = set(tree.descendants(is_tsq))
         self._stuck = StuckWatch(spec.stuck_after)
-        self._output_seen = 0
+        self._born: float | None = None
         self._live = Live()
         self._deadline = math.inf
 
@@ -151,7 +150,7 @@ class Supervisor:
 
     def _report(self) -> None:
         stuck = self._stuck.verdict(time.monotonic())
-        live = Live(self.pid, dict(self.usage.totals), stuck, self.warning)
+        live = Live(self.pid, dict(self.usage.totals), stuck, self.warning, self._born)
         if live != self._live:
             try:
                 self._attempt.write_live(live)
@@ -161,16 +160,13 @@ class Supervisor:
 
     def _sample(self) -> None:
         self.usage.sample()
-        if unseen := self.output.total - self._output_seen:
-            self._output_seen = self.output.total
-            news = self.output.tail(min(unseen, _STUCK_WINDOW))
-            self._stuck.read(lines_of(news), time.monotonic())
+        self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.output.log.mark_gap()
         self._report()
 
     def watch(self, pid: int) -> None:
         """Until the main process exits or must be stopped. Its pipe closing means nothing."""
-        self.pid = pid
+        self.pid, self._born = pid, time.clock_gettime(time.CLOCK_BOOTTIME)
         self._report()
         interval = _FIRST_SAMPLE
         sample_at = time.monotonic() + interval

@@ -1,18 +1,20 @@
 """Runs attempts on this machine, by handing their descriptors to a runner."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Sequence
 
-from tsq.attempt.directory import Attempt, Spec, send_stop
+from tsq.attempt.directory import Attempt, Spec, Started, send_stop
 from tsq.attempt.observe import observe
 from tsq.core.job import Record
 from tsq.daemon.backends.base import Observed
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
 from tsq.home import programs
+from tsq.linux import tree
 
 
 class _Launcher:
@@ -45,8 +47,11 @@ class LocalBackend:
         self._launcher = _Launcher(shared.home.daemon_log)
         self._controls: dict[int, int] = {}
         self._burials: dict[int, float] = {}
-        # The `tsq run` clients that are ready for their descriptors in this turn.
+        # The `tsq run` clients that wait for their descriptors in this turn.
         self.claims: dict[str, Request] = {}
+
+    def is_suspended(self, waiter: str | None) -> bool:
+        return waiter in self.claims and tree.is_stopped(self.claims[waiter].pid)
 
     def start(self, job: Record, leases: Sequence[int]) -> None:
         attempt = Attempt.of(self._shared.home, job)
@@ -107,6 +112,11 @@ class LocalBackend:
         attempt = Attempt.of(self._shared.home, job)
         if time.monotonic() < self._burials.get(job.id, 0):
             return
+        if not attempt.exists():
+            assert job.launch
+            os.makedirs(attempt.path, exist_ok=True)
+            attempt.mark_started(Started(job.launch.at))
+            os.close(attempt.create(Spec.of(job, 0)))
         if (lock := attempt.take_lock()) is not None:
             self._burials[job.id] = time.monotonic() + 1
             self._hand_over(job, attempt, lock, (), None)
@@ -114,3 +124,7 @@ class LocalBackend:
     def stop(self, job: Record) -> None:
         if job.stop and (control := self._connect(job)) is not None:
             send_stop(control, job.stop)
+            # Ctrl-Z stops a `tsq run`, which must wake to act. The open FIFO vouches for the pid.
+            started = Attempt.of(self._shared.home, job).started()
+            if started and started.runner_pid and tree.is_stopped(started.runner_pid):
+                os.kill(started.runner_pid, signal.SIGCONT)
