@@ -46,8 +46,7 @@ SCRIPTS = {
     "variables": """
         export TS_SLOTS=2 TS_MAXFINISHED=2; t -S
         printf '#!/bin/sh\\necho "$1|$2|$4" > h; cat "$3" >> h; mv h hook' > on; chmod +x on
-        TS_ONFINISH=./on TS_ENV='echo from env' t sh -c 'echo out; exit 130'; t -w; t -i
-        until [ -e hook ]; do sleep 0.02; done; cat hook
+        TS_ONFINISH=./on TS_ENV='echo from env' t sh -c 'echo out; exit 130'; t -w; cat hook; t -i
         CUDA_VISIBLE_DEVICES=5 t sh -c 'echo $CUDA_VISIBLE_DEVICES ${PYTHONUNBUFFERED-unset}'
         t -w; t -c; t true; t -w; t""",
     "a fresh queue": """
@@ -166,11 +165,18 @@ def test_what_cannot_be_honoured_is_said(ts):
     assert "TS_SAVELIST has no effect" in ts("-S", TS_SAVELIST="list")
     assert "not compressed" in ts("-z", "true")
     assert "no effect" in ts("--set_gpu_free_perc", 50)
+    assert "left running: sleep" in ts("-nf", "sh", "-c", "sleep 600 & sleep 0.2")
+    assert "was not found" in ts("-nf", "absent", status=255)
+
+
+def test_native_defaults_do_not_reach_its_jobs(tsq, ts):
+    tsq.settings("[defaults]\ntimeout = 0.01")
+    ts("-f", "sleep", "0.2")
 
 
 def test_a_fresh_queue_kills_no_job(tsq, ts):
     gate = tsq.gate()
-    ts("sh", "-c", f"{gate.line}; echo survived")
+    ts("sh", "-c", f"{gate.line}; echo survived", TS_ONFINISH="touch")
     ts("true")
     old = Tsq(tsq.directory, Path(ts("--home").strip()))
     old.started(0)
@@ -182,3 +188,5 @@ def test_a_fresh_queue_kills_no_job(tsq, ts):
         "survived\n",
         "cancelled",
     )
+    until(lambda: not old.daemon)
+    assert os.path.exists("0")

@@ -67,3 +67,11 @@ def test_a_message_that_cannot_be_sent_shows_in_the_history_without_its_address(
     tsq.add("--notify", "true")
     until(lambda: "the message failed: could not send to address 2" in history(tsq, 1))
     assert "secret" not in history(tsq, 1) + (tsq.home / "daemon.log").read_text()
+
+
+def test_rm_waits_for_a_hook_that_needs_the_log(tsq):
+    tsq.wait(tsq.add("--on-finish", "sleep 0.5; cp $TSQ_LOG copy", "echo", "kept"))
+    tsq("rm", 1)
+    assert (tsq.directory / "work/copy").read_text() == "kept\n"
+    tsq.add("--on-finish", "tsq rm $TSQ_JOB_ID", "true")
+    until(lambda: not tsq.queue.ids())

@@ -115,7 +115,8 @@ def test_what_the_daemons_starter_had_does_not_reach_jobs(tsq):
     tsq("daemon", "start", preexec_fn=as_starter)
     tsq.wait(tsq.add("cat", "/proc/self/status"))
     status = dict(line.split(":\t") for line in tsq.log(1).splitlines())
-    assert int(status["SigIgn"], 16) == int(status["SigBlk"], 16) == 0
+    kept_by_glibc = 0b11 << 31  # make leaves these two ignored, and no program can change them.
+    assert int(status["SigIgn"], 16) & ~kept_by_glibc == int(status["SigBlk"], 16) == 0
     tsq.wait(tsq.shell("nproc; ulimit -Hn; ls /proc/self/fd"))
     cores, limit, *descriptors = tsq.log(2).split()
     assert int(cores) >= len(os.sched_getaffinity(0))

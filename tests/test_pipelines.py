@@ -219,3 +219,29 @@ def test_a_snapshot_that_is_too_big_or_refused_leaves_nothing(tsq, repository):
         weights.truncate(300 << 20)
     assert "/weights" in tsq.refuses("add", "--snapshot", "true")
     until(lambda: list((tsq.home / "snapshots").iterdir()) == [])
+
+
+def test_a_snapshot_keeps_output_directories_and_warns_of_live_code(tsq, repository):
+    subprocess.run("mkdir out logs; touch out/.gitkeep; ln -s $PWD/src/code link", shell=True)
+    line = "echo result > out/r; echo > logs/l; cat link"
+    tsq.shell(line, "--snapshot", "--hold")
+    assert "is the original" in tsq("add", "--snapshot", "cat", repository / "src/code").stderr
+    assert tsq("add", "--snapshot", "cat", repository / "data/set").stderr == ""
+    (repository / "src/code").write_text("v2\n")
+    tsq("release", 1)
+    assert (logs(tsq, "1"), (repository / "out/r").read_text()) == (["v1\n"], "result\n")
+
+
+def test_edit_changes_dependencies_and_checks_a_new_command(tsq):
+    tsq.add("--hold", "false")
+    tsq("add", "--after", 1, "--param", "d=/tmp,/usr", "--cwd", "{d}", "pwd")
+    assert "--shell" in tsq.refuses("edit", 2, "echo b | cat", status=2)
+    assert "not on your PATH" in tsq.refuses("edit", 2, "pyhton")
+    assert "does not exist" in tsq.refuses("edit", 2, "--cwd", "/absent")
+    tsq("edit", 2, "--after-any", 1, "-n", "in-{d}")
+    tsq("edit", 3, "--after", "")
+    assert (logs(tsq, "3"), tsq.job(2).name) == (["/usr\n"], "in-/tmp")
+    tsq("release", 1)
+    assert logs(tsq, "2") == ["/tmp\n"]
+    tsq.wait(tsq.add("--after", 1, "true"))
+    assert "job 4 will stay skipped" in tsq("retry", 1).stderr

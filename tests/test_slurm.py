@@ -103,7 +103,12 @@ def test_what_slurm_cannot_honour_is_refused(tsq, cluster):
         assert option.partition("=")[0] in tsq.refuses("add", *SLURM, option, "true", status=2)
     for option in ("--array=1-3", "--dep=afterok:1", "-p", "script.sh"):
         tsq.refuses("add", *SLURM, f"--sbatch={option}", "true", status=2)
-    job = tsq.wait(tsq.add(*SLURM, "--sbatch=--partition=absent", "true"))
+    for option in ("-G9", "--sbatch=--bogus", "--sbatch=--partition=absent", "--sbatch=--help"):
+        assert "sbatch refused it" in tsq.refuses("add", *SLURM, option, "true")
+    tsq.add(*SLURM, "--hold", "true")
+    tsq.settings("[slurm]\npartition = 'absent'")
+    tsq("release", 1)
+    job = tsq.wait(1)
     assert (job.id, job.state, job.cause) == (1, "failed", "launch")
     assert "invalid partition" in job.reason
 
@@ -173,20 +178,25 @@ def test_a_controller_that_is_down_means_unknown_never_gone(tsq, cluster):
     assert (tsq.wait(2).exit_code, tsq.job(2).slurm_id, runs()) == (3, last, [1, 2, 3])
 
 
-def test_a_failed_node_loses_its_job_unless_a_result_comes_late(tsq, cluster):
+def test_a_failed_node_loses_its_job_unless_it_runs_on_or_a_result_comes_late(tsq, cluster):
+    tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 6")
     gate = tsq.gate()
-    crashed, cut_off = (
+    crashed, silent, beating = (
         tsq.started(tsq.shell(f"{COUNT}; {gate.line}", *SLURM, f"--sbatch=--nodelist={node}"))
-        for node in ("n1", "n2")
+        for node in ("n1", "n2", "n2")
     )
+    dependent = tsq.add("--after", silent.id, "true")
     cluster("crash-node", "n1")
     kill(int((cluster.directory / "n2.pid").read_text()))
+    os.kill(silent.runner_pid, signal.SIGSTOP)
     for job in tsq.queue.wait("1-2", timeout=120):
         assert (job.state, job.cause, job.exit_code) == ("lost", "node_failure", None)
-    assert (alive(crashed.pid), alive(cut_off.pid)) == (False, True)
+    assert (alive(crashed.pid), tsq.wait(dependent).state) == (False, "skipped")
+    assert tsq.says(beating.id, "Slurm says NODE_FAIL").state == "running"
+    os.kill(silent.runner_pid, signal.SIGCONT)
     gate.open()
-    until(lambda: tsq.job(2).state == "succeeded")
-    assert (tsq.job(1).state, runs()) == ("lost", [1, 2])
+    until(lambda: tsq.queue.ids(state="succeeded") == [2, 3, 4])
+    assert (tsq.job(1).state, runs()) == ("lost", [1, 2, 3])
 
 
 def test_a_job_that_slurm_has_forgotten_is_lost(tsq, cluster):

@@ -147,6 +147,18 @@ class Attempt:
     def write_live(self, live: Live) -> None:
         self._write("live.json", pack(live))
 
+    def beat(self) -> None:
+        """The evidence of life under Slurm, where no lock can be tested."""
+        os.utime(f"{self.path}/started")
+
+    def heartbeat(self) -> float | None:
+        """By the node's clock, so only a change means anything."""
+        try:
+            with open(f"{self.path}/started", "rb") as marker:  # Opening makes NFS look again.
+                return os.fstat(marker.fileno()).st_mtime
+        except FileNotFoundError:
+            return None
+
     def live(self) -> Live:
         return unpack(Live, self._read("live.json") or {})
 

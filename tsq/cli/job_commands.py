@@ -23,6 +23,7 @@ from tsq.cli.parameters import (
     with_job_options,
 )
 from tsq.client import logs
+from tsq.client.details import retry_advice
 from tsq.client.queue import Queue
 from tsq.client.removal import Removed
 from tsq.core.errors import UsageError
@@ -219,6 +220,8 @@ def retry(
       tsq retry grid --failed --with-dependents
     """
     ids = Queue().retry(jobs or None, failed=failed, force=force, with_dependents=with_dependents)
+    for note in retry_advice(Queue().home, ids):
+        console.say(note)
     console.print_lines(ids)
     if not ids:
         console.say("no job has failed, so none was retried")

@@ -15,6 +15,7 @@ from tsq.core.errors import TsqError
 from tsq.core.text import count, inert, name_jobs
 from tsq.home import programs
 from tsq.home.paths import Home
+from tsq.index.reader import read_index
 
 commands = typer.Typer()
 gpu_commands = typer.Typer()
@@ -27,7 +28,11 @@ Cards = Annotated[list[str], typer.Argument(metavar="GPU...", help="Indices or U
 @commands.command()
 def pause() -> None:
     """Start nothing new. Running jobs go on."""
-    Queue().pause()
+    queue = Queue()
+    queue.pause()
+    with read_index(queue.home) as index:
+        if submitted := [job.id for job in index.running() if job.task.backend == "slurm"]:
+            console.say(f"Slurm already has {name_jobs(submitted)}, and is not paused")
 
 
 @commands.command()

@@ -7,6 +7,7 @@ from tsq.client.jobs import Viewer, json_safe
 from tsq.client.status import current, pick_one
 from tsq.core.job import Launch, Outcome, Record, pack
 from tsq.core.options import OPTIONS
+from tsq.core.text import name_jobs
 from tsq.core.units import format_time
 from tsq.home import contexts
 from tsq.home.paths import Home
@@ -71,3 +72,17 @@ def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str,
         merged = {**(context.env if context else {}), **job.task.env}
         extras["env"] = {name: value for name, value in merged.items() if value is not None}
     return {**fields, **json_safe(extras)}
+
+
+def retry_advice(home: Home, ids: list[int]) -> list[str]:
+    """What someone who has just retried these may have overlooked."""
+    with read_index(home) as index:
+        copied = [job.id for job in index.jobs(ids) if job.task.snapshot]
+        dependents = index.jobs(sorted(index.descendants(ids)))
+        skipped = [job.id for job in dependents if job.state == "skipped"]
+    advice = [
+        copied
+        and f"{name_jobs(copied)} will run from a snapshot; tsq edit JOB --snapshot renews it",
+        skipped and f"{name_jobs(skipped)} will stay skipped; see tsq retry --with-dependents",
+    ]
+    return [each for each in advice if isinstance(each, str)]

@@ -3,14 +3,14 @@
 import builtins
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from tsq.client import connection, details, gpus, logs, removal, snapshot, waiting
 from tsq.client.arguments import Command, Duration, Options, Path, Selection, plain, selectors
 from tsq.client.jobs import Job, Viewer
 from tsq.client.status import current, pick_one
-from tsq.client.submission import Submission, prepare
+from tsq.client.submission import Submission, check_start, prepare
 from tsq.core import lifecycle, values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.tasks import original_cwd
@@ -60,7 +60,7 @@ class Queue:
         self,
         command: Command = (),
         *,
-        param: Mapping[str, Sequence[object]] | Sequence[str] | None = None,
+        param: Mapping[str, Iterable[object]] | Sequence[str] | None = None,
         from_file: Path | None = None,
         **options: Unpack[Options],
     ) -> Jobs:
@@ -72,12 +72,19 @@ class Queue:
         argv, parsed = prepare(command, plain(options), "edit")
         if not (argv or parsed):
             raise UsageError("there is nothing to change; give an option or a new command")
-        ids = self.select(jobs)
+        if not (ids := self.select(jobs)):
+            return
+        with read_index(self.home) as index:
+            task = index.job(ids[0]).task
+        cwd = parsed.get("cwd") or original_cwd(task)
+        values_now = {key: [value] for key, value in task.params.items()}
+        missing = check_start([argv or task.argv], {"param": values_now, **parsed, "cwd": cwd})
+        # A path may be for an earlier job to make; a name that is on no PATH is a slip.
+        if missing and ((argv and not missing[1]) or ("cwd" in parsed and cwd in missing[0])):
+            raise TsqError(f"{missing[0]}; nothing was changed")
         with contextlib.ExitStack() as stack:
             copy = None
             if parsed.get("snapshot"):
-                with read_index(self.home) as index:
-                    cwd = parsed.get("cwd") or original_cwd(index.job(ids[0]).task)
                 copy = stack.enter_context(snapshot.snapshot_for(self.home, cwd))
             patience = connection.PATIENCE + len(ids) / 1000
             arguments: dict[str, Any] = {"options": parsed, "argv": argv, "snapshot": copy}
@@ -199,7 +206,10 @@ class Queue:
 
     def _steer(self, verb: str, ids: Sequence[int]) -> None:
         if ids and not sum(result["waiting"] for result in self._tell(verb, ids)):
-            raise TsqError(f"{verb} is for jobs that wait in this queue, unlike {name_jobs(ids)}")
+            raise TsqError(
+                f"{verb} is for jobs that wait in this queue, and {name_jobs(ids)} "
+                "went to Slurm, started or ended"
+            )
 
     def hold(self, jobs: Selection) -> None:
         self._steer("hold", self.select(jobs))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, job_directory
 from tsq.client import connection, daemon, snapshot
+from tsq.client.waiting import wait_for_hooks
 from tsq.core.errors import TsqError
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
@@ -21,6 +22,7 @@ def remove(home: Home, ids: Sequence[int]) -> Removed:
     removed = Removed([], [])
     if ids and not daemon.ensure_daemon(home):
         raise TsqError("the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start")
+    wait_for_hooks(home, ids)  # They may still need the logs.
     for some in connection.portions(ids):
         # The logs go first, since on a full disk the index cannot change until there is room.
         with read_index(home) as index:

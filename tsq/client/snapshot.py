@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tsq.client.connection import Interrupted
@@ -15,6 +15,7 @@ from tsq.linux import files
 
 MAX_BYTES = 256 * MIB
 MAX_FILES = 50_000
+_PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
 
 
 def _fingerprint(path: str) -> list[int]:
@@ -37,18 +38,46 @@ def _files_to_copy(root: str, home: Home) -> list[str]:
     return list(sizes)
 
 
+def _output_directories(paths: list[str], root: str) -> set[str]:
+    """Those that git tracks only a placeholder in, so as to have them exist."""
+    holders = {os.path.dirname(path) for path in paths if os.path.basename(path) in _PLACEHOLDERS}
+    real = [path for path in paths if os.path.basename(path) not in _PLACEHOLDERS]
+    return {each for each in holders - {root} if not any(p.startswith(f"{each}/") for p in real)}
+
+
 def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
     """Returns a fingerprint of each file, to tell it later from one that a job has written."""
     made = {}
     os.makedirs(tree)
+    for directory in sorted(_output_directories(paths, root)):
+        worktree.link(directory, root, tree)
     for path in paths:
-        name = path[len(root) :]
-        if os.path.islink(path) and not os.path.realpath(path).startswith(root + "/"):
-            worktree.link(path, root, tree)  # A relative one would lead nowhere from the copy.
-        elif os.path.realpath(os.path.dirname(path)) == os.path.dirname(path):
-            os.makedirs(os.path.dirname(tree + name), exist_ok=True)
-            made[name] = _fingerprint(shutil.copy2(path, tree + name, follow_symlinks=False))
+        name, real = path[len(root) :], os.path.realpath(path)
+        if not worktree.make_room(tree + name, tree):
+            continue
+        if not os.path.islink(path):
+            shutil.copy2(path, tree + name)
+        else:  # It must lead to the copy of what it led to, if there is one.
+            os.symlink(
+                tree + real[len(root) :] if real.startswith(f"{root}/") else path, tree + name
+            )
+        made[name] = _fingerprint(tree + name)
+    for directory in worktree.untracked_directories(root):
+        worktree.make_room(f"{tree}{directory[len(root) :]}/file", tree)
     return made
+
+
+def live_code(snapshot: dict[str, Any], words: Iterable[str]) -> str | None:
+    """A warning if one of these is an absolute path to something that has a copy."""
+    root, tree = snapshot["root"], snapshot["path"]
+    for word in words:
+        copy = tree + word[len(root) :]
+        is_copied = os.path.exists(copy) and os.path.realpath(copy).startswith(
+            os.path.realpath(tree)
+        )
+        if f"{word}/".startswith(f"{root}/") and is_copied:
+            return f"{word} is the original and not the snapshot's copy; use a relative path"
+    return None
 
 
 def _take(home: Home, cwd: str) -> dict[str, Any]:

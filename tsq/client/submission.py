@@ -69,6 +69,8 @@ def _absolute(directory: str) -> str:
 def prepare(command: Command, given: Mapping[str, Any], verb: str) -> tuple[list[str], Options]:
     """The command's words and the options, checked and in the form that the daemon takes."""
     given = dict(given)
+    if verb == "edit":
+        given |= {key: [] for key in ("after", "after_any") if given.get(key) == [""]}
     try:
         at = given.get("at")
         if at is not None and not isinstance(at, int | float):
@@ -89,7 +91,9 @@ def prepare(command: Command, given: Mapping[str, Any], verb: str) -> tuple[list
         raise UsageError("--shell takes the command as one argument; put it in quotes")
     _check_lengths(argv)
     if "cwd" in options or verb != "edit":
-        options["cwd"] = _absolute(options.get("cwd", "."))
+        cwd = options.get("cwd", ".")
+        # /./ marks where the typed part starts, since a {K} there may turn out to be absolute.
+        options["cwd"] = f"{_absolute('.')}/./{cwd}" if cwd.startswith("{") else _absolute(cwd)
     return argv, options
 
 
@@ -139,7 +143,7 @@ def _find_missing(program: str, cwd: str, search_path: str) -> tuple[str, bool] 
     )
 
 
-def _check_start(commands: Sequence[Sequence[str]], options: Options) -> tuple[str, bool] | None:
+def check_start(commands: Sequence[Sequence[str]], options: Options) -> tuple[str, bool] | None:
     search_path = options.get("env", {}).get("PATH", os.environ.get("PATH", os.defpath))
     starts = [("bash" if options.get("shell") else commands[0][0], options["cwd"], search_path)]
     if "param" in options and "{" in "".join(starts[0]):
@@ -177,14 +181,14 @@ class Submission:
         self, home: paths.Home, *, dry_run: bool = False, front_end: Mapping[str, Any] | None = None
     ) -> range:
         """The new ids, once they are on disk. `notes` then holds what the person should know."""
-        unchecked = front_end and front_end.get("unchecked")
-        missing = None if unchecked else _check_start(self.commands, self.options)
+        verbatim = front_end and front_end.get("verbatim")
+        missing = None if verbatim else check_start(self.commands, self.options)
         arguments: dict[str, Any] = {
             "commands": self.commands,
             "options": self.options,
             "context": _context(),
             # The daemon parses these, which saves this process from importing a TOML parser.
-            "settings": [paths.read_settings_text(), paths.settings_path()],
+            "settings": ["" if verbatim else paths.read_settings_text(), paths.settings_path()],
             "missing": missing and missing[0],
             "may_be_built": bool(missing and missing[1]),
             "front_end": front_end,
@@ -192,10 +196,13 @@ class Submission:
             "patience": connection.PATIENCE + self.size * _SECONDS_PER_JOB,
         }
         if self.options.get("snapshot") and not dry_run:
-            from tsq.client.snapshot import snapshot_for
+            from tsq.client.snapshot import live_code, snapshot_for
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
                 result = connection.call(home, "add", snapshot=snapshot, **arguments)
+            imports = {**os.environ, **self.options.get("env", {})}.get("PYTHONPATH", "")
+            if warning := live_code(snapshot, [*self.commands[0], *imports.split(":")]):
+                result["notes"].append(warning)
         else:
             result = connection.call(home, "add", **arguments)
         self.notes = result["notes"]

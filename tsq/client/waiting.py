@@ -1,13 +1,16 @@
 """Waits for jobs by watching the index, so a daemon may come and go meanwhile."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 
+from tsq.client import connection
 from tsq.client.daemon import revive
 from tsq.client.status import current
 from tsq.core.errors import WaitTimeout
 from tsq.core.text import name_jobs
+from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
@@ -47,3 +50,18 @@ def wait_for(
         revive(home)
         pause = max(min(0.002 + (now - began) / 20, _SLOWEST_POLL), 10 * cost)
         time.sleep(min(pause, 2, deadline - now))
+
+
+def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:
+    """Until these finished jobs' hooks have run, unless nothing is there to run them."""
+    if "TSQ_STATE" in os.environ:  # This is a hook, and would wait for itself.
+        return
+    while presence.daemon_pid(home) is not None and not presence.read_status(home).get("trouble"):
+        with read_index(home) as index:
+            uncommitted = [
+                job.id for job in index.running() if job.task.on_finish or job.task.notify
+            ]
+            if set(ids).isdisjoint([*uncommitted, *index.jobs_with_hooks()]):
+                return
+        connection.call(home, "ping", changes=False)  # A hung daemon would keep us for ever.
+        time.sleep(0.05)

@@ -9,9 +9,9 @@ from tsq.client import connection, logs
 from tsq.compat import formats
 from tsq.compat.arguments import Call, number
 from tsq.compat.messages import Refusal, warn
-from tsq.compat.rows import Row, Rows, level
+from tsq.compat.rows import Row, Rows
 from tsq.compat.spool import Spool
-from tsq.compat.submit import log_directory, visible_devices
+from tsq.compat.submit import conclude, log_directory, visible_devices
 from tsq.console import copy_out, print_lines
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
@@ -86,7 +86,7 @@ def _serialize(session: Session) -> Iterable[object] | int | None:
 def _follow(session: Session, lines: int | None) -> int:
     job = session.started(with_log=True).job
     copy_out(logs.tail(session.queue.home, job.id, lines, follow=True))
-    return level(session.queue.wait(job)) % 256
+    return conclude(session.spool, job)
 
 
 @_action("-t")
@@ -135,7 +135,7 @@ def _state(session: Session) -> list[str]:
 @_action("-w")
 def _wait(session: Session) -> int:
     row = session.last("waited")
-    return level(session.queue.wait(row.job)) % 256
+    return conclude(session.spool, row.job, explain=False)
 
 
 def _terminate(session: Session, row: Row) -> None:

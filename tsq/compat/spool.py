@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tsq.client import connection, daemon
+from tsq.client import connection
 from tsq.client.queue import Queue
 from tsq.compat.arguments import number
 from tsq.compat.messages import warn
@@ -74,5 +74,4 @@ class Spool:
             os.makedirs(f"{self._root}/{self._generation + 1}", mode=0o700, exist_ok=True)
         self.queue.pause()
         self.queue.kill(self.queue.ids(state=["queued", "held"]))
-        self.queue.resume()
-        daemon.stop(self.queue.home)
+        connection.call(self.queue.home, "configure", paused=False, retire=True)

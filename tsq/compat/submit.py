@@ -5,7 +5,9 @@ import subprocess
 from typing import Any
 
 from tsq.attempt.directory import Attempt
+from tsq.client.jobs import Job
 from tsq.client.submission import Submission
+from tsq.client.waiting import wait_for_hooks
 from tsq.compat.arguments import Call, number
 from tsq.compat.messages import warn
 from tsq.compat.rows import Rows, level
@@ -117,6 +119,17 @@ def _name(label: str | None) -> str | None:
         return None
 
 
+def conclude(spool: Spool, job: Job, *, explain: bool = True) -> int:
+    """The job's status, once its hook has run. Says what tsq did that ts would not have."""
+    job = spool.queue.wait(job)
+    wait_for_hooks(spool.queue.home, [job.id])
+    if explain and job.cause == "launch":
+        warn(job.reason or "")
+    if job.exit_code is not None and (ended := spool.queue.show(job)["leftovers"]):
+        warn(f"ended what job {job.id} left running: {'; '.join(ended)}")
+    return level(job) % 256
+
+
 def submit(call: Call, spool: Spool) -> int:
     if "-z" in call.flags:
         warn("logs are not compressed; read this one with cat or zcat -f")
@@ -134,7 +147,7 @@ def submit(call: Call, spool: Spool) -> int:
         # Debian's skips a job whose parent does not exist. Held, it cannot start meanwhile.
         options["hold"] = never_runs = not call.fork and tags["parents"] != issued
     front_end = {
-        "unchecked": True,  # ts queues anything, and lets it fail or wait.
+        "verbatim": True,  # ts has no defaults, and queues anything to fail or wait.
         "tags": tags,
         "env": _variables(call, bool(options["gpus"])),
         "split_stderr": "-E" in call.flags and "-n" not in call.flags,
@@ -158,4 +171,4 @@ def submit(call: Call, spool: Spool) -> int:
     from tsq.client import foreground
 
     job = foreground.run(home, submission, on_queued, echo="-n" in call.flags, front_end=front_end)
-    return level(job) % 256
+    return conclude(spool, job)

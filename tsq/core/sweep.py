@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core import values
@@ -63,9 +64,12 @@ def parse_parameters(value: object) -> dict[str, list[str]]:
     pairs: list[tuple[str, list[str]]] = []
     if isinstance(value, dict):
         for key, given in value.items():
-            if isinstance(given, range) and given[MAX_JOBS:]:
-                raise ValueError(f"{given} is {_TOO_MANY}")
-            pairs.append((str(key), [values.text(str(each)) for each in values.items(given)]))
+            several = (
+                given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            )
+            if len(taken := list(itertools.islice(several, MAX_JOBS + 1))) > MAX_JOBS:
+                raise ValueError(f"{key} is {_TOO_MANY}")
+            pairs.append((str(key), [values.text(str(each)) for each in taken]))
     else:
         for word in values.texts(value):
             key, equals, listing = word.partition("=")
@@ -165,4 +169,5 @@ def expand(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> Ite
             except ValueError as error:
                 raise UsageError(f"--name: {error}") from None
             env = {key: fill(value, params) for key, value in options.get("env", {}).items()}
-            yield Variant(argv, fill(options["cwd"], params), env, filled_name, params)
+            cwd = posixpath.join(*fill(options["cwd"], params).split("/./", 1))
+            yield Variant(argv, cwd, env, filled_name, params)

@@ -19,7 +19,8 @@ from tsq.core.settings import parse_settings
 from tsq.core.slurm import longest_grace
 from tsq.core.text import count
 from tsq.core.units import format_duration
-from tsq.daemon.backends.slurm_tools import Controller
+from tsq.daemon.backends.slurm import SlurmBackend
+from tsq.daemon.backends.slurm_tools import sbatch_refusal
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.outcomes import fate_of
 from tsq.daemon.server import Request
@@ -43,7 +44,7 @@ def _inherited_gpu_ids(context: Context | None) -> list[str] | None:
 
 
 class Admission:
-    def __init__(self, shared: Shared, fleet: Fleet, slurm: Controller) -> None:
+    def __init__(self, shared: Shared, fleet: Fleet, slurm: SlurmBackend) -> None:
         self._shared, self._index, self._fleet, self._slurm = shared, shared.index, fleet, slurm
 
     def add(
@@ -70,7 +71,7 @@ class Admission:
         blank = Task((), options["cwd"], name, snapshot=snapshot)
         task = tasks.apply(blank, options, _inherited_gpu_ids(submitter))
         notes = self._check_missing(missing, may_be_built, options)
-        if not front_end.pop("unchecked", False):
+        if not front_end.pop("verbatim", False):
             notes += self._check(request, task, given, hint="gpus" not in options)
         parents = self._parents(options, size)
         if dry_run:
@@ -133,6 +134,8 @@ class Admission:
         argv: list[str] | None,
         snapshot: dict[str, Any] | None,
     ) -> None:
+        if job.state == "running" and job.task.backend == "slurm":
+            raise TsqError(f"job {job.id} is already with Slurm; kill it, edit it, then retry it")
         if job.state == "running":
             raise TsqError(f"job {job.id} is running; kill it, edit it, then retry it")
         if job.state not in WAITING and options.keys() & {"hold", "at"}:
@@ -142,6 +145,8 @@ class Admission:
         self._check(request, task, options, hint=False)
         columns = {"name": "name", "priority": "priority", "at": "not_before"}
         changes = {column: options[key] for key, column in columns.items() if key in options}
+        if "name" in changes:
+            changes["name"] = values.name(sweep.fill(changes["name"], task.params))
         if (
             state := "held" if options.get("hold") else "queued"
         ) != job.state and "hold" in options:
@@ -152,7 +157,7 @@ class Admission:
 
     def _parents(self, options: Mapping[str, Any], size: int) -> dict[bool, dict[int, str | None]]:
         """By whether they must succeed: each parent, and its fate so far."""
-        kinds = {True: "after", False: "after_any"}
+        kinds = {False: "after_any", True: "after"}  # For a parent given as both, the last wins.
         found = {s: self._index.select(options[key]) for s, key in kinds.items() if key in options}
         if size * sum(map(len, found.values())) > MAX_DEPENDENCIES:
             raise UsageError(
@@ -187,7 +192,7 @@ class Admission:
         if task.notify and not importlib.util.find_spec("apprise"):
             raise TsqError("--notify needs Apprise; install tsq again as '.[notify]'")
         if task.backend == "slurm":
-            self._check_slurm(request, given.get("grace"))
+            self._check_slurm(request, task, given.get("grace"))
             return []
         if task.slots_taken > (slots := self._index.fact("slots")):
             raise TsqError(
@@ -223,14 +228,22 @@ class Admission:
             return [f"{survey.trouble}; the job will wait"]
         raise TsqError(shortage)
 
-    def _check_slurm(self, request: Request, grace: float | None) -> None:
+    def _check_slurm(self, request: Request, task: Task, grace: float | None) -> None:
         if not shutil.which("sbatch"):
             raise TsqError(
                 "sbatch is not on the daemon's PATH; run tsq daemon restart where it is on yours"
             )
-        if grace and self._slurm.kill_wait is None and not self._slurm.error:
-            self._slurm.poll()
+        controller = self._slurm.controller
+        if controller.error:
+            return
+        if grace and controller.kill_wait is None:
+            controller.poll()
             self._wait(request)
-        if grace and self._slurm.kill_wait and grace > longest_grace(self._slurm.kill_wait):
-            most = format_duration(longest_grace(self._slurm.kill_wait))
+        if grace and controller.kill_wait and grace > longest_grace(controller.kill_wait):
+            most = format_duration(longest_grace(controller.kill_wait))
             raise UsageError(f"--grace: this cluster's KillWait allows at most {most}")
+        trial = controller.trial(self._slurm.options(task))
+        if trial is None:
+            self._wait(request, 2 * _PATIENCE)
+        elif refusal := sbatch_refusal(trial):
+            raise TsqError(refusal)

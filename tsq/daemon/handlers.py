@@ -38,6 +38,7 @@ class Handlers:
     ) -> None:
         self._shared, self._index = shared, shared.index
         self._fleet, self._outcomes, self._local = fleet, outcomes, local
+        self.is_retiring = False  # The daemon is to exit once it has no work.
         verbs: list[Callable[..., Result]] = [
             *(admission.add, admission.edit, self.claim, self.kill, self.retry, self.rm),
             *(self.hold, self.release, self.urgent, self.swap, self.configure),
@@ -112,7 +113,7 @@ class Handlers:
         for number, why in self._index.doomed(-1):
             if number in chosen:
                 raise TsqError(
-                    f"job {number} would be skipped, as {why}; retry that, or use --force"
+                    f"job {number} would be skipped, as {why}; retry that job too, or use --force"
                 )
         return {}
 
@@ -172,7 +173,9 @@ class Handlers:
         slots: int | None = None,
         paused: bool | None = None,
         count_from_zero: bool = False,
+        retire: bool = False,
     ) -> Result:
+        self.is_retiring |= retire
         if slots is not None:
             self._index.set_fact("slots", values.integer(0)(slots))
         if paused is not None:

@@ -51,7 +51,7 @@ class Daemon:
         self._local, self._slurm = LocalBackend(shared), SlurmBackend(shared)
         self._backends: dict[str, Backend] = {"local": self._local, "slurm": self._slurm}
         self._dispatcher = Dispatcher(shared, self._fleet, self._backends, self._local)
-        admission = Admission(shared, self._fleet, self._slurm.controller)
+        admission = Admission(shared, self._fleet, self._slurm)
         self._handlers = Handlers(shared, self._fleet, self._outcomes, admission, self._local)
         # Each running job takes a descriptor.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -73,6 +73,8 @@ class Daemon:
             self._check_index_is_there()
             self._turn_or_say_why_not(self._server.requests())
             self._supervision.keep_up(self._shared.events)
+            if self._handlers.is_retiring and not self._shared.index.has_work():
+                break
         presence.mark_stopped(self._home)
         self._supervision.tell("STOPPING=1")
         log.info("stopped; running jobs go on")
@@ -91,8 +93,7 @@ class Daemon:
             self._gpu_use.review()
         reconcile(self._shared, self._backends, self._outcomes, self._dispatcher)
         for job, outcome in self._slurm.late_results():
-            self._shared.index.add_event(job.id, "its result arrived after it was given up as lost")
-            self._outcomes.finish(job, outcome)
+            self._outcomes.correct(job, outcome)
         for request in requests:
             self._handlers.handle(request)
         self._outcomes.skip_doomed()

@@ -44,6 +44,19 @@ class Outcomes:
             why = f": {outcome.reason}" if outcome.reason else ""
             self._shared.log_on_commit("job %d %s%s", job.id, job.state, why)
 
+    def correct(self, job: Record, outcome: Outcome) -> None:
+        """For a lost job whose result has come after all. What its loss skipped gets its turn."""
+        self._index.add_event(job.id, "its result arrived after it was given up as lost")
+        dependents = self._index.jobs(sorted(self._index.descendants([job.id])))
+        skipped = [
+            each for each in dependents if each.state == "skipped" and fate_of(each) == fate_of(job)
+        ]
+        for each in skipped:
+            self.requeue(each, each.outcome)
+            self._index.settle(each.id, None)
+        self.finish(job, outcome)
+        self._index.refresh(each.id for each in skipped)
+
     def _with_gpu_facts(self, job: Record, outcome: Outcome) -> Outcome:
         if job.gpu_use:
             outcome = outcome._replace(usage={**outcome.usage, **job.gpu_use.figures})

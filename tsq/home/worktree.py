@@ -1,5 +1,6 @@
 """Asks git about a work tree, and links a copy of it to what git ignores there."""
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Iterator
@@ -41,17 +42,29 @@ def contents(root: str) -> Iterator[tuple[str, bool]]:
             yield path, True
 
 
+def untracked_directories(root: str) -> list[str]:
+    """Empty ones included, which `contents` cannot show."""
+    return [path for path in _listed(root, "--others", "--directory") if os.path.isdir(path)]
+
+
+def make_room(target: str, copy: str) -> bool:
+    """Make the directory for a new file in the copy. Below a link it would land in the original."""
+    parent = os.path.dirname(target)
+    if os.path.realpath(parent) != os.path.realpath(copy) + parent[len(copy) :]:
+        return False
+    try:
+        os.makedirs(parent, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        return False
+    return not os.path.lexists(target)
+
+
 def link(path: str, root: str, copy: str) -> None:
     """Make the copy's counterpart of `path` a link to it, unless the copy has one."""
     target = copy + path[len(root) :]
-    parent = os.path.dirname(target)
-    # Below a link, the new one would land in the original.
-    if os.path.realpath(parent) == os.path.realpath(copy) + parent[len(copy) :]:
-        try:
-            os.makedirs(parent, exist_ok=True)
+    with contextlib.suppress(FileExistsError):  # Another job of the sweep was quicker.
+        if make_room(target, copy):
             os.symlink(path, target)
-        except (FileExistsError, NotADirectoryError):
-            pass
 
 
 def link_ignored(root: str, copy: str) -> None:

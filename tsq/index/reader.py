@@ -164,6 +164,9 @@ class Reader:
     def has_work(self) -> bool:
         return self.has_unfinished() or bool(self._column("SELECT 1 FROM hooks LIMIT 1"))
 
+    def jobs_with_hooks(self) -> list[int]:
+        return self._column("SELECT job FROM hooks")
+
     def newest(self) -> int | None:
         """The running job that started last; failing that, the job added last."""
         running = [(job.launch.at, job.id) for job in self.running() if job.launch]

@@ -226,11 +226,11 @@ class Writer(Reader):
     def set_dependencies(
         self, ids: Sequence[int], strict: bool, fates: Mapping[int, str | None]
     ) -> None:
-        """Replace these jobs' dependencies of one kind. Where a parent is both, strict wins."""
+        """Replace these jobs' dependencies of one kind."""
         many = self._connection.executemany
         many("DELETE FROM dependencies WHERE job = ? AND strict = ?", ((j, strict) for j in ids))
         many(
-            f"INSERT OR {'REPLACE' if strict else 'IGNORE'} INTO dependencies VALUES (?, ?, ?, ?)",
+            "REPLACE INTO dependencies VALUES (?, ?, ?, ?)",
             ((job, parent, strict, fate) for job in ids for parent, fate in fates.items()),
         )
         self.refresh(ids)

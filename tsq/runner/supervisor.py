@@ -151,12 +151,14 @@ class Supervisor:
     def _report(self) -> None:
         stuck = self._stuck.verdict(time.monotonic())
         live = Live(self.pid, dict(self.usage.totals), stuck, self.warning, self._born)
-        if live != self._live:
-            try:
+        try:
+            if self._kill_wait is not None:
+                self._attempt.beat()
+            if live != self._live:
                 self._attempt.write_live(live)
-            except OSError:
-                return  # The disk is full. The job goes on, and the next sample tries again.
-            self._live = live
+                self._live = live
+        except OSError:
+            pass  # The disk is full. The job goes on, and the next sample tries again.
 
     def _sample(self) -> None:
         self.usage.sample()

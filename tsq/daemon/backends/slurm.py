@@ -6,15 +6,14 @@ crash, a free lock means that no submission is under way, and squeue can tell if
 
 import dataclasses
 import os
-import re
 import time
 from collections.abc import Sequence
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.attempt.observe import observe
 from tsq.core import slurm
-from tsq.core.job import Outcome, Record
-from tsq.core.text import inert, quote, to_bytes
+from tsq.core.job import Outcome, Record, Task
+from tsq.core.text import quote, to_bytes
 from tsq.core.units import DAY
 from tsq.daemon.backends import slurm_tools
 from tsq.daemon.backends.base import Observed
@@ -24,10 +23,6 @@ from tsq.home import programs
 from tsq.linux import files
 
 _SUBMISSIONS_AT_ONCE = 4
-# Refusals that are about the moment, not the job.
-_TRANSIENT = re.compile(
-    r"(?i)unable to contact|timed out|temporarily|try again|submit.*limit|socket"
-)
 
 # No text of the user's is in it. Without `exec`, Slurm kills the runner when the shell dies.
 _SCRIPT = f"""#!/bin/sh
@@ -46,6 +41,7 @@ class _Submission:
     sbatch: Child | None = None
     submitted_by: float | None = None  # A listing begun after this shows it, if Slurm has it.
     ended_at: float | None = None
+    heartbeat: float | None = None
 
 
 def _name(job: Record) -> str:
@@ -101,20 +97,26 @@ class SlurmBackend:
             for submission in waiting[: _SUBMISSIONS_AT_ONCE - busy]:
                 self._submit(submission)
 
-    def _submit(self, submission: _Submission) -> None:
-        job, home, site = submission.job, self._shared.home, self._shared.settings.slurm
-        assert job.launch and submission.lock is not None
-        attempt = Attempt.of(home, job)
+    def options(self, task: Task) -> list[str]:
+        site = self._shared.settings.slurm
         where = {"partition": site.partition, "account": site.account}
-        runner = [home.path, job.id, job.attempt, job.launch.token, self.controller.kill_wait]
-        argv = [
-            "sbatch",
+        return [
             *(f"--{key}={value}" for key, value in where.items() if value),
             *(site.options or ()),
-            *slurm.sbatch_options(job.task),
-            *("--parsable", "--no-requeue", f"--job-name={_name(job)}"),
+            *slurm.sbatch_options(task),
+        ]
+
+    def _submit(self, submission: _Submission) -> None:
+        job, home = submission.job, self._shared.home
+        assert job.launch and submission.lock is not None
+        attempt = Attempt.of(home, job)
+        runner = [home.path, job.id, job.attempt, job.launch.token, self.controller.kill_wait]
+        argv = [
+            *("sbatch", "--parsable", "--no-requeue", f"--job-name={_name(job)}"),
             # The script checks the directory itself. Slurm would fail without saying why.
-            *("--chdir=/", "--output=/dev/null", "/dev/stdin", attempt.path),
+            *("--chdir=/", "--output=/dev/null"),
+            *self.options(job.task),
+            *("--", "/dev/stdin", attempt.path),
             *programs.command("tsq.runner", *map(str, runner)),
         ]
         receipt = files.create(attempt.slurm_id_file)
@@ -182,11 +184,13 @@ class SlurmBackend:
         self, submission: _Submission, is_known_absent: bool
     ) -> tuple[Observed, str | None]:
         finished = submission.sbatch and submission.sbatch.poll()
-        if not (finished and finished.status):
+        if not finished:
             return "never_ran" if is_known_absent else "running", "being submitted to Slurm"
-        said = inert("; ".join(finished.errors.replace("sbatch: error: ", "").strip().splitlines()))
-        if not _TRANSIENT.search(said):
-            return Outcome("failed", time.time(), "launch", f"sbatch refused it: {said}"), None
+        if (refusal := slurm_tools.sbatch_refusal(finished)) and (
+            finished.status or is_known_absent
+        ):
+            return Outcome("failed", time.time(), "launch", refusal), None
+        said = slurm_tools.sbatch_words(finished)
         assert submission.submitted_by
         rested = time.monotonic() - submission.submitted_by > 6 * self._shared.settings.slurm.poll
         again = is_known_absent and (rested or submission.job.stop)
@@ -197,6 +201,9 @@ class SlurmBackend:
     ) -> tuple[Observed, str | None]:
         submission.ended_at = submission.ended_at or time.monotonic()
         attempt.refresh()
+        # A node that Slurm has given up on may run on, and a retry must not run beside it.
+        if not job.stop and (heartbeat := attempt.heartbeat()) != submission.heartbeat:
+            submission.heartbeat, submission.ended_at = heartbeat, time.monotonic()
         result, started = attempt.result(), attempt.started()
         patient = time.monotonic() - submission.ended_at < self._shared.settings.slurm.result_wait
         if result is None and patient and (started or not slurm.never_started(listed)):

@@ -4,16 +4,34 @@ import math
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from tsq.core.slurm import SlurmJob
 from tsq.core.text import inert
-from tsq.daemon.child import Child
+from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared
 
 TIMEOUT = 120
 _FIELDS = "JobID:|,State:|,exit_code:|,NodeList:|,Name:|,Reason:|"
+# Refusals that are about the moment, not the job.
+_TRANSIENT = re.compile(
+    r"(?i)unable to contact|timed out|temporarily|try again|submit.*limit|socket|\(down, drained"
+)
+_TRIAL_LIFE = 30
 _LINE = re.compile(r"(\d+)\|(\w+)\|(\d+)\|([^|]*)\|([^|]*)\|(.*)\|")
+
+
+def sbatch_words(finished: Finished) -> str:
+    said = re.sub(r"sbatch: (error: )?", "", finished.errors).strip()
+    return inert("; ".join(said.splitlines()))[:500] or "it submitted nothing"
+
+
+def sbatch_refusal(finished: Finished) -> str | None:
+    """None if sbatch took the job, or might at another moment."""
+    said = sbatch_words(finished)
+    return (
+        None if "to start at" in said or _TRANSIENT.search(said) else f"sbatch refused it: {said}"
+    )
 
 
 def environment() -> dict[str, str]:
@@ -51,6 +69,7 @@ class Controller:
         self.error: str | None = None
         self._query: Child | None = None
         self._cancel: Child | None = None
+        self._trials: dict[tuple[str, ...], Child] = {}
         self._cancelled_at: dict[str, float] = {}
         self._answered_at = -math.inf
         self._interval = 0.0
@@ -91,6 +110,19 @@ class Controller:
         else:
             mine = f"--user={os.getuid()}"
             self._query = self._run("squeue", mine, "--all", "-h", "-t", "all", "-O", _FIELDS)
+
+    def trial(self, options: Sequence[str]) -> Finished | None:
+        """What sbatch says of these options, once it has. A loop of adds shares one answer."""
+        self._trials = {
+            key: child
+            for key, child in self._trials.items()
+            if time.monotonic() < child.started_at + _TRIAL_LIFE or not child.poll()
+        }
+        if tuple(options) not in self._trials:
+            self._trials[tuple(options)] = self._run(
+                "sbatch", "--test-only", "--wrap=true", *options
+            )
+        return self._trials[tuple(options)].poll()
 
     def cancel(self, numbers: Collection[str]) -> None:
         """One scancel for all, repeated for any that a later poll still shows."""
