@@ -84,10 +84,11 @@ def empty_and_full(scale):
 
         running = scale(50)
         until(lambda: len(queue.processes("tsq-runner")) == 1)
+        time.sleep(scale(5))  # By then it has sampled its job.
         yield "A runner, alone", f"{_pss(queue.processes('tsq-runner')):.1f} MiB", "6 MiB"
         queue.run(*queue.add, "-N", "0", "--param", f"n=2..{running}", "sleep", "3600.{n}")
         until(lambda: len(queue.processes("sleep")) == running)
-        time.sleep(scale(5))  # By then each has sampled its job.
+        time.sleep(scale(5))
         each = _pss(queue.processes("tsq-runner")) / running
         yield "A runner, one of 50", f"{each:.1f} MiB", "6 MiB"
         full_start = _start_time(queue, scale)

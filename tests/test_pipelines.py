@@ -60,9 +60,10 @@ def test_a_from_file_reads_the_same_however_it_was_saved(tsq, content):
     assert logs(tsq, "1-9") == ["one\n", "two\n"] * 2
 
 
-def test_a_from_file_in_utf16_is_refused_by_name(tsq):
+def test_a_from_file_that_bash_would_misread_is_refused_with_the_cause(tsq):
     (tsq.directory / "jobs.txt").write_text("echo one\n", encoding="utf-16")
     assert "save it as UTF-8" in tsq.refuses("add", "--from", "../jobs.txt")
+    assert "no-break spaces" in tsq.refuses("add", "--from", "-", input="echo\xa0one\n")
 
 
 def test_max_parallel_holds_back_only_its_own_sweep(tsq):

@@ -120,6 +120,9 @@ def _read_lines(path: str) -> list[list[str]]:
         raise TsqError(f"--from: {name} is not UTF-8 text; save it as UTF-8")
     if not (lines := shell_lines(text)):
         raise TsqError(f"--from: {name} holds no command")
+    for line in lines if "\xa0" in text else ():
+        if " " not in line and "\xa0" in line:  # Pasted from a web page.
+            raise TsqError(f"--from: {name} has no-break spaces in {line[:60]!r}; use plain ones")
     _check_lengths(lines)
     return [[line] for line in lines]
 

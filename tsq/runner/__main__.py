@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import sys
-import traceback
 from typing import NoReturn
 
 from tsq.attempt.directory import Attempt
@@ -26,8 +25,8 @@ def _become_runner(attempt: Attempt, handover: Handover) -> NoReturn:
     try:
         os.setsid()
         run_attempt(attempt, handover)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(0)
 
