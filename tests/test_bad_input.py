@@ -229,3 +229,13 @@ def test_list_fits_the_terminal_and_is_coloured_only_there(tsq, columns):
     with Terminal("env", "NO_COLOR=1", "tsq") as terminal:
         assert "\x1b" not in terminal.read_to_end()
     assert "\x1b" not in tsq("list").stdout
+
+
+def test_a_directory_that_holds_other_things_keeps_its_mode(tsq):
+    (tsq.directory / "work/notes").touch()
+    os.chmod(".", 0o1777)
+    assert "anyone may write" in tsq.refuses("add", "true", env={"TSQ_HOME": "."})
+    os.chmod(".", 0o755)
+    tsq("run", "true", env={"TSQ_HOME": "."})
+    modes = {name: os.stat(name).st_mode & 0o777 for name in (".", "jobs", "contexts", "index.db")}
+    assert modes == {".": 0o755, "jobs": 0o700, "contexts": 0o700, "index.db": 0o600}

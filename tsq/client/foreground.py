@@ -45,7 +45,7 @@ def run(
 ) -> Job:
     """Takes over the process's signals and children, so it is for commands and not for the API."""
     home.create()
-    os.makedirs(home.waiters, exist_ok=True)
+    os.makedirs(home.waiters, mode=0o700, exist_ok=True)
     waiter = os.urandom(16).hex()
     # Held from before the job exists, so that the daemon knows if this process dies.
     place = locks.take(f"{home.waiters}/{waiter}")

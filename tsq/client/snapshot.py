@@ -86,6 +86,7 @@ def _take(home: Home, cwd: str) -> dict[str, Any]:
     root = worktree.git(cwd, "rev-parse", "--show-toplevel")
     paths = _files_to_copy(root, home)
     home.create()
+    os.makedirs(home.snapshots, mode=0o700, exist_ok=True)
     name = os.urandom(6).hex()
     place = f"{home.snapshots}/{name}"
     tree = f"{place}/{os.path.basename(root) or 'tree'}"

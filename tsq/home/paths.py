@@ -72,8 +72,11 @@ class Home:
                 raise TsqError(f"{self.path} is another user's; set TSQ_HOME to one of your own")
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(0, "Permission denied")
-            if status.st_mode & 0o077:
+            # One that holds other things, as with TSQ_HOME=~, is not tsq's to close off.
+            if status.st_mode & 0o077 and not os.listdir(self.path):
                 os.chmod(self.path, 0o700)
+            elif status.st_mode & 0o002:
+                raise TsqError(f"anyone may write to {self.path}; set TSQ_HOME to a new directory")
         except OSError as error:
             raise TsqError(
                 f"cannot write the queue's directory {self.path}: {error.strerror}; "
