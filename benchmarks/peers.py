@@ -31,7 +31,7 @@ def add_to_start(queue, scale):
 def end_to_next_start(queue, scale):
     stamp = "echo $EPOCHREALTIME >> stamps"
     job = queue.script("job", f"{stamp}; flock -s gate sleep 0.$((RANDOM % 3 + 1)); {stamp}")
-    jobs = scale(20) + 1
+    jobs = scale(10) + 1
     with open(queue.directory / "gate", "w") as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
         for number in range(jobs):

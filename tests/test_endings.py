@@ -176,9 +176,9 @@ def test_stopping_twice_changes_nothing(tsq):
     job = tsq.wait(tsq.shell("echo once; exit 4"))
     source = (
         "from tsq.runner.run import *; from tsq.home.paths import Home; "
-        "print(run_attempt(Attempt(Home(), 1, 1), Handover()).exit_code)"
+        "print(run_attempt(Attempt(Home(), 1, 1), Handover()))"
     )
-    assert subprocess.check_output([sys.executable, "-c", source]) == b"4\n"
+    assert subprocess.check_output([sys.executable, "-c", source]) == b"None\n"
     assert (tsq.job(1), tsq.log(1)) == (job, "once\n")
 
 

@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from tests.support.harness import BIN, until
+from tests.support.harness import BIN, alive, until
+from tests.support.terminal import Terminal
 from tsq.client.waiting import wait_for
 
 AWKWARD = [b"", b"two words", b"$HOME `id` *", b"-x", b"new\nline", b"\xff\xfe", "é😀".encode()]
@@ -321,3 +322,31 @@ time.sleep(600)"""
     until(lambda: "1/10" in tsq.log(job))
     assert (tsq.job(job).progress, tsq.job(job).seconds_left < 60) == (0.63, True)
     assert "63%, " in tsq("list").stdout
+
+
+def test_on_a_terminal_wait_draws_a_bar_and_tail_follows(tsq):
+    gate = tsq.gate()
+    tsq.shell(f"printf ' 50%%|## | 1/2 [00:09<00:09]'; {gate.line}; echo; echo the end")
+    with Terminal("tsq", "wait") as waiter, Terminal("tsq", "tail", 1) as follower:
+        waiter.expect("██████████░░░░░░░░░░ 0/1")
+        waiter.expect("1: 50%, 9s left")
+        follower.expect("1/2")
+        gate.open()
+        assert "the end" in follower.read_to_end()
+        waiter.read_to_end()
+    assert (waiter.process.returncode, follower.process.returncode) == (0, 0)
+
+
+def test_a_runner_that_takes_several_short_jobs_carries_nothing_over(tsq):
+    tsq("pause")
+    line = "echo $N $(umask) $(ls /proc/self/fd) $(ls /proc/$PPID/fd | wc -l); umask 0; exit {n}"
+    tsq("add", "--param", "n=0..59", "-e", "N={n}", "--shell", line, umask=0o027)
+    tsq("resume")
+    jobs = tsq.queue.wait("1-60", timeout=60)
+    assert len({job.runner_pid for job in jobs}) < 60
+    assert [job.exit_code for job in jobs] == list(range(60))
+    for number, job in enumerate(jobs):
+        *seen, runners_descriptors = tsq.log(job.id).split()
+        assert seen == [str(number), "0027", "0", "1", "2", "3"]
+        assert int(runners_descriptors) < 20
+    until(lambda: not any(alive(job.runner_pid) for job in jobs))

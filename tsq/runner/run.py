@@ -155,14 +155,14 @@ def run_attempt(
 ) -> Outcome | None:
     """Take an attempt to its result, from wherever it is. The caller holds its lock.
 
-    Every ending passes through here in one order: signal, wait, kill, drain, publish. A second call
-    finds the result, and one for an attempt whose runner died ends what is left of it.
-    None means that another runner has the attempt.
+    Every ending passes through here in one order: signal, wait, kill, drain, publish. A call for an
+    attempt whose runner died ends what is left of it. None means that there was nothing to do: it
+    has ended already, or another runner has it.
     """
     process.set_name(RUNNER)
     spec = attempt.spec()
-    if spec is None or (outcome := attempt.result()):
-        return spec and outcome
+    if spec is None or attempt.result():
+        return None
     if started := attempt.started():
         if handover.control is None:
             return None
