@@ -65,13 +65,13 @@ def submit(tsq, is_done, acknowledged):
 
 def test_no_promise_is_broken_by_random_kills(tsq, make_gpus):
     make_gpus(4)
+    earlier = set(processes())
     tsq("slots", 3)
     chance, kills, acknowledged = random.Random(SEED), Counter(), {}
-    earlier = set(processes())
     with ThreadPoolExecutor(1) as pool:
         submitter = pool.submit(submit, tsq, lambda: kills.total() >= KILLS, acknowledged)
         while kills.total() < KILLS and not submitter.done():
-            time.sleep(chance.uniform(0, 0.5))
+            time.sleep(chance.uniform(0, 0.4))
             name = chance.choices(["daemon", "runner", "launcher", "probe"], [4, 5, 1, 1])[0]
             if victims := [p for p in set(processes()) - earlier if name_of(p) == f"tsq-{name}"]:
                 tree.send([chance.choice(victims)], signal.SIGKILL)
@@ -95,6 +95,7 @@ def test_no_promise_is_broken_by_random_kills(tsq, make_gpus):
     states = Counter(job.state for job in jobs.values())
     assert states["lost"] <= kills["runner"] + kills["launcher"]
     assert not Path("collided").exists()
+    assert min(kills["daemon"], kills["runner"]) >= KILLS // 10
     tsq("daemon", "stop")
     until(lambda: not set(processes()) - earlier)
     print(f"\n{kills.total()} kills {dict(kills)}; {len(jobs)} jobs {dict(states)}")
