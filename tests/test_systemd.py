@@ -117,27 +117,22 @@ def test_install_takes_over_and_uninstall_undoes_it_without_ending_a_job(user):
     user.finish_job(gate, job)
 
 
-def test_lingering_is_turned_on_or_else_install_needs_force(user):
-    # The rig has no logind, so a script stands in for its client.
-    programs = user.directory / "bin"
-    programs.mkdir()
-    (programs / "loginctl").write_text("""#!/bin/sh
-case $2 in
-show-user) [ -e ~/lingers ] && echo yes || echo no ;;
-enable-linger) [ -e ~/allowed ] && touch ~/lingers ;;
-disable-linger) rm ~/lingers ;;
-esac""")
-    (programs / "loginctl").chmod(0o755)
-    user.variables["PATH"] = f"{programs}:{user.variables['PATH']}"
+def test_lingering_is_turned_on_or_else_install_needs_force(user, needs):
+    needs("/lib/systemd/systemd-logind", "/usr/lib/polkit-1/polkitd")
+
+    def lingers():
+        return user.directory.name in user("loginctl", "list-users").stdout
+
+    assert user.rig("logind").returncode == 0
     assert "lingering is off" in user("tsq", "service", "install", status=1).stderr
     assert not user.unit.exists()
     user("tsq", "service", "install", "--force")
     assert "loginctl enable-linger" in user("tsq", "doctor", status=1).stdout
-    (user.directory / "home/allowed").touch()
-    assert user("tsq", "service", "install").stderr == ""
-    assert (user.directory / "home/lingers").exists()
+    assert user.rig("polkit").returncode == 0
+    assert (user("tsq", "service", "install").stderr, lingers()) == ("", True)
+    user("tsq", "doctor")
     user("tsq", "service", "uninstall")
-    assert not (user.directory / "home/lingers").exists()
+    until(lambda: not lingers())
 
 
 def test_without_systemd_install_says_so_and_tsq_works(tsq):

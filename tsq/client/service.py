@@ -71,7 +71,7 @@ def install(home: paths.Home, force: bool) -> list[str]:
     home.create()
     lingered = lingering()
     if lingered is False:
-        _loginctl("enable-linger")
+        _loginctl("enable-linger", str(os.getuid()))  # Outside a session it needs the uid.
     warnings = []
     mend = f"ask for: sudo loginctl enable-linger {os.getuid()}"
     if lingered is None:
@@ -112,5 +112,5 @@ def uninstall(home: paths.Home) -> list[str]:
     if marker["turned_lingering_on"] and jobs_run:
         return ["lingering stays on for the running jobs; later, run loginctl disable-linger"]
     if marker["turned_lingering_on"]:
-        _loginctl("disable-linger")
+        _loginctl("disable-linger", str(os.getuid()))
     return []
