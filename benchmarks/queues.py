@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.harness import name_of
 from tsq.linux import tree
 
 BIN = Path(sys.executable).parent
@@ -85,7 +86,7 @@ class Tsq(Queue):
 
     def processes(self, *names):
         found = psutil.Process().children(recursive=True)
-        return [each for each in found if tree.is_alive(each) and each.name() in names]
+        return [each for each in found if tree.is_alive(each) and name_of(each) in names]
 
 
 class Tsp(Queue):

@@ -11,7 +11,7 @@ from tsq import Queue
 from tsq.client import daemon
 from tsq.core.units import MIB
 
-_SERVICE = ("tsq-daemon", "tsq-launcher", "tsq-probe")
+_SERVICE = ("tsq-daemon", "tsq-launcher")
 
 
 def _against_python(queue, scale, *argv):
@@ -26,6 +26,7 @@ def _pss(processes):
 
 
 def _idle_memory(queue):
+    queue.run("tsq", "gpus")  # By its end, the probe that a new daemon starts has been and gone.
     until(lambda: not queue.processes("tsq-probe"))
     return _pss(queue.processes(*_SERVICE))
 

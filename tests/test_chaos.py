@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.harness import until
+from tests.support.harness import name_of, until
 from tsq import TsqError
 from tsq.linux import tree
 
@@ -34,13 +34,6 @@ sleep {seconds}; exit {code}
 
 def processes():
     return [each for each in psutil.Process().children(recursive=True) if tree.is_alive(each)]
-
-
-def name_of(process):
-    try:
-        return process.name()
-    except psutil.Error:
-        return ""
 
 
 def reap():

@@ -38,6 +38,13 @@ def alive(pid):
         return False
 
 
+def name_of(process):
+    try:
+        return process.name()
+    except psutil.Error:
+        return ""
+
+
 def kill(pid, number=signal.SIGKILL):
     os.kill(pid, number)
     until(lambda: not alive(pid))
@@ -139,7 +146,7 @@ class Tsq:
         kill(self.daemon)
 
     def helpers(self, name):
-        return [each for each in psutil.Process(self.daemon).children() if each.name() == name]
+        return [each for each in psutil.Process(self.daemon).children() if name_of(each) == name]
 
     def sql(self, statement, *values):
         with contextlib.closing(sqlite3.connect(self.home / "index.db")) as index, index:
