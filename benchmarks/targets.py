@@ -26,7 +26,7 @@ def _pss(processes):
 
 
 def _idle_memory(queue):
-    queue.run("tsq", "gpus")  # By its end, the probe that a new daemon starts has been and gone.
+    queue.run("tsq", "gpus")  # Or a new daemon's first probe might not have started yet.
     until(lambda: not queue.processes("tsq-probe"))
     return _pss(queue.processes(*_SERVICE))
 
