@@ -13,6 +13,7 @@ from tsq.core.units import format_duration
 from tsq.home import paths, presence
 from tsq.index.reader import read_index
 
+NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
 HEADER = ("ID", "STATE", "GPU", "TIME", "NAME", "COMMAND", "NOTE")
 
 
@@ -57,7 +58,7 @@ def revive_daemon(home: paths.Home) -> None:
     except TsqError as error:
         console.say(error)
     if has_unfinished and presence.daemon_pid(home) is None:
-        console.say("the daemon is not running, so nothing new starts; run tsq daemon start")
+        console.say(NO_DAEMON)
 
 
 def print_overview() -> int:

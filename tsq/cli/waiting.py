@@ -8,8 +8,8 @@ from typing import Any
 
 from tsq import console
 from tsq.cli import table
-from tsq.cli.listing import progress_text
-from tsq.client import daemon, foreground
+from tsq.cli.listing import NO_DAEMON, progress_text
+from tsq.client import connection, daemon, foreground
 from tsq.client.jobs import Job, Viewer
 from tsq.client.queue import Queue
 from tsq.client.submission import Submission
@@ -37,9 +37,9 @@ class _Display:
     def _check_daemon(self) -> None:
         complaint = None
         if presence.daemon_pid(self._home) is None:
-            complaint = "the daemon is not running, so nothing new starts; run tsq daemon start"
+            complaint = NO_DAEMON
         elif not daemon.answers(self._home, 2):
-            complaint = "the daemon does not answer; run tsq daemon restart (jobs go on)"
+            complaint = connection.HUNG
         if complaint and complaint != self._complaint:
             self.clear()
             console.say(complaint)

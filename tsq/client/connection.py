@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tsq.home.paths import Home
 
 PATIENCE = 8.0
+HUNG = "the daemon does not answer; run tsq daemon restart (jobs go on)"
+NO_AUTOSTART = "the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start"
 _ROOM_FOR_DESCRIPTORS = _socket.CMSG_SPACE(253 * 4)
 
 
@@ -66,7 +68,7 @@ def exchange(home: Home, request: bytes, timeout: float | None) -> tuple[Any, li
             for _, _, packed in extras:
                 descriptors += memoryview(packed).cast("i")
     except TimeoutError:
-        raise TsqError("the daemon does not answer; run tsq daemon restart (jobs go on)") from None
+        raise TsqError(HUNG) from None
     except ConnectionError:
         raise Interrupted("the daemon died before it answered; see tsq list") from None
     finally:
@@ -93,9 +95,7 @@ def call(
             from tsq.client.daemon import ensure_daemon
 
             if not ensure_daemon(home) and not unanswered:
-                raise NoDaemon(
-                    "the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start"
-                ) from None
+                raise NoDaemon(NO_AUTOSTART) from None
         if time.monotonic() > give_up_at:
             raise unanswered or TsqError("the daemon does not answer; run tsq daemon restart")
         time.sleep(0.005)

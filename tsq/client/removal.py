@@ -21,7 +21,7 @@ class Removed(NamedTuple):
 def remove(home: Home, ids: Sequence[int]) -> Removed:
     removed = Removed([], [])
     if ids and not daemon.ensure_daemon(home):
-        raise TsqError("the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start")
+        raise TsqError(connection.NO_AUTOSTART)
     wait_for_hooks(home, ids)  # They may still need the logs.
     for some in connection.portions(ids):
         # The logs go first, since on a full disk the index cannot change until there is room.

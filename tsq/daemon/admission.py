@@ -120,8 +120,12 @@ class Admission:
         if parents and set().union(*parents.values()) & {*ids, *self._index.descendants(ids)}:
             raise TsqError("that would make a job wait for itself")
         jobs = list(self._index.jobs(ids))
+        allowed = {
+            name: _inherited_gpu_ids(contexts.load(self._shared.home, name))
+            for name in {job.task.context for job in jobs}
+        }
         for job in jobs:
-            self._edit(request, job, options, argv, snapshot)
+            self._edit(request, job, options, argv, snapshot, allowed[job.task.context])
         for strict, fates in parents.items():
             self._index.set_dependencies(ids, strict, fates)
         return {"snapshots": self._index.unused_snapshots(jobs)}
@@ -133,6 +137,7 @@ class Admission:
         options: Mapping[str, Any],
         argv: list[str] | None,
         snapshot: dict[str, Any] | None,
+        allowed: list[str] | None,
     ) -> None:
         if job.state == "running" and job.task.backend == "slurm":
             raise TsqError(f"job {job.id} is already with Slurm; kill it, edit it, then retry it")
@@ -140,17 +145,14 @@ class Admission:
             raise TsqError(f"job {job.id} is running; kill it, edit it, then retry it")
         if job.state not in WAITING and options.keys() & {"hold", "at"}:
             raise TsqError(f"job {job.id} has ended, so it cannot wait; retry it first")
-        allowed = _inherited_gpu_ids(contexts.load(self._shared.home, job.task.context))
         task = tasks.edited(job.task, options, argv and values.texts(argv), snapshot, allowed)
         self._check(request, task, options, hint=False)
         columns = {"name": "name", "priority": "priority", "at": "not_before"}
         changes = {column: options[key] for key, column in columns.items() if key in options}
         if "name" in changes:
             changes["name"] = values.name(sweep.fill(changes["name"], task.params))
-        if (
-            state := "held" if options.get("hold") else "queued"
-        ) != job.state and "hold" in options:
-            changes["state"] = state
+        if "hold" in options and options["hold"] != (job.state == "held"):
+            changes["state"] = "held" if options["hold"] else "queued"
         self._index.update(job, task=task, **changes)
         what = [OPTIONS[key].flag for key in options] + ["the command"] * bool(argv)
         self._index.add_event(job.id, f"edited: {', '.join(what)}")

@@ -60,9 +60,8 @@ def _offer(offers: socket.socket) -> _Order | None:
             mine.settimeout(_OFFER_LASTS)
             return _Order.receive(mine)
         except TimeoutError:
-            mine.shutdown(
-                socket.SHUT_RD
-            )  # From here the launcher's send fails, so none is dropped.
+            # From here the launcher's send fails, so no order is dropped.
+            mine.shutdown(socket.SHUT_RD)
             return _Order.receive(mine)
         except OSError:
             return None
