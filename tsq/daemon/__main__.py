@@ -68,10 +68,14 @@ def main() -> int:
         process.set_name("tsq-daemon")
         process.shed_inheritance()
         _serve(home, lock, detached)
-    except (TsqError, OSError) as error:
-        print(f"tsq: {error}", file=sys.stderr)
+    except Exception as error:
+        why = str(error)
+        if not isinstance(error, TsqError | OSError):
+            sys.excepthook(type(error), error, error.__traceback__)
+            why = f"the daemon failed: {error!r}"
+        print(f"tsq: {why}", file=sys.stderr)
         if lock is not None:
-            _leave_word(lock, str(error))
+            _leave_word(lock, why)
         return _REFUSED if lock is not None and isinstance(error, TsqError) else 1
     return 0
 

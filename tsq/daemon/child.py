@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.daemon.events import Events
-from tsq.linux import files
+from tsq.linux import files, process
 
 
 class Finished(NamedTuple):
@@ -23,7 +23,7 @@ class Finished(NamedTuple):
 
 def _memory_file(content: bytes = b"") -> int:
     """Unlike a pipe, it never fills up and never has to be read in time."""
-    descriptor = os.memfd_create("tsq")
+    descriptor = process.memory_file()
     files.write_all(descriptor, content)
     os.lseek(descriptor, 0, os.SEEK_SET)
     return descriptor

@@ -14,6 +14,7 @@ from tsq.daemon.events import Events
 from tsq.home import programs
 
 MOST_STUCK = 3
+_MESSAGE_STARTS = (b'{"count":', b'{"touching":', b'{"snapshot":')
 
 
 class Failure(NamedTuple):
@@ -77,7 +78,8 @@ class Prober:
         if not (data := os.read(descriptor, 1 << 20)):
             self._events.forget(descriptor)
         *lines, self._received = (self._received + data).split(b"\n")
-        for message in map(json.loads, lines):
+        # A .pth file or a sitecustomize may print before the probe's own code runs.
+        for message in (json.loads(line) for line in lines if line.startswith(_MESSAGE_STARTS)):
             self._heard_at, self._touching = time.monotonic(), message.get("touching")
             self.card_count = message.get("count", self.card_count)
             if "snapshot" in message:

@@ -3,6 +3,7 @@
 import os
 
 from tsq.core.errors import TsqError
+from tsq.linux import abi
 
 MAX_SETTINGS_BYTES = 1 << 20
 
@@ -88,4 +89,4 @@ class Home:
         return f"/proc/self/fd/{directory_descriptor}/daemon.sock"
 
     def open_directory(self) -> int:
-        return os.open(self.path, os.O_PATH | os.O_DIRECTORY)
+        return os.open(self.path, abi.O_PATH | os.O_DIRECTORY)

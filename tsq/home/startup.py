@@ -57,5 +57,9 @@ def start_daemon(home: paths.Home) -> None:
         )
     except subprocess.TimeoutExpired:
         raise TsqError(f"the daemon is slow to start; see {home.daemon_log}") from None
-    if complaint := started.stderr.decode(errors="replace").strip():
-        raise TsqError(complaint.splitlines()[-1].removeprefix("tsq: "))
+    # Python may print warnings of its own there.
+    said = started.stderr.decode(errors="replace").strip().splitlines()
+    if refusals := [line for line in said if line.startswith("tsq: ")]:
+        raise TsqError(refusals[-1].removeprefix("tsq: "))
+    if started.returncode:
+        raise TsqError(f"the daemon cannot start: {said[-1] if said else started.returncode}")

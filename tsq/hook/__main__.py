@@ -68,13 +68,13 @@ def main() -> int:
     hook = json.load(sys.stdin)
 
     def give_up(*_: object) -> None:
-        print(f"took over {format_duration(hook['timeout'])}", flush=True)
+        print(f"took over {format_duration(hook['timeout'])}", file=sys.stderr, flush=True)
         os.killpg(os.getpid(), signal.SIGKILL)
 
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, hook["timeout"])
     if failure := _run_line(hook) if "line" in hook else _send_message(hook):
-        print(failure)
+        print(failure, file=sys.stderr)
     return int(bool(failure))
 
 

@@ -5,6 +5,8 @@ import os
 import struct
 from typing import NamedTuple
 
+from tsq.linux import abi
+
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -44,7 +46,7 @@ def lock_range(descriptor: int, start: int, length: int, *, shared: bool = False
     """An open-file-description lock: it follows the descriptor through fork, exec and sockets."""
     kind = fcntl.F_RDLCK if shared else fcntl.F_WRLCK
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
+        fcntl.fcntl(descriptor, abi.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
     except (BlockingIOError, PermissionError):
         return False
     return True
@@ -53,7 +55,7 @@ def lock_range(descriptor: int, start: int, length: int, *, shared: bool = False
 def find_lock(descriptor: int, start: int = 0, length: int = 0) -> LockedRange | None:
     """One lock that someone else holds in this range. Takes none itself."""
     query = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)
-    kind, _, *found = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, query))
+    kind, _, *found = _FLOCK.unpack(fcntl.fcntl(descriptor, abi.F_OFD_GETLK, query))
     return None if kind == fcntl.F_UNLCK else LockedRange(*found)
 
 

@@ -5,7 +5,9 @@ import os
 import signal
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
-_prctl = ctypes.CDLL(None).prctl
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None)
+_prctl = _libc.prctl
 
 
 def set_name(name: str) -> None:
@@ -33,6 +35,16 @@ def shed_inheritance() -> None:
         os.setpriority(os.PRIO_PROCESS, 0, 0)
     except PermissionError:
         pass  # Only root may lower it again; doctor reports it.
+
+
+def memory_file() -> int:
+    """A file without a name. Where the kernel and libc allow, it needs no room on any disk."""
+    if hasattr(_libc, "memfd_create") and (made := _libc.memfd_create(b"tsq", _MFD_CLOEXEC)) >= 0:
+        return int(made)
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class SignalPipe:

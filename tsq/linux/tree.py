@@ -76,6 +76,12 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
+def catches(process: psutil.Process, number: int) -> bool:
+    with open(f"/proc/{process.pid}/status", "rb") as status:
+        mask = status.read().partition(b"\nSigCgt:")[2].partition(b"\n")[0]
+    return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+
+
 def was_born_at(process: psutil.Process, seconds_after_boot: float) -> bool:
     return abs(process.create_time() - psutil.boot_time() - seconds_after_boot) < 2
 

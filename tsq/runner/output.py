@@ -17,6 +17,7 @@ from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogWriter
 from tsq.core.job import Task
 from tsq.core.units import KIB, MIB
+from tsq.linux import abi
 
 _TAIL_BYTES = 128 * KIB
 _NEWS_BYTES = 32 * KIB
@@ -52,7 +53,7 @@ class Stream:
         """Only for a job that fills its pipe, since a user's pipes share one allowance."""
         self._is_enlarged = True
         try:
-            fcntl.fcntl(self.source, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
+            fcntl.fcntl(self.source, abi.F_SETPIPE_SZ, _LARGE_PIPE)
         except OSError:
             pass
 

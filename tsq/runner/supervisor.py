@@ -16,7 +16,7 @@ from tsq.core.job import Stop
 from tsq.core.slurm import longest_grace
 from tsq.core.stuck import StuckWatch
 from tsq.core.units import format_size
-from tsq.linux import tree
+from tsq.linux import abi, tree
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
 from tsq.runner.output import Output
@@ -168,7 +168,7 @@ class Supervisor:
 
     def watch(self, pid: int) -> None:
         """Until the main process exits or must be stopped. Its pipe closing means nothing."""
-        self.pid, self._born = pid, time.clock_gettime(time.CLOCK_BOOTTIME)
+        self.pid, self._born = pid, time.clock_gettime(abi.CLOCK_BOOTTIME)
         self._report()
         interval = _FIRST_SAMPLE
         sample_at = time.monotonic() + interval

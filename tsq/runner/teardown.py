@@ -1,12 +1,14 @@
 """The one way that a job's processes end, whatever ended the job."""
 
+import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import psutil
 
+from tsq.core.stopping import Member, first_to_ask
 from tsq.core.text import inert
 from tsq.home.programs import MARK
 from tsq.linux import tree
@@ -15,6 +17,8 @@ from tsq.linux import tree
 LEFTOVER_GRACE = 2.0
 # A process stuck in a dead driver survives SIGKILL. It keeps its lease, so its card stays taken.
 _KILL_PATIENCE = 60.0
+# After the last handler has exited, a `tee` writes its last words and a launcher tidies up.
+_DRAIN = 1.0
 _MOST_NAMED = 20
 
 
@@ -37,11 +41,60 @@ def _remaining(ending: Ending) -> list[psutil.Process]:
     return ending.processes() or ending.processes()
 
 
-def _wait(ending: Ending, deadline: Callable[[], float], number: int = 0) -> list[psutil.Process]:
+def _members(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[Member]:
+    for process in processes:
+        try:
+            yield Member(
+                process.pid,
+                process.ppid(),
+                process.name(),
+                process.cmdline(),
+                tree.is_alive(process) and tree.catches(process, stop_signal),
+                tree.variable(process, "TORCHELASTIC_RUN_ID") is not None,
+            )
+        except (psutil.Error, OSError):
+            continue
+
+
+class _Asker:
+    """Sends the stop signal in the order of `core.stopping`, and to no process twice."""
+
+    def __init__(self, processes: Iterable[psutil.Process], stop_signal: int) -> None:
+        self._signal = stop_signal
+        self._original = set(processes)
+        self._asked: set[psutil.Process] = set()
+        self._handlers: set[int] = set()
+        self._may_answer = False
+        self._ask_all_at = -math.inf
+
+    def __call__(self, left: list[psutil.Process]) -> None:
+        # What a handler or a trap starts, such as an upload, is part of the saving.
+        by_pid = {p.pid: p for p in left if p in self._original or not self._may_answer}
+        if self._asked.issuperset(by_pid.values()):
+            return
+        # A handler stays one, though it may restore or ignore the signal while it saves.
+        members = [
+            each._replace(catches=each.catches or each.pid in self._handlers)
+            for each in _members(by_pid.values(), self._signal)
+        ]
+        shells, handlers = first_to_ask(members, self._signal)
+        self._handlers.update(handlers)
+        if handlers:
+            self._ask_all_at = time.monotonic() + _DRAIN
+        due = [*shells, *([] if time.monotonic() < self._ask_all_at else by_pid), *handlers]
+        unasked = [by_pid[pid] for pid in dict.fromkeys(due) if by_pid[pid] not in self._asked]
+        tree.send(unasked, self._signal)
+        self._asked.update(unasked)
+        self._original.update(by_pid.values())
+        self._may_answer |= any(each.catches and each.pid in due for each in members)
+
+
+def _wait(
+    ending: Ending, deadline: Callable[[], float], act: Callable[[list[psutil.Process]], object]
+) -> list[psutil.Process]:
     delay = 0.005
     while (left := _remaining(ending)) and time.monotonic() < deadline():
-        if number:
-            tree.send(left, number)
+        act(left)
         ending.pause(delay)
         delay = min(2 * delay, 0.1)
     return left
@@ -50,18 +103,19 @@ def _wait(ending: Ending, deadline: Callable[[], float], number: int = 0) -> lis
 def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> list[str]:
     """Ask, wait, then kill. Returns the processes besides the main one, for `show`.
 
-    Every descendant is asked and waited for, since a wrapping shell dies at once while its child
-    still writes a checkpoint, and torchrun puts each worker in a session of its own.
+    Every descendant is waited for, since a wrapping shell dies at once while its child still
+    writes a checkpoint, and torchrun puts each worker in a session of its own.
     """
     found = _remaining(ending)
     if not found:
         return []
     names = {each.pid: tree.describe(each) for each in found if each.pid != main_pid}
-    tree.send(found, stop_signal)
+    ask = _Asker(found, stop_signal)
+    ask(found)
     tree.send(found, signal.SIGCONT)
-    stubborn = _wait(ending, ending.grace_deadline)
+    stubborn = _wait(ending, ending.grace_deadline, ask)
     notes = {each.pid: f"{tree.describe(each)}, by SIGKILL" for each in stubborn}
     give_up_at = time.monotonic() + _KILL_PATIENCE
-    for each in _wait(ending, lambda: give_up_at, signal.SIGKILL):
+    for each in _wait(ending, lambda: give_up_at, lambda left: tree.send(left, signal.SIGKILL)):
         notes[each.pid] = f"{tree.describe(each)}, which survived SIGKILL"
     return [inert(text) for text in (notes | names | notes).values()][:_MOST_NAMED]
