@@ -12,6 +12,7 @@ from hypothesis import settings
 from tests.support import nvml
 from tests.support.harness import BIN, ROOT, Tsq, end_descendants
 from tests.support.inbox import Inbox
+from tests.support.slurm import Cluster
 from tsq.linux.process import adopt_orphans
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -118,3 +119,18 @@ def inbox():
     server = Inbox()
     yield server
     server.close()
+
+
+@pytest.fixture
+def cluster(tsq, needs, monkeypatch):
+    needs("slurmctld", "slurmd", "munged", "ss", root=True)
+    prolog = tsq.directory / "prolog"
+    prolog.write_text("#!/bin/sh\n")
+    prolog.chmod(0o755)
+    cluster = Cluster(prolog)
+    monkeypatch.setenv("SLURM_CONF", str(cluster.directory / "slurm.conf"))
+    monkeypatch.setenv("PATH", f"{cluster.directory}/bin:{os.environ['PATH']}")
+    tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 0.5\npartition = 'main'\n")
+    cluster("start")
+    yield cluster
+    cluster("stop")

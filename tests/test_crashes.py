@@ -263,12 +263,15 @@ def test_an_orderly_shutdown_lets_a_job_save_and_marks_it_failed(tsq):
 
 
 def test_launches_that_keep_failing_pause_dispatch_and_lose_nothing(tsq):
-    tsq.add("--hold", "true")
-    (tsq.home / "jobs/1").write_text("in the way")
-    tsq("release", 1)
-    tsq.says(1, "jobs cannot be launched")
-    (tsq.home / "jobs/1").unlink()
-    assert (tsq.wait(1).state, tsq.job(1).attempt) == ("succeeded", 1)
+    tsq("add", "--hold", "--param", "n=1..4", "true", "{n}")
+    for job in (1, 2, 3):
+        (tsq.home / f"jobs/{job}").write_text("in the way")
+    tsq("release", "1-4")
+    until(lambda: "jobs cannot be launched" in tsq("daemon", "status").stdout)
+    for job in (1, 2, 3):
+        (tsq.home / f"jobs/{job}").unlink()
+    jobs = tsq.queue.wait("1-4", timeout=40)
+    assert {(job.state, job.attempt) for job in jobs} == {("succeeded", 1)}
 
 
 def test_a_dead_runners_job_is_found_even_without_its_token_or_its_pipe(tsq):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -246,3 +247,25 @@ def test_edit_changes_dependencies_and_checks_a_new_command(tsq):
     assert logs(tsq, "2") == ["/tmp\n"]
     tsq.wait(tsq.add("--after", 1, "true"))
     assert "job 4 will stay skipped" in tsq("retry", 1).stderr
+
+
+def test_what_git_ignores_is_linked_when_it_appears_and_not_looked_at_again(tsq, repository):
+    for number in range(2000):
+        (repository / f"src/{number}.ckpt").touch()
+    tsq.shell("cat src/1999.ckpt src/late.ckpt new/deep/a.ckpt", "--snapshot", "--hold")
+    (repository / "new/deep").mkdir(parents=True)
+    (repository / "new/deep/code").touch()
+    for name in ("src/late.ckpt", "new/deep/a.ckpt"):
+        (repository / name).write_text(f"{name}\n")
+    until(lambda: time.time() - (repository / "src").stat().st_ctime > 1)
+    tsq("release", 1)
+    assert logs(tsq, "1") == ["src/late.ckpt\nnew/deep/a.ckpt\n"]
+    assert not os.path.lexists(f"{tsq.job(1).cwd}/new/deep/code")
+    copy = tsq.job(1).cwd
+    os.unlink(f"{copy}/src/0.ckpt")
+    (repository / "new/deep/b.ckpt").touch()
+    tsq("retry", "--force", 1)
+    tsq.wait(1)
+    assert [os.path.lexists(f"{copy}/{n}.ckpt") for n in ("src/0", "new/deep/b")] == [False, True]
+    tsq("rm", 1)
+    assert list((tsq.home / "snapshots").iterdir()) == []

@@ -1,8 +1,8 @@
 """The same jobs on a real two-node Slurm."""
 
 import os
+import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,55 +10,16 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import ROOT, alive, kill, until
+from tests.support.slurm import SLURM
 from tests.test_crashes import DYING_DAEMON
+from tests.test_stopping import TRAINER
 
 pytestmark = pytest.mark.xdist_group("slurm")
-SLURM = ["--backend", "slurm"]
 COUNT = "echo $TSQ_JOB_ID >> runs"
 
 
 def output(*argv):
     return subprocess.run(argv, capture_output=True, text=True).stdout.strip()
-
-
-def three_free_ports():
-    for first in range(16817, 19000, 3):
-        with socket.socket() as a, socket.socket() as b, socket.socket() as c:
-            try:
-                for offset, trial in enumerate((a, b, c)):
-                    trial.bind(("127.0.0.1", first + offset))
-            except OSError:
-                continue
-        return first
-    raise AssertionError("no free ports")
-
-
-class Cluster:
-    def __init__(self):
-        name = f"tsq-slurm-{os.getpid()}"
-        self.directory = Path("/tmp", name)
-        self._env = {"PATH": os.environ["PATH"], "TSQ_SLURM_NAME": name}
-        self._env["TSQ_SLURM_PORT"] = str(three_free_ports())
-        # Under pgid, unlike linuxproc, a runner that was not exec'd is killed too early.
-        self._env["TSQ_SLURM_EXTRA"] = "ProctrackType=proctrack/pgid"
-
-    def __call__(self, *words):
-        subprocess.run([ROOT / "tests/rigs/slurm-cluster.sh", *words], env=self._env, check=True)
-
-    def hide(self, directory, node):
-        self("crash-node", node)
-        self("start-node", node, directory)
-
-
-@pytest.fixture
-def cluster(tsq, needs, monkeypatch):
-    needs("slurmctld", "slurmd", "munged", "ss", root=True)
-    cluster = Cluster()
-    monkeypatch.setenv("SLURM_CONF", str(cluster.directory / "slurm.conf"))
-    tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 0.5\npartition = 'main'\n")
-    cluster("start")
-    yield cluster
-    cluster("stop")
 
 
 def runs():
@@ -74,7 +35,7 @@ def test_a_job_runs_on_a_node_as_it_would_here(tsq, cluster):
     tsq.add(*SLURM, *options, "sh", "-c", f"{line}; exit 7", "sh", hostile, env=stale)
     follower = tsq.spawn("tail", "-f", 1)
     job = until(lambda: (job := tsq.started(1)).gpus and job.slurm_id and job)
-    assert output("squeue", "-h", "-o", "%l|%k|%N|%P") == f"2:00|a b; c|{job.node}|main"
+    assert output("squeue", "-h", "-o", "%l|%k|%N|%P") == f"3:00|a b; c|{job.node}|main"
     assert f"Slurm id   {job.slurm_id}\n  node       {job.node}" in tsq("show", 1).stdout
     gate.open()
     tsq("wait", 1, status=7)
@@ -99,7 +60,7 @@ def test_one_pipeline_mixes_both_with_sweeps_retries_limits_and_diagnosis(tsq, c
 
 
 def test_what_slurm_cannot_honour_is_refused(tsq, cluster):
-    for option in ("--vram=1G", "--gpu-ids=0", "--gpu-idle=1m", "--stop-signal=INT", "--grace=1m"):
+    for option in ("--vram=1G", "--gpu-ids=0", "--gpu-idle=1m", "--stop-signal=INT"):
         assert option.partition("=")[0] in tsq.refuses("add", *SLURM, option, "true", status=2)
     for option in ("--array=1-3", "--dep=afterok:1", "-p", "script.sh"):
         tsq.refuses("add", *SLURM, f"--sbatch={option}", "true", status=2)
@@ -126,13 +87,12 @@ def test_waiting_shows_slurms_reason_and_a_cap_bounds_submissions(tsq, cluster):
     assert tsq.job(pending).exit_code is None
 
 
-def test_a_stop_fits_inside_kill_wait_whoever_asks(tsq, cluster):
+def test_a_stop_by_slurm_fits_inside_kill_wait(tsq, cluster):
     stubborn = tsq.shell("trap '' TERM; echo ready; sleep 600", *SLURM)
     polite = tsq.shell("trap 'echo saved; exit 0' TERM; echo ready; sleep 600 & wait", *SLURM)
     for job in (stubborn, polite):
         tsq.prints(job, "ready")
-    tsq("kill", stubborn)
-    output("scancel", until(lambda: tsq.job(polite).slurm_id))
+        output("scancel", until(lambda job=job: tsq.job(job).slurm_id))
     assert (tsq.wait(stubborn).state, tsq.job(stubborn).signal) == ("cancelled", signal.SIGKILL)
     ended = tsq.wait(polite)
     assert (ended.state, ended.reason, ended.exit_code) == (
@@ -141,6 +101,67 @@ def test_a_stop_fits_inside_kill_wait_whoever_asks(tsq, cluster):
         0,
     )
     assert tsq.log(polite).endswith("saved\n")
+
+
+@pytest.mark.parametrize("limit", [[], ["--timeout", "3"]])
+def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limit):
+    Path("train.py").write_text(TRAINER)
+    line = f"{sys.executable} train.py 4 | tee out"
+    added = tsq("add", *SLURM, *limit, "--grace", "1m", "--shell", line)
+    assert "when Slurm does, it has 1s" in added.stderr
+    tsq.prints(1, "ready")
+    if not limit:
+        tsq("kill", 1)
+    job = tsq.wait(1)
+    assert (job.state, job.cause) == (("failed", "timeout") if limit else ("cancelled", None))
+    assert tsq.log(1) == "ready\nsaved\n"
+
+
+def test_kill_can_cut_the_grace_short(tsq, cluster):
+    tsq.prints(tsq.shell("trap '' TERM; echo ready; sleep 600", *SLURM, "--grace", "1h"), "ready")
+    tsq("kill", 1)
+    tsq("kill", 1, "--grace", "0")
+    assert (tsq.wait(1).reason, tsq.job(1).signal) == ("cancelled by tsq kill", signal.SIGKILL)
+
+
+def test_the_job_keeps_what_the_node_puts_in_its_environment(tsq, cluster):
+    tsq("daemon", "start", env={"DAEMONS": "secret", "SITE": "the daemon's"})
+    lines = ["export TMPDIR=/var/tmp", "export SITE=$SITE:more", "unset PROXY", "export TYPED=no"]
+    with open(tsq.directory / "prolog", "a") as prolog:
+        prolog.writelines(f"echo {line}\n" for line in lines)
+    mine = {"TMPDIR": "/tmp", "SITE": "mine", "PROXY": "x", "LD_LIBRARY_PATH": "/mine", "A.B": "c"}
+    tsq.wait(tsq.add(*SLURM, "-e", "TYPED=yes", "env", "-0", env=mine))
+    env = dict(each.split("=", 1) for each in tsq.log(1).split("\0") if each)
+    expected = mine | {"TMPDIR": "/var/tmp", "SITE": "mine:more", "TYPED": "yes", "PROXY": None}
+    assert {name: env.get(name) for name in expected} == expected
+    assert not {"DAEMONS", "TSQ_SERVICE", "TSQ_SBATCH_ENV"} & env.keys()
+
+
+def test_drained_nodes_make_a_job_wait(tsq, cluster):
+    output("scontrol", "update", "nodename=n[1-2]", "state=drain", "reason=repairs")
+    assert tsq.says(tsq.add(*SLURM, "-G", 1, "true"), "Slurm: ").state == "queued"
+    output("scontrol", "update", "nodename=n[1-2]", "state=resume")
+    assert tsq.wait(1).state == "succeeded"
+
+
+def test_a_time_limit_as_long_as_the_partitions_is_no_bar(tsq, cluster):
+    output("scontrol", "update", "partitionname=main", "maxtime=5")
+    assert tsq.wait(tsq.add(*SLURM, "--timeout", "5m", "true")).state == "succeeded"
+
+
+def test_an_answer_that_cannot_be_read_means_unknown_never_gone(tsq, cluster, monkeypatch):
+    wrapper = tsq.directory / "wrappers/squeue"
+    wrapper.parent.mkdir()
+    wrapper.write_text(f"#!/bin/sh\n{shutil.which('squeue')} \"$@\" | tr '|' ' '\n")
+    wrapper.chmod(0o755)
+    tsq("daemon", "start", env={"PATH": f"{wrapper.parent}:{os.environ['PATH']}"})
+    tsq.shell(COUNT, *SLURM, "--sbatch=--hold", "--retries", 2)
+    assert tsq.says(1, "squeue's answer cannot be read").state == "queued"
+    tsq("kill", 1)
+    until(lambda: output("squeue", "-h", "-t", "all", "-o", "%T") == "CANCELLED")
+    assert not tsq.job(1).finished
+    wrapper.unlink()
+    assert (tsq.wait(1).state, tsq.job(1).attempt) == ("cancelled", 1)
 
 
 @pytest.mark.parametrize("when", ["before", "after", "after, losing the receipt"])

@@ -6,6 +6,8 @@
 #   eval "$(slurm-cluster.sh env)"; sbatch --parsable --gres=gpu:1 --wrap 'echo $CUDA_VISIBLE_DEVICES'
 # Needs: apt-get install --no-install-recommends slurm-wlm munge  (nothing in /etc is used).
 # TSQ_SLURM_EXTRA: more slurm.conf lines; a later line overrides an earlier one.
+# TSQ_SLURM_ROOT: another Debian's tree, as debootstrap makes it, whose Slurm to run instead
+# (with patchelf).
 # Child cgroups serve only to list our own processes; Slurm itself uses no cgroups here.
 set -euo pipefail
 NAME=${TSQ_SLURM_NAME:-tsq-slurm}
@@ -14,7 +16,7 @@ DIR=/tmp/$NAME
 CG=$(findmnt -nt cgroup2 -o TARGET | head -1)$(sed -n 's/^0:://p' /proc/self/cgroup)
 CG=${CG%/}/$NAME
 [ ! -f "$DIR/cgroup" ] || CG=$(<"$DIR/cgroup")
-export SLURM_CONF=$DIR/slurm.conf
+export SLURM_CONF=$DIR/slurm.conf PATH=$DIR/bin:$PATH
 
 spawn() { # GROUP CMD...
   local g=$1; shift; mkdir -p "$CG/$g"
@@ -30,6 +32,24 @@ end() { # GROUP: SIGKILL its processes by pid, frozen first so that none sees an
   await rmdir "$CG/$1" 2>/dev/null
 }
 await() { local t=$((SECONDS + 20)); until "$@"; do ((SECONDS < t)) || return 1; sleep 0.05; done; }
+borrow() { # Each program runs under its own tree's loader and libraries, and jobs see this host.
+  local libraries=$TSQ_SLURM_ROOT/usr/lib/$(uname -m)-linux-gnu
+  mkdir -m 755 "$DIR/bin"
+  for name in sbatch scancel scontrol sinfo squeue slurmctld slurmd slurmstepd; do
+    local program=$TSQ_SLURM_ROOT/usr/bin/$name
+    [[ $name != slurm* ]] || program=$TSQ_SLURM_ROOT/usr/sbin/$name-wlm
+    patchelf --output "$DIR/bin/$name" --set-interpreter "$libraries"/ld-linux*.so.? "$program"
+    patchelf --force-rpath --set-rpath "$libraries:$libraries/slurm-wlm" "$DIR/bin/$name"
+  done
+  chmod 755 "$DIR"/bin/*
+  echo "PluginDir=$libraries/slurm-wlm" >>"$SLURM_CONF"
+  echo CgroupPlugin=disabled >"$DIR/cgroup.conf"
+}
+start_node() { # NODE [DIRECTORY TO HIDE]. slurmd has the path of slurmstepd compiled in.
+  spawn "$1" unshare --mount sh -ec '[ -z "$2" ] || mount -t tmpfs none "$2"
+    [ ! -e "$3" ] || mount --bind "$3" /usr/sbin/slurmstepd
+    exec slurmd -D -N "$1"' - "$1" "${2:-}" "$DIR/bin/slurmstepd"
+}
 listening() { [ -n "$(ss -Hltn "sport = :$1")" ]; }
 idle() { [ "$(sinfo -hN -o %t | xargs)" = "idle idle" ]; }
 
@@ -74,21 +94,21 @@ CONF
   printf '%s\n' "NodeName=n1 Name=gpu File=$DIR/dev/gpu[0-1]" \
                 "NodeName=n2 Name=gpu File=$DIR/dev/gpu[2-3]" >"$DIR/gres.conf"
   printf '%s\n' CgroupPlugin=cgroup/v1 "CgroupMountpoint=$DIR/no-cgroup" >"$DIR/cgroup.conf"
+  [ -z "${TSQ_SLURM_ROOT:-}" ] || borrow
   mungekey --create --keyfile "$DIR/munge.key"
   spawn munge munged -F --origin=127.0.0.1 --socket="$DIR/munge.sock" --key-file="$DIR/munge.key" \
     --pid-file="$DIR/munge.pid" --seed-file="$DIR/munge.seed"
   await test -S "$DIR/munge.sock"
   spawn ctld slurmctld -D
   await listening "$PORT"
-  for n in n1 n2; do spawn $n slurmd -D -N $n; done
+  for n in n1 n2; do start_node $n; done
   await idle
   trap - EXIT ;;
-env) echo "export SLURM_CONF=$SLURM_CONF" ;;
+env) echo "export SLURM_CONF=$SLURM_CONF PATH=$DIR/bin:\$PATH" ;;
 crash-node) [[ ${2:-} == n[12] ]]; end "$2" ;;
 start-node)
   [[ ${2:-} == n[12] && -f $SLURM_CONF ]]
-  spawn "$2" unshare --mount sh -ec '[ -z "$2" ] || mount -t tmpfs none "$2"
-                                     exec slurmd -D -N "$1"' - "$2" "${3:-}"
+  start_node "$2" "${3:-}"
   await listening $((PORT + ${2#n})) ;;
 crash-controller) end ctld ;;
 start-controller) shift; spawn ctld slurmctld -D "$@"; await listening "$PORT" ;;

@@ -68,7 +68,11 @@ static int fault(int card, const char *name) {
     FAIL_IF_TOLD(CARD, "error");       \
     FAIL_IF_TOLD(CARD, name "_error")
 
-int nvmlInitWithFlags(u32 flags) { return fault(HOST, "init_error"); }
+int nvmlInitWithFlags(u32 flags) {
+    usleep(1000 * get(HOST, "init_milliseconds"));
+    return fault(HOST, "init_error");
+}
+
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "Fake error"; }
 
@@ -82,13 +86,16 @@ int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle *handle) {
     long long card[3];
     if (!lookup(HOST, "card", index, card)) return INVALID_ARGUMENT;
     FAIL_IF_TOLD(card[0], "error");
+    static int awake[MOST_CARDS]; /* Without persistence mode, the first touch wakes the card. */
+    if (!awake[card[0]]++) usleep(1000 * get(card[0], "attach_milliseconds"));
     *handle = card[0] + 1;
     return OK;
 }
 
 int nvmlDeviceGetUUID(Handle handle, char *uuid, u32 size) {
     QUERY("uuid");
-    snprintf(uuid, size, "GPU-fa4e%04d-0000-0000-0000-000000000000", CARD);
+    snprintf(uuid, size, "%sfa4e%04d-0000-0000-0000-000000000000",
+             get(CARD, "bare_uuid") ? "" : "GPU-", CARD);
     return OK;
 }
 
@@ -142,6 +149,12 @@ ONE_NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
 ONE_NUMBER(nvmlDeviceGetComputeMode, "compute_mode")
 ONE_NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, "pages_pending")
 ONE_NUMBER(nvmlDeviceGetMigMode, "mig")
+
+int nvmlDeviceGetDriverModel_v2(Handle handle, u32 *current, u32 *pending) {
+    QUERY("model");
+    *current = *pending = 0; /* WDDM */
+    return get(CARD, "wsl") ? OK : NOT_SUPPORTED;
+}
 
 #ifndef OLD_DRIVER
 PROCESS_LIST(Compute, v3)

@@ -67,12 +67,13 @@ class Tsq:
     def __init__(self, directory, home):
         self.directory, self.home = directory, home
         self.queue = Queue(home)
+        self.program = BIN / "tsq"
         self.expects_tracebacks = False
         self._gates = []
 
     def _command(self, words, env):
         merged = {**os.environ, "TSQ_HOME": str(self.home), **(env or {})}
-        argv = [word if isinstance(word, bytes) else str(word) for word in (BIN / "tsq", *words)]
+        argv = [word if isinstance(word, bytes) else str(word) for word in (self.program, *words)]
         return argv, {name: value for name, value in merged.items() if value is not None}
 
     def __call__(self, *words, status=0, env=None, text=True, **options):

@@ -36,7 +36,8 @@ class FakeGpus:
     def write(self):
         lines = [f"count {len(self.cards)}", *(f"{k} {v}" for k, v in self.host.items())]
         for card, values in self.cards.items():
-            listed = sum(max(0, size) for kind, _, size in self.lists[card] if kind != "event")
+            sizes = {pid: size for kind, pid, size in self.lists[card] if kind != "event"}
+            listed = sum(max(0, size) for size in sizes.values())
             values = values | {"used": listed + values.get("hidden", 0)}
             lines += [f"card {card}", *(f"{card}.{k} {v}" for k, v in values.items())]
             lines += (f"{card}.{kind} {a} {b}" for kind, a, b in self.lists[card])

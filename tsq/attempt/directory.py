@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq.core.job import Launch, Outcome, Record, Stop, Task, pack, unpack
+from tsq.core.job import Launch, Outcome, Record, Stop, Task
+from tsq.core.lifecycle import ENDINGS
+from tsq.core.stored import pack, unpack
 from tsq.home.paths import Home
 from tsq.linux import files, locks
 
@@ -42,6 +44,7 @@ class Started(NamedTuple):
     runner_pid: int | None = None
     pipes: Sequence[str] = ()
     gpus: Sequence[int] = ()  # Those that Slurm gave it.
+    reads_stop: bool = False  # It looks for stop.json, as the first release did not.
 
 
 class Live(NamedTuple):
@@ -69,7 +72,14 @@ class Attempt:
         return cls(home, job.id, job.attempt)
 
     def _read(self, name: str) -> Any:
-        return files.read_json(f"{self.path}/{name}")
+        """None if it is missing. Raises ValueError if it is damaged."""
+        try:
+            with open(f"{self.path}/{name}", "rb") as file:
+                return json.loads(file.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (IsADirectoryError, PermissionError) as error:
+            raise ValueError(error.strerror) from None
 
     def _write(self, name: str, fields: dict[str, Any], *, durable: bool = False) -> None:
         files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields}, durable=durable)
@@ -95,10 +105,13 @@ class Attempt:
         return os.path.exists(f"{self.path}/spec.json")
 
     def spec(self) -> Spec | None:
-        if (fields := self._read("spec.json")) is None:
+        """None if it is missing or damaged."""
+        try:
+            fields = self._read("spec.json")
+            task, launch = unpack(Task, fields["task"]), unpack(Launch, fields["launch"])
+            return unpack(Spec, fields | {"task": task, "launch": launch})
+        except (ValueError, KeyError, TypeError):
             return None
-        parts = {"task": unpack(Task, fields["task"]), "launch": unpack(Launch, fields["launch"])}
-        return unpack(Spec, fields | parts)
 
     def take_lock(self) -> int | None:
         return locks.take(self._lock)
@@ -142,7 +155,10 @@ class Attempt:
     def started(self) -> Started | None:
         if not os.path.exists(f"{self.path}/started"):
             return None
-        return unpack(Started, self._read("started") or {})
+        try:
+            return unpack(Started, self._read("started"))
+        except ValueError:
+            return Started()  # It is being written. That it exists is what counts.
 
     def write_live(self, live: Live) -> None:
         self._write("live.json", pack(live))
@@ -160,23 +176,45 @@ class Attempt:
             return None
 
     def live(self) -> Live:
-        return unpack(Live, self._read("live.json") or {})
+        try:
+            return unpack(Live, self._read("live.json"))
+        except ValueError:
+            return Live()
+
+    def write_stop(self, stop: Stop) -> None:
+        """For a runner on another host, which no FIFO reaches."""
+        self._write("stop.json", stop._asdict())
+
+    def stop(self) -> Stop | None:
+        self.refresh()
+        try:
+            return unpack(Stop, self._read("stop.json"))
+        except (ValueError, OSError):
+            return None
 
     def publish(self, result: Outcome) -> None:
         self._write("result.json", result._asdict(), durable=True)
 
     def result(self) -> Outcome | None:
-        fields = self._read("result.json")
-        return unpack(Outcome, fields) if fields else None
+        try:
+            if (fields := self._read("result.json")) is None:
+                return None
+            if (result := unpack(Outcome, fields)).state not in ENDINGS:
+                raise ValueError(f"its state is {result.state!r:.40}")
+        except ValueError as error:
+            written_at = os.lstat(f"{self.path}/result.json").st_mtime
+            return Outcome("lost", written_at, reason=f"its result.json is damaged: {error}")
+        return result
 
     def slurm_id(self) -> str | None:
         """sbatch writes this itself, so it outlasts a daemon that dies meanwhile."""
         try:
-            with open(self.slurm_id_file) as file:
-                word = file.read().strip().partition(";")[0]
+            with open(self.slurm_id_file, errors="replace") as file:
+                # A site's wrapper may print a banner first.
+                word = file.read().strip().rpartition("\n")[2].partition(";")[0]
         except FileNotFoundError:
             return None
-        return word if word.isdigit() else None
+        return word if word.isascii() and word.isdigit() else None
 
     def refresh(self) -> None:
         """Make NFS look again, where it would answer from its cache of missing files."""

@@ -9,7 +9,7 @@ from typing import Any
 from tsq import console
 from tsq.cli import table
 from tsq.cli.listing import NO_DAEMON, progress_text
-from tsq.client import connection, daemon, foreground
+from tsq.client import connection, foreground
 from tsq.client.jobs import Job, Viewer
 from tsq.client.queue import Queue
 from tsq.client.submission import Submission
@@ -38,7 +38,7 @@ class _Display:
         complaint = None
         if presence.daemon_pid(self._home) is None:
             complaint = NO_DAEMON
-        elif not daemon.answers(self._home, 2):
+        elif not connection.answers(self._home, 2):
             complaint = connection.HUNG
         if complaint and complaint != self._complaint:
             self.clear()

@@ -11,7 +11,7 @@ from tsq.home import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from tsq.home.paths import Home
@@ -46,22 +46,41 @@ def _connect(home: Home, timeout: float | None) -> _socket.socket:
 
 
 def encode(verb: str, arguments: dict[str, Any], *, changes: bool) -> bytes:
-    message = {"protocol": wire.PROTOCOL, "verb": verb, "arguments": arguments}
+    message = {"protocol": wire.PROTOCOL, "verb": verb, "arguments": arguments, "patient": True}
     request = wire.encode(message | {"id": os.urandom(16).hex()} if changes else message)
     if len(request) > wire.MAX_REQUEST_BYTES:
         raise UsageError("the request is over the limit of 64M; split it")
     return request
 
 
-def exchange(home: Home, request: bytes, timeout: float | None) -> tuple[Any, list[int]]:
-    """One try: the result, and any descriptors that came with it."""
+def answers(home: Home, timeout: float) -> bool:
+    try:
+        exchange(home, encode("ping", {}, changes=False), timeout)
+    except TsqError:
+        return False
+    return True
+
+
+def _receive(
+    connection: _socket.socket, is_alive: Callable[[], bool]
+) -> tuple[bytes, list[tuple[int, int, bytes]]]:
+    while True:
+        try:
+            return connection.recvmsg(1 << 16, _ROOM_FOR_DESCRIPTORS, _socket.MSG_CMSG_CLOEXEC)[:2]
+        except TimeoutError:
+            if not is_alive():
+                raise
+
+
+def exchange(
+    home: Home, request: bytes, timeout: float | None, is_alive: Callable[[], bool] = bool
+) -> tuple[Any, list[int]]:
+    """One try: the result, and any descriptors. It outwaits the timeout while `is_alive`."""
     connection, reply, descriptors = _connect(home, timeout), b"", list[int]()
     try:
         connection.sendall(request, _socket.MSG_NOSIGNAL)
         while not reply.endswith(b"\n"):
-            data, extras, _, _ = connection.recvmsg(
-                1 << 16, _ROOM_FOR_DESCRIPTORS, _socket.MSG_CMSG_CLOEXEC
-            )
+            data, extras = _receive(connection, is_alive)
             if not data:
                 raise ConnectionResetError
             reply += data
@@ -88,7 +107,7 @@ def call(
     unanswered: TsqError | None = None
     while True:
         try:
-            return exchange(home, request, patience)[0]
+            return exchange(home, request, patience, lambda: answers(home, 1))[0]
         except Interrupted as error:
             unanswered = error
         except NoDaemon:

@@ -46,21 +46,13 @@ def revive(home: Home, *, even_if_stopped: bool = False) -> None:
             ensure_daemon(home)
 
 
-def answers(home: Home, timeout: float) -> bool:
-    try:
-        connection.exchange(home, connection.encode("ping", {}, changes=False), timeout)
-    except TsqError:
-        return False
-    return True
-
-
 def status(home: Home) -> dict[str, Any]:
     pid = presence.daemon_pid(home)
     said = presence.read_status(home) if pid is not None else {}
     return {
         "running": pid is not None,
         "pid": pid,
-        "responding": pid is not None and answers(home, 3),
+        "responding": pid is not None and connection.answers(home, 3),
         "version": said.get("version"),
         "trouble": said.get("trouble"),
         "home": home.path,

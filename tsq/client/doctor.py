@@ -15,7 +15,7 @@ from tsq.core.settings import parse_settings
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
 from tsq.home import leases, paths, presence, startup
-from tsq.linux import files
+from tsq.linux import files, inheritance
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
 _CARD_MENDS = {
@@ -60,21 +60,15 @@ def _daemon(home: paths.Home) -> Iterator[Check]:
     else:
         yield Check("daemon", "ok", f"version {status['version']}, pid {status['pid']}")
     if status["responding"]:
-        yield from _inheritance(psutil.Process(status["pid"]))
+        yield from _inheritance(status["pid"])
         yield from _gpus(home)
 
 
-def _inheritance(process: psutil.Process) -> Iterator[Check]:
-    """What the daemon got from its starter and cannot undo, and so passes on to jobs."""
-    burdens = [f"niceness {process.nice()}"] if process.nice() > 0 else []
-    for name in sorted(name for name in vars(resource) if name.startswith("RLIMIT_")):
-        kind = getattr(resource, name)
-        theirs, mine = process.rlimit(kind)[1], resource.getrlimit(kind)[1]
-        if theirs != resource.RLIM_INFINITY and (mine == resource.RLIM_INFINITY or theirs < mine):
-            burdens.append(f"a hard {name} of {theirs}")
-    if burdens:
-        mend = "run tsq daemon restart from this shell; for a service, set it in the unit"
-        yield Check("daemon", "warning", f"jobs inherit {', '.join(burdens)}", mend)
+def _inheritance(pid: int) -> Iterator[Check]:
+    kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
+    wanted = {name: resource.getrlimit(getattr(resource, name))[1] for name in kinds}
+    if burdens := inheritance.burdens(pid, os.getpid(), wanted):
+        yield Check("daemon", "warning", f"jobs inherit {', '.join(burdens)}", inheritance.MEND)
 
 
 def _gpus(home: paths.Home) -> Iterator[Check]:
@@ -88,6 +82,8 @@ def _gpus(home: paths.Home) -> Iterator[Check]:
     for gpu in report.gpus:
         detail = ": ".join(filter(None, (gpu.state, gpu.reason)))
         mend = _CARD_MENDS.get(gpu.state)
+        if mend and gpu.mend:
+            detail, _, mend = detail.partition("; ")
         word = gpu.uuid if gpu.index is None else gpu.index
         yield Check(
             f"GPU {word}", "problem" if mend else "ok", detail, mend and mend.format(index=word)

@@ -21,6 +21,7 @@ class Gpu:
     utilization: int | None
     jobs: list[int]
     since: str | None
+    mend: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

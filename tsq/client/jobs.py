@@ -91,7 +91,7 @@ class Viewer:
     def _why_waiting(self, job: Record, parents: list[int]) -> str:
         if job.state == "held":
             return f"held; run tsq release {job.id}"
-        if job.launch and job.note and self.daemon_is_running:
+        if job.note and self.daemon_is_running:
             return job.note
         if parents and (open_parents := self._index.open_parents(job.id)):
             return f"waits for {name_jobs(open_parents)}"

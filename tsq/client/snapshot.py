@@ -23,10 +23,10 @@ def _fingerprint(path: str) -> list[int]:
     return [status.st_ino, status.st_size, status.st_ctime_ns]
 
 
-def _files_to_copy(root: str, home: Home) -> list[str]:
+def _files_to_copy(contents: dict[str, bool], home: Home) -> list[str]:
     sizes = {
         path: os.lstat(path).st_size
-        for path, is_ignored in worktree.contents(root)
+        for path, is_ignored in contents.items()
         if not (is_ignored or path.startswith(home.path + "/"))
     }
     if (total := sum(sizes.values())) > MAX_BYTES or len(sizes) > MAX_FILES:
@@ -49,8 +49,7 @@ def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
     """Returns a fingerprint of each file, to tell it later from one that a job has written."""
     made = {}
     os.makedirs(tree)
-    for directory in sorted(_output_directories(paths, root)):
-        worktree.link(directory, root, tree)
+    worktree.link_all(_output_directories(paths, root), root, tree)
     for path in paths:
         name, real = path[len(root) :], os.path.realpath(path)
         if not worktree.make_room(tree + name, tree):
@@ -84,7 +83,8 @@ def _take(home: Home, cwd: str) -> dict[str, Any]:
     while not os.path.isdir(cwd):  # It may hold a {K}, or be for an earlier job to make.
         cwd = os.path.dirname(cwd)
     root = worktree.git(cwd, "rev-parse", "--show-toplevel")
-    paths = _files_to_copy(root, home)
+    contents = dict(worktree.contents(root))
+    paths = _files_to_copy(contents, home)
     home.create()
     os.makedirs(home.snapshots, mode=0o700, exist_ok=True)
     name = os.urandom(6).hex()
@@ -92,7 +92,7 @@ def _take(home: Home, cwd: str) -> dict[str, Any]:
     tree = f"{place}/{os.path.basename(root) or 'tree'}"
     try:
         manifest = {"root": root, "tree": os.path.basename(tree), "files": _copy(paths, root, tree)}
-        worktree.link_ignored(root, tree)
+        worktree.link_all(filter(contents.get, contents), root, tree)
         os.makedirs(tree + cwd[len(root) :], exist_ok=True)
         files.write_json(f"{place}.json", manifest, durable=True)
     except OSError as error:
@@ -139,5 +139,6 @@ def discard(home: Home, name: str) -> str | None:
                     os.unlink(path)
         with contextlib.suppress(OSError):
             os.rmdir(directory)
+    files.remove(worktree.stamps_path(tree))
     files.remove(f"{place}.json")
     return place if os.path.exists(place) else None

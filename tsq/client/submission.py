@@ -203,8 +203,7 @@ class Submission:
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
                 result = connection.call(home, "add", snapshot=snapshot, **arguments)
-            imports = {**os.environ, **self.options.get("env", {})}.get("PYTHONPATH", "")
-            if warning := live_code(snapshot, [*self.commands[0], *imports.split(":")]):
+            if warning := live_code(snapshot, self.commands[0]):
                 result["notes"].append(warning)
         else:
             result = connection.call(home, "add", **arguments)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsq.core.units import MIB
+from tsq.core.units import GIB, MIB
 
 LEASE_UNIT = 256 * MIB
 SKIPPED = "it was not read"
@@ -17,6 +17,7 @@ class GpuProcess(NamedTuple):
     user: str | None = None
     program: str | None = None
     runner: int | None = None  # The pid of the runner above it, in any queue.
+    graphics: bool = False  # Desktops and trainers that render are both this and compute.
 
 
 class Reading(NamedTuple):
@@ -37,7 +38,14 @@ class Reading(NamedTuple):
     denied: bool = False  # It is counted, but this user or container may not open it.
     fault: str | None = None  # "lost", "reset" (until it reads well again) or "damaged".
     problem: str | None = None  # The fault in words; alone, why there is no reading.
+    mend: str | None = None  # Where the usual one for its fault would not work.
     remarks: Sequence[str] = ()  # Xids and warnings that are no fault.
+    under_windows: bool = False  # WSL2, where Windows' own use belongs to no listed process.
+
+    @property
+    def capacity(self) -> int:
+        """Its memory, less what the driver keeps."""
+        return (self.memory_used or 0) + (self.memory_free or 0)
 
 
 class Snapshot(NamedTuple):
@@ -62,16 +70,27 @@ class Card(NamedTuple):
     healthy_since: float | None = None
     strikes: int = 0
     needs_enable: bool = False
+    mend: str | None = None
 
     @property
     def label(self) -> str:
         return f"GPU {self.uuid[:12] if self.index is None else self.index}"
+
+    def is_big_enough(self, vram: int) -> bool:
+        return not self.memory_total or vram <= labelled_size(self.memory_total)
 
     def answers_to(self, word: str) -> bool:
         return int(word) == self.index if word.isdigit() else self.uuid.startswith(word)
 
     def among(self, words: Sequence[str] | None) -> bool:
         return words is None or any(map(self.answers_to, words))
+
+
+def labelled_size(total: int) -> int:
+    """The size that a card is sold as, and that people ask for. ECC takes 1/16 of GDDR memory."""
+    without_ecc = total * 16 / 15
+    label = round(without_ecc / (4 * GIB)) * 4 * GIB
+    return label if abs(without_ecc - label) <= label / 1000 else -(-total // GIB) * GIB
 
 
 def lease_units(size: int) -> int:

@@ -28,6 +28,7 @@ def _fail(card: Card, reading: Reading, now: float) -> Card:
         return card._replace(
             fault="lost" if lost else card.fault,
             reason=reading.problem if lost and card.fault != "lost" else card.reason,
+            mend=reading.mend or (None if lost and card.fault != "lost" else card.mend),
             confirmed=lost and card.fault == "lost",
             needs_enable=card.needs_enable or reading.fault == "damaged",
         )
@@ -35,6 +36,7 @@ def _fail(card: Card, reading: Reading, now: float) -> Card:
     return card._replace(
         fault="lost" if lost else "quarantined",
         reason=reading.problem,
+        mend=reading.mend,
         since=now,
         healthy_since=None,
         strikes=strikes,
@@ -58,7 +60,7 @@ def _update(card: Card, reading: Reading, now: float, recover_after: float) -> C
     if card.healthy_since is None:
         return card._replace(healthy_since=now, confirmed=False)
     if now - card.healthy_since >= recover_after:
-        return card._replace(fault=None, reason=None, healthy_since=None)
+        return card._replace(fault=None, reason=None, mend=None, healthy_since=None)
     return card
 
 

@@ -5,7 +5,7 @@ as JSON objects, so a field may be added, but its name and default are part of t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tsq.core.text import quote
 
@@ -62,6 +62,11 @@ class Task(NamedTuple):
         return " ".join(map(quote, self.argv))
 
 
+# Stands in for a task that the index has garbled.
+UNREADABLE = Task((), "/", "")
+DAMAGED_RECORD = "its record in the index is damaged"
+
+
 class Launch(NamedTuple):
     """What an attempt was given."""
 
@@ -70,7 +75,7 @@ class Launch(NamedTuple):
     token: str
     gpus: Sequence[int] = ()
     gpu_uuids: Sequence[str] = ()
-    visible_devices: str = ""
+    visible_devices: str | None = ""  # None leaves it alone, since HIP reads it too.
     slurm_id: str | None = None
 
 
@@ -132,23 +137,3 @@ class Record(NamedTuple):
     stop: Stop | None
     outcome: Outcome | None
     gpu_use: GpuUse | None
-
-
-_Stored = TypeVar("_Stored", bound=NamedTuple)
-
-
-def pack(value: NamedTuple) -> dict[str, Any]:
-    """The fields that differ from their defaults."""
-    defaults = value._field_defaults
-    return {
-        field: each
-        for field, each in zip(value._fields, value, strict=True)
-        if field not in defaults or each != defaults[field]
-    }
-
-
-def unpack(kind: type[_Stored], fields: Mapping[str, Any]) -> _Stored:
-    """Fields that a later tsq added are ignored."""
-    known: Any = kind
-    value: _Stored = known(**{key: each for key, each in fields.items() if key in kind._fields})
-    return value

@@ -6,6 +6,7 @@ from tsq.core.units import MINUTE
 WAITING = ("queued", "held")
 UNFINISHED = (*WAITING, "running")
 FINAL = ("succeeded", "failed", "cancelled", "skipped", "lost")
+ENDINGS = ("succeeded", "failed", "cancelled", "lost")  # Of an attempt.
 STATES = (*UNFINISHED, *FINAL)
 RETRYABLE = ("failed", "lost")
 

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from tsq.core.gpu import LEASE_UNIT, Card, GpuProcess, Reading, lease_units
 from tsq.core.settings import GpuSettings
-from tsq.core.units import format_size
+from tsq.core.units import GIB, format_size
+
+# Desktop programs that also compute hold less than this.
+_LARGEST_DESKTOP_PROGRAM = GIB
 
 
 class Tenant(NamedTuple):
@@ -38,6 +41,7 @@ class Offer(NamedTuple):
     foreign: str | None = None  # Why even without tenants it would not be free.
     room: int | None = None  # For one more shared job; None when it cannot be shared.
     room_without_tenants: int = 0
+    capacity: int = 0  # A job that wants more takes the card whole.
 
     @property
     def usable(self) -> bool:
@@ -53,11 +57,22 @@ def describe(process: GpuProcess) -> str:
     return f"pid {process.pid} ({who})" if who else f"pid {process.pid}"
 
 
+def _is_desktop(process: GpuProcess, reading: Reading) -> bool:
+    if not process.compute:
+        return True
+    is_a_trainer = process.runner is not None or (process.program or "").startswith("python")
+    if not process.graphics or is_a_trainer or reading.exclusive:
+        return False
+    if process.memory is None:
+        return reading.under_windows
+    return process.memory < _LARGEST_DESKTOP_PROGRAM
+
+
 def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: GpuSettings) -> str | None:
     """Why processes that are not this queue's keep a job from having the card to itself."""
     counted = [each for each in strangers if each.program not in (settings.ignore or ())]
-    compute = [each for each in counted if each.compute]
-    graphics = [each for each in counted if not each.compute]
+    compute = [each for each in counted if not _is_desktop(each, reading)]
+    graphics = [each for each in counted if _is_desktop(each, reading)]
     if compute and (
         reading.exclusive
         or _held(compute) > settings.busy_memory
@@ -74,7 +89,10 @@ def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: GpuSettin
 
 def _unexplained(reading: Reading, settings: GpuSettings) -> str | None:
     hidden = (reading.memory_used or 0) - _held(reading.processes)
-    if reading.memory_total and hidden > settings.busy_unexplained * reading.memory_total:
+    share = settings.busy_unexplained
+    if reading.under_windows:
+        share = max(share, settings.busy_graphics)
+    if reading.memory_total and hidden > share * reading.memory_total:
         return f"has {format_size(hidden)} in use by a process that NVML does not list"
     return None
 
@@ -111,8 +129,7 @@ def make_offer(
     room, spare = None, 0
     if reading.memory_total and not reading.exclusive:
         room, spare = _room(reading, tenants, others)
-        if not (foreign or strangers):
-            # The driver keeps a little of each card, which must not bar a lone --vram 24G job.
-            spare = reading.memory_total
+        if not (foreign or strangers or reading.under_windows):
+            spare = reading.capacity  # An old driver counts what it keeps as used.
     state = "leased" if tenants or others.units else "busy" if foreign else "free"
-    return Offer(card, state, foreign, tenants, foreign, room, spare)
+    return Offer(card, state, foreign, tenants, foreign, room, spare, reading.capacity)

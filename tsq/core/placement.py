@@ -57,17 +57,18 @@ class Need(NamedTuple):
 
 
 def shares(need: Need, offer: Offer) -> bool:
-    return bool(need.vram) and offer.room is not None
+    return offer.room is not None and 0 < need.vram <= offer.capacity
 
 
 def obstacle(need: Need, offer: Offer) -> str | None:
     """Why this job cannot go on this card now, to follow the card's name."""
     if not offer.usable:
         return f"{offer.state}: {offer.reason}" if offer.reason else offer.state
+    if not offer.card.is_big_enough(need.vram):
+        return "too small"
     running = f"runs {name_jobs(each.job for each in offer.tenants)}" if offer.tenants else None
     if not shares(need, offer):
-        total = offer.card.memory_total
-        return running or offer.foreign or (total and need.vram > total and "too small") or None
+        return running or offer.foreign
     room = (offer.room or 0) if offer.tenants else offer.room_without_tenants
     if room >= need.vram:
         return None

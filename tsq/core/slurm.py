@@ -1,9 +1,14 @@
 """Translates between tsq's jobs and Slurm's options and states."""
 
+import json
 import math
+import re
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.job import Outcome, Stop, Task
+from tsq.core.text import to_bytes
 
 LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal")
 
@@ -30,6 +35,11 @@ _ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE"),
     *("PREEMPTED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
 }
+_SLOW_START = 10
+# Holds a digest of each variable that sbatch was given.
+_GIVEN = "TSQ_SBATCH_ENV"
+_DAEMONS = re.compile(r"LD_|SLURM_CONF|SLURM_JWT|TSQ_SERVICE$")
+_SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
 
 
 class SlurmJob(NamedTuple):
@@ -37,7 +47,7 @@ class SlurmJob(NamedTuple):
 
     id: str
     state: str
-    wait_status: int
+    exit_code: int | None
     node: str
     reason: str
 
@@ -56,15 +66,58 @@ def check_option(option: str) -> str:
     return option
 
 
-def sbatch_options(task: Task) -> list[str]:
-    options = ["--nodes=1", "--ntasks=1"]
+def sbatch_options(task: Task, site_options: Sequence[str]) -> list[str]:
+    options = [*site_options, "--nodes=1", "--ntasks=1"]
     if task.gpus:
         options.append(f"--gres=gpu:{task.gpus}")
     if task.slots:
         options.append(f"--cpus-per-task={task.slots}")
-    if task.timeout:
+    if task.timeout and not any(each.startswith("--time") for each in task.sbatch or ()):
+        # Slurm's own limit signals every process at once, so it must come after the runner's.
+        # With --time-min, a partition's limit trims the extra time, and does not bar the job.
+        options.append(f"--time={math.ceil((task.timeout + task.grace + _SLOW_START) / 60)}")
+        options.append(f"--time-min={math.ceil(task.timeout / 60)}")
+    elif task.timeout:
         options.append(f"--time={math.ceil(task.timeout / 60)}")
     return [*options, *(task.sbatch or ())]
+
+
+def _digest(value: str) -> int:
+    return zlib.crc32(to_bytes(value))
+
+
+def _is_slurms(name: str) -> bool:
+    return name.startswith(("SLURM_", "SLURMD_")) or name == "CUDA_VISIBLE_DEVICES"
+
+
+def sbatch_environment(job: Mapping[str, str], daemon: Mapping[str, str]) -> dict[str, str]:
+    """The job's, for a prolog to build on, but for what sbatch and the runner need to start."""
+    env = {
+        name: value
+        for name, value in job.items()
+        if not (_DAEMONS.match(name) or _is_slurms(name) or name.startswith("SBATCH_"))
+    }
+    env |= {name: value for name, value in daemon.items() if _DAEMONS.match(name)}
+    # The batch script's shell drops the other names.
+    digests = {name: _digest(value) for name, value in env.items() if name.isidentifier()}
+    return env | {_GIVEN: json.dumps(digests, separators=(",", ":"))}
+
+
+def job_environment(
+    submitter: Mapping[str, str | None], node: Mapping[str, str]
+) -> dict[str, str | None]:
+    """The submitter's, with whatever Slurm and the node have changed since sbatch."""
+    env = {name: value for name, value in submitter.items() if not _is_slurms(name)}
+    env |= {name: value for name, value in node.items() if _is_slurms(name)}
+    if _GIVEN in node:
+        given = json.loads(node[_GIVEN])
+        for name in (given.keys() | node.keys()) - _SHELLS_OWN - {_GIVEN}:
+            if name not in node or _digest(node[name]) != given.get(name):
+                env[name] = node.get(name)
+    if env.get("SLURM_NTASKS") == "1":
+        # Under any other name, Lightning takes it that srun has started all its ranks.
+        env["SLURM_JOB_NAME"] = "bash"
+    return env
 
 
 def longest_grace(kill_wait: float) -> float:
@@ -81,7 +134,7 @@ def never_started(job: SlurmJob | None) -> bool:
     """Whether Slurm's word alone shows that no runner will have written anything."""
     return job is not None and (
         not job.node
-        or job.wait_status >> 8 in (NO_DIRECTORY, NO_INSTALLATION)
+        or job.exit_code in (NO_DIRECTORY, NO_INSTALLATION)
         or job.reason == "JobLaunchFailure"
     )
 
@@ -108,7 +161,7 @@ def _without_result(job: SlurmJob | None, started: bool, now: float) -> Outcome:
         NO_DIRECTORY: "cannot see the queue's directory; put TSQ_HOME on a shared filesystem",
         NO_INSTALLATION: "cannot run this tsq; install it on a shared filesystem",
     }
-    why = reasons.get(job.wait_status >> 8, f"did not start it ({job.state}, {job.reason})")
+    why = reasons.get(job.exit_code or 0, f"did not start it ({job.state}, {job.reason})")
     return Outcome("failed", now, "launch", f"{job.node or 'the node'} {why}")
 
 

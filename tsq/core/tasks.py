@@ -106,7 +106,7 @@ def gpu_shortage(
             return f"there is no GPU {word}; see tsq gpus"
     allowed = [card for card in cards if card.among(settings.allow)]
     chosen = [card for card in allowed if card.among(task.gpu_ids)]
-    roomy = [card for card in chosen if (card.memory_total or task.vram) >= task.vram]
+    roomy = [card for card in chosen if card.is_big_enough(task.vram)]
     bounds = [
         (len(cards), "this machine has"),
         (len(allowed), "[gpu] allow leaves"),

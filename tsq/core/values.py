@@ -97,7 +97,9 @@ def name(value: object) -> str:
 def gpu_list(value: object) -> list[str]:
     words = comma_list(value)
     for word in words:
-        if not (word.isascii() and (word.isdigit() or word.startswith("GPU-"))):
+        # A Jetson's UUID has no prefix.
+        is_uuid = word.startswith("GPU-") or (word[8:9] == "-" and word[:8].isalnum())
+        if not (word.isascii() and (word.isdigit() or is_uuid)):
             raise ValueError(f"{word!r} is not a GPU's index or UUID; see tsq gpus")
     return words
 

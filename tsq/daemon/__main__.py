@@ -7,7 +7,7 @@ import sys
 from tsq.core.errors import TsqError
 from tsq.home import presence, programs
 from tsq.home.paths import Home
-from tsq.linux import process
+from tsq.linux import inheritance, process
 
 # The unit file tells systemd that starting again will not help after this.
 _REFUSED = 78
@@ -66,7 +66,7 @@ def main() -> int:
             raise TsqError(f"a daemon already serves {home.path}; see tsq daemon status")
         os.chdir("/")
         process.set_name("tsq-daemon")
-        process.shed_inheritance()
+        inheritance.shed()
         _serve(home, lock, detached)
     except Exception as error:
         why = str(error)

@@ -5,32 +5,35 @@ import hashlib
 import importlib.util
 import itertools
 import json
+import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tsq.core import sweep, tasks, values
+from tsq.core import launchers, slurm_answers, sweep, tasks, values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job import Context, Record, Task, unpack
+from tsq.core.job import Context, Record, Task
 from tsq.core.lifecycle import WAITING
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.settings import parse_settings
 from tsq.core.slurm import longest_grace
+from tsq.core.stored import unpack
 from tsq.core.text import count
 from tsq.core.units import format_duration
 from tsq.daemon.backends.slurm import SlurmBackend
-from tsq.daemon.backends.slurm_tools import sbatch_refusal
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.outcomes import fate_of
 from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared
 from tsq.home import contexts, paths
 from tsq.home.programs import TOKEN
+from tsq.linux import inheritance
 
 MAX_DEPENDENCIES = 1_000_000
 # How long an add may wait to learn what the machine has. After that the job is let in.
 _PATIENCE = 2.0
+_COMMANDS_LOOKED_AT = 200
 
 _parse_settings = functools.lru_cache(maxsize=8)(parse_settings)
 
@@ -41,6 +44,13 @@ def _inherited_gpu_ids(context: Context | None) -> list[str] | None:
         return None
     words = [word.strip() for word in context.env["CUDA_VISIBLE_DEVICES"].split(",")]
     return list(itertools.takewhile(lambda w: w.isdecimal() or w.startswith("GPU-"), words))
+
+
+def _inheritance_notes(request: Request, submitter: Context) -> list[str]:
+    wanted = {name: soft for name, (soft, _) in submitter.rlimits.items()}
+    if burdens := inheritance.burdens(os.getpid(), request.pid, wanted):
+        return [f"the job will inherit {', '.join(burdens)} from the daemon; {inheritance.MEND}"]
+    return []
 
 
 class Admission:
@@ -73,6 +83,10 @@ class Admission:
         notes = self._check_missing(missing, may_be_built, options)
         if not front_end.pop("verbatim", False):
             notes += self._check(request, task, given, hint="gpus" not in options)
+            variants = itertools.islice(sweep.expand(commands, options), _COMMANDS_LOOKED_AT)
+            notes += launchers.warnings((each.argv for each in variants), task.gpus)
+            if task.backend == "local" and "waiter" not in front_end:
+                notes += _inheritance_notes(request, submitter)
         parents = self._parents(options, size)
         if dry_run:
             return {"first": 0, "count": 0, "notes": notes}
@@ -194,8 +208,7 @@ class Admission:
         if task.notify and not importlib.util.find_spec("apprise"):
             raise TsqError("--notify needs Apprise; install tsq again as '.[notify]'")
         if task.backend == "slurm":
-            self._check_slurm(request, task, given.get("grace"))
-            return []
+            return self._check_slurm(request, task, given.get("grace"))
         if task.slots_taken > (slots := self._index.fact("slots")):
             raise TsqError(
                 f"the job needs {count(task.slots_taken, 'slot')} and the queue has {slots}; "
@@ -220,9 +233,7 @@ class Admission:
         if shortage is None:
             return []
         # What is remembered may be out of date, so nothing is refused without a new look.
-        if not survey.has_read_since(request.arrived_at):
-            survey.want(despite_backoff=True)
-            self._wait(request)
+        if not survey.await_reading(request.arrived_at, request.patience):
             return ["NVML is slow to answer, so the GPUs were not checked"]
         if survey.snapshot and survey.snapshot.no_driver and not self._fleet.cards:
             raise TsqError("the job needs a GPU and this machine has no NVIDIA driver; use -G 0")
@@ -230,22 +241,29 @@ class Admission:
             return [f"{survey.trouble}; the job will wait"]
         raise TsqError(shortage)
 
-    def _check_slurm(self, request: Request, task: Task, grace: float | None) -> None:
+    def _check_slurm(self, request: Request, task: Task, grace: float | None) -> list[str]:
         if not shutil.which("sbatch"):
             raise TsqError(
                 "sbatch is not on the daemon's PATH; run tsq daemon restart where it is on yours"
             )
-        controller = self._slurm.controller
+        controller, notes = self._slurm.controller, []
         if controller.error:
-            return
+            return []
         if grace and controller.kill_wait is None:
             controller.poll()
             self._wait(request)
         if grace and controller.kill_wait and grace > longest_grace(controller.kill_wait):
             most = format_duration(longest_grace(controller.kill_wait))
-            raise UsageError(f"--grace: this cluster's KillWait allows at most {most}")
-        trial = controller.trial(self._slurm.options(task))
+            notes.append(f"--grace holds when tsq stops the job; when Slurm does, it has {most}")
+        trial = controller.ask("sbatch", "--test-only", "--wrap=true", *self._slurm.options(task))
         if trial is None:
             self._wait(request, 2 * _PATIENCE)
-        elif refusal := sbatch_refusal(trial):
-            raise TsqError(refusal)
+        elif refusal := slurm_answers.sbatch_refusal(trial.status, trial.errors):
+            if not slurm_answers.may_blame_drained_nodes(refusal):
+                raise TsqError(refusal)
+            if (nodes := controller.ask("sinfo", "--noheader", "--format=%t")) is None:
+                self._wait(request, 2 * _PATIENCE)
+            elif slurm_answers.all_nodes_are_up(nodes.output):
+                raise TsqError(refusal)
+            notes.append("no node that is up could run it; it fails if none that is down could")
+        return notes

@@ -51,25 +51,26 @@ class Child:
         self.started_at = time.monotonic()
         self._deadline = self.started_at + timeout
         self._finished: Finished | None = None
-        source, self._output, self._errors = _memory_file(stdin), _memory_file(), _memory_file()
+        self._files: list[int] = []
         try:
+            for content in (stdin, b"", b""):
+                self._files.append(_memory_file(content))
+            source, output, errors = self._files
             self._process = subprocess.Popen(
                 argv,
                 stdin=source,
-                stdout=self._output if stdout is None else stdout,
-                stderr=self._errors,
+                stdout=output if stdout is None else stdout,
+                stderr=errors,
                 env=env,
                 pass_fds=keep,
                 start_new_session=True,
             )
-        except OSError as error:
-            self._finish(127, f"cannot run {argv[0]}: {error.strerror}")
+        except (OSError, ValueError) as error:
+            self._finish(127, f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}")
             events.wake_in(0)
-        finally:
-            os.close(source)
 
     def _finish(self, status: int, remark: str = "") -> None:
-        output, errors = _take_text(self._output), _take_text(self._errors)
+        _, output, errors, *_ = *map(_take_text, self._files), "", "", ""
         self._finished = Finished(status, output, errors + remark)
 
     def poll(self) -> Finished | None:

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tsq.attempt.directory import next_attempt
@@ -15,10 +16,11 @@ from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared
 from tsq.linux import files
-from tsq.linux.machine import boot_id
+from tsq.linux.machine import boot_id, has_only_amd_gpus
 
 _LEAST_FREE_SPACE = MIB
 _FAILED_LAUNCHES = 3
+_LONGEST_PAUSE = 30
 
 
 class Dispatcher:
@@ -28,27 +30,30 @@ class Dispatcher:
         self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
         self._gpu_jobs: object = None
         self._born_at = time.time()
-        self._failures = 0
+        self._unlaunched: Counter[int] = Counter()  # Failures by job, since one last worked.
         self._paused_until = 0.0
         self._failure = ""
         self.gpus_in_use = False
         self.trouble: str | None = None  # Why nothing at all is being started.
 
     def launch_worked(self) -> None:
-        self._failures = 0
+        self._unlaunched.clear()
 
     def launch_failed(self, job: Record) -> None:
         """A launch that an earlier daemon left half done is nobody's fault."""
         if job.task.backend == "local" and job.launch and job.launch.at >= self._born_at:
-            self._count_failure(f"see {self._shared.home.daemon_log}")
+            self._set_back(job.id, f"see {self._shared.home.daemon_log}")
 
-    def _count_failure(self, why: str) -> None:
-        self._failures += 1
-        self._failure = f"jobs cannot be launched: {why}"
-        if self._failures >= _FAILED_LAUNCHES:
-            self._paused_until = time.monotonic() + min(
-                2 ** (self._failures - _FAILED_LAUNCHES), 30
-            )
+    def _set_back(self, number: int, why: str) -> None:
+        """Let others pass this job. Pause altogether if they fare no better."""
+        self._unlaunched[number] += 1
+        job, failures = self._shared.index.job(number), self._unlaunched[number]
+        if job.state == "queued" and failures > 1:
+            again_at = time.time() + min(2 ** (failures - 2), _LONGEST_PAUSE)
+            self._shared.index.update(job, not_before=again_at, note=f"cannot be launched: {why}")
+        if (excess := len(self._unlaunched) - _FAILED_LAUNCHES) >= 0:
+            self._failure = f"jobs cannot be launched: {why}"
+            self._paused_until = time.monotonic() + min(2**excess, _LONGEST_PAUSE)
 
     def _find_trouble(self) -> str | None:
         if files.free_bytes(self._shared.home.path) < _LEAST_FREE_SPACE:
@@ -113,6 +118,11 @@ class Dispatcher:
         )
 
     def _start(self, start: Start) -> bool:
+        if why := self._shared.try_for(start.job, lambda: self._launch(start)):
+            self._set_back(start.job, why)
+        return self._shared.index.job(start.job).state == "running"
+
+    def _launch(self, start: Start) -> None:
         shared, cards = self._shared, [offer.card for offer in start.offers]
         launch = Launch(time.time(), boot_id(), os.urandom(16).hex())
         if cards:
@@ -121,19 +131,15 @@ class Dispatcher:
                 gpu_uuids=[card.uuid for card in cards],
                 visible_devices=self._fleet.visible_devices(cards),
             )
-        try:
-            with shared.all_or_nothing():
-                if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
-                    return False
-                job = shared.index.job(start.job)
-                attempt = next_attempt(shared.home, job)
-                job = shared.index.update(job, state="running", attempt=attempt, launch=launch)
-                self._backends[job.task.backend].start(job, leases)
-        except OSError as error:
-            self._count_failure(str(error))
-            return False
+        elif not self._fleet.cards and has_only_amd_gpus():
+            launch = launch._replace(visible_devices=None)
+        if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
+            return
+        job = shared.index.job(start.job)
+        attempt = next_attempt(shared.home, job)
+        job = shared.index.update(job, state="running", attempt=attempt, launch=launch, note=None)
+        self._backends[job.task.backend].start(job, leases)
         where = f" on GPU {','.join(map(str, launch.gpus))}" if cards else ""
         verb = "starts" if job.task.backend == "local" else "goes to Slurm"
         shared.log_on_commit("job %d %s%s", job.id, verb, where)
         shared.events.wake_in(1)
-        return True

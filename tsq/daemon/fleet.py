@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from tsq.attempt.directory import Attempt
 from tsq.core import burn, health
 from tsq.core.gpu import Card, Reading, indices_are_safe, lease_units
-from tsq.core.job import Outcome, Record, pack, unpack
+from tsq.core.job import Outcome, Record
 from tsq.core.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.placement import Need, shares
+from tsq.core.stored import pack, unpack
 from tsq.core.units import HOUR
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
@@ -90,7 +91,9 @@ class Fleet:
         assert job.launch
         started = Attempt.of(self._shared.home, job).started()
         reading = self.readings.get(card.uuid)
-        whole = not card.memory_total or (reading is not None and reading.exclusive)
+        whole = not card.memory_total or (
+            reading is not None and (reading.exclusive or 0 < reading.capacity < job.task.vram)
+        )
         ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
         return Tenant(
             job.id, 0 if whole else job.task.vram, ends_at, started and started.runner_pid
@@ -113,8 +116,9 @@ class Fleet:
         if card.disabled:
             return "disabled", "by tsq gpus disable"
         if card.fault:
-            mend = f"; run tsq gpus enable {card.index}" if card.needs_enable else ""
-            return card.fault, f"{card.reason}{mend}"
+            enable = f"run tsq gpus enable {card.index}" if card.needs_enable else None
+            mend = ", then ".join(filter(None, (card.mend, enable)))
+            return card.fault, "; ".join(filter(None, (card.reason, mend)))
         if not card.among(self._shared.settings.gpu.allow):
             return "disabled", "not in [gpu] allow"
         if self.survey.trouble or reading is None or reading.problem:
@@ -169,10 +173,14 @@ class Fleet:
             if descriptor is None:
                 return None
             taken.append(self._shared.close_after_turn(descriptor))
+        if offers and (guard := leases.guard_directory(self._lease_directory)) is not None:
+            taken.append(self._shared.close_after_turn(guard))
         return taken
 
     def visible_devices(self, cards: Sequence[Card]) -> str:
         export, snapshot = self._shared.settings.gpu.export, self.survey.snapshot
-        if export == "auto":
+        if not all(card.uuid.startswith("GPU-") for card in cards):
+            export = "index"  # A Jetson's CUDA does not know it by NVML's UUID.
+        elif export == "auto":
             export = "index" if snapshot and indices_are_safe(snapshot, self.cards) else "uuid"
         return ",".join(str(card.index) if export == "index" else card.uuid for card in cards)

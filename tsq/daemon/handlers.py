@@ -22,8 +22,6 @@ from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared, log
 from tsq.home import contexts
 
-_GPU_PATIENCE = 4.0
-
 Result = dict[str, Any]
 
 
@@ -185,15 +183,9 @@ class Handlers:
         return {}
 
     def _await_reading(self, request: Request, despite_backoff: bool = True) -> bool:
-        survey = self._fleet.survey
-        if survey.has_read_since(request.arrived_at):
-            return True
-        survey.want(despite_backoff=despite_backoff)
-        left = request.arrived_at + _GPU_PATIENCE - time.monotonic()
-        if left > 0 and (despite_backoff or not survey.trouble or not survey.snapshot):
-            self._shared.events.wake_in(left)
-            raise NotYet
-        return False
+        return self._fleet.survey.await_reading(
+            request.arrived_at, request.patience, despite_backoff=despite_backoff
+        )
 
     def gpus(self, request: Request, routine: bool = False) -> Result:
         """A `routine` look, such as `top` takes every second, respects the probe's back-off."""
@@ -219,6 +211,7 @@ class Handlers:
             "name": card.name,
             "state": offer.state,
             "reason": offer.reason,
+            "mend": card.mend,
             "memory_total": card.memory_total,
             "memory_used": reading and reading.memory_used,
             "utilization": reading and reading.utilization,

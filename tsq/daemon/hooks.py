@@ -89,25 +89,32 @@ class Hooks:
             self._announce_stuck_jobs()
         for hook, job, payload in shared.index.hooks(_AT_ONCE):
             if hook not in self._children:
-                shared.on_commit(partial(self._start, hook, payload))
+                if why := shared.try_for(job or 0, partial(self._prepare, hook, payload)):
+                    self._forget(hook, job, f"a hook cannot be read: {why}")
             elif finished := self._children[hook].poll():
-                if finished.status:
-                    kind = "--on-finish" if "line" in payload else "the message"
-                    failure = f"{kind} failed: {inert(finished.complaint)}"
-                    log.warning("job %s: %s", job, failure)
-                    if job is not None:
-                        shared.index.add_event(job, failure)
-                shared.index.delete_hook(hook)
+                kind = "--on-finish" if "line" in json.loads(payload) else "the message"
+                failure = f"{kind} failed: {inert(finished.complaint)}"
+                self._forget(hook, job, failure if finished.status else None)
                 shared.on_commit(partial(self._children.pop, hook))
-                shared.events.wake_in(0)
 
-    def _start(self, hook: int, payload: dict[str, Any]) -> None:
+    def _forget(self, hook: int, job: int | None, failure: str | None) -> None:
+        if failure:
+            log.warning("job %s: %s", job, failure)
+            if job is not None:
+                self._shared.index.add_event(job, failure)
+        self._shared.index.delete_hook(hook)
+        self._shared.events.wake_in(0)
+
+    def _prepare(self, hook: int, payload: str) -> None:
         notify = self._shared.settings.notify
         # The addresses hold secrets, so they go to the helper and not into the index.
-        order = json.dumps(payload | {"urls": notify.urls or [], "timeout": notify.timeout})
+        order = json.loads(payload) | {"urls": notify.urls or [], "timeout": notify.timeout}
+        self._shared.on_commit(partial(self._start, hook, order))
+
+    def _start(self, hook: int, order: dict[str, Any]) -> None:
         self._children[hook] = Child(
             self._shared.events,
             programs.command("tsq.hook"),
-            notify.timeout + 10,
-            stdin=order.encode(),
+            order["timeout"] + 10,
+            stdin=json.dumps(order).encode(),
         )

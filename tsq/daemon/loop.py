@@ -1,7 +1,6 @@
 """The daemon's loop. Each turn takes in all that has happened, commits once, and then acts."""
 
 import os
-import resource
 import signal
 import sqlite3
 
@@ -53,9 +52,6 @@ class Daemon:
         self._dispatcher = Dispatcher(shared, self._fleet, self._backends, self._local)
         admission = Admission(shared, self._fleet, self._slurm)
         self._handlers = Handlers(shared, self._fleet, self._outcomes, admission, self._local)
-        # Each running job takes a descriptor.
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._server = Server(home, shared.events)
         self._fleet.survey.want()
         self._report(None)
@@ -106,10 +102,8 @@ class Daemon:
             with self._shared.turn():
                 self._turn(requests)
             trouble = self._dispatcher.trouble
-        except (sqlite3.Error, OSError) as error:
-            if isinstance(damage := translate(self._home, error), DamagedIndex):
-                raise damage from None
-            trouble = f"cannot write to {self._home.path}: {error}"
+        except Exception as error:
+            trouble = self._explain(error)
             self._shared.events.wake_in(1)
             for request in requests:
                 verb = request.message and request.message.get("verb")
@@ -118,6 +112,17 @@ class Daemon:
                     request.refuse(trouble + all_the_same)
         self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
         self._report(trouble)
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(damage := translate(self._home, error), DamagedIndex):
+            raise damage from None
+        if isinstance(error, sqlite3.Error | OSError):
+            return f"cannot write to {self._home.path}: {error}"
+        # A daemon that exited would be started again, and meet the same bug.
+        trouble = f"the daemon has met a bug: {error!r}"[:500]
+        if trouble != self._status.get("trouble"):
+            log.error("a turn failed", exc_info=error)
+        return trouble
 
     def _report(self, trouble: str | None) -> None:
         status = {

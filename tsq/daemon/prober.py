@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tsq.core.diagnosis import signal_name
 from tsq.core.gpu import GpuProcess, Reading, Snapshot
-from tsq.core.job import unpack
+from tsq.core.stored import unpack
 from tsq.daemon.events import Events
 from tsq.home import programs
 
@@ -39,12 +39,17 @@ class Prober:
         self._touching: int | None = None
         self._answer: Snapshot | None = None
         self._heard_at = 0.0
+        self._has_spoken = False
         self.busy = False
         self.card_count = 0
 
     @property
     def is_open(self) -> bool:
         return self._process is not None
+
+    def silence(self) -> tuple[float, bool]:
+        """How long it has been at its present step, and whether that is starting NVML."""
+        return time.monotonic() - self._heard_at, not self._has_spoken
 
     def stuck(self) -> int:
         """How many probes were killed and have not gone."""
@@ -62,6 +67,7 @@ class Prober:
                 bufsize=0,
                 start_new_session=True,
             )
+            self._has_spoken = False
             assert self._process.stdout
             self._events.watch(self._process.stdout.fileno(), self._receive)
         self.busy, self._touching, self._heard_at = True, None, time.monotonic()
@@ -81,6 +87,7 @@ class Prober:
         # A .pth file or a sitecustomize may print before the probe's own code runs.
         for message in (json.loads(line) for line in lines if line.startswith(_MESSAGE_STARTS)):
             self._heard_at, self._touching = time.monotonic(), message.get("touching")
+            self._has_spoken = True
             self.card_count = message.get("count", self.card_count)
             if "snapshot" in message:
                 self._answer = _snapshot(message["snapshot"])

@@ -4,6 +4,7 @@ There is no recovery code: this is all that happens after a crash, as on any oth
 """
 
 from collections.abc import Mapping
+from functools import partial
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job import Outcome, Record
@@ -17,7 +18,7 @@ from tsq.linux import files, locks
 def reconcile(
     shared: Shared, backends: Mapping[str, Backend], outcomes: Outcomes, dispatcher: Dispatcher
 ) -> None:
-    for job in shared.index.running():
+    def look_at(job: Record) -> None:
         backend = backends[job.task.backend]
         observed = backend.observe(job)
         if isinstance(observed, Outcome):
@@ -25,12 +26,18 @@ def reconcile(
             # Read again, since observing may have recorded more about it.
             outcomes.finish(shared.index.job(job.id), observed)
         elif observed == "never_ran":
-            dispatcher.launch_failed(job)
             _put_back(shared, outcomes, job)
+            dispatcher.launch_failed(job)
         else:
             shared.events.wake_in(1)
             if job.stop:
                 backend.stop(job)
+
+    for job in shared.index.running():
+        if why := shared.try_for(job.id, partial(look_at, job)):
+            shared.events.wake_in(1)
+            if job.note != (note := f"tsq cannot follow it: {why}"):
+                shared.index.update(job, note=note)
     _cancel_abandoned(shared, outcomes)
 
 

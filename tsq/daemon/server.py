@@ -28,6 +28,11 @@ class Request:
         self.arrived_at = time.monotonic()
         self.message: dict[str, Any] | None = None
 
+    @property
+    def patience(self) -> float:
+        """How long its answer may be put off. The first release's clients give up at 8 s."""
+        return 60 if self.message and self.message.get("patient") else 6
+
     def receive(self) -> None:
         while True:
             try:

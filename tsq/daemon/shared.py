@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import os
+import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
@@ -12,6 +14,7 @@ from tsq.home import paths
 from tsq.index.writer import Writer
 
 log = logging.getLogger("tsq")
+_ONE_ROWS_FAULT = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
 
 
 class NotYet(Exception):
@@ -28,6 +31,7 @@ class Shared:
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []
         self._cleanups = contextlib.ExitStack()
+        self._logged: deque[tuple[int, str]] = deque(maxlen=256)
 
     def reload_settings(self) -> None:
         path = paths.settings_path()
@@ -65,8 +69,8 @@ class Shared:
             for effect in self._on_commit:
                 try:
                     effect()
-                except OSError as error:
-                    log.warning("%s", error)  # The next reconcile sees what did not happen.
+                except Exception as error:  # The next reconcile sees what did not happen.
+                    log.warning("%s", error, exc_info=not isinstance(error, OSError))
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -77,3 +81,23 @@ class Shared:
         except BaseException:
             del self._on_commit[effects:]
             raise
+
+    def try_for(self, job: int, work: Callable[[], object]) -> str | None:
+        """Do one job's work, or none of it and say why, so that no job can stop the queue."""
+        try:
+            with self.all_or_nothing():
+                work()
+        except sqlite3.DatabaseError as error:
+            if not isinstance(error, _ONE_ROWS_FAULT):
+                raise
+            why = repr(error)
+        except OSError as error:
+            why = str(error)
+        except Exception as error:
+            why = repr(error)
+            if (job, why) not in self._logged:
+                log.exception("job %d", job)
+        else:
+            return None
+        self._logged.append((job, why))
+        return why

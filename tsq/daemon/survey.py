@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from tsq.core.gpu import SKIPPED, Card, Snapshot
 from tsq.daemon.prober import MOST_STUCK, Failure, Prober
-from tsq.daemon.shared import Shared, log
+from tsq.daemon.shared import NotYet, Shared, log
 
-# An answer that takes longer than this is worth a word, and is too old to place jobs by.
+# An answer that takes longer than this is too old to place jobs by.
 _SLOW = 3.0
+# Without persistence mode a card takes up to 3 s to wake, at init or when it is first touched.
+_SECONDS_PER_CARD = 4.0
+_USUAL_MOST_CARDS = 8
 _RECHECKS_PER_RECOVERY = 4
 
 
@@ -40,9 +43,6 @@ class Survey:
         if despite_backoff and None in self._backoffs:
             self._backoffs[None] = self._backoffs[None]._replace(until=0)
 
-    def has_read_since(self, moment: float) -> bool:
-        return self._snapshot_asked_at >= moment
-
     def start_afresh(self) -> None:
         """An old probe can look healthy while every new process fails, so replace it.
 
@@ -58,10 +58,27 @@ class Survey:
         self.start_afresh()
 
     @property
+    def is_overdue(self) -> bool:
+        silence, is_starting = self._prober.silence()
+        cards = (self._prober.card_count or _USUAL_MOST_CARDS) if is_starting else 1
+        return self._prober.busy and silence > cards * _SECONDS_PER_CARD
+
+    def await_reading(self, since: float, patience: float, *, despite_backoff: bool = True) -> bool:
+        """Whether the cards were read after `since`. Raises NotYet while that may soon be so."""
+        if self._snapshot_asked_at >= since:
+            return True
+        self.want(despite_backoff=despite_backoff)
+        is_hopeless = self.is_overdue or (not despite_backoff and None in self._backoffs)
+        if is_hopeless or time.monotonic() > since + patience:
+            return False
+        self._shared.events.wake_in(0.5)
+        raise NotYet
+
+    @property
     def trouble(self) -> str | None:
         if self.snapshot and self.snapshot.error:
             return self.snapshot.error
-        if self._prober.busy and time.monotonic() - self._asked_at > _SLOW:
+        if self.is_overdue:
             return "NVML is slow to answer"
         return None if self.snapshot else "the GPUs have not been read yet"
 

@@ -1,8 +1,7 @@
 """Submitters' environments. They hold secrets and repeat, so each distinct one is stored once."""
 
-import os
-
-from tsq.core.job import Context, unpack
+from tsq.core.job import Context
+from tsq.core.stored import unpack
 from tsq.home.paths import Home
 from tsq.linux import files
 
@@ -12,14 +11,17 @@ def _path(home: Home, name: str) -> str:
 
 
 def store(home: Home, name: str, context: Context) -> None:
-    if not os.path.exists(_path(home, name)):
+    if load(home, name) is None:
         files.write_json(_path(home, name), context._asdict(), durable=True)
         files.sync_directory(home.contexts)
 
 
 def load(home: Home, name: str) -> Context | None:
-    fields = files.read_json(_path(home, name))
-    return unpack(Context, fields) if fields else None
+    """None if it is missing or damaged."""
+    try:
+        return unpack(Context, files.read_json(_path(home, name)))
+    except ValueError:
+        return None
 
 
 def remove(home: Home, name: str) -> None:

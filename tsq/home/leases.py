@@ -5,6 +5,7 @@ bytes, each lease also locks one whose offset spells its uid and job id, which i
 its owner. Nothing is ever written to these files, and there is nothing to clean up.
 """
 
+import fcntl
 import os
 import stat
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from tsq.linux import locks
 WHOLE = 1 << 20
 _JOB_BITS = 30
 _MOST_LOCKS = 4096
+# systemd-tmpfiles deletes an old file even while it is locked, unless it is sticky.
+_FILE_MODE = 0o1666
 
 
 class Holdings(NamedTuple):
@@ -28,7 +31,7 @@ def _make_public(path: str, directory: int | None = None) -> None:
         if directory is None:
             os.mkdir(path, 0o1777)
         else:
-            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666, dir_fd=directory))
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, _FILE_MODE, dir_fd=directory))
     except FileExistsError:
         pass
     finally:
@@ -38,6 +41,17 @@ def _make_public(path: str, directory: int | None = None) -> None:
 def open_directory(path: str) -> int:
     _make_public(path)
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+
+def guard_directory(path: str) -> int | None:
+    """A descriptor that keeps systemd-tmpfiles out, whoever made the files. None if it is busy."""
+    descriptor = open_directory(path)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        return None
+    return descriptor
 
 
 def _open(path: str, uuid: str) -> int:
@@ -80,6 +94,7 @@ def take(path: str, uuid: str, job: int, units: int, capacity: int) -> int | Non
     locks.lock_range(descriptor, WHOLE + 2 + signature, 1, shared=True)
     try:
         os.utime(descriptor)  # Cleaners of /var/tmp go by age.
+        os.fchmod(descriptor, _FILE_MODE)
     except PermissionError:
         pass
     return descriptor

@@ -9,8 +9,6 @@ calls json's C core directly, which cuts a third from `tsq add`.
 
 from __future__ import annotations
 
-import _json
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -18,12 +16,10 @@ if TYPE_CHECKING:
 PROTOCOL = 1
 MAX_REQUEST_BYTES = 64 << 20
 
-_core: Any = _json
-
 
 class _Grammar:
     strict = True
-    object_hook = object_pairs_hook = None
+    array_hook = object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
 
@@ -32,10 +28,16 @@ def _refuse(value: object) -> None:
     raise TypeError(f"{value!r} has no form in JSON")
 
 
-_encode = _core.make_encoder(
-    None, _refuse, _json.encode_basestring_ascii, None, ":", ",", False, False, True
-)
-_scan = _core.make_scanner(_Grammar)
+try:
+    _core: Any = __import__("_json")
+    _encode = _core.make_encoder(
+        None, _refuse, _core.encode_basestring_ascii, None, ":", ",", False, False, True
+    )
+    _scan = _core.make_scanner(_Grammar)
+except (ImportError, AttributeError, TypeError):  # It is private, and Python 3.15 changed it.
+    import json
+
+    _encode, _scan = json.JSONEncoder().iterencode, json.JSONDecoder().raw_decode
 
 
 def encode(message: object) -> bytes:

@@ -3,15 +3,22 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 from tsq.core.errors import TsqError
+from tsq.linux import files
+
+# Through a link to this, the two trees would overwrite each other's bytecode.
+_BYTECODE = "__pycache__"
+_MOST_PATHSPECS = 100
+_COARSEST_TICK = 10**9
 
 
 def git(directory: str, *arguments: str, check: bool = True) -> str:
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", "-C", directory, *arguments],
+            ["git", "--no-optional-locks", "--literal-pathspecs", "-C", directory, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=120,
@@ -29,6 +36,11 @@ def _listed(root: str, *flags: str) -> list[str]:
     return [f"{root}/{name.rstrip('/')}" for name in dict.fromkeys(names) if name]
 
 
+def _ignored(root: str, *flags: str) -> list[str]:
+    listed = _listed(root, "--others", "--ignored", "--directory", *flags)
+    return [path for path in listed if _BYTECODE not in path[len(root) :].split("/")]
+
+
 def contents(root: str) -> Iterator[tuple[str, bool]]:
     """Each path and whether git ignores it, in submodules too. An ignored directory is one path."""
     for path in _listed(root, "--cached", "--others"):
@@ -36,10 +48,7 @@ def contents(root: str) -> Iterator[tuple[str, bool]]:
             yield from contents(path)
         elif os.path.islink(path) or os.path.isfile(path):
             yield path, False
-    for path in sorted(_listed(root, "--others", "--ignored", "--directory")):
-        # Through a linked __pycache__, the two trees would overwrite each other's bytecode.
-        if not path.endswith("/__pycache__"):
-            yield path, True
+    yield from ((path, True) for path in _ignored(root))
 
 
 def untracked_directories(root: str) -> list[str]:
@@ -59,16 +68,63 @@ def make_room(target: str, copy: str) -> bool:
     return not os.path.lexists(target)
 
 
-def link(path: str, root: str, copy: str) -> None:
-    """Make the copy's counterpart of `path` a link to it, unless the copy has one."""
-    target = copy + path[len(root) :]
-    with contextlib.suppress(FileExistsError):  # Another job of the sweep was quicker.
-        if make_room(target, copy):
-            os.symlink(path, target)
+def link_all(paths: Iterable[str], root: str, copy: str) -> None:
+    """git lists what is in a directory too, when only its files match a pattern."""
+    outer = parent = "\0"
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        if path.startswith(f"{outer}/"):
+            continue
+        target = copy + path[len(root) :]
+        if os.path.dirname(target) == parent or make_room(target, copy):
+            parent = os.path.dirname(target)
+            with contextlib.suppress(FileExistsError):  # Another job of the sweep was quicker.
+                os.symlink(path, target)
+        if os.path.islink(target):
+            outer = path
 
 
-def link_ignored(root: str, copy: str) -> None:
-    """Done as each job starts, since an earlier job may have made the data that it needs."""
-    for path, is_ignored in contents(root):
-        if is_ignored:
-            link(path, root, copy)
+def _real_directories(copy: str) -> list[str]:
+    found, pending = [], [copy]
+    while pending:
+        found.append(pending.pop())
+        with os.scandir(found[-1]) as entries:
+            pending += (each.path for each in entries if each.is_dir(follow_symlinks=False))
+    return [each[len(copy) :] for each in found]
+
+
+def _link_news_in(directory: str, root: str, copy: str) -> bool:
+    """Returns whether nothing can appear there for the copy without changing the directory."""
+    original = root + directory
+    news = {*os.listdir(original)} - {*os.listdir(copy + directory), ".git", _BYTECODE}
+    if news:
+        names = news if len(news) < _MOST_PATHSPECS else ()
+        link_all(_ignored(original, "--", *names), root, copy)
+    return all(
+        os.path.islink(f"{copy}{directory}/{name}") or not os.path.isdir(f"{original}/{name}")
+        for name in news
+    )
+
+
+def stamps_path(copy: str) -> str:
+    return f"{os.path.dirname(copy)}.linked"
+
+
+def link_news(root: str, copy: str) -> None:
+    """Done as each job starts, since an earlier job may have made the data that it needs.
+
+    It looks only into the work tree's directories that have changed since it last did.
+    """
+    earlier = files.read_json(stamps_path(copy))
+    stamps = dict(earlier or dict.fromkeys(_real_directories(copy)))
+    for directory, stamp in list(stamps.items()):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if (changed_at := os.stat(root + directory).st_ctime_ns) == stamp:
+                continue
+            # A second change within one tick of the filesystem's clock would leave no trace.
+            is_settled = time.time_ns() - changed_at > _COARSEST_TICK
+            is_complete = _link_news_in(directory, root, copy)
+            stamps[directory] = changed_at if is_complete and is_settled else None
+            if not is_complete:
+                stamps = dict.fromkeys(_real_directories(copy)) | stamps
+    if stamps != earlier:
+        files.write_json(stamps_path(copy), stamps)

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tsq.core.errors import TsqError
-from tsq.core.job import GpuUse, Launch, Outcome, Record, Stop, Task, unpack
+from tsq.core.job import DAMAGED_RECORD, UNREADABLE, GpuUse, Launch, Outcome, Record, Stop, Task
+from tsq.core.lifecycle import FINAL
+from tsq.core.stored import unpack
 from tsq.core.text import inert
 from tsq.core.values import id_range
 from tsq.home.paths import Home
 from tsq.index import schema
 from tsq.index.schema import IS_UNFINISHED, IS_WAITING, UNFOLDED
+from tsq.linux.machine import boot_id
 
 _COLUMNS = ", ".join(Record._fields)
 _JSON_COLUMNS = (Task, Launch, Stop, Outcome, GpuUse)
@@ -39,13 +42,24 @@ def check_version(home: Home, version: int, was_in_use: bool) -> None:
         raise DamagedIndex(home, "it is missing or empty")
 
 
+def _part(kind: Any, text: str | None) -> Any:
+    try:
+        return text and unpack(kind, json.loads(text))
+    except (ValueError, TypeError):
+        return None
+
+
 def _record(row: Sequence[Any]) -> Record:
+    """One damaged row must not hide the others, so what cannot be read of it is left blank."""
     plain = len(row) - len(_JSON_COLUMNS)
-    parts = (
-        text and unpack(kind, json.loads(text))
-        for kind, text in zip(_JSON_COLUMNS, row[plain:], strict=True)
-    )
-    return Record._make((*row[:plain], *parts))
+    job = Record._make((*row[:plain], *map(_part, _JSON_COLUMNS, row[plain:])))
+    if not job.task:
+        job = job._replace(task=UNREADABLE)
+    if job.state in FINAL and not job.outcome:
+        job = job._replace(outcome=Outcome(job.state, job.created_at, reason=DAMAGED_RECORD))
+    if job.state == "running" and not job.launch:
+        job = job._replace(launch=Launch(job.created_at, boot_id(), ""))
+    return job
 
 
 def _marks(values: Sequence[object]) -> str:
@@ -213,10 +227,8 @@ class Reader:
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
         rows = self._run("SELECT number, launch, outcome FROM attempts WHERE job = ?", job)
-        return [
-            (number, unpack(Launch, json.loads(launch)), unpack(Outcome, json.loads(outcome)))
-            for number, launch, outcome in rows
-        ]
+        found = [(n, _part(Launch, launch), _part(Outcome, ending)) for n, launch, ending in rows]
+        return [each for each in found if all(each)]
 
     def events(self, job: int) -> list[tuple[float, str]]:
         return list(self._run("SELECT at, text FROM events WHERE job = ? ORDER BY rowid", job))

@@ -11,10 +11,11 @@ from typing import Any
 
 import sqlite_utils
 
-from tsq.core.job import Launch, Outcome, Record, Task, pack
+from tsq.core.job import Launch, Outcome, Record, Task
 from tsq.core.lifecycle import FINAL, MOVES
 from tsq.core.placement import Need
 from tsq.core.scheduler import MAX_STARTS, Waiting
+from tsq.core.stored import pack
 from tsq.core.text import inert
 from tsq.home.paths import Home
 from tsq.index import schema
@@ -263,9 +264,8 @@ class Writer(Reader):
         values = job, payload.get("context"), json.dumps(payload)
         self._run("INSERT INTO hooks (job, context, payload) VALUES (?, ?, ?)", *values)
 
-    def hooks(self, limit: int) -> list[tuple[int, int | None, dict[str, Any]]]:
-        rows = self._run("SELECT id, job, payload FROM hooks ORDER BY id LIMIT ?", limit)
-        return [(hook, job, json.loads(payload)) for hook, job, payload in rows]
+    def hooks(self, limit: int) -> list[tuple[int, int | None, str]]:
+        return list(self._run("SELECT id, job, payload FROM hooks ORDER BY id LIMIT ?", limit))
 
     def delete_hook(self, hook: int) -> None:
         self._run("DELETE FROM hooks WHERE id = ?", hook)

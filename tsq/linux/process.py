@@ -24,19 +24,6 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
 
 
-def shed_inheritance() -> None:
-    """Undo what the starter's nohup, taskset or nice would pass on to every job."""
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
-        if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
-    try:
-        os.setpriority(os.PRIO_PROCESS, 0, 0)
-    except PermissionError:
-        pass  # Only root may lower it again; doctor reports it.
-
-
 def memory_file() -> int:
     """A file without a name. Where the kernel and libc allow, it needs no room on any disk."""
     if hasattr(_libc, "memfd_create") and (made := _libc.memfd_create(b"tsq", _MFD_CLOEXEC)) >= 0:

@@ -40,11 +40,16 @@ _RECOVERY_FIELD = 230
 _RECOVERY_ACTIONS = {1: "reset", 2: "reboot", 4: "reset", 6: "bus reset", 7: "reboot"}
 _RECOVERY_WARNINGS = {3: "to drain peer-to-peer work", 5: "to recover IMEX"}
 _PROHIBITED, _EXCLUSIVE = 2, 3
+_REPLACE = "no reset or reboot clears that, so have the card replaced"
+_FIRMWARE_XIDS = {119, 120}
+# Stands among the Xids for the event that follows both a loss and a firmware timeout.
+_UNAVAILABLE = -1
+_WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 
 
 class _Fault(Exception):
-    def __init__(self, kind: str, problem: str) -> None:
-        self.kind, self.problem = kind, problem
+    def __init__(self, kind: str | None, problem: str, mend: str | None = None) -> None:
+        self.kind, self.problem, self.mend = kind, problem, mend
 
 
 def _code(error: Exception) -> int | None:
@@ -101,13 +106,25 @@ def _identify(pid: int, memory: int | None, compute: bool) -> GpuProcess:
 
 
 def _processes(handle: Any) -> list[GpuProcess]:
-    # A process can be in several lists, and then counts as compute.
-    found = {
-        each.pid: (each.usedGpuMemory, kind != "Graphics")
-        for kind in ("Graphics", "MPSCompute", "Compute")
-        for each in _process_list(handle, kind)
-    }
-    return [_identify(pid, memory, compute) for pid, (memory, compute) in found.items()]
+    try:
+        graphics, *computing = (
+            {each.pid: each.usedGpuMemory for each in _process_list(handle, kind)}
+            for kind in ("Graphics", "MPSCompute", "Compute")
+        )
+    except pynvml.NVMLError_Unknown as error:
+        # The card has just answered other calls, so it is not lost.
+        raise _Fault(None, f"its processes cannot be listed: {_words(error)}") from None
+    compute = computing[0] | computing[1]
+    return [
+        _identify(pid, memory, pid in compute)._replace(graphics=pid in graphics)
+        for pid, memory in (graphics | compute).items()
+    ]
+
+
+def _is_under_windows(handle: Any) -> bool:
+    # Older drivers lack this call, and some containers the device.
+    model = _optional(pynvml.nvmlDeviceGetCurrentDriverModel, handle)
+    return model == pynvml.NVML_DRIVER_WDDM or os.path.exists("/dev/dxg")
 
 
 def _memory_v2(handle: Any) -> Any:
@@ -122,7 +139,7 @@ def _check_health(handle: Any) -> list[str]:
         raise _Fault("reset", f"the driver asks for a {_RECOVERY_ACTIONS[action]}")
     rows = _optional(pynvml.nvmlDeviceGetRemappedRows, handle)
     if rows and rows[3]:
-        raise _Fault("reset", "it failed to remap a row of its memory")
+        raise _Fault("reset", "it failed to remap a row of its memory", _REPLACE)
     if not rows and _optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle):
         raise _Fault("reset", "it needs a reset to retire pages of its memory")
     return [f"the driver asks {_RECOVERY_WARNINGS[action]}"] if action in _RECOVERY_WARNINGS else []
@@ -152,6 +169,8 @@ class Session:
         """`skip` holds indices, which mean something only while there are `expected` cards."""
         try:
             if not self._ready:
+                if os.path.exists(_WSL_LIBRARY):  # A distribution's own copy would hide it.
+                    ctypes.CDLL(_WSL_LIBRARY)
                 pynvml.nvmlInit()
                 self._ready = True
                 self._events = _optional(pynvml.nvmlEventSetCreate)
@@ -191,7 +210,7 @@ class Session:
                 event = pynvml.nvmlEventSetWait(self._events, 0)
             except Exception:
                 return  # No more events; or a lost card, which the readings will name.
-            xid = event.eventData if event.eventType == _XID_EVENT else _FELL_OFF_THE_BUS
+            xid = event.eventData if event.eventType == _XID_EVENT else _UNAVAILABLE
             self._watched.get(_address(event.device), []).append(xid)
 
     def _take_xids(self, handle: Any) -> list[str]:
@@ -202,9 +221,12 @@ class Session:
             _optional(pynvml.nvmlDeviceRegisterEvents, handle, wanted, self._events)
         xids, self._watched[_address(handle)] = self._watched.get(_address(handle), []), []
         if _FELL_OFF_THE_BUS in xids:
-            raise _Fault("lost", f"it fell off the bus (Xid {_FELL_OFF_THE_BUS})")
+            raise _Fault("lost", f"it fell off the bus (Xid {_FELL_OFF_THE_BUS})", "reboot")
         if fatal := _FATAL_XIDS.intersection(xids):
-            raise _Fault("damaged", f"it reported Xid {min(fatal)}")
+            mend = "reset it with nvidia-smi --gpu-reset" if fatal <= _FIRMWARE_XIDS else None
+            raise _Fault("damaged", f"it reported Xid {min(fatal)}", mend)
+        if _UNAVAILABLE in xids:
+            raise _Fault("lost", "the driver reports it unavailable")
         return [f"Xid {xid}" for xid in dict.fromkeys(xids)]
 
     def _read(self, index: int, handle: Any) -> Reading:
@@ -222,7 +244,7 @@ class Session:
                 return reading._replace(mig=True)
             return self._measure(handle, reading._replace(remarks=remarks))
         except _Fault as fault:
-            return reading._replace(fault=fault.kind, problem=fault.problem)
+            return reading._replace(fault=fault.kind, problem=fault.problem, mend=fault.mend)
         except Exception as error:
             kind = (
                 "lost" if _code(error) in _LOST else "reset" if _code(error) in _UNUSABLE else None
@@ -244,4 +266,5 @@ class Session:
             utilization=rates.gpu if rates else None,
             exclusive=mode == _EXCLUSIVE,
             prohibited=mode == _PROHIBITED,
+            under_windows=_is_under_windows(handle),
         )

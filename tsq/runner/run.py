@@ -1,6 +1,5 @@
 """Runs one attempt, from its marker to its result."""
 
-import contextlib
 import os
 import time
 
@@ -10,14 +9,15 @@ from tsq.attempt.directory import Attempt, Live, Spec, Started
 from tsq.attempt.observe import lost
 from tsq.core.diagnosis import judge
 from tsq.core.errors import TsqError
-from tsq.core.job import Outcome, Stop
+from tsq.core.job import DAMAGED_RECORD, Outcome, Stop
 from tsq.core.text import inert
-from tsq.home import contexts, presence, worktree
+from tsq.home import contexts, presence
 from tsq.home.programs import RUNNER, TOKEN
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree
 from tsq.linux.machine import host_name
-from tsq.runner import spawn
+from tsq.runner import snapshot, spawn
+from tsq.runner.environment import environment
 from tsq.runner.supervisor import Handover, Supervisor
 from tsq.runner.teardown import end_processes, is_tsq
 
@@ -66,27 +66,27 @@ def _marker(spec: Spec, supervisor: Supervisor) -> Started:
         return started
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [int(each) for each in devices if each.isdigit()]
-    return started._replace(host=os.environ.get("SLURMD_NODENAME"), gpus=gpus)
+    return started._replace(host=os.environ.get("SLURMD_NODENAME"), gpus=gpus, reads_stop=True)
 
 
 def _execute(
     attempt: Attempt, spec: Spec, handover: Handover, supervisor: Supervisor, foreground: bool
-) -> None:
+) -> dict[str, str]:
+    """Run the job until it exits or must stop. Returns the environment that it had."""
     sinks = [stream.sink for stream in supervisor.output.streams]
     claim = None
     try:
+        if not spec.task.argv:
+            raise spawn.LaunchError(DAMAGED_RECORD)
         if (context := contexts.load(attempt.home, spec.task.context)) is None:
-            raise spawn.LaunchError(f"its environment is missing from {attempt.home.contexts}")
-        if (copy := spec.task.snapshot) and os.path.isdir(copy["path"]):
-            # Without git here, as on some nodes, the links made with the copy must do.
-            with contextlib.suppress(TsqError, OSError):
-                worktree.link_ignored(copy["root"], copy["path"])
+            raise spawn.LaunchError(f"its environment in {attempt.home.contexts} is unreadable")
+        snapshot.prepare(spec.task)
         port, claim = spawn.reserve_port() if spec.task.gpus else (None, None)
-        env = spawn.environment(spec, context, port)
+        env = environment(spec, context, port)
         job = spawn.spawn(spec, context, env, sinks, handover.leases, foreground)
     except spawn.LaunchError as error:
         supervisor.request_stop(Stop(inert(str(error)), "launch"))
-        return
+        return {}
     finally:
         for sink in sinks:
             os.close(sink)
@@ -94,6 +94,7 @@ def _execute(
     supervisor.watch(job.pid)
     if claim:
         claim.close()
+    return env
 
 
 def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
@@ -175,9 +176,10 @@ def run_attempt(
             started = _marker(spec, supervisor)
             if not attempt.mark_started(started):
                 return None
-            _execute(attempt, spec, handover, supervisor, foreground)
+            env = _execute(attempt, spec, handover, supervisor, foreground)
             leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
             supervisor.output.drain()
+            snapshot.restore_environments(spec.task, env)
             outcome = _outcome(spec, supervisor, started, leftovers)
             _publish(attempt, outcome, handover)
         finally:

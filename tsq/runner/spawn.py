@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from tsq.attempt.directory import Spec
 from tsq.core.job import Context
 from tsq.core.text import to_bytes
-from tsq.home.programs import MARK, TOKEN
 
 # Below the kernel's range for outgoing connections, and below torchrun's own 29500.
 _PORTS = range(20000, 29000)
@@ -34,34 +33,6 @@ def reserve_port() -> tuple[int, socket.socket]:
         else:
             return port, claim
     raise LaunchError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
-
-
-def _is_slurms(name: str) -> bool:
-    return name.startswith(("SLURM_", "SLURMD_")) or name == "CUDA_VISIBLE_DEVICES"
-
-
-def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str]:
-    inherited = dict(context.env)
-    # A job that submits a job passes on what tsq gave it, and that port is taken.
-    outer_port = inherited.pop("TSQ_PORT", None)
-    for name in ("MASTER_PORT", "PET_MASTER_PORT"):
-        if outer_port and inherited.get(name) == outer_port:
-            del inherited[name]
-    unless_set = {"PYTHONUNBUFFERED": "1"}
-    ours = {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
-    if port:
-        unless_set |= {"MASTER_PORT": str(port), "PET_MASTER_PORT": str(port)}
-        ours["TSQ_PORT"] = str(port)
-    if "PWD" in inherited and os.path.realpath(inherited["PWD"]) != spec.task.cwd:
-        inherited["PWD"] = spec.task.cwd
-    if spec.task.backend == "slurm":
-        inherited = {name: value for name, value in inherited.items() if not _is_slurms(name)}
-        ours |= {name: value for name, value in os.environ.items() if _is_slurms(name)}
-    else:
-        ours["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
-        ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    merged = {**unless_set, **inherited, **ours, **spec.task.env, MARK: None}
-    return {name: value for name, value in merged.items() if value is not None}
 
 
 def _at_most(wanted: int, most: int) -> int:

@@ -61,6 +61,7 @@ class Supervisor:
         self._born: float | None = None
         self._live = Live()
         self._deadline = math.inf
+        self._look_for_stop_at = 0.0
 
     def processes(self) -> list[psutil.Process]:
         self._reap()
@@ -127,6 +128,12 @@ class Supervisor:
         for stop in receive_stops(self._control):
             self.request_stop(stop)
 
+    def _look_for_stop_file(self) -> None:
+        if self._kill_wait is not None and time.monotonic() >= self._look_for_stop_at:
+            self._look_for_stop_at = time.monotonic() + 1
+            if stop := self._attempt.stop():
+                self.request_stop(stop)
+
     def pause(self, seconds: float) -> None:
         waits = self.output.waits()
         waits[self.signals.descriptor] = select.POLLIN, self._on_signals
@@ -137,6 +144,7 @@ class Supervisor:
             poll.register(descriptor, event)
         for descriptor, _ in poll.poll(max(0, seconds) * 1000):
             waits[descriptor][1]()
+        self._look_for_stop_file()
 
     def _on_signals(self) -> None:
         self._take_signals()

@@ -112,7 +112,7 @@ class LocalBackend:
         attempt = Attempt.of(self._shared.home, job)
         if time.monotonic() < self._burials.get(job.id, 0):
             return
-        if not attempt.exists():
+        if attempt.spec() is None:
             assert job.launch
             os.makedirs(attempt.path, exist_ok=True)
             attempt.mark_started(Started(job.launch.at))

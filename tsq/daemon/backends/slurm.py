@@ -5,24 +5,28 @@ crash, a free lock means that no submission is under way, and squeue can tell if
 """
 
 import dataclasses
+import math
 import os
+import shutil
 import time
 from collections.abc import Sequence
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.attempt.observe import observe
-from tsq.core import slurm
-from tsq.core.job import Outcome, Record, Task
+from tsq.core import slurm, slurm_answers
+from tsq.core.job import Outcome, Record, Stop, Task
 from tsq.core.text import quote, to_bytes
 from tsq.core.units import DAY
 from tsq.daemon.backends import slurm_tools
 from tsq.daemon.backends.base import Observed
 from tsq.daemon.child import Child
 from tsq.daemon.shared import Shared
-from tsq.home import programs
+from tsq.home import contexts, programs
 from tsq.linux import files
 
 _SUBMISSIONS_AT_ONCE = 4
+# For a runner to find a stop request on a shared filesystem, and to write its result.
+_SECONDS_TO_NOTICE = 10
 
 # No text of the user's is in it. Without `exec`, Slurm kills the runner when the shell dies.
 _SCRIPT = f"""#!/bin/sh
@@ -42,6 +46,8 @@ class _Submission:
     submitted_by: float | None = None  # A listing begun after this shows it, if Slurm has it.
     ended_at: float | None = None
     heartbeat: float | None = None
+    stop: Stop | None = None  # As last passed on.
+    cancel_at: float = math.inf
 
 
 def _name(job: Record) -> str:
@@ -80,8 +86,27 @@ class SlurmBackend:
         if submission and submission.lock is not None:
             os.close(submission.lock)
             submission.lock = None
-        elif job.launch.slurm_id and not (submission and submission.ended_at):
-            self._to_cancel.add(job.launch.slurm_id)
+        elif job.launch.slurm_id and submission and not submission.ended_at:
+            if submission.stop != job.stop:
+                deadline = time.monotonic() + self._tell_runner(job)
+                submission.stop, submission.cancel_at = (
+                    job.stop,
+                    min(submission.cancel_at, deadline),
+                )
+            if time.monotonic() >= submission.cancel_at:
+                self._to_cancel.add(job.launch.slurm_id)
+
+    def _tell_runner(self, job: Record) -> float:
+        """scancel signals every process at once. Returns how long the runner may do it better."""
+        assert job.stop
+        attempt = Attempt.of(self._shared.home, job)
+        if not ((started := attempt.started()) and started.reads_stop):
+            return 0
+        try:
+            attempt.write_stop(job.stop)
+        except OSError:
+            return 0
+        return (job.task.grace if job.stop.grace is None else job.stop.grace) + _SECONDS_TO_NOTICE
 
     def end_turn(self) -> None:
         """After the commit."""
@@ -102,8 +127,7 @@ class SlurmBackend:
         where = {"partition": site.partition, "account": site.account}
         return [
             *(f"--{key}={value}" for key, value in where.items() if value),
-            *(site.options or ()),
-            *slurm.sbatch_options(task),
+            *slurm.sbatch_options(task, site.options or ()),
         ]
 
     def _submit(self, submission: _Submission) -> None:
@@ -112,13 +136,15 @@ class SlurmBackend:
         attempt = Attempt.of(home, job)
         runner = [home.path, job.id, job.attempt, job.launch.token, self.controller.kill_wait]
         argv = [
-            *("sbatch", "--parsable", "--no-requeue", f"--job-name={_name(job)}"),
+            shutil.which("sbatch") or "sbatch",  # By the daemon's PATH, not the job's.
+            *("--parsable", "--no-requeue", f"--job-name={_name(job)}"),
             # The script checks the directory itself. Slurm would fail without saying why.
             *("--chdir=/", "--output=/dev/null"),
             *self.options(job.task),
             *("--", "/dev/stdin", attempt.path),
             *programs.command("tsq.runner", *map(str, runner)),
         ]
+        context = contexts.load(home, job.task.context)
         receipt = files.create(attempt.slurm_id_file)
         submission.sbatch = Child(
             self._shared.events,
@@ -126,7 +152,7 @@ class SlurmBackend:
             slurm_tools.TIMEOUT,
             stdin=to_bytes(_SCRIPT),
             stdout=receipt,
-            env=slurm_tools.environment(),
+            env=slurm.sbatch_environment(context.env if context else {}, os.environ),
             keep=[submission.lock],
         )
         os.close(receipt)
@@ -170,6 +196,8 @@ class SlurmBackend:
             self._shared.index.update(job, launch=launch)
         if outcome := observe(self._shared.home, job).outcome:
             return outcome, None
+        if listing and not listed and listing.unreadable:
+            return "running", f"squeue's answer cannot be read: {listing.unreadable}"
         if not (launch.slurm_id or started):
             return self._without_receipt(submission, is_known_absent=listing is not None)
         if listing is None:
@@ -186,11 +214,11 @@ class SlurmBackend:
         finished = submission.sbatch and submission.sbatch.poll()
         if not finished:
             return "never_ran" if is_known_absent else "running", "being submitted to Slurm"
-        if (refusal := slurm_tools.sbatch_refusal(finished)) and (
+        if (refusal := slurm_answers.sbatch_refusal(finished.status, finished.errors)) and (
             finished.status or is_known_absent
         ):
             return Outcome("failed", time.time(), "launch", refusal), None
-        said = slurm_tools.sbatch_words(finished)
+        said = slurm_answers.sbatch_words(finished.errors)
         assert submission.submitted_by
         rested = time.monotonic() - submission.submitted_by > 6 * self._shared.settings.slurm.poll
         again = is_known_absent and (rested or submission.job.stop)

@@ -4,59 +4,25 @@ import math
 import os
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from tsq.core.slurm import SlurmJob
+from tsq.core.slurm_answers import SQUEUE_FIELDS, Listing
 from tsq.core.text import inert
 from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared
 
 TIMEOUT = 120
-_FIELDS = "JobID:|,State:|,exit_code:|,NodeList:|,Name:|,Reason:|"
-# Refusals that are about the moment, not the job.
-_TRANSIENT = re.compile(
-    r"(?i)unable to contact|timed out|temporarily|try again|submit.*limit|socket|\(down, drained"
-)
 _TRIAL_LIFE = 30
-_LINE = re.compile(r"(\d+)\|(\w+)\|(\d+)\|([^|]*)\|([^|]*)\|(.*)\|")
-
-
-def sbatch_words(finished: Finished) -> str:
-    said = re.sub(r"sbatch: (error: )?", "", finished.errors).strip()
-    return inert("; ".join(said.splitlines()))[:500] or "it submitted nothing"
-
-
-def sbatch_refusal(finished: Finished) -> str | None:
-    """None if sbatch took the job, or might at another moment."""
-    said = sbatch_words(finished)
-    return (
-        None if "to start at" in said or _TRANSIENT.search(said) else f"sbatch refused it: {said}"
-    )
 
 
 def environment() -> dict[str, str]:
     """Variables such as SQUEUE_PARTITION or SBATCH_WAIT would silently change what tsq asked."""
-    prefixes = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SLURM_")
+    prefixes = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_")
     return {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(prefixes) or name.startswith(("SLURM_CONF", "SLURM_JWT"))
     }
-
-
-class Listing:
-    """One answer of squeue."""
-
-    def __init__(self, output: str, asked_at: float) -> None:
-        self.asked_at = asked_at
-        self._jobs: dict[str, SlurmJob] = {}
-        for match in _LINE.finditer(output):
-            number, state, status, node, name, reason = map(inert, match.groups())
-            job = SlurmJob(number, state, int(status), node, reason)
-            self._jobs[number] = self._jobs[f"name {name}"] = job
-
-    def find(self, number: str | None, name: str) -> SlurmJob | None:
-        return self._jobs.get(number or f"name {name}")
 
 
 class Controller:
@@ -88,7 +54,8 @@ class Controller:
             return False
         asked_at, self._query, self._answered_at = self._query.started_at, None, time.monotonic()
         poll = self._shared.settings.slurm.poll
-        self.error = inert(finished.complaint) if finished.status else None
+        failed = finished.status or (not finished.output.strip() and "error" in finished.errors)
+        self.error = inert(finished.complaint) if failed else None
         slowest = 6 * poll if self.error else poll
         self._interval = min(max(2 * self._interval, min(1, poll)), slowest)
         if self.error:
@@ -109,20 +76,18 @@ class Controller:
             self._query = self._run("scontrol", "show", "config")
         else:
             mine = f"--user={os.getuid()}"
-            self._query = self._run("squeue", mine, "--all", "-h", "-t", "all", "-O", _FIELDS)
+            self._query = self._run("squeue", mine, "--all", "-h", "-t", "all", "-O", SQUEUE_FIELDS)
 
-    def trial(self, options: Sequence[str]) -> Finished | None:
-        """What sbatch says of these options, once it has. A loop of adds shares one answer."""
+    def ask(self, *argv: str) -> Finished | None:
+        """What this command says, once it has. A loop of adds shares one answer."""
         self._trials = {
             key: child
             for key, child in self._trials.items()
             if time.monotonic() < child.started_at + _TRIAL_LIFE or not child.poll()
         }
-        if tuple(options) not in self._trials:
-            self._trials[tuple(options)] = self._run(
-                "sbatch", "--test-only", "--wrap=true", *options
-            )
-        return self._trials[tuple(options)].poll()
+        if argv not in self._trials:
+            self._trials[argv] = self._run(*argv)
+        return self._trials[argv].poll()
 
     def cancel(self, numbers: Collection[str]) -> None:
         """One scancel for all, repeated for any that a later poll still shows."""

@@ -1,0 +1,57 @@
+"""What each release of Slurm prints, from its source."""
+
+import pytest
+
+from tsq.core.slurm_answers import Listing, all_nodes_are_up, sbatch_refusal
+
+POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+
+
+@pytest.mark.parametrize(
+    ("field", "code"), [("1792", 7), ("9", 0), ("7:0", 7), ("0:9", 0), ("", None), ("N/A", None)]
+)
+def test_every_form_of_exit_code_leaves_the_line_readable(field, code):
+    listing = Listing(f"12|FAILED|{field}|n1|tsq-1-ab|NonZeroExitCode|\n", 0)
+    assert listing.find("12", "") == listing.find(None, "tsq-1-ab")
+    assert (listing.find("12", "").exit_code, listing.unreadable) == (code, None)
+
+
+def test_a_line_that_cannot_be_read_is_kept_in_mind():
+    listing = Listing("12 PENDING\n13+1|RUNNING|0:0|n1|a|b|None|\n", 0)
+    assert (listing.find("12", ""), listing.unreadable) == (None, "12 PENDING")
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "is_refused"),
+    [
+        ("", "Socket timed out on send/recv operation", False),
+        ("", "Zero Bytes were transmitted or received", False),
+        ("", "Unable to contact slurm controller (connect failure)", False),
+        ("", "Slurm backup controller in standby mode", False),
+        ("", "Controller is in standby mode, try a different controller", False),
+        ("", "Rate limit exceeded, please retry momentarily", False),
+        ("", "Resource temporarily unavailable", False),
+        ("", "Unable to create job record, try again", False),
+        ("", "MaxJobCount limit reached", False),
+        ("", "Required partition not available (inactive or drain)", False),
+        ("", "System submissions disabled", False),
+        ("", "Required node not available (down, drained or reserved)", False),
+        ("QOSMaxSubmitJobPerUserLimit", POLICY, False),
+        ("AssocGrpSubmitJobsLimit", POLICY, False),
+        ("MaxSubmitJobsPerAccount", POLICY, False),
+        ("QOSMaxWallDurationPerJobLimit", POLICY, True),
+        ("invalid partition specified: socket2", "Invalid partition name specified", True),
+        ("", "Invalid account or account/partition combination specified", True),
+        ("", "Invalid qos specification", True),
+        ("", "Invalid generic resource (gres) specification", True),
+        ("", "Requested node configuration is not available", True),
+    ],
+)
+def test_refusals_about_the_moment_are_told_from_those_about_the_job(before, text, is_refused):
+    errors = f"sbatch: error: {before}\nsbatch: error: Batch job submission failed: {text}\n"
+    assert bool(sbatch_refusal(1, errors)) == is_refused
+
+
+def test_only_nodes_that_take_jobs_count_as_up():
+    assert all_nodes_are_up("idle\nmix\n")
+    assert not any(map(all_nodes_are_up, ["", "idle\ndrain\n", "idle*\n"]))

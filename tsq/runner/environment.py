@@ -1,0 +1,56 @@
+"""The variables that a job gets: its submitter's, its node's, tsq's, and then its own."""
+
+import math
+import os
+from collections.abc import Mapping
+
+import psutil
+
+from tsq.attempt.directory import Spec
+from tsq.core import slurm
+from tsq.core.job import Context
+from tsq.home.programs import MARK, TOKEN
+from tsq.runner import snapshot
+
+_TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+_TORCHRUNS_OWN_GRACE = 30
+# Names those that tsq set only because the submitter had not.
+_DEFAULTED = "TSQ_DEFAULTED"
+
+
+def _submitters(env: Mapping[str, str]) -> dict[str, str | None]:
+    """A job that submits a job passes on what tsq gave it, and that port is taken."""
+    inherited: dict[str, str | None] = dict(env)
+    outer_port = inherited.pop("TSQ_PORT", None)
+    defaulted = dict(each.partition("=")[::2] for each in env.get(_DEFAULTED, "").split())
+    for name, value in env.items():
+        is_port = name in ("MASTER_PORT", "PET_MASTER_PORT") and value == outer_port
+        if is_port or defaulted.get(name) == value:
+            del inherited[name]
+    return inherited
+
+
+def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str]:
+    task, env = spec.task, _submitters(context.env)
+    if (directory := env.get("PWD")) and os.path.realpath(directory) != task.cwd:
+        env["PWD"] = task.cwd
+    if task.backend == "slurm":
+        # As it was at exec, before Python chose a locale.
+        env = slurm.job_environment(env, psutil.Process().environ())
+    elif spec.launch.visible_devices is not None:
+        env["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    defaults = snapshot.default_variables(task, {**env, **task.env})
+    if task.grace != _TORCHRUNS_OWN_GRACE:
+        defaults[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
+    defaults = {name: value for name, value in defaults.items() if name not in env}
+    env |= {_DEFAULTED: " ".join(map("=".join, defaults.items())) or None, **defaults}
+    env |= {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
+    env.setdefault("PYTHONUNBUFFERED", "1")
+    if port:
+        env["TSQ_PORT"] = str(port)
+        for name in ("MASTER_PORT", "PET_MASTER_PORT"):
+            env.setdefault(name, str(port))
+    env |= {**task.env, MARK: None}
+    env |= snapshot.import_variables(task, env)
+    return {name: value for name, value in env.items() if value is not None}
