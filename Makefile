@@ -1,10 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint bench
+REAL ?= $(CURDIR)/.real
+PYTEST := pytest --numprocesses 3 --dist loadgroup
+# What depends on how Python was built.
+PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
+
+.PHONY: test test-real demo lint bench
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+# Needs root on Debian, Slurm, debootstrap, patchelf and micromamba.
+test-real: export TSQ_TEST_REAL = $(REAL)
+test-real: export TSQ_SLURM_ROOT = $(REAL)/trixie
+test-real: $(patsubst %,$(REAL)/%/made,frameworks conda python-3.11.0 python-newest trixie)
+	$(REAL)/python-3.11.0/bin/$(PYTEST) $(PORTABILITY)
+	$(REAL)/python-newest/bin/$(PYTEST) $(PORTABILITY) tests/test_slurm.py
+	$(REAL)/python-newest/bin/$(PYTEST) --numprocesses 2 tests/real
 
 demo: .venv/has-tsq
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/demo.sh
@@ -26,4 +39,24 @@ bench: .venv/has-tsq
 
 .venv/has-%: .venv/has-tsq
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(REAL)/frameworks/made: tests/real/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+$(REAL)/conda/made:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge conda
+	touch $@
+
+$(REAL)/python-%/made: pyproject.toml
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge pip $(subst =newest,,python=$*)
+	$(@D)/bin/python -m pip install --quiet --editable '.[test]'
+	touch $@
+
+$(REAL)/trixie/made:
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	debootstrap --variant=minbase --include=slurm-wlm trixie $(@D) >/dev/null
 	touch $@

@@ -1,14 +1,8 @@
-"""Real torchrun, with gloo on loopback. Opt in with TSQ_TEST_TORCH=/path/to/python."""
+"""torchrun, with gloo on loopback."""
 
-import os
 from pathlib import Path
 
-import pytest
-
 from tests.support.harness import alive, until
-
-PYTHON = os.environ.get("TSQ_TEST_TORCH")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="set TSQ_TEST_TORCH to a Python that has torch")
 
 TRAINER = """
 import os, sys, time, torch, torch.distributed as group
@@ -25,8 +19,8 @@ while True:
 
 def launch(tsq, *arguments):
     Path("train.py").write_text(TRAINER)
-    torchrun = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", "train.py"]
-    return tsq.add("-G", "1", "GLOO_SOCKET_IFNAME=lo", *torchrun, *arguments)
+    torchrun = ["python", "-m", "torch.distributed.run", "--nproc-per-node=2", "train.py"]
+    return tsq.add("-G", "2", *torchrun, *arguments)
 
 
 def ranks(tsq, job):
@@ -38,7 +32,7 @@ def ranks(tsq, job):
 
 
 def test_two_run_side_by_side_and_leave_nothing_when_killed(tsq, make_gpus):
-    make_gpus(2)
+    make_gpus(4)
     jobs = [launch(tsq), launch(tsq)]
     workers = [worker for job in jobs for worker in ranks(tsq, job)]
     assert all(master_port == tsq_port for _, master_port, tsq_port in workers)
@@ -49,7 +43,7 @@ def test_two_run_side_by_side_and_leave_nothing_when_killed(tsq, make_gpus):
 
 
 def test_a_rank_that_fails_is_named_and_leaves_nothing(tsq, make_gpus):
-    make_gpus(1)
+    make_gpus(2)
     workers = ranks(tsq, launch(tsq, "fail"))
     assert tsq.wait(1).reason == "[rank1]: AssertionError: loss is nan"
     assert not any(alive(pid) for pid, _, _ in workers)

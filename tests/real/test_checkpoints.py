@@ -1,0 +1,94 @@
+"""`tsq kill` leaves a checkpoint, and `tsq retry` resumes from it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.real.conftest import INSTALLED, SLOW
+from tests.support.harness import ROOT, until
+from tests.support.slurm import SLURM
+
+TORCHRUN = "torchrun --nproc-per-node 2"
+CONDA = f"{INSTALLED}/conda/bin/conda run -p {INSTALLED}/conda"
+PYTHON = f"{INSTALLED}/frameworks/bin/python"
+ACCELERATE = "accelerate launch --main_process_port $TSQ_PORT"
+
+
+def await_output(tsq, *texts):
+    until(lambda: tsq.job(1).finished or all(each in tsq.log(1) for each in texts), SLOW)
+    assert not tsq.job(1).finished, tsq.log(1)
+
+
+def kill(tsq):
+    tsq("kill", 1)
+    assert tsq.queue.wait(1, timeout=SLOW).state == "cancelled"
+    assert not any("SIGKILL" in each for each in tsq.queue.show(1)["leftovers"]), tsq.log(1)
+
+
+@pytest.mark.parametrize(
+    ("line", "ranks"),
+    [
+        ("python plain.py", 1),
+        ("echo 'python plain.py; touch next' > run.sh; bash run.sh", 1),
+        ("python plain.py | tee copy", 1),
+        ("uv run --no-project python plain.py", 1),
+        (f"{CONDA} --no-capture-output {PYTHON} plain.py", 1),
+        (f"{TORCHRUN} plain.py", 2),
+        (f"uv run --no-project {TORCHRUN} plain.py", 2),
+        (f"SAVE_SECONDS=33 {TORCHRUN} plain.py", 2),
+        (f"SAVE_SECONDS=7 {ACCELERATE} plain.py", 1),
+        (f"{ACCELERATE} --multi_gpu --num_processes 2 plain.py", 2),
+        ("python plain.py spawn", 2),
+    ],
+    ids=lambda value: str(value).replace(str(INSTALLED), ""),
+)
+def test_a_handler_saves_under_each_launcher(tsq, make_gpus, line, ranks):
+    make_gpus(2)
+    tsq.shell(line, "-G", 2, "--grace", "2m")
+    await_output(tsq, *(f"training {rank}" for rank in range(ranks)))
+    kill(tsq)
+    assert len(list(Path().glob("rank?.pt"))) == tsq.log(1).count("saved ") == ranks, tsq.log(1)
+    assert not Path("next").exists()
+
+
+def steps(tsq, ranks):
+    return [int(each) for each in re.findall(rf"step (\d+) on {ranks} ranks", tsq.log(1))]
+
+
+def check_that_it_resumes(tsq, ranks):
+    await_output(tsq, "step 5 on")
+    kill(tsq)
+    last = steps(tsq, ranks)[-1]
+    tsq("retry", 1)
+    assert tsq.queue.wait(1, timeout=SLOW).state == "succeeded", tsq.log(1)
+    assert steps(tsq, ranks)[0] in (last, last + 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "ranks"),
+    [
+        ("python with_lightning.py 1", 1),
+        ("python with_lightning.py 2", 2),
+        (f"{TORCHRUN} with_lightning.py 2", 2),
+        ("python with_transformers.py", 1),
+    ],
+)
+def test_a_framework_saves_and_resumes(tsq, make_gpus, line, ranks):
+    make_gpus(2)
+    tsq.add("-G", 2, *line.split())
+    check_that_it_resumes(tsq, ranks)
+
+
+@pytest.mark.xdist_group("slurm")
+def test_lightning_gets_two_ranks_and_resumes_under_slurm(tsq, cluster):
+    tsq.add(*SLURM, "-G", 2, "python", "with_lightning.py", 2)
+    check_that_it_resumes(tsq, 2)
+
+
+def test_the_guides_lines_are_those_that_are_tested():
+    page = (ROOT / "docs/guide.md").read_text()
+    scripts = "".join(path.read_text() for path in Path().glob("with_*.py"))
+    lines = "".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL)).splitlines()
+    assert lines
+    assert [line for line in lines if line not in scripts] == []
