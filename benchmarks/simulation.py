@@ -5,11 +5,11 @@ import math
 import random
 from collections import defaultdict, deque
 
-from tsq.core.gpu import Card, Reading
-from tsq.core.occupancy import OtherLeases, Tenant, make_offer
-from tsq.core.placement import Need
-from tsq.core.scheduler import Policy, Running, Waiting, schedule
-from tsq.core.settings import GpuSettings
+from tsq.core.gpu.cards import Card, Reading
+from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
+from tsq.core.parse.settings import GpuSettings
+from tsq.core.schedule.placement import Need
+from tsq.core.schedule.scheduler import Policy, Running, Waiting, schedule
 from tsq.core.units import GIB, HOUR, MINUTE
 
 CARDS, MEMORY = 8, 24 * GIB

@@ -11,7 +11,7 @@ from tests.support.harness import BIN
 from tests.support.terminal import Terminal
 from tsq.cli import add, app
 from tsq.cli.main import parse_plain_add
-from tsq.core.options import OPTIONS
+from tsq.core.parse.options import OPTIONS
 
 NEVER = {"typer", "rich", "textual", "sqlite_utils", "pynvml", "psutil", "asyncio", "subprocess"}
 

@@ -12,7 +12,7 @@ from tests.support.harness import ROOT, until
 from tsq import Gpu, Job
 from tsq.cli.app import app
 from tsq.compat.actions import ACTIONS
-from tsq.core.settings import KEYS
+from tsq.core.parse.settings import KEYS
 
 
 def words_of(page):

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from tsq.core.job import SHELL
-from tsq.core.launchers import warnings
+from tsq.core.job.record import SHELL
+from tsq.core.parse.launchers import warnings
 
 
 @pytest.mark.parametrize(

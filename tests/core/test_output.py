@@ -2,10 +2,10 @@
 
 import pytest
 
-from tsq.core.diagnosis import judge
-from tsq.core.job import Outcome, Task
-from tsq.core.progress import read_progress
-from tsq.core.stuck import StuckWatch
+from tsq.core.job.record import Outcome, Task
+from tsq.core.output.diagnosis import judge
+from tsq.core.output.progress import read_progress
+from tsq.core.output.stuck import StuckWatch
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n'
 OOM = "CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tsq.core import units
 from tsq.core.errors import UsageError
-from tsq.core.options import OPTIONS, parse_options
-from tsq.core.sweep import fill, parse_parameters
+from tsq.core.parse.options import OPTIONS, parse_options
+from tsq.core.parse.sweep import fill, parse_parameters
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from collections import defaultdict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tsq.core.gpu import Card, GpuProcess, Reading
-from tsq.core.occupancy import Offer, OtherLeases, Tenant, make_offer
-from tsq.core.placement import Need
-from tsq.core.scheduler import Policy, Running, Waiting, schedule
-from tsq.core.settings import GpuSettings
+from tsq.core.gpu.cards import Card, GpuProcess, Reading
+from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
+from tsq.core.parse.settings import GpuSettings
+from tsq.core.schedule.placement import Need
+from tsq.core.schedule.scheduler import Policy, Running, Waiting, schedule
 from tsq.core.units import GIB
 
 TOTAL = 24 * GIB

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tsq.core.slurm_answers import Listing, all_nodes_are_up, sbatch_refusal
+from tsq.core.slurm.answers import Listing, all_nodes_are_up, sbatch_refusal
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tsq.core.stopping import Member, first_to_ask
+from tsq.core.job.stopping import Member, first_to_ask
 
 
 def chain(*commands):

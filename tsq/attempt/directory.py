@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq.core.job import Launch, Outcome, Record, Stop, Task
-from tsq.core.lifecycle import ENDINGS
+from tsq.core.job.record import Launch, Outcome, Record, Stop, Task
+from tsq.core.job.states import ENDINGS
 from tsq.core.stored import pack, unpack
 from tsq.home.paths import Home
 from tsq.linux import files, locks

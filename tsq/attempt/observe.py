@@ -4,8 +4,8 @@ import time
 from typing import Literal, NamedTuple
 
 from tsq.attempt.directory import Attempt
-from tsq.core.job import Outcome, Record
-from tsq.core.slurm import needs_slurms_word
+from tsq.core.job.record import Outcome, Record
+from tsq.core.slurm.translation import needs_slurms_word
 from tsq.home.paths import Home
 from tsq.linux.machine import boot_id
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 def _print_plan(submission: Submission, as_json: bool) -> None:
     from tsq.client.jobs import json_safe
-    from tsq.core.job import Task
-    from tsq.core.sweep import expand
+    from tsq.core.job.record import Task
+    from tsq.core.parse.sweep import expand
     from tsq.core.text import count, inert, quote
 
     plan = [

@@ -27,7 +27,7 @@ from tsq.client.details import retry_advice
 from tsq.client.queue import Queue
 from tsq.client.removal import Removed
 from tsq.core.errors import UsageError
-from tsq.core.lifecycle import UNFINISHED
+from tsq.core.job.states import UNFINISHED
 from tsq.core.text import count, name_jobs
 from tsq.core.units import parse_duration
 

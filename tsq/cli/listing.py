@@ -8,7 +8,7 @@ from tsq.client import daemon
 from tsq.client.jobs import Job
 from tsq.client.overview import Sweep, other_hosts, overview
 from tsq.core.errors import TsqError
-from tsq.core.lifecycle import STATES
+from tsq.core.job.states import STATES
 from tsq.core.units import format_duration
 from tsq.home import paths, presence
 from tsq.index.reader import read_index

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def parse_plain_add(words: list[str]) -> tuple[list[str], dict[str, Any]] | None:
-    from tsq.core.options import OPTIONS
+    from tsq.core.parse.options import OPTIONS
 
     flags = {flag: option for option in OPTIONS.values() for flag in option.flags}
     given: dict[str, Any] = {}

@@ -10,7 +10,7 @@ from tsq.cli.table import clip
 from tsq.client.jobs import Job
 from tsq.client.overview import overview
 from tsq.core.errors import TsqError
-from tsq.core.options import OPTIONS, Option
+from tsq.core.parse.options import OPTIONS, Option
 from tsq.core.text import inert
 from tsq.home.paths import Home
 

@@ -139,7 +139,7 @@ def install(
     ] = False,
 ) -> None:
     """Install, enable and start the service, and turn lingering on."""
-    from tsq.client import service
+    from tsq.admin import service
 
     for warning in service.install(Home(), force):
         console.say(warning)
@@ -149,7 +149,7 @@ def install(
 @service_commands.command()
 def uninstall() -> None:
     """Remove the service. Running jobs go on."""
-    from tsq.client import service
+    from tsq.admin import service
 
     for warning in service.uninstall(Home()):
         console.say(warning)
@@ -157,7 +157,7 @@ def uninstall() -> None:
 
 
 def _repair(home: Home) -> None:
-    from tsq.client.repair import repair
+    from tsq.admin.repair import repair
 
     if (done := repair(home)) is None:
         console.say("the index is sound, so it was left as it is")
@@ -176,7 +176,7 @@ def doctor(
     as_json: Json = False,
 ) -> int:
     """Check the set-up, and say how to mend it."""
-    from tsq.client.doctor import examine
+    from tsq.admin.doctor import examine
 
     if repair:
         _repair(Home())

@@ -5,8 +5,8 @@ from typing import Any
 
 from tsq.cli import table
 from tsq.client.gpus import Gpu
-from tsq.core.diagnosis import signal_name
-from tsq.core.options import OPTIONS
+from tsq.core.output.diagnosis import signal_name
+from tsq.core.parse.options import OPTIONS
 from tsq.core.text import count, id_ranges, inert, name_jobs
 from tsq.core.units import format_duration, format_size
 

@@ -14,7 +14,7 @@ from tsq.client.jobs import Job, Viewer
 from tsq.client.queue import Queue
 from tsq.client.submission import Submission
 from tsq.client.waiting import wait_for
-from tsq.core.lifecycle import exit_status
+from tsq.core.job.states import exit_status
 from tsq.core.units import format_duration
 from tsq.home import presence
 from tsq.home.paths import Home

@@ -5,8 +5,8 @@ from typing import Any
 from tsq.attempt.directory import Attempt
 from tsq.client.jobs import Viewer, json_safe
 from tsq.client.status import current, pick_one
-from tsq.core.job import Launch, Outcome, Record
-from tsq.core.options import OPTIONS
+from tsq.core.job.record import Launch, Outcome, Record
+from tsq.core.parse.options import OPTIONS
 from tsq.core.stored import pack
 from tsq.core.text import name_jobs
 from tsq.core.units import format_time

@@ -8,9 +8,9 @@ from typing import Any
 from tsq.attempt.directory import Attempt, Live, Started
 from tsq.attempt.log import last_bytes
 from tsq.client.status import current
-from tsq.core.job import Outcome, Record
-from tsq.core.lifecycle import FINAL
-from tsq.core.progress import read_progress
+from tsq.core.job.record import Outcome, Record
+from tsq.core.job.states import FINAL
+from tsq.core.output.progress import read_progress
 from tsq.core.text import name_jobs, valid_unicode
 from tsq.core.units import format_clock, format_time
 from tsq.home import presence

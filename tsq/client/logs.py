@@ -8,7 +8,7 @@ from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogReader
 from tsq.client.status import current, pick_one
 from tsq.core.errors import TsqError
-from tsq.core.job import Record
+from tsq.core.job.record import Record
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 

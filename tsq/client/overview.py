@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from tsq.client.jobs import Job, Viewer
-from tsq.core.job import Record
-from tsq.core.lifecycle import FINAL, WAITING
+from tsq.core.job.record import Record
+from tsq.core.job.states import FINAL, WAITING
 from tsq.home import paths
 from tsq.index.reader import Reader, read_index
 from tsq.index.schema import UNFOLDED

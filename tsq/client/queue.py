@@ -11,9 +11,10 @@ from tsq.client.arguments import Command, Duration, Options, Path, Selection, pl
 from tsq.client.jobs import Job, Viewer
 from tsq.client.status import current, pick_one
 from tsq.client.submission import Submission, check_start, prepare
-from tsq.core import lifecycle, values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.tasks import original_cwd
+from tsq.core.job import states as lifecycle
+from tsq.core.parse import values
+from tsq.core.parse.tasks import original_cwd
 from tsq.core.text import name_jobs
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home

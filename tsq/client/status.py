@@ -3,8 +3,8 @@
 from tsq.attempt.directory import Attempt
 from tsq.attempt.observe import observe
 from tsq.core.errors import TsqError
-from tsq.core.job import Record
-from tsq.core.lifecycle import will_retry
+from tsq.core.job.record import Record
+from tsq.core.job.states import will_retry
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
 

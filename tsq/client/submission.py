@@ -8,9 +8,9 @@ import sys
 import time
 
 from tsq.client import connection
-from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.options import parse_options
+from tsq.core.parse import values
+from tsq.core.parse.options import parse_options
 from tsq.core.units import parse_time
 from tsq.home import paths
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from tsq.core.options import Options
+    from tsq.core.parse.options import Options
 
     Command = str | Sequence[str | os.PathLike[str]]
 
@@ -103,7 +103,7 @@ def _check_lengths(words: Sequence[str]) -> None:
 
 
 def _read_lines(path: str) -> list[list[str]]:
-    from tsq.core.sweep import shell_lines
+    from tsq.core.parse.sweep import shell_lines
 
     name = "stdin" if path == "-" else path
     try:
@@ -150,7 +150,7 @@ def check_start(commands: Sequence[Sequence[str]], options: Options) -> tuple[st
     search_path = options.get("env", {}).get("PATH", os.environ.get("PATH", os.defpath))
     starts = [("bash" if options.get("shell") else commands[0][0], options["cwd"], search_path)]
     if "param" in options and "{" in "".join(starts[0]):
-        from tsq.core.sweep import expand
+        from tsq.core.parse.sweep import expand
 
         starts = [
             (each.argv[0], each.cwd, each.env.get("PATH", search_path))
@@ -175,7 +175,7 @@ class Submission:
             self.commands = _read_lines(self.options["from_file"])
             self.options["shell"] = True
         if "param" in self.options or not argv:
-            from tsq.core.sweep import size
+            from tsq.core.parse.sweep import size
 
             self.size = size(self.commands, self.options)
         self.notes: list[str] = []

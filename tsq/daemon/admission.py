@@ -11,13 +11,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tsq.core import launchers, slurm_answers, sweep, tasks, values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job import Context, Record, Task
-from tsq.core.lifecycle import WAITING
-from tsq.core.options import OPTIONS, parse_options
-from tsq.core.settings import parse_settings
-from tsq.core.slurm import longest_grace
+from tsq.core.job.record import Context, Record, Task
+from tsq.core.job.states import WAITING
+from tsq.core.parse import launchers, sweep, tasks, values
+from tsq.core.parse.options import OPTIONS, parse_options
+from tsq.core.parse.settings import parse_settings
+from tsq.core.slurm import answers
+from tsq.core.slurm.translation import longest_grace
 from tsq.core.stored import unpack
 from tsq.core.text import count
 from tsq.core.units import format_duration
@@ -216,7 +217,7 @@ class Admission:
             )
         if task.gpus:
             return self._check_gpus(request, task, inherited="gpu_ids" not in given)
-        if hint and self._index.fact("cards") is None and not self._fleet.survey.snapshot:
+        if hint and self._index.fact("cards") is None and not self._fleet.survey.scan:
             self._wait(request, _PATIENCE / 2)
         if hint and self._fleet.cards:
             return ["this job gets no GPU; add -G 1 for one, or -G 0 to silence this"]
@@ -235,7 +236,7 @@ class Admission:
         # What is remembered may be out of date, so nothing is refused without a new look.
         if not survey.await_reading(request.arrived_at, request.patience):
             return ["NVML is slow to answer, so the GPUs were not checked"]
-        if survey.snapshot and survey.snapshot.no_driver and not self._fleet.cards:
+        if survey.scan and survey.scan.no_driver and not self._fleet.cards:
             raise TsqError("the job needs a GPU and this machine has no NVIDIA driver; use -G 0")
         if survey.trouble:
             return [f"{survey.trouble}; the job will wait"]
@@ -258,12 +259,12 @@ class Admission:
         trial = controller.ask("sbatch", "--test-only", "--wrap=true", *self._slurm.options(task))
         if trial is None:
             self._wait(request, 2 * _PATIENCE)
-        elif refusal := slurm_answers.sbatch_refusal(trial.status, trial.errors):
-            if not slurm_answers.may_blame_drained_nodes(refusal):
+        elif refusal := answers.sbatch_refusal(trial.status, trial.errors):
+            if not answers.may_blame_drained_nodes(refusal):
                 raise TsqError(refusal)
             if (nodes := controller.ask("sinfo", "--noheader", "--format=%t")) is None:
                 self._wait(request, 2 * _PATIENCE)
-            elif slurm_answers.all_nodes_are_up(nodes.output):
+            elif answers.all_nodes_are_up(nodes.output):
                 raise TsqError(refusal)
             notes.append("no node that is up could run it; it fails if none that is down could")
         return notes

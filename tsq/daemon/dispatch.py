@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tsq.attempt.directory import next_attempt
-from tsq.core.job import Launch, Record
-from tsq.core.placement import Need
-from tsq.core.scheduler import MAX_STARTS, Policy, Running, Start, Waiting, schedule
+from tsq.core.job.record import Launch, Record
+from tsq.core.schedule.placement import Need
+from tsq.core.schedule.scheduler import MAX_STARTS, Policy, Running, Start, Waiting, schedule
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
@@ -96,7 +96,7 @@ class Dispatcher:
     def _note_gpu_jobs(
         self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record]
     ) -> bool:
-        """Any change among the GPU jobs calls for a new snapshot. Returns whether one waits."""
+        """Any change among the GPU jobs calls for a new scan. Returns whether one waits."""
         heads = [
             jobs[0].job for need, jobs in lines.items() if need.gpus and need.backend == "local"
         ]

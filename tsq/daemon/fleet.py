@@ -7,11 +7,11 @@ import time
 from collections.abc import Sequence
 
 from tsq.attempt.directory import Attempt
-from tsq.core import burn, health
-from tsq.core.gpu import Card, Reading, indices_are_safe, lease_units
-from tsq.core.job import Outcome, Record
-from tsq.core.occupancy import Offer, OtherLeases, Tenant, make_offer
-from tsq.core.placement import Need, shares
+from tsq.core.gpu import health, quick_failures
+from tsq.core.gpu.cards import Card, Reading, indices_are_safe, lease_units
+from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
+from tsq.core.job.record import Outcome, Record
+from tsq.core.schedule.placement import Need, shares
 from tsq.core.stored import pack, unpack
 from tsq.core.units import HOUR
 from tsq.daemon.hooks import Hooks
@@ -41,14 +41,14 @@ class Fleet:
         return [unpack(Card, each) for each in self._shared.index.fact("cards") or ()]
 
     def collect(self) -> bool:
-        """Whether a snapshot has just arrived."""
-        if not (snapshot := self.survey.collect()):
+        """Whether a scan has just arrived."""
+        if not (scan := self.survey.collect()):
             return False
-        self.readings = health.identify(self.cards, snapshot)
+        self.readings = health.identify(self.cards, scan)
         recover_after = self._shared.settings.gpu.recover_after
-        self.save(health.assess(self.cards, snapshot, time.time(), recover_after))
+        self.save(health.assess(self.cards, scan, time.time(), recover_after))
         unconfirmed = any(card.fault == "lost" and not card.confirmed for card in self.cards)
-        if unconfirmed and any(reading.fault == "lost" for reading in snapshot.cards):
+        if unconfirmed and any(reading.fault == "lost" for reading in scan.cards):
             self.survey.want()
         return True
 
@@ -76,11 +76,11 @@ class Fleet:
             (card for card in lost if card.confirmed or not (confirmed or card.healthy_since)), None
         )
 
-    def _runs(self) -> list[burn.Run]:
-        return [burn.Run(*each) for each in self._shared.index.fact("runs") or ()]
+    def _runs(self) -> list[quick_failures.Run]:
+        return [quick_failures.Run(*each) for each in self._shared.index.fact("runs") or ()]
 
     def record_run(self, job: Record, outcome: Outcome) -> None:
-        run = burn.Run.of(job, outcome, outcome.ended_at)
+        run = quick_failures.Run.of(job, outcome, outcome.ended_at)
         self._shared.index.set_fact("runs", [*self._runs(), run][-_RUNS_KEPT:])
         # The probe may hold the Xid that this job died of.
         self.survey.want()
@@ -110,7 +110,7 @@ class Fleet:
         return OtherLeases(max(0, units), names, [uid for uid, _ in owners])
 
     def _barred(
-        self, card: Card, reading: Reading | None, hold: str | None
+        self, card: Card, reading: Reading | None, quarantine: str | None
     ) -> tuple[str, str] | None:
         """The state and the reason, for a card that takes no jobs."""
         if card.disabled:
@@ -125,19 +125,21 @@ class Fleet:
             return "unknown", self.survey.trouble or (reading and reading.problem) or "no reading"
         if reading.mig or reading.prohibited:
             return "disabled", "in MIG mode" if reading.mig else "its compute mode is Prohibited"
-        return ("quarantined", hold) if hold else None
+        return ("quarantined", quarantine) if quarantine else None
 
-    def _holds(self, running: Sequence[Record]) -> dict[str, str]:
+    def _quarantines(self, running: Sequence[Record]) -> dict[str, str]:
         now = time.time()
         # CUDA stays broken until a reboot, which the card's own recovery does not undo.
         faults = [c.since for c in self.cards if c.since and (c.fault or now - c.since < HOUR)]
-        runs = [*self._runs(), *(burn.Run.of(job, None, now) for job in running)]
-        return burn.holds([card.uuid for card in self.cards], runs, max(faults, default=None), now)
+        runs = [*self._runs(), *(quick_failures.Run.of(job, None, now) for job in running)]
+        return quick_failures.quarantines(
+            [card.uuid for card in self.cards], runs, max(faults, default=None), now
+        )
 
     def offers(self, running: Sequence[Record]) -> list[Offer]:
         """In the order of `[gpu] allow`, or else of their indices."""
         running = [job for job in running if job.launch and job.launch.gpu_uuids]
-        settings, holds, offers = self._shared.settings.gpu, self._holds(running), []
+        settings, quarantines, offers = self._shared.settings.gpu, self._quarantines(running), []
         for card in sorted(self.cards, key=self._preference):
             tenants = [
                 self.tenant(job, card)
@@ -145,7 +147,7 @@ class Fleet:
                 if job.launch and card.uuid in job.launch.gpu_uuids
             ]
             reading = self.readings.get(card.uuid)
-            if barred := self._barred(card, reading, holds.get(card.uuid)):
+            if barred := self._barred(card, reading, quarantines.get(card.uuid)):
                 offers.append(Offer(card, *barred, tenants))
                 continue
             assert reading
@@ -178,9 +180,9 @@ class Fleet:
         return taken
 
     def visible_devices(self, cards: Sequence[Card]) -> str:
-        export, snapshot = self._shared.settings.gpu.export, self.survey.snapshot
+        export, scan = self._shared.settings.gpu.export, self.survey.scan
         if not all(card.uuid.startswith("GPU-") for card in cards):
             export = "index"  # A Jetson's CUDA does not know it by NVML's UUID.
         elif export == "auto":
-            export = "index" if snapshot and indices_are_safe(snapshot, self.cards) else "uuid"
+            export = "index" if scan and indices_are_safe(scan, self.cards) else "uuid"
         return ",".join(str(card.index) if export == "index" else card.uuid for card in cards)

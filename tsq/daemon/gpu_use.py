@@ -1,10 +1,10 @@
-"""Compares each snapshot with the running jobs: what they use, and whether they must stop."""
+"""Compares each scan with the running jobs: what they use, and whether they must stop."""
 
 import time
 from collections.abc import Sequence
 
-from tsq.core.gpu import Card, Reading
-from tsq.core.job import GpuUse, Record, Stop
+from tsq.core.gpu.cards import Card, Reading
+from tsq.core.job.record import GpuUse, Record, Stop
 from tsq.core.units import format_duration, format_size
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tsq import __version__
-from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.health import UNNAMED
-from tsq.core.job import Record, Stop
-from tsq.core.lifecycle import WAITING
-from tsq.core.occupancy import Offer
+from tsq.core.gpu.health import UNNAMED
+from tsq.core.gpu.occupancy import Offer
+from tsq.core.job.record import Record, Stop
+from tsq.core.job.states import WAITING
+from tsq.core.parse import values
 from tsq.core.units import format_time, parse_duration
 from tsq.daemon.admission import Admission
 from tsq.daemon.backends.local import LocalBackend
@@ -198,7 +198,7 @@ class Handlers:
                 o._replace(state="unknown", reason=trouble) if o.usable else o for o in offers
             ]
         offers.sort(key=lambda offer: (offer.card.index is None, offer.card.index))
-        no_driver = bool(survey.snapshot and survey.snapshot.no_driver)
+        no_driver = bool(survey.scan and survey.scan.no_driver)
         gpus = [self._describe(offer, measured=not trouble) for offer in offers]
         return {"gpus": gpus, "trouble": trouble, "no_driver": no_driver}
 

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from tsq.attempt.directory import Attempt
-from tsq.core.job import Record
-from tsq.core.lifecycle import FINAL
+from tsq.core.job.record import Record
+from tsq.core.job.states import FINAL
 from tsq.core.text import inert
 from tsq.core.units import format_duration
 from tsq.daemon.child import Child

@@ -2,8 +2,8 @@
 
 import time
 
-from tsq.core import lifecycle
-from tsq.core.job import Outcome, Record, Task
+from tsq.core.job import states as lifecycle
+from tsq.core.job.record import Outcome, Record, Task
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared

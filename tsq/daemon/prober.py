@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tsq.core.diagnosis import signal_name
-from tsq.core.gpu import GpuProcess, Reading, Snapshot
+from tsq.core.gpu.cards import GpuProcess, Reading, Scan
+from tsq.core.output.diagnosis import signal_name
 from tsq.core.stored import unpack
 from tsq.daemon.events import Events
 from tsq.home import programs
@@ -22,12 +22,12 @@ class Failure(NamedTuple):
     problem: str | None  # None if it bowed out for a fresh probe to answer.
 
 
-def _snapshot(fields: dict[str, Any]) -> Snapshot:
+def _scan(fields: dict[str, Any]) -> Scan:
     cards = [
         unpack(Reading, card | {"processes": [unpack(GpuProcess, p) for p in card["processes"]]})
         for card in fields["cards"]
     ]
-    return unpack(Snapshot, fields | {"cards": cards})
+    return unpack(Scan, fields | {"cards": cards})
 
 
 class Prober:
@@ -37,7 +37,7 @@ class Prober:
         self._killed: list[subprocess.Popen[bytes]] = []
         self._received = b""
         self._touching: int | None = None
-        self._answer: Snapshot | None = None
+        self._answer: Scan | None = None
         self._heard_at = 0.0
         self._has_spoken = False
         self.busy = False
@@ -90,9 +90,9 @@ class Prober:
             self._has_spoken = True
             self.card_count = message.get("count", self.card_count)
             if "snapshot" in message:
-                self._answer = _snapshot(message["snapshot"])
+                self._answer = _scan(message["snapshot"])
 
-    def poll(self, timeout: float) -> Snapshot | Failure | None:
+    def poll(self, timeout: float) -> Scan | Failure | None:
         """`timeout` is for each step, since attaching many cards is slow but not stuck."""
         self.stuck()
         if not (self.busy and self._process):

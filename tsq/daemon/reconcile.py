@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from tsq.attempt.directory import Attempt
-from tsq.core.job import Outcome, Record
+from tsq.core.job.record import Outcome, Record
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.outcomes import Outcomes

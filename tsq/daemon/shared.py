@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
-from tsq.core.settings import Settings, parse_settings
+from tsq.core.parse.settings import Settings, parse_settings
 from tsq.daemon.events import Events
 from tsq.home import paths
 from tsq.index.writer import Writer

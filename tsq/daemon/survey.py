@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsq.core.gpu import SKIPPED, Card, Snapshot
+from tsq.core.gpu.cards import SKIPPED, Card, Scan
 from tsq.daemon.prober import MOST_STUCK, Failure, Prober
 from tsq.daemon.shared import NotYet, Shared, log
 
@@ -27,10 +27,10 @@ class Survey:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         self._prober = Prober(shared.events)
-        self.snapshot: Snapshot | None = None
+        self.scan: Scan | None = None
         self.fresh = False  # It arrived in this turn, and was begun after the need for it.
         self._wanted_at: float | None = None
-        self._asked_at = self._answered_at = self._snapshot_asked_at = -math.inf
+        self._asked_at = self._answered_at = self._scan_asked_at = -math.inf
         self._was_slow = False
         self._retire_at: float | None = None
         self._recheck_at = 0.0
@@ -65,7 +65,7 @@ class Survey:
 
     def await_reading(self, since: float, patience: float, *, despite_backoff: bool = True) -> bool:
         """Whether the cards were read after `since`. Raises NotYet while that may soon be so."""
-        if self._snapshot_asked_at >= since:
+        if self._scan_asked_at >= since:
             return True
         self.want(despite_backoff=despite_backoff)
         is_hopeless = self.is_overdue or (not despite_backoff and None in self._backoffs)
@@ -76,11 +76,11 @@ class Survey:
 
     @property
     def trouble(self) -> str | None:
-        if self.snapshot and self.snapshot.error:
-            return self.snapshot.error
+        if self.scan and self.scan.error:
+            return self.scan.error
         if self.is_overdue:
             return "NVML is slow to answer"
-        return None if self.snapshot else "the GPUs have not been read yet"
+        return None if self.scan else "the GPUs have not been read yet"
 
     def _back_off(self, card: int | None, problem: str) -> None:
         gpu = self._shared.settings.gpu
@@ -91,8 +91,8 @@ class Survey:
         if not earlier or earlier.problem != problem:
             log.info("%s%s", "" if card is None else f"GPU {card}: ", problem)
 
-    def collect(self) -> Snapshot | None:
-        """The snapshot that has just arrived, if one has."""
+    def collect(self) -> Scan | None:
+        """The scan that has just arrived, if one has."""
         self.fresh = False
         answer = self._prober.poll(self._shared.settings.gpu.probe_timeout)
         if isinstance(answer, Failure):
@@ -101,11 +101,11 @@ class Survey:
                 self._back_off(answer.card, f"{answer.problem} when it reads this card")
             if not answer.problem or answer.card is not None:
                 return None
-            answer = Snapshot(error=answer.problem)
+            answer = Scan(error=answer.problem)
         return answer and self._accept(answer)
 
-    def _accept(self, snapshot: Snapshot) -> Snapshot:
-        self._answered_at, self._snapshot_asked_at = time.monotonic(), self._asked_at
+    def _accept(self, scan: Scan) -> Scan:
+        self._answered_at, self._scan_asked_at = time.monotonic(), self._asked_at
         slow = self._answered_at - self._asked_at > _SLOW
         # A machine that is always slow must still get its jobs placed.
         stale, self._was_slow = slow and not self._was_slow, slow
@@ -117,22 +117,22 @@ class Survey:
             if self._retire_at <= self._asked_at:
                 self._retire_at = None
                 self._prober.close()
-        if snapshot.error:
-            self._back_off(None, snapshot.error)
+        if scan.error:
+            self._back_off(None, scan.error)
         else:
             self._backoffs.pop(None, None)
         cards = []
-        for reading in snapshot.cards:
+        for reading in scan.cards:
             if reading.problem != SKIPPED:
                 self._backoffs.pop(reading.index, None)
             elif backoff := self._backoffs.get(reading.index):
                 reading = reading._replace(problem=backoff.problem)
             cards.append(reading)
-        if snapshot.error or any(reading.fault for reading in cards):
+        if scan.error or any(reading.fault for reading in cards):
             # An open NVML blocks a reset, and a fresh probe must confirm a loss.
             self._prober.close()
-        self.snapshot = snapshot._replace(cards=cards)
-        return self.snapshot
+        self.scan = scan._replace(cards=cards)
+        return self.scan
 
     def _cards_to_skip(self, cards: Sequence[Card], now: float) -> list[int]:
         """Cards that hung the probe; and those set aside, except for a look now and then."""
@@ -156,7 +156,7 @@ class Survey:
         ]
 
     def keep_up(self, cards: Sequence[Card], in_use: bool) -> None:
-        """Ask for a snapshot if one is due. Lets go of NVML when no job has a use for it."""
+        """Ask for a scan if one is due. Lets go of NVML when no job has a use for it."""
         now, events, poll = time.monotonic(), self._shared.events, self._shared.settings.gpu.poll
         if self._prober.busy:
             events.wake_in(1)
@@ -180,5 +180,5 @@ class Survey:
                 raise OSError(0, f"{MOST_STUCK} earlier ones are stuck in the driver")
             self._prober.ask(self._cards_to_skip(cards, now))
         except OSError as error:
-            self._accept(Snapshot(error=f"NVML gets no new probe: {error.strerror}"))
+            self._accept(Scan(error=f"NVML gets no new probe: {error.strerror}"))
         self._shared.events.wake_in(min(1, self._shared.settings.gpu.probe_timeout))

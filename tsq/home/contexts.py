@@ -1,6 +1,6 @@
 """Submitters' environments. They hold secrets and repeat, so each distinct one is stored once."""
 
-from tsq.core.job import Context
+from tsq.core.job.record import Context
 from tsq.core.stored import unpack
 from tsq.home.paths import Home
 from tsq.linux import files

@@ -12,8 +12,8 @@ import tempfile
 from typing import Any
 
 from tsq.attempt.log import LogReader
-from tsq.core.diagnosis import lines_of, shorten
-from tsq.core.job import SHELL
+from tsq.core.job.record import SHELL
+from tsq.core.output.diagnosis import lines_of, shorten
 from tsq.core.units import format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home

@@ -7,11 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tsq.core.errors import TsqError
-from tsq.core.job import DAMAGED_RECORD, UNREADABLE, GpuUse, Launch, Outcome, Record, Stop, Task
-from tsq.core.lifecycle import FINAL
+from tsq.core.job.record import (
+    DAMAGED_RECORD,
+    UNREADABLE,
+    GpuUse,
+    Launch,
+    Outcome,
+    Record,
+    Stop,
+    Task,
+)
+from tsq.core.job.states import FINAL
+from tsq.core.parse.values import id_range
 from tsq.core.stored import unpack
 from tsq.core.text import inert
-from tsq.core.values import id_range
 from tsq.home.paths import Home
 from tsq.index import schema
 from tsq.index.schema import IS_UNFINISHED, IS_WAITING, UNFOLDED

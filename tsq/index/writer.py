@@ -11,10 +11,10 @@ from typing import Any
 
 import sqlite_utils
 
-from tsq.core.job import Launch, Outcome, Record, Task
-from tsq.core.lifecycle import FINAL, MOVES
-from tsq.core.placement import Need
-from tsq.core.scheduler import MAX_STARTS, Waiting
+from tsq.core.job.record import Launch, Outcome, Record, Task
+from tsq.core.job.states import FINAL, MOVES
+from tsq.core.schedule.placement import Need
+from tsq.core.schedule.scheduler import MAX_STARTS, Waiting
 from tsq.core.stored import pack
 from tsq.core.text import inert
 from tsq.home.paths import Home

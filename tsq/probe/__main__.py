@@ -1,4 +1,4 @@
-"""Answers each line of stdin, which names the cards to skip, with a snapshot.
+"""Answers each line of stdin, which names the cards to skip, with a scan.
 
 It names each card before it touches it, so that the daemon knows which one hung or crashed it.
 """
@@ -25,12 +25,13 @@ def main() -> None:
 
     session = Session(say)
     for line in sys.stdin:
-        snapshot = session.snapshot(**json.loads(line))
+        scan = session.scan(**json.loads(line))
         cards = [
             card._asdict() | {"processes": [each._asdict() for each in card.processes]}
-            for card in snapshot.cards
+            for card in scan.cards
         ]
-        say(snapshot=snapshot._asdict() | {"cards": cards})
+        # A released daemon may be reading, so the key keeps its first name.
+        say(snapshot=scan._asdict() | {"cards": cards})
         if session.is_spent:
             return
 

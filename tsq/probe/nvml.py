@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import pynvml
 
-from tsq.core.gpu import SKIPPED, GpuProcess, Reading, Snapshot
+from tsq.core.gpu.cards import SKIPPED, GpuProcess, Reading, Scan
 from tsq.core.text import inert
 from tsq.home.programs import RUNNER
 
@@ -165,7 +165,7 @@ class Session:
         self._events: Any = None
         self._watched: dict[int | None, list[int]] = {}
 
-    def snapshot(self, skip: Collection[int], expected: int) -> Snapshot:
+    def scan(self, skip: Collection[int], expected: int) -> Scan:
         """`skip` holds indices, which mean something only while there are `expected` cards."""
         try:
             if not self._ready:
@@ -180,10 +180,8 @@ class Session:
             count = pynvml.nvmlDeviceGetCount()
         except Exception as error:
             if _code(error) == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-                return Snapshot(error="there is no NVIDIA driver", no_driver=True)
-            return Snapshot(
-                error=f"NVML fails: {_words(error)}{_INIT_ADVICE.get(_code(error), '')}"
-            )
+                return Scan(error="there is no NVIDIA driver", no_driver=True)
+            return Scan(error=f"NVML fails: {_words(error)}{_INIT_ADVICE.get(_code(error), '')}")
         self._say(count=count)
         self._collect_xids()
         # Attaching takes seconds, so all cards are attached before any is read.
@@ -195,7 +193,7 @@ class Session:
             else Reading(index, problem=SKIPPED)
             for index in range(count)
         ]
-        return Snapshot(readings)
+        return Scan(readings)
 
     def _attach(self, index: int) -> Any:
         self._say(touching=index)

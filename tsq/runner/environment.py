@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import psutil
 
 from tsq.attempt.directory import Spec
-from tsq.core import slurm
-from tsq.core.job import Context
+from tsq.core.job.record import Context
+from tsq.core.slurm import translation
 from tsq.home.programs import MARK, TOKEN
 from tsq.runner import snapshot
 
@@ -36,7 +36,7 @@ def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str
         env["PWD"] = task.cwd
     if task.backend == "slurm":
         # As it was at exec, before Python chose a locale.
-        env = slurm.job_environment(env, psutil.Process().environ())
+        env = translation.job_environment(env, psutil.Process().environ())
     elif spec.launch.visible_devices is not None:
         env["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"

@@ -6,8 +6,8 @@ import re
 import signal
 import time
 
-from tsq.core.diagnosis import FATAL, shorten
-from tsq.core.job import Stop, Task
+from tsq.core.job.record import Stop, Task
+from tsq.core.output.diagnosis import FATAL, shorten
 from tsq.core.units import format_duration
 
 # After a match, the job may finish its traceback and exit by itself.

@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogWriter
-from tsq.core.job import Task
+from tsq.core.job.record import Task
 from tsq.core.units import KIB, MIB
 from tsq.linux import abi
 

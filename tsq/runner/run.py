@@ -7,9 +7,9 @@ import psutil
 
 from tsq.attempt.directory import Attempt, Live, Spec, Started
 from tsq.attempt.observe import lost
-from tsq.core.diagnosis import judge
 from tsq.core.errors import TsqError
-from tsq.core.job import DAMAGED_RECORD, Outcome, Stop
+from tsq.core.job.record import DAMAGED_RECORD, Outcome, Stop
+from tsq.core.output.diagnosis import judge
 from tsq.core.text import inert
 from tsq.home import contexts, presence
 from tsq.home.programs import RUNNER, TOKEN

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from tsq.core.errors import TsqError
-from tsq.core.job import Task
+from tsq.core.job.record import Task
 from tsq.core.text import to_bytes
 from tsq.home import worktree
 

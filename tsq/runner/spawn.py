@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from tsq.attempt.directory import Spec
-from tsq.core.job import Context
+from tsq.core.job.record import Context
 from tsq.core.text import to_bytes
 
 # Below the kernel's range for outgoing connections, and below torchrun's own 29500.

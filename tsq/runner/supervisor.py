@@ -11,10 +11,10 @@ from typing import NamedTuple
 import psutil
 
 from tsq.attempt.directory import Attempt, Live, Spec, receive_stops
-from tsq.core.diagnosis import lines_of, signal_name
-from tsq.core.job import Stop
-from tsq.core.slurm import longest_grace
-from tsq.core.stuck import StuckWatch
+from tsq.core.job.record import Stop
+from tsq.core.output.diagnosis import lines_of, signal_name
+from tsq.core.output.stuck import StuckWatch
+from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
 from tsq.linux import abi, tree
 from tsq.linux.process import SignalPipe

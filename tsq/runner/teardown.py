@@ -8,7 +8,7 @@ from typing import Protocol
 
 import psutil
 
-from tsq.core.stopping import Member, first_to_ask
+from tsq.core.job.stopping import Member, first_to_ask
 from tsq.core.text import inert
 from tsq.home.programs import MARK
 from tsq.linux import tree
@@ -57,7 +57,7 @@ def _members(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[
 
 
 class _Asker:
-    """Sends the stop signal in the order of `core.stopping`, and to no process twice."""
+    """Sends the stop signal in the order of `core.job.stopping`, and to no process twice."""
 
     def __init__(self, processes: Iterable[psutil.Process], stop_signal: int) -> None:
         self._signal = stop_signal

@@ -17,8 +17,8 @@ from tsq.cli.top.panels import GpuPanel, JobTable, LogPanel, Row, selector
 from tsq.client import gpus
 from tsq.client.overview import Sweep, overview
 from tsq.client.queue import Queue
-from tsq.core.diagnosis import lines_of
 from tsq.core.errors import TsqError
+from tsq.core.output.diagnosis import lines_of
 from tsq.core.text import inert
 from tsq.home import presence
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from tsq.core.job import Outcome, Record
+from tsq.core.job.record import Outcome, Record
 
 Observed = Outcome | Literal["running", "never_ran"]
 

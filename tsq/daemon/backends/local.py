@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tsq.attempt.directory import Attempt, Spec, Started, send_stop
 from tsq.attempt.observe import observe
-from tsq.core.job import Record
+from tsq.core.job.record import Record
 from tsq.daemon.backends.base import Observed
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.attempt.observe import observe
-from tsq.core import slurm, slurm_answers
-from tsq.core.job import Outcome, Record, Stop, Task
+from tsq.core.job.record import Outcome, Record, Stop, Task
+from tsq.core.slurm import answers, translation
 from tsq.core.text import quote, to_bytes
 from tsq.core.units import DAY
 from tsq.daemon.backends import slurm_tools
@@ -31,9 +31,9 @@ _SECONDS_TO_NOTICE = 10
 # No text of the user's is in it. Without `exec`, Slurm kills the runner when the shell dies.
 _SCRIPT = f"""#!/bin/sh
 directory=$1; shift
-[ -r "$directory/spec.json" ] && [ -w "$directory" ] || exit {slurm.NO_DIRECTORY}
+[ -r "$directory/spec.json" ] && [ -w "$directory" ] || exit {translation.NO_DIRECTORY}
 exec >>"$directory/slurm.log" 2>&1
-[ -x "$1" ] && [ -r {quote(programs.__file__)} ] || exit {slurm.NO_INSTALLATION}
+[ -x "$1" ] && [ -r {quote(programs.__file__)} ] || exit {translation.NO_INSTALLATION}
 exec "$@"
 """
 
@@ -127,7 +127,7 @@ class SlurmBackend:
         where = {"partition": site.partition, "account": site.account}
         return [
             *(f"--{key}={value}" for key, value in where.items() if value),
-            *slurm.sbatch_options(task, site.options or ()),
+            *translation.sbatch_options(task, site.options or ()),
         ]
 
     def _submit(self, submission: _Submission) -> None:
@@ -152,7 +152,7 @@ class SlurmBackend:
             slurm_tools.TIMEOUT,
             stdin=to_bytes(_SCRIPT),
             stdout=receipt,
-            env=slurm.sbatch_environment(context.env if context else {}, os.environ),
+            env=translation.sbatch_environment(context.env if context else {}, os.environ),
             keep=[submission.lock],
         )
         os.close(receipt)
@@ -214,18 +214,22 @@ class SlurmBackend:
         finished = submission.sbatch and submission.sbatch.poll()
         if not finished:
             return "never_ran" if is_known_absent else "running", "being submitted to Slurm"
-        if (refusal := slurm_answers.sbatch_refusal(finished.status, finished.errors)) and (
+        if (refusal := answers.sbatch_refusal(finished.status, finished.errors)) and (
             finished.status or is_known_absent
         ):
             return Outcome("failed", time.time(), "launch", refusal), None
-        said = slurm_answers.sbatch_words(finished.errors)
+        said = answers.sbatch_words(finished.errors)
         assert submission.submitted_by
         rested = time.monotonic() - submission.submitted_by > 6 * self._shared.settings.slurm.poll
         again = is_known_absent and (rested or submission.job.stop)
         return "never_ran" if again else "running", f"sbatch will be tried again: {said}"
 
     def _conclude(
-        self, job: Record, submission: _Submission, attempt: Attempt, listed: slurm.SlurmJob | None
+        self,
+        job: Record,
+        submission: _Submission,
+        attempt: Attempt,
+        listed: translation.SlurmJob | None,
     ) -> tuple[Observed, str | None]:
         submission.ended_at = submission.ended_at or time.monotonic()
         attempt.refresh()
@@ -234,10 +238,10 @@ class SlurmBackend:
             submission.heartbeat, submission.ended_at = heartbeat, time.monotonic()
         result, started = attempt.result(), attempt.started()
         patient = time.monotonic() - submission.ended_at < self._shared.settings.slurm.result_wait
-        if result is None and patient and (started or not slurm.never_started(listed)):
+        if result is None and patient and (started or not translation.never_started(listed)):
             state = listed.state if listed else "nothing of it"
             return "running", f"Slurm says {state}; waiting for its result"
-        outcome = slurm.conclude(listed, result, started is not None, job.stop, time.time())
+        outcome = translation.conclude(listed, result, started is not None, job.stop, time.time())
         if started and not result:
             outcome = outcome._replace(started_at=started.at, host=started.host)
         return outcome, None

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Collection
 
-from tsq.core.slurm_answers import SQUEUE_FIELDS, Listing
+from tsq.core.slurm.answers import SQUEUE_FIELDS, Listing
 from tsq.core.text import inert
 from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared

@@ -48,7 +48,7 @@ class Reading(NamedTuple):
         return (self.memory_used or 0) + (self.memory_free or 0)
 
 
-class Snapshot(NamedTuple):
+class Scan(NamedTuple):
     cards: Sequence[Reading] = ()
     error: str | None = None
     no_driver: bool = False
@@ -97,14 +97,14 @@ def lease_units(size: int) -> int:
     return -(-size // LEASE_UNIT)
 
 
-def indices_are_safe(snapshot: Snapshot, cards: Sequence[Card]) -> bool:
+def indices_are_safe(scan: Scan, cards: Sequence[Card]) -> bool:
     """Whether CUDA, counting in PCI order, is sure to number the cards as NVML does."""
-    buses = [reading.bus or "" for reading in snapshot.cards]
-    programs = [each.program or "" for reading in snapshot.cards for each in reading.processes]
+    buses = [reading.bus or "" for reading in scan.cards]
+    programs = [each.program or "" for reading in scan.cards for each in reading.processes]
     return (
         all(buses)
         and buses == sorted(buses)
-        and not any(reading.problem or reading.mig for reading in snapshot.cards)
+        and not any(reading.problem or reading.mig for reading in scan.cards)
         and not any(card.fault == "lost" for card in cards)
         and not any(program.startswith("nvidia-cuda-mps") for program in programs)
     )

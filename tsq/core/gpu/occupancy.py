@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsq.core.gpu import LEASE_UNIT, Card, GpuProcess, Reading, lease_units
-from tsq.core.settings import GpuSettings
+from tsq.core.gpu.cards import LEASE_UNIT, Card, GpuProcess, Reading, lease_units
+from tsq.core.parse.settings import GpuSettings
 from tsq.core.units import GIB, format_size
 
 # Desktop programs that also compute hold less than this.

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tsq.core import slurm, values
 from tsq.core.errors import UsageError
-from tsq.core.gpu import Card
-from tsq.core.job import Context, Task
-from tsq.core.options import OPTIONS
-from tsq.core.settings import GpuSettings
-from tsq.core.sweep import Variant, expand
+from tsq.core.gpu.cards import Card
+from tsq.core.job.record import Context, Task
+from tsq.core.parse import values
+from tsq.core.parse.options import OPTIONS
+from tsq.core.parse.settings import GpuSettings
+from tsq.core.parse.sweep import Variant, expand
+from tsq.core.slurm import translation
 from tsq.core.text import count
 from tsq.core.units import format_size
 
@@ -31,7 +32,7 @@ def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
     if not defaults.get("gpus") and (given.get("vram") or given.get("gpu_ids")):
         unfit.add("gpus")
     if given.get("backend") == "slurm":
-        unfit.update(slurm.LOCAL_ONLY)
+        unfit.update(translation.LOCAL_ONLY)
     return {key: value for key, value in defaults.items() if key not in unfit} | dict(given)
 
 
@@ -42,10 +43,10 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
             raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
     if task.backend == "slurm":
-        for key in slurm.LOCAL_ONLY:
+        for key in translation.LOCAL_ONLY:
             if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
                 raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
-        return task._replace(**{key: Task._field_defaults[key] for key in slurm.LOCAL_ONLY})
+        return task._replace(**{key: Task._field_defaults[key] for key in translation.LOCAL_ONLY})
     if "sbatch" in options:
         raise UsageError("--sbatch needs --backend slurm")
     if not task.gpus:

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tsq.core.job import Outcome, Stop, Task
+from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.text import inert
 
 _LINES_READ = 400

@@ -5,8 +5,8 @@ The quick parser, typer, the settings file, the Python API and the daemon all re
 
 from __future__ import annotations
 
-from tsq.core import values
 from tsq.core.errors import UsageError
+from tsq.core.parse import values
 from tsq.core.units import parse_duration
 
 TYPE_CHECKING = False
@@ -36,6 +36,19 @@ class Option:
         self.parse = parse
         self.scope = {"add", *scope.split()}
         self.help = help
+
+
+# These two import what `tsq add` can seldom afford to.
+def _parameters(value: object) -> dict[str, list[str]]:
+    from tsq.core.parse.sweep import parse_parameters
+
+    return parse_parameters(value)
+
+
+def sbatch_options(value: object) -> list[str]:
+    from tsq.core.slurm.translation import check_option
+
+    return [check_option(each) for each in values.texts(value)]
 
 
 _ALL = "run edit defaults"
@@ -71,7 +84,7 @@ OPTIONS = {option.name: option for option in [
            "Start once these succeeded; else be skipped."),
     Option("after_any", "--after-any JOB...", values.comma_list, "run edit",
            "Start once these ended."),
-    Option("param", "--param K=A,B...", values.parameters, "",
+    Option("param", "--param K=A,B...", _parameters, "",
            "One job for each value of {K}; K=1..20 is a range."),
     Option("from_file", "--from FILE", values.text, "",
            "One job for each shell line of the file, or of stdin with -."),
@@ -101,7 +114,7 @@ OPTIONS = {option.name: option for option in [
            "Send a message when the job, or the whole sweep, has ended."),
     Option("backend", "--backend local|slurm", values.choice("local", "slurm"), "edit",
            "Where it runs (local)."),
-    Option("sbatch", "--sbatch OPT...", values.sbatch_options, "edit",
+    Option("sbatch", "--sbatch OPT...", sbatch_options, "edit",
            "An option for sbatch, as in --sbatch=--mem=32G."),
 ]}
 # fmt: on

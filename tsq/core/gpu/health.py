@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from tsq.core.gpu import Card, Reading, Snapshot
+from tsq.core.gpu.cards import Card, Reading, Scan
 from tsq.core.units import DAY
 
 MAX_STRIKES = 3
@@ -10,13 +10,13 @@ MAX_STRIKES = 3
 UNNAMED = "unnamed-"
 
 
-def identify(cards: Sequence[Card], snapshot: Snapshot) -> dict[str, Reading]:
+def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
     """Each reading by UUID. A silent card is the one last seen in its place."""
-    answered = {reading.uuid for reading in snapshot.cards}
+    answered = {reading.uuid for reading in scan.cards}
     silent = {card.index: card.uuid for card in cards if card.uuid not in answered}
     return {
         reading.uuid or silent.get(reading.index) or f"{UNNAMED}{reading.index}": reading
-        for reading in snapshot.cards
+        for reading in scan.cards
         if reading.index in silent or not reading.denied
     }
 
@@ -64,22 +64,18 @@ def _update(card: Card, reading: Reading, now: float, recover_after: float) -> C
     return card
 
 
-def assess(
-    cards: Sequence[Card], snapshot: Snapshot, now: float, recover_after: float
-) -> list[Card]:
-    """The cards after this snapshot. A snapshot that failed says nothing about any card."""
-    if snapshot.error:
+def assess(cards: Sequence[Card], scan: Scan, now: float, recover_after: float) -> list[Card]:
+    """The cards after this scan. A scan that failed says nothing about any card."""
+    if scan.error:
         return list(cards)
     known = {card.uuid: card for card in cards}
-    readings = identify(cards, snapshot)
+    readings = identify(cards, scan)
     assessed = []
     for uuid, reading in readings.items():
         card = known.get(uuid, Card(uuid, None))._replace(index=reading.index)
         assessed.append(_update(card, reading, now, recover_after))
     # A card that is missing might be the one that could not be read.
-    all_answered = all(
-        reading.uuid or reading.fault or reading.denied for reading in snapshot.cards
-    )
+    all_answered = all(reading.uuid or reading.fault or reading.denied for reading in scan.cards)
     for card in cards:
         if card.uuid not in readings and not card.uuid.startswith(UNNAMED):
             gone = Reading(-1, fault="lost", problem="the driver no longer lists it")

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import psutil
 
 from tsq import __version__
-from tsq.client import daemon, gpus, service
-from tsq.client.repair import check_index
+from tsq.admin import service
+from tsq.admin.repair import check_index
+from tsq.client import daemon, gpus
 from tsq.core.errors import TsqError
-from tsq.core.settings import parse_settings
+from tsq.core.parse.settings import parse_settings
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
 from tsq.home import leases, paths, presence, startup

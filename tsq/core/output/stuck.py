@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tsq.core.diagnosis import FATAL, diagnose, shorten
+from tsq.core.output.diagnosis import FATAL, diagnose, shorten
 
 _FATAL = re.compile(FATAL)
 _COMPLAINT = re.compile(

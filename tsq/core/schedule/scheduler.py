@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.core import placement
-from tsq.core.occupancy import Offer
-from tsq.core.placement import Need
+from tsq.core.gpu.occupancy import Offer
+from tsq.core.schedule import placement
+from tsq.core.schedule.placement import Need
 from tsq.core.text import count
 
 # Bounds one pass, so that requests are answered between passes.

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.core.job import Outcome, Stop, Task
+from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.text import to_bytes
 
 LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal")

@@ -1,6 +1,6 @@
 """A job's states, the legal moves between them, and what follows an ending."""
 
-from tsq.core.job import Outcome, Record, Task
+from tsq.core.job.record import Outcome, Record, Task
 from tsq.core.units import MINUTE
 
 WAITING = ("queued", "held")

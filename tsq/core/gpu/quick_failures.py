@@ -1,6 +1,6 @@
-"""Keeps a broken card from burning down the queue, one quick failure after another.
+"""Keeps a broken card from failing the whole queue, one job after another.
 
-A hold is worked out afresh from recent runs, so it lifts as soon as its evidence fails, and a
+Such a quarantine is worked out afresh from recent runs, so it lifts as soon as its evidence fails, and a
 user's broken sweep leaves no mark on a card.
 """
 
@@ -9,12 +9,12 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsq.core.job import Outcome, Record
+from tsq.core.job.record import Outcome, Record
 from tsq.core.units import HOUR, MINUTE, format_clock
 
 QUICK = MINUTE
 STREAK = 3
-FIRST_HOLD = 10 * MINUTE
+FIRST_QUARANTINE = 10 * MINUTE
 
 
 def _verdict(outcome: Outcome, seconds: float) -> str:
@@ -58,13 +58,13 @@ def _streak(runs: Sequence[Run]) -> list[Run]:
     return streak
 
 
-def _hold(streak: Sequence[Run], now: float, why: str) -> str | None:
+def _quarantine(streak: Sequence[Run], now: float, why: str) -> str | None:
     """Each failed trial doubles the time until the next."""
     if len(streak) < STREAK:
         return None
     last = streak[0]
-    trials = sum(run.started_at > streak[-STREAK].started_at + FIRST_HOLD for run in streak)
-    until = last.started_at + last.seconds + min(FIRST_HOLD * 2**trials, 4 * HOUR)
+    trials = sum(run.started_at > streak[-STREAK].started_at + FIRST_QUARANTINE for run in streak)
+    until = last.started_at + last.seconds + min(FIRST_QUARANTINE * 2**trials, 4 * HOUR)
     if now >= until:
         return None
     return (
@@ -96,19 +96,19 @@ def _is_the_cards_fault(card: str, streak: Sequence[Run], runs: Sequence[Run]) -
     return bool(good_cards) and not any(good_cards.issuperset(run.cards) for run in failures)
 
 
-def holds(
+def quarantines(
     cards: Sequence[str], runs: Sequence[Run], fault_at: float | None, now: float
 ) -> dict[str, str]:
     """Why to start nothing on a card, by UUID. `fault_at` is when a card last failed."""
     since_fault = [run for run in runs if fault_at is not None and run.started_at >= fault_at]
     if not any(run.verdict == "worked" for run in since_fault):
         why = "after a GPU fault, which can break CUDA on every card"
-        if reason := _hold(_streak(since_fault), now, why):
+        if reason := _quarantine(_streak(since_fault), now, why):
             return dict.fromkeys(cards, reason)
     found = {}
     for card in cards:
         streak = _streak([run for run in runs if card in run.cards])
-        reason = _hold(streak, now, "on this card while others work")
+        reason = _quarantine(streak, now, "on this card while others work")
         if reason and _is_the_cards_fault(card, streak, runs):
             found[card] = reason
     return found

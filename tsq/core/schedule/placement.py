@@ -5,9 +5,9 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tsq.core.gpu import LEASE_UNIT, lease_units
-from tsq.core.job import Task
-from tsq.core.occupancy import Offer, Tenant
+from tsq.core.gpu.cards import LEASE_UNIT, lease_units
+from tsq.core.gpu.occupancy import Offer, Tenant
+from tsq.core.job.record import Task
 from tsq.core.text import name_jobs
 from tsq.core.units import format_size
 

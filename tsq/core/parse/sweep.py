@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.job import SHELL
+from tsq.core.job.record import SHELL
+from tsq.core.parse import values
 from tsq.core.text import is_plain_word, quote
 
 MAX_JOBS = 100_000

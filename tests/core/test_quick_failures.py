@@ -2,9 +2,9 @@
 
 import pytest
 
-from tsq.core.burn import FIRST_HOLD, Run, holds
-from tsq.core.diagnosis import judge
-from tsq.core.job import Outcome, Task
+from tsq.core.gpu.quick_failures import FIRST_QUARANTINE, Run, quarantines
+from tsq.core.job.record import Outcome, Task
+from tsq.core.output.diagnosis import judge
 
 SWEEP, OTHER = 1, 2
 
@@ -14,7 +14,7 @@ def failures(card, verdict="unexplained", family=SWEEP, first=0):
 
 
 def held(*runs, fault_at=None, now=10):
-    return sorted(holds(["a", "b", "c"], runs, fault_at, now))
+    return sorted(quarantines(["a", "b", "c"], runs, fault_at, now))
 
 
 def test_a_card_is_held_only_against_a_control():
@@ -35,9 +35,9 @@ def test_a_hold_lifts_when_the_sweep_fails_on_a_good_card_too():
 def test_a_trial_is_let_through_and_its_failure_doubles_the_wait():
     runs = failures("a")
     assert held(*runs, fault_at=0) == ["a", "b", "c"]
-    assert held(*runs, fault_at=0, now=FIRST_HOLD + 6) == []
-    runs.append(Run(SWEEP, ["a"], FIRST_HOLD + 6, 1, "unexplained"))
-    assert held(*runs, fault_at=0, now=3 * FIRST_HOLD) == ["a", "b", "c"]
+    assert held(*runs, fault_at=0, now=FIRST_QUARANTINE + 6) == []
+    runs.append(Run(SWEEP, ["a"], FIRST_QUARANTINE + 6, 1, "unexplained"))
+    assert held(*runs, fault_at=0, now=3 * FIRST_QUARANTINE) == ["a", "b", "c"]
 
 
 def test_a_fault_is_ruled_out_once_a_job_has_worked_since():

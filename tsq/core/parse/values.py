@@ -165,15 +165,3 @@ def stop_signal(value: object) -> int:
         return signal.Signals["SIG" + word.removeprefix("SIG")].value
     except (KeyError, ValueError):
         raise ValueError(f"{value!r} is not a signal; try TERM, INT or USR1") from None
-
-
-def parameters(value: object) -> dict[str, list[str]]:
-    from tsq.core.sweep import parse_parameters
-
-    return parse_parameters(value)
-
-
-def sbatch_options(value: object) -> list[str]:
-    from tsq.core.slurm import check_option
-
-    return [check_option(each) for each in texts(value)]

@@ -2,7 +2,7 @@
 
 import re
 
-from tsq.core.slurm import SlurmJob
+from tsq.core.slurm.translation import SlurmJob
 from tsq.core.text import inert
 
 SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,NodeList:|,Name:|,Reason:|"

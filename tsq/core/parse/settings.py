@@ -4,9 +4,9 @@ import tomllib
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from tsq.core import values
 from tsq.core.errors import TsqError
-from tsq.core.options import OPTIONS
+from tsq.core.parse import values
+from tsq.core.parse.options import OPTIONS, sbatch_options
 from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
 
@@ -45,7 +45,7 @@ class NotifySettings(NamedTuple):
 class SlurmSettings(NamedTuple):
     partition: Annotated[str | None, values.text] = None
     account: Annotated[str | None, values.text] = None
-    options: Annotated[list[str] | None, values.sbatch_options] = None
+    options: Annotated[list[str] | None, sbatch_options] = None
     max_submitted: Annotated[int, values.integer(1)] = 100
     poll: Interval = 10
     result_wait: Duration = MINUTE

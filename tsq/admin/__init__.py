@@ -1,0 +1,1 @@
+"""Looks after an installation: the doctor, repairs and the service."""

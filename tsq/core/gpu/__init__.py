@@ -1,0 +1,1 @@
+"""The cards, their health, and who is on each."""

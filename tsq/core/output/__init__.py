@@ -1,0 +1,1 @@
+"""What a job's log says."""

@@ -1,0 +1,1 @@
+"""What people type: options, sweeps and settings."""

@@ -1,0 +1,1 @@
+"""What starts now, where, and why the rest waits."""

@@ -1,0 +1,1 @@
+"""Slurm's options, states and answers."""
