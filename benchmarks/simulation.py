@@ -8,8 +8,8 @@ from collections import defaultdict, deque
 from tsq.core.gpu.cards import Card, Reading
 from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
 from tsq.core.parse.settings import GpuSettings
-from tsq.core.schedule.placement import Need
-from tsq.core.schedule.scheduler import Policy, Running, Waiting, schedule
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.scheduler import Occupant, Policy, Waiting, schedule
 from tsq.core.units import GIB, HOUR, MINUTE
 
 CARDS, MEMORY = 8, 24 * GIB
@@ -56,7 +56,7 @@ def excess(seed, jobs, strictly_in_order):
         if strictly_in_order and eligible:
             first = min(eligible, key=lambda need: eligible[need][0])
             eligible = {first: [eligible[first][0]]}
-        occupants = [Running(need, now) for _, _, need, _ in running]
+        occupants = [Occupant(need, now) for _, _, need, _ in running]
         starts = schedule(eligible, occupants, _offers(running), policy, now).starts
         for job, need, offers in starts:
             lines[need].popleft()

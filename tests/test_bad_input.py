@@ -135,7 +135,6 @@ def send_raw(tsq, data):
 
 
 def test_malformed_requests_do_not_disturb_the_daemon(tsq):
-    tsq.expects_tracebacks = True
     tsq("daemon", "start")
     daemon = tsq.daemon
     half_sent = [send_raw(tsq, b'{"protocol": 1, "ve') for _ in range(200)]

@@ -5,13 +5,12 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from tests.support import nvml
+from tests.support import dying_daemon, nvml
 from tests.support.harness import Tsq, alive, kill, until
 
 COUNT = "echo $TSQ_JOB_ID >> runs"
@@ -71,36 +70,20 @@ def test_jobs_outlive_a_killed_daemon_and_are_adopted(tsq, make_gpus, monkeypatc
     assert runs(tsq) == [1, 2, 3, 4, 5]
 
 
-# Starts the real daemon, which kills itself just before or after one function's first call.
-DYING_DAEMON = """
-import importlib, os, sys
-module, path, when = sys.argv[1:]
-*owners, name = path.split(".")
-owner = importlib.import_module(module)
-for each in owners:
-    owner = getattr(owner, each)
-original = getattr(owner, name)
-def die(*arguments, **keywords):
-    if when == "after":
-        original(*arguments, **keywords)
-    os.kill(os.getpid(), 9)
-setattr(owner, name, die)
-from tsq.daemon.__main__ import main
-main()
-"""
+STARTS, ENDS = "UPDATE jobs SET .*state = 'running',", "UPDATE jobs SET .*state = 'failed',"
 STEPS = {
-    "leased": ("tsq.home.leases", "take", "after"),
-    "directory made": ("tsq.attempt.directory", "Attempt.take_lock", "before"),
-    "locked": ("tsq.attempt.directory", "Attempt.create", "after"),
-    "control opened": ("tsq.attempt.directory", "Attempt.open_control", "after"),
-    "launch committed": ("tsq.daemon.backends.local", "_Launcher.launch", "before"),
-    "handed over": ("tsq.daemon.backends.local", "_Launcher.launch", "after"),
-    "result seen": ("tsq.daemon.outcomes", "Outcomes.finish", "before"),
-    "ending written": ("tsq.index.writer", "Writer.end", "after"),
-    "dependents freed": ("tsq.index.writer", "Writer.settle", "after"),
-    "ending committed": ("tsq.daemon.hooks", "Hooks._start", "before"),
-    "hook started": ("tsq.daemon.hooks", "Hooks._start", "after"),
-    "hook done": ("tsq.index.writer", "Writer.delete_hook", "after"),
+    "leased": [STARTS],
+    "directory made": ["open .*jobs/1/1/lock"],
+    "locked": ["open .*jobs/1/1/control"],
+    "control opened": [STARTS, "COMMIT"],
+    "launch committed": [STARTS, "send_fds [1-9]"],
+    "handed over": [STARTS, "send_fds [1-9]", "sent"],
+    "result seen": [ENDS],
+    "ending written": [ENDS, "UPDATE dependencies"],
+    "dependents freed": [ENDS, "COMMIT"],
+    "ending committed": ["subprocess.*tsq.hook"],
+    "hook started": ["subprocess.*tsq.hook", "SELECT"],
+    "hook done": ["DELETE FROM hooks", "COMMIT"],
 }
 
 
@@ -108,8 +91,7 @@ STEPS = {
 def test_the_daemon_may_die_after_any_step(tsq, make_gpus, monkeypatch, step):
     make_gpus(1)
     monkeypatch.setenv("TSQ_AUTOSTART", "0")
-    daemon = subprocess.Popen([sys.executable, "-c", DYING_DAEMON, *STEPS[step]])
-    until(lambda: (tsq.home / "daemon.sock").exists())
+    daemon = dying_daemon.start(tsq, *STEPS[step])
     hook = "echo $TSQ_EXIT_CODE >> hook"
     tsq.shell(f"{COUNT}; exit 7", "-G", "1", "--hold", "--on-finish", hook)
     tsq.shell(COUNT, "-G", "1", "--after-any", "1")
@@ -171,7 +153,7 @@ def test_a_hung_daemon_is_given_up_on_and_reads_still_work(tsq):
     os.kill(hung, signal.SIGSTOP)
     assert "running" in tsq("list").stdout
     assert tsq("tail", 1).stdout == "hello\n"
-    assert "tsq daemon restart" in tsq.refuses("add", "true")
+    assert "is unknown; run tsq daemon restart" in tsq.refuses("add", "true")
     os.kill(hung, signal.SIGCONT)
     assert tsq.add("true") == 2
     os.kill(hung, signal.SIGSTOP)

@@ -1,6 +1,7 @@
 """The quick paths stay light, and mean what typer would mean."""
 
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -13,25 +14,32 @@ from tsq.cli import add, app
 from tsq.cli.main import parse_plain_add
 from tsq.core.parse.options import OPTIONS
 
+TSQ = "tsq.cli.main:main"
 NEVER = {"typer", "rich", "textual", "sqlite_utils", "pynvml", "psutil", "asyncio", "subprocess"}
 
 
-def imports(program, *words):
-    """The modules that a command imports, besides those that its installer's wrapper does."""
-    argv = [BIN / "python", "-X", "importtime", BIN / program, *words]
-    lines = subprocess.run(argv, capture_output=True, text=True, check=True).stderr.splitlines()
-    names = [line.rpartition("|")[2].strip() for line in lines]
-    return set(names[names.index("tsq") :])
+def imports(entry_point, *words):
+    """Without the installer's wrapper and site's .pth files, which import `re` for themselves."""
+    module, function = entry_point.split(":")
+    source = f"""
+import sys
+sys.path += {sys.path!r}
+from {module} import {function}
+{function}()
+print(*sys.modules, file=sys.stderr)"""
+    argv = [BIN / "python", "-S", "-c", source, *words]
+    return set(subprocess.run(argv, capture_output=True, text=True, check=True).stderr.split())
 
 
 def test_the_hot_paths_import_only_what_they_need(tsq):
     tsq.settings("[defaults]\ntimeout = '1h'")
     tsq.wait(tsq.add("true"))
     heavy = {"re", "json", "typing", "enum", "collections", "sqlite3", "tomllib", "socket"}
-    assert not imports("tsq", "add", "-G0", "-n", "x", "--timeout=2h", "true") & (NEVER | heavy)
-    assert not imports("tsq", "tail", "1") & (NEVER | {"dataclasses", "tomllib"})
-    assert not imports("tsq", "list") & (NEVER | {"tomllib"})
-    assert not imports("tsq-tsp", "true") & {"typer", "rich", "textual"}
+    assert not imports(TSQ, "add", "-G0", "-n", "x", "--timeout=2h", "true") & (NEVER | heavy)
+    assert "re" in imports(TSQ, "list")
+    assert not imports(TSQ, "tail", "1") & (NEVER | {"dataclasses", "tomllib"})
+    assert not imports(TSQ, "list") & (NEVER | {"tomllib"})
+    assert not imports("tsq.compat.main:debian", "true") & {"typer", "rich", "textual"}
 
 
 FLAGS = [flag for option in OPTIONS.values() for flag in option.flags]

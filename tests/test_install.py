@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.conftest import install
-from tests.support.harness import ROOT, Tsq
+from tests.support.harness import ROOT, Tsq, until
 
 pytestmark = pytest.mark.xdist_group("installed")
 
@@ -27,7 +27,7 @@ def test_the_wheel_runs_a_job_and_can_be_upgraded_under_it(tsq, wheel):
     assert pages == sorted(path.name for path in (ROOT / "man").iterdir())
     assert not {"ts", "tsp"} & set(os.listdir(programs))
     run(programs, "add", "--shell", f"{gate.line}; echo ValueError: x; sleep 600 & exit 7")
-    run(programs, "add", "echo", "second")
+    run(programs, "add", "--on-finish", "touch hooked", "echo", "second")
     tsq.started(1)
 
     # Halfway through an upgrade the files are gone, and neither daemon nor runner may need them.
@@ -35,15 +35,18 @@ def test_the_wheel_runs_a_job_and_can_be_upgraded_under_it(tsq, wheel):
     package.rename(package.with_name("upgrading"))
     gate.open()
     assert (tsq.wait(1).reason, tsq.wait(2).state) == ("ValueError: x", "succeeded")
+    until(lambda: tsq.sql("SELECT * FROM hooks") and not tsq.helpers("python"))
+    assert (tsq.wait(tsq.add("true")).id, os.path.exists("hooked")) == (3, False)
     package.with_name("upgrading").rename(package)
+    until(lambda: os.path.exists("hooked"))
     source = package / "__init__.py"
     source.write_text(source.read_text().replace('__version__ = "', '__version__ = "99.'))
     run(programs, "add", *tsq.gate().argv)
-    tsq.started(3)
+    tsq.started(4)
     assert "run tsq daemon restart" in run(programs, "doctor")
     run(programs, "daemon", "restart")
     assert "version 99." in run(programs, "daemon", "status")
-    assert tsq.job(3).state == "running"
+    assert tsq.job(4).state == "running"
 
 
 def test_it_installs_from_a_git_url(tsq):

@@ -115,7 +115,7 @@ def test_the_starters_soft_limits_bind_no_later_job(tsq):
 def test_add_says_what_the_daemon_could_not_shed(tsq):
     tsq("daemon", "start")
     os.setpriority(os.PRIO_PROCESS, tsq.daemon, 19)
-    resource.prlimit(tsq.daemon, resource.RLIMIT_AS, (8 * GIB, 8 * GIB))
+    subprocess.run(["prlimit", f"--pid={tsq.daemon}", f"--as={8 * GIB}"], check=True)
     said = tsq("add", "true").stderr
     assert f"inherit niceness 19, a hard RLIMIT_AS of {8 * GIB} from the daemon; run" in said
     until(lambda: tsq.job(1).finished)

@@ -5,20 +5,33 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import typer
 
 from tests.support.harness import ROOT, until
 from tsq import Gpu, Job
 from tsq.cli.app import app
+from tsq.client.jobs import USAGE_KEYS
 from tsq.compat.actions import ACTIONS
+from tsq.core.job.states import STATES, Cause
+from tsq.core.parse.options import OPTIONS
 from tsq.core.parse.settings import KEYS
 
 
-def words_of(page):
+def source_of(page):
     """With the flags as they are printed: the source spells -G as `Fl G`."""
-    text = re.sub(r"\bFl ", "-", (ROOT / "man" / page).read_text())
-    return set(re.findall(r"[-\w]+", text))
+    return re.sub(r"\bFl ", "-", (ROOT / "man" / page).read_text())
+
+
+def section(name):
+    return source_of("tsq.1").partition(f".Sh {name}\n")[2].partition("\n.Sh ")[0]
+
+
+def flags_in(text):
+    return set(
+        re.findall(r"(?<![-\w])--?[a-zA-Z][-\w]*", re.sub(r"(?m)^\.(Bl|Ql|Bd) .*", "", text))
+    )
 
 
 def commands(command, path=()):
@@ -27,15 +40,37 @@ def commands(command, path=()):
         yield from commands(subcommand, (*path, name))
 
 
-def test_every_command_option_and_field_is_in_the_manual():
-    source, words = (ROOT / "man/tsq.1").read_text(), words_of("tsq.1")
-    for path, command in commands(typer.main.get_command(app)):
-        assert not path or f"Cm {' '.join(path)}" in source
-        for parameter in command.params:
-            flags = {flag for flag in (*parameter.opts, *parameter.secondary_opts) if "-" in flag}
-            assert flags <= words
-    assert {field.name for kind in (Job, Gpu) for field in dataclasses.fields(kind)} <= words
-    assert ACTIONS.keys() <= words_of("tsq-ts.1")
+def flags_of(parameter):
+    return {flag for flag in (*parameter.opts, *parameter.secondary_opts) if flag.startswith("-")}
+
+
+def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
+    entries = {
+        name: entry
+        for entry in section("COMMANDS").split(".It ")[1:]
+        for name in re.findall(r"Cm ([a-z]+(?: [a-z]+)?)", entry.partition("\n")[0])
+    }
+    tree = {" ".join(path): each for path, each in commands(typer.main.get_command(app)) if path}
+    assert entries.keys() == tree.keys() - {"daemon", "service"}
+    for name, entry in entries.items():
+        takes_job_options = name in ("add", "run", "edit")
+        own = [p for p in tree[name].params if not (takes_job_options and p.name in OPTIONS)]
+        assert set().union(*map(flags_of, own)) - {"--json"} <= flags_in(entry), name
+        known = set().union(*map(flags_of, tree[name].params))
+        assert flags_in(entry) - {"--json"} <= known, name
+
+
+def test_each_job_option_has_an_entry_and_none_is_stale():
+    headings = re.findall(r"(?m)^\.It (.*)", section("JOB OPTIONS"))
+    expected = [{*each.flags, each.negation} - {None} for each in OPTIONS.values()]
+    assert [flags_in(each) for each in headings] == expected
+
+
+def test_each_field_state_and_cause_is_described():
+    described = set(re.findall(r"\w+", " ".join(re.findall(r"Va (.*)", section("JSON")))))
+    assert {field.name for kind in (Job, Gpu) for field in dataclasses.fields(kind)} <= described
+    assert {*STATES, *get_args(Cause), *USAGE_KEYS} <= set(re.findall(r"\w+", section("JSON")))
+    assert ACTIONS.keys() <= flags_in(source_of("tsq-ts.1"))
 
 
 def test_every_setting_is_in_the_manual():

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import dying_daemon
 from tests.support.harness import ROOT, alive, kill, until
 from tests.support.slurm import SLURM
-from tests.test_crashes import DYING_DAEMON
 from tests.test_stopping import TRAINER
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -117,6 +117,14 @@ def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limi
     assert tsq.log(1) == "ready\nsaved\n"
 
 
+def test_retry_and_rm_work_the_moment_that_a_job_has_ended(tsq, cluster):
+    tsq.settings("[slurm]\npoll = 60")
+    tsq.wait(tsq.add(*SLURM, "false"))
+    assert tsq.queue.retry(1) == [1]
+    assert tsq.wait(1).attempt == 2
+    assert (tsq.queue.rm(1).ids, tsq.queue.ids()) == ([1], [])
+
+
 def test_kill_can_cut_the_grace_short(tsq, cluster):
     tsq.prints(tsq.shell("trap '' TERM; echo ready; sleep 600", *SLURM, "--grace", "1h"), "ready")
     tsq("kill", 1)
@@ -167,9 +175,7 @@ def test_an_answer_that_cannot_be_read_means_unknown_never_gone(tsq, cluster, mo
 @pytest.mark.parametrize("when", ["before", "after", "after, losing the receipt"])
 def test_a_crash_around_sbatch_neither_loses_nor_repeats_the_job(tsq, cluster, monkeypatch, when):
     monkeypatch.setenv("TSQ_AUTOSTART", "0")
-    step = ["tsq.daemon.backends.slurm", "SlurmBackend._submit", when.partition(",")[0]]
-    daemon = subprocess.Popen([sys.executable, "-c", DYING_DAEMON, *step])
-    until((tsq.home / "daemon.sock").exists)
+    daemon = dying_daemon.start(tsq, "subprocess.*--parsable", *["SELECT"] * ("after" in when))
     tsq.shell(f"{COUNT}; exit 7", *SLURM, "--sbatch=--hold")
     assert daemon.wait(40) == -signal.SIGKILL
     if "receipt" in when:

@@ -1,11 +1,13 @@
 """Full disks, shared home directories, and a damaged index."""
 
 import os
+import shutil
 import subprocess
+import sys
 
 import pytest
 
-from tests.support.harness import Tsq, until
+from tests.support.harness import Tsq, alive, until
 
 
 @pytest.fixture
@@ -43,16 +45,38 @@ def test_a_job_survives_a_full_disk_and_dispatch_says_why_it_pauses(tsq, small_d
     assert tsq.wait(waiting).state == "succeeded"
 
 
-def test_a_result_waits_for_room_on_the_disk(tsq, small_disk):
+def test_a_result_is_kept_on_a_full_disk(tsq, small_disk):
     tsq, gate = small_disk, tsq.gate()
     tsq.started(tsq.shell(f"{gate.line}; exit 9"))
-    filler = fill(tsq)
+    fill(tsq)
     gate.open()
-    until((tsq.home / "jobs/1/1/result.json.new").exists)
-    assert "full" in tsq.refuses("add", "true", env={"NEW": "context"}).replace("No space", "full")
-    assert tsq.job(1).state == "running"
-    filler.unlink()
     assert tsq.wait(1).exit_code == 9
+    assert "full" in tsq.refuses("add", "true", env={"NEW": "context"}).replace("No space", "full")
+    assert tsq.queue.ids() == [1]
+
+
+@pytest.mark.parametrize("daemon", ["running", "killed"])
+@pytest.mark.parametrize("output", ["", ">> $TSQ_HOME/../own"], ids=["log", "own file"])
+def test_on_a_disk_that_a_job_keeps_full_one_can_look_kill_and_make_room(
+    tsq, small_disk, daemon, output
+):
+    tsq, gate = small_disk, tsq.gate()
+    tsq.wait(tsq.shell("head -c 3000000 /dev/zero"))
+    flood = "import os\nwhile True:\n try: os.write(1, bytes(4096))\n except OSError: pass"
+    tsq.started(tsq.shell(f"{gate.line}; exec {sys.executable} -c '{flood}' {output}"))
+    if daemon == "killed":
+        tsq.kill_daemon()
+    gate.open()
+    fill(tsq)
+    quiet = {"env": {"TSQ_AUTOSTART": "0"}}
+    for _ in range(3):
+        assert [job["state"] for job in tsq.json("list", **quiet)] == ["succeeded", "running"]
+    assert "sound" in tsq("doctor", "--repair", status=None, **quiet).stderr
+    tsq("kill", 2)
+    until(lambda: tsq.job(2).state == "cancelled")
+    tsq("rm", "1-2")
+    assert (tsq.queue.ids(), os.listdir(tsq.home / "jobs")) == ([], [])
+    assert tsq.wait(tsq.add("true")).state == "succeeded"
 
 
 def test_a_job_that_fills_the_disk_can_be_killed_and_removed(tsq, small_disk):
@@ -78,6 +102,76 @@ def test_hosts_that_share_a_home_directory_have_a_queue_each(tsq, needs):
     assert "alpha has a queue of its own" in on("beta", "tsq list").stderr
     assert on("beta", "tsq add true").stdout == "1\n"
     assert on("beta", "tsq list").stderr == ""
+
+
+@pytest.mark.parametrize("name", ["stopped", "index.db", "daemon.log", "jobs/mine", "service"])
+def test_a_name_that_is_someone_elses_is_refused_and_left_alone(tsq, name):
+    tsq.has_damaged_index, path = True, tsq.home / name
+    path.parent.mkdir(parents=True)
+    if name == "index.db":
+        tsq.sql("CREATE TABLE notes (text)")
+    else:
+        path.write_text("" if name == "stopped" else "mine")
+    before = path.read_bytes()
+    for words in (["add", "true"], ["list"], ["daemon", "stop"], ["doctor", "--repair"]):
+        assert f"{name.partition('/')[0]} is not tsq's" in tsq.refuses(*words)
+    assert (path.read_bytes(), len(os.listdir(tsq.home))) == (before, 1)
+
+
+@pytest.mark.parametrize("how", ["moved", "deleted"])
+def test_a_runner_never_publishes_into_a_new_queue_at_its_path(tsq, how):
+    first, second, elsewhere = tsq.gate(), tsq.gate(), tsq.directory / "elsewhere"
+    runner = tsq.started(tsq.add(*first.argv)).runner_pid
+    tsq("daemon", "stop")
+    tsq.home.rename(elsewhere)
+    if how == "deleted":
+        shutil.rmtree(elsewhere)
+    tsq.started(tsq.shell(f"{second.line}; exit 3"))
+    child = tsq.add("--after", 1, "-N", 0, "true")
+    first.open()
+    until(lambda: not alive(runner))
+    assert [tsq.job(job).state for job in (1, child)] == ["running", "queued"]
+    assert not (tsq.home / "jobs/1/1/result.json").exists()
+    if how == "moved":
+        assert Tsq(tsq.directory, elsewhere).job(1).state == "succeeded"
+        # As a released runner would have written it.
+        shutil.copy(elsewhere / "jobs/1/1/result.json", tsq.home / "jobs/1/1")
+        tsq("slots", 1)
+        assert tsq.job(1).state == "running"
+    second.open()
+    assert (tsq.wait(1).exit_code, tsq.wait(child).state) == (3, "skipped")
+
+
+def test_a_result_from_a_newer_tsq_is_not_misread(tsq, no_autostart):
+    gate = tsq.gate()
+    tsq.started(tsq.add(*gate.argv))
+    tsq.kill_daemon()
+    gate.open()
+    tsq.wait(1)
+    result = tsq.home / "jobs/1/1/result.json"
+    content = result.read_text()
+    result.write_text(content.replace('"format": 1', '"format": 2'))
+    tsq("daemon", "start")
+    assert tsq.says(1, "result.json from a newer tsq").state == "running"
+    result.write_text(content)
+    assert tsq.wait(1).state == "succeeded"
+
+
+def test_seconds_do_not_depend_on_the_time_of_day(tsq, needs):
+    needs("faketime")
+    clock, gate = tsq.directory / "clock", tsq.gate()
+    clock.write_text("+0")
+    variables = {"FAKETIME_TIMESTAMP_FILE": str(clock), "FAKETIME_NO_CACHE": "1"}
+    line = "unset FAKETIME FAKETIME_SHARED; DONT_FAKE_MONOTONIC=1 exec tsq daemon start"
+    subprocess.run(
+        ["faketime", "-f", "+0", "sh", "-c", line], env=os.environ | variables, check=True
+    )
+    tsq.started(tsq.add(*gate.argv))
+    clock.write_text("-1h")
+    gate.open()
+    job = tsq.wait(1)
+    assert job.ended_at < job.started_at
+    assert 0 <= job.seconds < 60
 
 
 def overwrite(path):
@@ -110,6 +204,7 @@ def test_repair_rebuilds_every_job_that_has_a_directory(tsq, damage):
     kept = [path for path in tsq.home.glob("index.db.damaged-*") if path.name[-1].isdigit()]
     assert len(kept) == (damage is not os.unlink)
     assert tsq.job(1) == before
+    assert {path.stat().st_mode & 0o777 for path in tsq.home.glob("index.db*")} == {0o600}
     assert len(tsq.queue.show(1)["attempts"]) == 2
     assert tsq.job(2).state == "running"
     gate.open()

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from tsq.core import units
 from tsq.core.errors import UsageError
+from tsq.core.job.record import Task
 from tsq.core.parse.options import OPTIONS, parse_options
-from tsq.core.parse.sweep import fill, parse_parameters
+from tsq.core.parse.sweep import fill, parse_parameters, shell_lines, size
+from tsq.core.schedule.needs import Need
 
 
 @pytest.mark.parametrize(
@@ -71,3 +73,24 @@ def test_any_text_is_parsed_for_good_or_refused(name, text):
         assert str(error).startswith(OPTIONS[name].flag)
     else:
         assert parse_options(once) == once
+
+
+def test_the_limit_on_a_sweeps_text_counts_its_values():
+    options = {"cwd": "/", "param": {"n": list(map(str, range(5000))), "v": ["x" * 20_000]}}
+    assert size([["echo", "{n}", "{v}"]], options) == 5000
+    with pytest.raises(UsageError, match="256M"):
+        size([["echo", "{n}", "{v}{v}"]], options)
+
+
+def test_continued_lines_are_joined_in_linear_time():
+    # Joined in quadratic time, this would take hours.
+    assert shell_lines("a \\\n" * 1_000_000 + "# b\n \\\n# c\nd") == ["a " * 1_000_000 + "# b", "d"]
+
+
+def test_equal_needs_have_one_key():
+    task = Task(["true"], "/", "", gpus=1)
+    spellings = [{"timeout": 0}, {"timeout": 0.0}, {"timeout": 0.0, "grace": 5}]
+    assert len({Need.of(task._replace(**each), 1).key for each in spellings}) == 1
+    need = Need.of(task._replace(timeout=60, gpu_ids=["1", "0"]), 1)
+    assert need.key == Need.of(task._replace(timeout=60.0, gpu_ids=["0", "1"]), 1).key
+    assert Need.from_key(need.key) == need

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tsq.core.gpu.quick_failures import FIRST_QUARANTINE, Run, quarantines
 from tsq.core.job.record import Outcome, Task
 from tsq.core.output.diagnosis import judge
+from tsq.core.schedule.quick_failures import FIRST_QUARANTINE, Run, quarantines
 
 SWEEP, OTHER = 1, 2
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tsq.core.gpu.cards import Card, GpuProcess, Reading
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.parse.settings import GpuSettings
-from tsq.core.schedule.placement import Need
-from tsq.core.schedule.scheduler import Policy, Running, Waiting, schedule
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.scheduler import Occupant, Policy, Waiting, schedule
 from tsq.core.units import GIB
 
 TOTAL = 24 * GIB
@@ -55,7 +55,7 @@ class Machine:
         for start in plan.starts:
             del self.waiting[start.job]
             cards = [offer.card.index for offer in start.offers]
-            self.running[start.job] = Running(start.need, self.now), cards
+            self.running[start.job] = Occupant(start.need, self.now), cards
         self.check(plan)
         return [start.job for start in plan.starts]
 

@@ -79,8 +79,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 GresTypes=gpu
-# Only to make tests quick. Defaults: 3, 30, 300, 0, 10.
-SchedulerParameters=batch_sched_delay=0
+# Only to make tests quick. Defaults: 3 and 30, 30, 300, 0, 10.
+SchedulerParameters=batch_sched_delay=0,bf_interval=1
 KillWait=3
 SlurmdTimeout=10
 ReturnToService=2

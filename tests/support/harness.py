@@ -68,7 +68,7 @@ class Tsq:
         self.directory, self.home = directory, home
         self.queue = Queue(home)
         self.program = BIN / "tsq"
-        self.expects_tracebacks = False
+        self.expects_tracebacks = self.has_damaged_index = False
         self._gates = []
 
     def _command(self, words, env):
@@ -157,9 +157,7 @@ class Tsq:
         log = self.home / "daemon.log"
         if log.exists() and not self.expects_tracebacks:
             assert "Traceback" not in log.read_text()
-        if not (self.home / "index.db").exists():
-            return
-        with contextlib.suppress(sqlite3.DatabaseError):  # Some tests damage it.
+        if (self.home / "index.db").exists() and not self.has_damaged_index:
             counted = self.sql("SELECT fold, state, count(*) FROM jobs GROUP BY 1, 2")
             assert counted == self.sql("SELECT * FROM tallies WHERE jobs ORDER BY 1, 2")
             assert not self.sql(
@@ -167,6 +165,11 @@ class Tsq:
                 "(outcome IS NULL) OR (outcome IS NULL) != (ended_at IS NULL) "
                 "OR (state = 'running' AND launch IS NULL) OR (state = 'queued' AND launch NOTNULL)"
             )
+            assert not self.sql(
+                "SELECT id FROM jobs WHERE state IN ('queued', 'held') AND blocked != "
+                "EXISTS (SELECT 1 FROM dependencies WHERE job = id AND fate IS NOT '')"
+            )
+            assert not self.sql("PRAGMA foreign_key_check")
 
 
 def end_descendants(is_spared):

@@ -3,7 +3,7 @@
 import os
 import resource
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import psutil
 
@@ -26,9 +26,12 @@ _CARD_MENDS = {
 }
 
 
+Status = Literal["ok", "warning", "problem"]
+
+
 class Check(NamedTuple):
     topic: str
-    status: str  # ok, warning or problem
+    status: Status
     detail: str
     mend: str | None = None
 
@@ -104,7 +107,7 @@ def network_filesystem(path: str) -> str | None:
 
 def _disk(home: paths.Home) -> Iterator[Check]:
     free = files.free_bytes(home.path)
-    status = "ok" if free > GIB else "warning" if free > 16 * MIB else "problem"
+    status: Status = "ok" if free > GIB else "warning" if free > 16 * MIB else "problem"
     mend = None if status == "ok" else "free some, as with tsq clean --older-than 7d"
     yield Check("disk", status, f"{format_size(free)} free", mend)
     if kind := network_filesystem(home.path):
@@ -130,7 +133,7 @@ def _leases(home: paths.Home) -> Iterator[Check]:
             "leases", "warning", f"{path} is on {kind}", "set TSQ_LEASE_DIR to a local disk"
         )
     elif os.stat(path).st_mode & 0o1777 != 0o1777:
-        status = "warning" if os.access(path, os.W_OK) else "problem"
+        status: Status = "warning" if os.access(path, os.W_OK) else "problem"
         yield Check("leases", status, f"not every user can safely lease in {path}", mend)
     else:
         yield Check("leases", "ok", path)
@@ -146,7 +149,8 @@ def _lingering(home: paths.Home) -> Iterator[Check]:
     elif lingers:
         yield Check("service", "ok", "installed, and lingering is on")
     else:
-        status, word = ("warning", "unknown") if lingers is None else ("problem", "off")
+        status: Status = "warning" if lingers is None else "problem"
+        word = "unknown" if lingers is None else "off"
         detail = f"lingering is {word}; without it, logout ends your jobs"
         yield Check("service", status, detail, "run loginctl enable-linger")
 

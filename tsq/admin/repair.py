@@ -1,6 +1,7 @@
 """Rebuilds a damaged index from the job directories."""
 
 import os
+import sqlite3
 import time
 from collections import Counter
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from tsq.attempt.directory import Attempt, Spec, all_attempts
 from tsq.attempt.observe import lost
 from tsq.client import daemon
 from tsq.core.errors import TsqError
+from tsq.core.job.record import Ended
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import DamagedIndex, read_index
@@ -36,7 +38,7 @@ def _readable(attempts: list[Attempt]) -> list[tuple[Attempt, Spec]]:
         try:
             if spec := attempt.spec():
                 found.append((attempt, spec))
-        except (OSError, KeyError, TypeError, AttributeError):
+        except OSError:
             continue
     return found
 
@@ -56,7 +58,8 @@ def _restore(index: Writer, attempts: list[tuple[Attempt, Spec]], batch_size: in
         launch=spec.launch._replace(slurm_id=last.slurm_id()),
     )
     if result := last.result():
-        index.end(index.job(spec.job), result)
+        job = index.job(spec.job)
+        index.save(job, job._replace(phase=Ended(result, job.launch)))
     for attempt, its_spec in earlier:
         ending = attempt.result() or lost(attempt, "runner_died", "it left no result")
         index.archive(spec.job, attempt.number, its_spec.launch, ending)
@@ -71,6 +74,7 @@ def _rebuild(home: Home, next_id: int) -> Repair:
     fresh = home.index + ".new"
     for suffix in _SUFFIXES:
         files.remove(fresh + suffix)
+    os.close(files.create(fresh))  # SQLite would make it, and so its WAL, readable by all.
     index = Writer(home, fresh)
     with index.atomic():
         for attempts in jobs.values():
@@ -96,10 +100,12 @@ def repair(home: Home) -> Repair | None:
         return None
     daemon.stop(home)
     next_id = presence.read_status(home).get("next_id", 1)
-    if (lock := presence.claim(home)) is None:
+    if (lock := presence.take_lock(home)) is None:
         raise TsqError("a daemon has just started; run tsq doctor --repair again")
     try:
         return _rebuild(home, next_id)
+    except (sqlite3.Error, OSError) as error:
+        raise TsqError(f"cannot write a new index in {home.path}: {error}") from None
     finally:
         os.close(lock)
         files.remove(home.stop_marker)

@@ -10,6 +10,7 @@ from tsq.core.errors import TsqError
 from tsq.core.text import inert
 from tsq.home import paths, programs, startup
 from tsq.home.startup import UNIT, systemctl
+from tsq.index import ownership
 from tsq.index.reader import read_index
 from tsq.linux import files
 
@@ -69,6 +70,7 @@ def install(home: paths.Home, force: bool) -> list[str]:
     if os.path.exists(unit) and not startup.has_service(home) and not force:
         raise TsqError(f"{unit} exists, and is not this queue's; uninstall it, or use --force")
     home.create()
+    ownership.check(home)
     lingered = lingering()
     if lingered is False:
         _loginctl("enable-linger", str(os.getuid()))  # Outside a session it needs the uid.

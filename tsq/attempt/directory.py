@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tsq.core.errors import NewerFormat
 from tsq.core.job.record import Launch, Outcome, Record, Stop, Task
 from tsq.core.job.states import ENDINGS
 from tsq.core.stored import pack, unpack
@@ -13,6 +14,7 @@ from tsq.home.paths import Home
 from tsq.linux import files, locks
 
 FORMAT = 1
+_RESULT_BYTES = 4096
 
 
 class Spec(NamedTuple):
@@ -58,9 +60,9 @@ class Live(NamedTuple):
 
 
 class Attempt:
-    def __init__(self, home: Home, job: int, number: int) -> None:
+    def __init__(self, home: Home, job: int, number: int, path: str | None = None) -> None:
         self.home, self.job, self.number = home, job, number
-        self.path = f"{job_directory(home, job)}/{number}"
+        self.path = path or f"{job_directory(home, job)}/{number}"
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
         self.slurm_id_file = f"{self.path}/slurm.id"
@@ -71,15 +73,38 @@ class Attempt:
     def of(cls, home: Home, job: Record) -> "Attempt":
         return cls(home, job.id, job.attempt)
 
+    def through(self, directory: int) -> "Attempt":
+        """Tied to this open directory, whatever comes to have its path."""
+        return Attempt(self.home, self.job, self.number, f"/proc/self/fd/{directory}")
+
+    def is_in_place(self) -> bool:
+        """Whether the queue's own path still leads here."""
+        try:
+            return os.path.samefile(self.path, Attempt(self.home, self.job, self.number).path)
+        except OSError:
+            return False
+
+    def has_control(self, control: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(control), os.stat(self._control))
+        except FileNotFoundError:
+            return False
+
     def _read(self, name: str) -> Any:
         """None if it is missing. Raises ValueError if it is damaged."""
         try:
             with open(f"{self.path}/{name}", "rb") as file:
-                return json.loads(file.read())
+                fields = json.loads(file.read())
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (IsADirectoryError, PermissionError) as error:
             raise ValueError(error.strerror) from None
+        version = fields.get("format") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise NewerFormat(
+                f"job {self.job} has a {name} from a newer tsq; upgrade, and run tsq daemon restart"
+            )
+        return fields
 
     def _write(self, name: str, fields: dict[str, Any], *, durable: bool = False) -> None:
         files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields}, durable=durable)
@@ -87,9 +112,7 @@ class Attempt:
     def create(self, spec: Spec) -> int:
         """Make the directory, or take over one that never ran, and return its lock, held."""
         os.makedirs(self.path, exist_ok=True)
-        self._write(
-            "spec.json", pack(spec) | {"task": pack(spec.task), "launch": pack(spec.launch)}
-        )
+        self._write("spec.json", pack(spec))
         if (lock := self.take_lock()) is None:
             raise OSError(errno.EBUSY, "its lock is taken")
         return lock
@@ -107,10 +130,8 @@ class Attempt:
     def spec(self) -> Spec | None:
         """None if it is missing or damaged."""
         try:
-            fields = self._read("spec.json")
-            task, launch = unpack(Task, fields["task"]), unpack(Launch, fields["launch"])
-            return unpack(Spec, fields | {"task": task, "launch": launch})
-        except (ValueError, KeyError, TypeError):
+            return unpack(Spec, self._read("spec.json"))
+        except ValueError:
             return None
 
     def take_lock(self) -> int | None:
@@ -178,7 +199,7 @@ class Attempt:
     def live(self) -> Live:
         try:
             return unpack(Live, self._read("live.json"))
-        except ValueError:
+        except (ValueError, NewerFormat):
             return Live()
 
     def write_stop(self, stop: Stop) -> None:
@@ -189,8 +210,12 @@ class Attempt:
         self.refresh()
         try:
             return unpack(Stop, self._read("stop.json"))
-        except (ValueError, OSError):
+        except (ValueError, OSError, NewerFormat):
             return None
+
+    def set_room_aside(self) -> None:
+        """Without its result a job could not be removed, and its log may be what fills the disk."""
+        files.set_room_aside(f"{self.path}/result.json.new", _RESULT_BYTES)
 
     def publish(self, result: Outcome) -> None:
         self._write("result.json", result._asdict(), durable=True)
@@ -204,7 +229,12 @@ class Attempt:
         except ValueError as error:
             written_at = os.lstat(f"{self.path}/result.json").st_mtime
             return Outcome("lost", written_at, reason=f"its result.json is damaged: {error}")
-        return result
+        return result if self._is_own(result) else None
+
+    def _is_own(self, result: Outcome) -> bool:
+        """A released runner writes by path, which may lead into a new queue's job of its id."""
+        started = self.started()
+        return started is not None and started.at in (None, result.started_at)
 
     def slurm_id(self) -> str | None:
         """sbatch writes this itself, so it outlasts a daemon that dies meanwhile."""

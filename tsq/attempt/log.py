@@ -3,6 +3,7 @@
 A log only grows, or is replaced whole when it is cut, so readers may map it.
 """
 
+import errno
 import mmap
 import os
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ from tsq.core.units import MIB
 from tsq.linux import files
 
 CHUNK = MIB
+# Logs leave this much of the disk, for the index and for results.
+SPARE_ROOM = MIB
+_ROOM_TAKEN_ON_TRUST = 8 * MIB
 # `tail` looks no further than this for the start of one line.
 LONGEST_LINE = 8 * MIB
 _CUT_MARK = b"\n[tsq: the log is cut here (--max-log); %15d bytes so far]\n"
@@ -34,7 +38,7 @@ class LogWriter:
     def __init__(self, path: str, limit: int = 0) -> None:
         self._path, self._limit = path, limit
         self._descriptor = files.create(path, os.O_RDWR | os.O_APPEND)
-        self._size = self._written = self._unmarked = 0
+        self._size = self._written = self._unmarked = self._room = 0
         self.dropped = 0
         self.error: str | None = None
 
@@ -58,10 +62,16 @@ class LogWriter:
     def _append(self, data: bytes | memoryview) -> int:
         done = 0
         try:
+            if len(data) > self._room:
+                disk = os.fstatvfs(self._descriptor)
+                self._room = min(disk.f_bavail * disk.f_frsize - SPARE_ROOM, _ROOM_TAKEN_ON_TRUST)
+                if disk.f_blocks and len(data) > self._room:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._room -= len(data)
             while done < len(data):
                 done += os.write(self._descriptor, data[done:])
         except OSError as error:
-            self.error = error.strerror
+            self.error, self._room = error.strerror, 0
         self._size += done
         self._written += done
         return done

@@ -23,11 +23,12 @@ from tsq.cli.parameters import (
     with_job_options,
 )
 from tsq.client import logs
+from tsq.client.changes import Removed
 from tsq.client.details import retry_advice
 from tsq.client.queue import Queue
-from tsq.client.removal import Removed
 from tsq.core.errors import UsageError
 from tsq.core.job.states import UNFINISHED
+from tsq.core.parse.values import id_range
 from tsq.core.text import count, name_jobs
 from tsq.core.units import parse_duration
 
@@ -196,10 +197,7 @@ def kill(
     Example:
       tsq kill --grace 0 3-9
     """
-    queue = Queue()
-    if (ids := _chosen(queue, jobs, everything)) is None:
-        raise UsageError("say which jobs to kill, or use --all")
-    queue.kill(ids, grace=grace)
+    Queue().kill(jobs or None, grace=grace, all=everything)
 
 
 @commands.command()
@@ -248,14 +246,17 @@ def urgent(jobs: Jobs) -> None:
 @commands.command()
 @with_job_options
 def edit(job: OneJob, command: Command = None, **given: Any) -> int:
-    """Change a job that is not running. A new command follows --.
+    """Change jobs that are not running. A new command follows --.
 
     \b
     Examples:
-      tsq edit 7 -G 2 --timeout 4h
+      tsq edit 7 9-12 -G 2 --timeout 4h
       tsq edit 7 -- python train.py --bs 64
     """
-    Queue().edit(job, command or [], **typed(given))
+    jobs, words = [job], list(command or ())
+    while words and all(map(id_range, words[0].split(","))):  # No program is named like an id.
+        jobs.append(words.pop(0))
+    Queue().edit(jobs, words, **typed(given))
     return 0
 
 

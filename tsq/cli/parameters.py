@@ -40,7 +40,7 @@ def _job_argument(metavar: str, help: str) -> Any:
 _SELECTORS = "Ids, ranges such as 3-9, or names."
 Jobs = Annotated[list[str], _job_argument("JOB...", _SELECTORS)]
 SomeJobs = Annotated[list[str] | None, _job_argument("[JOB]...", _SELECTORS)]
-OneJob = Annotated[str, _job_argument("JOB", "An id, a range or a name.")]
+OneJob = Annotated[str, _job_argument("JOB...", "A name or an id, then any more ids or ranges.")]
 DefaultJob = Annotated[
     str | None, _job_argument("[JOB]", "By default the newest running job, else the newest.")
 ]

@@ -31,7 +31,7 @@ def pause() -> None:
     queue = Queue()
     queue.pause()
     with read_index(queue.home) as index:
-        if submitted := [job.id for job in index.running() if job.task.backend == "slurm"]:
+        if submitted := [job.id for job in index.running() if not job.task.is_local]:
             console.say(f"Slurm already has {name_jobs(submitted)}, and is not paused")
 
 

@@ -37,6 +37,20 @@ def _clock(moment: str | None) -> str | None:
     return moment and moment[:19].replace("T", " ")
 
 
+def _options(options: Mapping[str, Any]) -> str:
+    return " ".join(f"{OPTIONS[k].flag} {_value(k, v)}".strip() for k, v in options.items())
+
+
+def _edits(job: Mapping[str, Any], edited: Mapping[str, Any]) -> str:
+    parts = (
+        edited["command"],
+        edited["cwd"] != job["cwd"] and f"in {edited['cwd']}",
+        edited["options"] != job["options"]
+        and f"with {_options(edited['options']) or 'no options'}",
+    )
+    return ", ".join(filter(None, parts))
+
+
 def _summary(job: Mapping[str, Any]) -> dict[str, object]:
     request, copy = job["request"], job["snapshot"]
     asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
@@ -56,13 +70,11 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "after": id_ranges(job["after"]),
         "asked for": ", ".join(asked),
         "priority": job["priority"] or None,
-        "options": " ".join(
-            f"{OPTIONS[k].flag} {_value(k, v)}".strip() for k, v in job["options"].items()
-        ),
+        "options": _options(job["options"]),
         "snapshot": copy and copy["path"],
         "commit": copy and f"{copy['commit'] or 'none yet'}{' (dirty)' * copy['dirty']}",
         "Slurm id": job["slurm_id"],
-        "node": job["node"] if job["backend"] == "slurm" else None,
+        "node": job["slurm_id"] and job["node"],
         "GPUs": " ".join([",".join(map(str, job["gpus"])), *job["gpu_uuids"]]),
         "pid": job["pid"] and f"{job['pid']} (runner {job['runner_pid']})",
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),
@@ -70,6 +82,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "usage": ", ".join(f"{_USAGE_LABELS[k]} {_value(k, v)}" for k, v in usage if v is not None),
         "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
         "log": job["log"],
+        "on retry": job["on_retry"] and _edits(job, job["on_retry"]),
     }
 
 
@@ -82,6 +95,8 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
         yield "attempts"
         for each in job["attempts"]:
             yield f"  {each['attempt']}  {each['state']:<9}  {inert(each['log'])}"
+            if (each["command"], each["cwd"]) != (job["command"], job["cwd"]):
+                yield inert(f"{'':16}ran {each['command']}, in {each['cwd']}")
     yield "history"
     for each in job["history"]:
         yield f"  {_clock(each['at'])}  {inert(each['event'])}"

@@ -12,10 +12,11 @@ from tsq.cli.listing import NO_DAEMON, progress_text
 from tsq.client import connection, foreground
 from tsq.client.jobs import Job, Viewer
 from tsq.client.queue import Queue
+from tsq.client.status import current
 from tsq.client.submission import Submission
 from tsq.client.waiting import wait_for
-from tsq.core.job.states import exit_status
-from tsq.core.units import format_duration
+from tsq.core.job.states import RETRYABLE, exit_status
+from tsq.core.units import MINUTE, format_duration
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
@@ -23,6 +24,7 @@ from tsq.index.reader import read_index
 _BAR_CELLS = 20
 _FAILURES_NAMED = 5
 _CHECK_DAEMON_EVERY = 5
+_LATELY = 5 * MINUTE
 
 
 class _Display:
@@ -38,7 +40,7 @@ class _Display:
         complaint = None
         if presence.daemon_pid(self._home) is None:
             complaint = NO_DAEMON
-        elif not connection.answers(self._home, 2):
+        elif not connection.is_responsive(self._home, 2):
             complaint = connection.HUNG
         if complaint and complaint != self._complaint:
             self.clear()
@@ -78,8 +80,20 @@ def _report(jobs: Iterable[Job]) -> int:
     return next((exit_status(job.state, job.exit_code, job.signal) for job in failures), 0)
 
 
+def _mention_earlier_failures(home: Home, since: float, waited: set[int]) -> None:
+    """A job that failed before `wait` began has no part in its status, and is easily missed."""
+    with read_index(home) as index:
+        records = [*index.failed_since(since, len(waited) + _FAILURES_NAMED + 1), *index.running()]
+        jobs = Viewer(home, index).jobs(job for job in records if job.id not in waited)
+        failures = [job for job in jobs if job.state in RETRYABLE]
+    for job in failures[:_FAILURES_NAMED][::-1]:
+        console.say(f"before this wait, job {job.id} {job.state}: {job.reason}")
+    if len(failures) > _FAILURES_NAMED:
+        console.say("others failed lately too; see tsq list --state failed")
+
+
 def wait(queue: Queue, ids: Sequence[int] | None, timeout: float | None, as_json: bool) -> int:
-    display = _Display(queue.home)
+    display, is_bare, began = _Display(queue.home), ids is None, time.time()
     try:
         ids = wait_for(queue.home, ids, timeout, display.update)
     finally:
@@ -91,6 +105,8 @@ def wait(queue: Queue, ids: Sequence[int] | None, timeout: float | None, as_json
         jobs = list(Viewer(queue.home, index).jobs(index.jobs(rest)))
     if as_json:
         console.print_json([job.to_json() for job in jobs])
+    if is_bare:
+        _mention_earlier_failures(queue.home, began - _LATELY, set(ids))
     status = _report(jobs)
     if len(jobs) < len(rest):
         console.say("a job was removed before its result was read")
@@ -104,12 +120,19 @@ def run(command: list[str], given: dict[str, Any]) -> int:
     def announce(number: int) -> None:
         for note in submission.notes:
             console.say(note)
-        reason = queue.job(number).reason or ""
-        if not reason.startswith(("about to start", "checking")):
-            console.say(f"job {number}: {reason}")
+        with read_index(queue.home) as index:
+            viewer, record = (
+                Viewer(queue.home, index),
+                current(queue.home, index, index.job(number)),
+            )
+            if not viewer.is_about_to_start(record):
+                console.say(f"job {number}: {viewer.job(record).reason}")
 
     job = foreground.run(queue.home, submission, announce)
+    with read_index(queue.home) as index:
+        outcome = current(queue.home, index, index.job(job.id)).outcome
     # The job's own errors are on the screen already.
-    if job.cause or job.state in ("cancelled", "skipped") or "-G 1" in (job.reason or ""):
+    lacked_gpu = outcome is not None and outcome.blame == "request"
+    if job.cause or job.state in ("cancelled", "skipped") or lacked_gpu:
         return _report([job])
     return exit_status(job.state, job.exit_code, job.signal)

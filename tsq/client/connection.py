@@ -1,4 +1,4 @@
-"""Sends a request to the daemon, starting one if need be. Imports little, for `tsq add`'s sake."""
+"""One exchange with the daemon. Imports little, for `tsq add`'s sake."""
 
 from __future__ import annotations
 
@@ -6,28 +6,34 @@ import _socket
 import os
 import time
 
-from tsq.core.errors import TsqError, UsageError
+from tsq.core.errors import OutcomeUnknown, TsqError, UsageError
 from tsq.home import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from tsq.home.paths import Home
 
 PATIENCE = 8.0
 HUNG = "the daemon does not answer; run tsq daemon restart (jobs go on)"
+_UNKNOWN = "so whether this was done is unknown"
+_LONGEST_TURN = 600
 NO_AUTOSTART = "the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start"
-_ROOM_FOR_DESCRIPTORS = _socket.CMSG_SPACE(253 * 4)
+_HOW_TO_RECEIVE = 1 << 20, _socket.CMSG_SPACE(253 * 4), _socket.MSG_CMSG_CLOEXEC
 
 
 class NoDaemon(TsqError):
     """Nothing listens on the queue's socket."""
 
 
-class Interrupted(TsqError):
+class Interrupted(OutcomeUnknown):
     """The daemon went away before it answered."""
+
+
+class UnknownVerb(TsqError):
+    """The daemon is from an earlier release."""
 
 
 def _connect(home: Home, timeout: float | None) -> _socket.socket:
@@ -45,7 +51,7 @@ def _connect(home: Home, timeout: float | None) -> _socket.socket:
     return connection
 
 
-def encode(verb: str, arguments: dict[str, Any], *, changes: bool) -> bytes:
+def encode(verb: str, arguments: Mapping[str, object], *, changes: bool) -> bytes:
     message = {"protocol": wire.PROTOCOL, "verb": verb, "arguments": arguments, "patient": True}
     request = wire.encode(message | {"id": os.urandom(16).hex()} if changes else message)
     if len(request) > wire.MAX_REQUEST_BYTES:
@@ -61,12 +67,29 @@ def answers(home: Home, timeout: float) -> bool:
     return True
 
 
-def _receive(
-    connection: _socket.socket, is_alive: Callable[[], bool]
-) -> tuple[bytes, list[tuple[int, int, bytes]]]:
+def is_responsive(home: Home, timeout: float) -> bool:
+    """Whether the daemon answers, or is only too busy to. A hung one neither runs nor waits to."""
+    from tsq.home import presence
+    from tsq.linux.machine import cpu_use
+
+    pid = presence.daemon_pid(home) or 0
+    before = cpu_use(pid)
+    if answers(home, timeout):
+        return True
+    after = cpu_use(pid)
+    return before is not None and after is not None and (after.ticks > before.ticks or after.runs)
+
+
+def patience_with(home: Home) -> Callable[[], bool]:
+    """For `exchange`: wait while the daemon answers others, and for a while if it is only busy."""
+    give_up_at = time.monotonic() + _LONGEST_TURN
+    return lambda: (is_responsive if time.monotonic() < give_up_at else answers)(home, 2)
+
+
+def _outwait(is_alive: Callable[[], bool], call: Callable[..., Any], *arguments: object) -> Any:
     while True:
         try:
-            return connection.recvmsg(1 << 16, _ROOM_FOR_DESCRIPTORS, _socket.MSG_CMSG_CLOEXEC)[:2]
+            return call(*arguments)
         except TimeoutError:
             if not is_alive():
                 raise
@@ -78,48 +101,27 @@ def exchange(
     """One try: the result, and any descriptors. It outwaits the timeout while `is_alive`."""
     connection, reply, descriptors = _connect(home, timeout), b"", list[int]()
     try:
-        connection.sendall(request, _socket.MSG_NOSIGNAL)
+        unsent = memoryview(request)
+        while unsent:
+            unsent = unsent[_outwait(is_alive, connection.send, unsent, _socket.MSG_NOSIGNAL) :]
         while not reply.endswith(b"\n"):
-            data, extras = _receive(connection, is_alive)
+            data, extras, _, _ = _outwait(is_alive, connection.recvmsg, *_HOW_TO_RECEIVE)
             if not data:
                 raise ConnectionResetError
             reply += data
             for _, _, packed in extras:
                 descriptors += memoryview(packed).cast("i")
     except TimeoutError:
-        raise TsqError(HUNG) from None
+        mend = "run tsq daemon restart (jobs go on), then check with tsq list"
+        raise OutcomeUnknown(f"the daemon does not answer, {_UNKNOWN}; {mend}") from None
     except ConnectionError:
-        raise Interrupted("the daemon died before it answered; see tsq list") from None
+        raise Interrupted(f"the daemon died, {_UNKNOWN}; check with tsq list") from None
     finally:
         connection.close()
     answer = wire.decode_reply(reply)
     if "error" in answer:
+        # The first release says so in words alone.
+        if answer["error"].endswith("_jobs; run tsq daemon restart"):
+            raise UnknownVerb(answer["error"])
         raise (UsageError if answer["usage"] else TsqError)(answer["error"])
     return answer["result"], descriptors
-
-
-def call(
-    home: Home, verb: str, *, changes: bool = True, patience: float = PATIENCE, **arguments: Any
-) -> Any:
-    """A request that changes something has an id, so it is safe to send again after a crash."""
-    request = encode(verb, arguments, changes=changes)
-    give_up_at = time.monotonic() + patience
-    unanswered: TsqError | None = None
-    while True:
-        try:
-            return exchange(home, request, patience, lambda: answers(home, 1))[0]
-        except Interrupted as error:
-            unanswered = error
-        except NoDaemon:
-            from tsq.client.daemon import ensure_daemon
-
-            if not ensure_daemon(home) and not unanswered:
-                raise NoDaemon(NO_AUTOSTART) from None
-        if time.monotonic() > give_up_at:
-            raise unanswered or TsqError("the daemon does not answer; run tsq daemon restart")
-        time.sleep(0.005)
-
-
-def portions(ids: Sequence[int]) -> list[list[int]]:
-    """So many jobs at a time that the daemon keeps answering others in between."""
-    return [list(ids[start : start + 1000]) for start in range(0, len(ids), 1000)]

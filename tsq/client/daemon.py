@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from tsq.client import connection
-from tsq.core.errors import TsqError
+from tsq.core.errors import OutcomeUnknown, TsqError
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
@@ -15,7 +15,9 @@ _SECONDS_TO_STOP = 3
 
 def _launch(home: Home) -> None:
     from tsq.home.startup import start_daemon
+    from tsq.index import ownership
 
+    ownership.check(home)
     start_daemon(home)
 
 
@@ -52,7 +54,7 @@ def status(home: Home) -> dict[str, Any]:
     return {
         "running": pid is not None,
         "pid": pid,
-        "responding": pid is not None and connection.answers(home, 3),
+        "responding": pid is not None and connection.is_responsive(home, 3),
         "version": said.get("version"),
         "trouble": said.get("trouble"),
         "home": home.path,
@@ -60,9 +62,21 @@ def status(home: Home) -> dict[str, Any]:
 
 
 def start(home: Home) -> None:
-    if _local_pid(home) is None:
-        _launch(home)
-    connection.call(home, "ping", changes=False)
+    give_up_at = time.monotonic() + connection.PATIENCE
+    ping = connection.encode("ping", {}, changes=False)
+    while True:
+        if _local_pid(home) is None:
+            _launch(home)
+        try:
+            connection.exchange(home, ping, connection.PATIENCE, connection.patience_with(home))
+            return
+        except (connection.NoDaemon, connection.Interrupted):
+            # One that another command is starting has the lock before it has a socket.
+            if time.monotonic() > give_up_at:
+                raise TsqError(connection.HUNG) from None
+        except OutcomeUnknown:
+            raise TsqError(connection.HUNG) from None
+        time.sleep(0.005)
 
 
 def stop(home: Home) -> None:
@@ -70,7 +84,9 @@ def stop(home: Home) -> None:
     import signal
 
     from tsq.home import startup
+    from tsq.index import ownership
 
+    ownership.check(home)
     if os.path.isdir(home.path):
         presence.mark_stopped(home)
     if startup.has_service(home):

@@ -4,8 +4,10 @@ from typing import Any
 
 from tsq.attempt.directory import Attempt
 from tsq.client.jobs import Viewer, json_safe
-from tsq.client.status import current, pick_one
-from tsq.core.job.record import Launch, Outcome, Record
+from tsq.client.status import coming_change, pick_one
+from tsq.core.errors import NewerFormat
+from tsq.core.job.changes import Archive
+from tsq.core.job.record import Launch, Outcome, Record, Task
 from tsq.core.parse.options import OPTIONS
 from tsq.core.stored import pack
 from tsq.core.text import name_jobs
@@ -17,10 +19,28 @@ from tsq.index.reader import read_index
 _SHOWN_ELSEWHERE = {"cwd", "snapshot", "gpus", "vram", "slots", "backend"}
 
 
+def _task_in(attempt: Attempt) -> Task | None:
+    try:
+        return spec.task if (spec := attempt.spec()) else None
+    except NewerFormat:
+        return None
+
+
+def _settings(task: Task) -> dict[str, Any]:
+    # The values that -e set are as secret as any others.
+    shown = OPTIONS.keys() - _SHOWN_ELSEWHERE - {"env"}
+    copy = task.snapshot
+    return {
+        "options": {key: value for key, value in pack(task).items() if key in shown},
+        "snapshot": copy and {key: value for key, value in copy.items() if key != "name"},
+    }
+
+
 def _attempt(
-    home: Home, job: int, number: int, launch: Launch, ending: Outcome | None
+    home: Home, job: Record, number: int, launch: Launch, ending: Outcome | None
 ) -> dict[str, Any]:
     started_at = ending.started_at if ending else launch.at
+    task = launch.task or _task_in(Attempt(home, job.id, number)) or job.task
     return {
         "attempt": number,
         "state": ending.state if ending else "running",
@@ -31,7 +51,9 @@ def _attempt(
         "gpus": list(launch.gpus),
         "started_at": started_at and format_time(started_at),
         "ended_at": ending and format_time(ending.ended_at),
-        "log": Attempt(home, job, number).log,
+        "log": Attempt(home, job.id, number).log,
+        "command": task.command,
+        "cwd": task.cwd,
     }
 
 
@@ -52,25 +74,26 @@ def _history(
 
 def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str, Any]:
     with read_index(home) as index:
-        job = current(home, pick_one(index, selector))
-        fields = Viewer(home, index).job(job).to_json()
+        job = pick_one(index, selector)
         attempts: list[tuple[int, Launch, Outcome | None]] = [*index.earlier_attempts(job.id)]
+        if change := coming_change(home, index, job):
+            job, archived = change.job, (e for e in change.effects if isinstance(e, Archive))
+            attempts += ((each.number, each.launch, each.outcome) for each in archived)
+        fields = Viewer(home, index).job(job).to_json()
         events = index.events(job.id)
     if job.launch:
         attempts.append((job.attempt, job.launch, job.outcome))
-    copy = job.task.snapshot
-    options = {k: v for k, v in pack(job.task).items() if k in OPTIONS.keys() - _SHOWN_ELSEWHERE}
+    edited = {"command": job.task.command, "cwd": job.task.cwd, **_settings(job.task)}
     extras = {
-        # The values that -e set are as secret as any others.
-        "options": {key: value for key, value in options.items() if key != "env"},
-        "snapshot": copy and {key: copy[key] for key in ("path", "root", "commit", "dirty")},
+        **_settings(job.shown_task),
+        "on_retry": None if job.task == job.shown_task else edited,
         "leftovers": list(job.outcome.leftovers) if job.outcome else [],
-        "attempts": [_attempt(home, job.id, *each) for each in attempts],
+        "attempts": [_attempt(home, job, *each) for each in attempts],
         "history": _history(job, attempts, events),
     }
     if with_env:
         context = contexts.load(home, job.task.context)
-        merged = {**(context.env if context else {}), **job.task.env}
+        merged = {**(context.env if context else {}), **job.shown_task.env}
         extras["env"] = {name: value for name, value in merged.items() if value is not None}
     return {**fields, **json_safe(extras)}
 

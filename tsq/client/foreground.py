@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from tsq.attempt.directory import Attempt
 from tsq.client import connection
@@ -13,8 +12,10 @@ from tsq.client.submission import Submission
 from tsq.client.waiting import wait_for
 from tsq.core.errors import TsqError
 from tsq.home.paths import Home
+from tsq.index import ownership
 from tsq.index.reader import read_index
 from tsq.linux import files, locks
+from tsq.protocol import FrontEnd, Turn
 from tsq.runner.run import run_attempt
 from tsq.runner.supervisor import Handover
 
@@ -24,7 +25,7 @@ def _view(home: Home, job: int) -> Job:
         return Viewer(home, index).job(index.job(job))
 
 
-def _claim(home: Home, job: int) -> tuple[dict[str, int], list[int]]:
+def _await_turn(home: Home, job: int) -> tuple[Turn, list[int]]:
     """Blocks until the job's turn or its end, through any number of daemons."""
     request = connection.encode("claim", {"job": job}, changes=False)
     while True:
@@ -41,10 +42,11 @@ def run(
     on_queued: Callable[[int], object],
     *,
     echo: bool = True,
-    front_end: Mapping[str, Any] | None = None,
+    front_end: FrontEnd | None = None,
 ) -> Job:
     """Takes over the process's signals and children, so it is for commands and not for the API."""
     home.create()
+    ownership.check(home)
     os.makedirs(home.waiters, mode=0o700, exist_ok=True)
     waiter = os.urandom(16).hex()
     # Held from before the job exists, so that the daemon knows if this process dies.
@@ -52,9 +54,10 @@ def run(
     assert place is not None
     try:
         submission.options["retries"] = 0
-        (job,) = submission.send(home, front_end={**(front_end or {}), "waiter": waiter})
+        front_end = front_end or {}
+        (job,) = submission.send(home, front_end={**front_end, "waiter": waiter})
         on_queued(job)
-        turn, descriptors = _claim(home, job)
+        turn, descriptors = _await_turn(home, job)
         if turn:
             lock, control, *leases = descriptors
             attempt = Attempt(home, job, turn["attempt"])

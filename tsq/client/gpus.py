@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from tsq.client import connection
+from tsq.client.requests import ask
+from tsq.core.gpu.cards import CardState
 from tsq.home.paths import Home
 
 
@@ -14,7 +15,7 @@ class Gpu:
     index: int | None
     uuid: str | None
     name: str | None
-    state: str
+    state: CardState
     reason: str | None
     memory_total: int | None
     memory_used: int | None
@@ -34,7 +35,9 @@ class Report(NamedTuple):
 
 
 def report(home: Home, *, routine: bool = False) -> Report:
-    result = connection.call(home, "gpus", changes=False, routine=routine)
+    result = ask(home, "gpus", {"routine": routine})
     names = [field.name for field in dataclasses.fields(Gpu)]
-    gpus = [Gpu(**{name: each.get(name) for name in names}) for each in result["gpus"]]
+    # A daemon of another release may know more fields, or fewer.
+    rows: list[dict[str, Any]] = [{name: gpu.get(name) for name in names} for gpu in result["gpus"]]
+    gpus = [Gpu(**row) for row in rows]
     return Report(gpus, result["trouble"], result["no_driver"])

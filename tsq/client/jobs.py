@@ -7,15 +7,17 @@ from typing import Any
 
 from tsq.attempt.directory import Attempt, Live, Started
 from tsq.attempt.log import last_bytes
-from tsq.client.status import current
-from tsq.core.job.record import Outcome, Record
-from tsq.core.job.states import FINAL
+from tsq.client.status import current, shown_state
+from tsq.core.job.record import SUBMITTING, Ended, Outcome, Pending, Record, Running
+from tsq.core.job.states import FINAL, Cause, State
 from tsq.core.output.progress import read_progress
+from tsq.core.schedule.needs import Need
 from tsq.core.text import name_jobs, valid_unicode
 from tsq.core.units import format_clock, format_time
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
+from tsq.linux.machine import uptime
 
 USAGE_KEYS = ("cpu_seconds", "peak_rss", "read_bytes", "write_bytes", "peak_vram", "mean_gpu_util")
 _PROGRESS_WINDOW = 4096
@@ -35,8 +37,8 @@ class Job:
 
     id: int
     finished: bool
-    state: str
-    cause: str | None
+    state: State
+    cause: Cause | None
     reason: str | None
     exit_code: int | None
     signal: int | None
@@ -76,7 +78,9 @@ class Viewer:
 
     def __init__(self, home: Home, index: Reader) -> None:
         self._home, self._index = home, index
-        self._reasons = index.fact("reasons") or {}
+        reasons: dict[str, str] = index.fact("reasons") or {}
+        self._reasons = {Need.from_key(key): reason for key, reason in reasons.items()}
+        self._last_parents: tuple[list[int], str] = [], ""
         self.daemon_is_running = presence.daemon_pid(home) is not None
         self.standstill = self._find_standstill()
 
@@ -88,58 +92,78 @@ class Viewer:
             return "the queue is paused; run tsq resume"
         return presence.read_status(self._home).get("trouble")
 
-    def _why_waiting(self, job: Record, parents: list[int]) -> str:
-        if job.state == "held":
-            return f"held; run tsq release {job.id}"
-        if job.note and self.daemon_is_running:
-            return job.note
-        if parents and (open_parents := self._index.open_parents(job.id)):
-            return f"waits for {name_jobs(open_parents)}"
-        if job.not_before and job.not_before > time.time():
-            when = format_clock(job.not_before)
-            return (
-                f"retry {job.retried} of {job.task.retries} at {when}"
-                if job.retried
-                else f"starts at {when}"
-            )
-        return self.standstill or self._reasons.get(job.need) or "about to start"
+    def _line(self, job: Record) -> Need:
+        return Need.of(job.task, job.batch)
 
-    def _reason(self, job: Record, parents: list[int], live: Live) -> str | None:
-        if job.outcome:
-            return job.outcome.reason
-        if job.state != "running":
-            return self._why_waiting(job, parents)
-        if job.stop:
-            return f"stopping: {job.stop.reason}"
-        return live.stuck or live.warning or job.note
+    def is_about_to_start(self, job: Record) -> bool:
+        """Whether it has started, or nothing is known to keep it waiting."""
+        if not isinstance(job.phase, Pending):
+            return True
+        line = self._line(job)
+        is_next = line not in self._reasons or line.key in (self._index.fact("starting") or ())
+        return is_next and not self._held_back(job, job.phase)
+
+    def _held_back(self, job: Record, phase: Pending) -> str | None:
+        """Why the scheduler does not even look at it."""
+        if phase.held:
+            return f"held; run tsq release {job.id}"
+        if phase.note and self.daemon_is_running:
+            return phase.note
+        if open_parents := self._index.parents(job.id, still_open=True):
+            if open_parents is not self._last_parents[0]:  # A sweep behind a gate shares the list.
+                self._last_parents = open_parents, name_jobs(open_parents)
+            return f"waits for {self._last_parents[1]}"
+        if phase.not_before and phase.not_before > time.time():
+            when = format_clock(phase.not_before)
+            retry = f"retry {job.retried} of {job.task.retries}"
+            return f"{retry if job.retried else 'starts'} at {when}"
+        return self.standstill
+
+    def _reason(self, job: Record, state: State, live: Live) -> str | None:
+        match job.phase:
+            case Pending() as phase:
+                in_line = self._reasons.get(self._line(job), "about to start")
+                return self._held_back(job, phase) or in_line
+            case Ended(outcome):
+                return outcome.reason
+            case Running(note=note) if state == "queued":
+                return (note or SUBMITTING) if self.daemon_is_running else self.standstill
+            case Running(stop=stop, note=note):
+                return f"stopping: {stop.reason}" if stop else live.stuck or live.warning or note
 
     def jobs(self, records: Iterable[Record]) -> Iterator[Job]:
         return map(self.job, records)
 
+    def _so_far(self, job: Record, phase: Running, live: Live) -> Outcome:
+        """All but the state of what its outcome would be if it ended now."""
+        started = Attempt.of(self._home, job).started() or Started(phase.launch.at)
+        return Outcome(
+            "lost",
+            time.time(),
+            started_at=started.at,
+            host=started.host,
+            runner_pid=started.runner_pid,
+            pid=live.pid,
+            usage={**(phase.gpu_use.figures if phase.gpu_use else {}), **live.usage},
+            elapsed=max(0, uptime() - live.born) if live.born and job.task.is_local else None,
+        )
+
     def job(self, record: Record) -> Job:
-        job = current(self._home, record)
-        task, launch, attempt = job.task, job.launch, Attempt.of(self._home, job)
-        ending = job.outcome or Outcome(job.state, time.time())
+        job = current(self._home, self._index, record)
+        task, launch, attempt = job.shown_task, job.launch, Attempt.of(self._home, job)
+        state, ending = shown_state(self._home, job), job.outcome or Outcome("lost", 0)
         live, progress = Live(), None
-        if job.state == "running":
-            live, started = attempt.live(), attempt.started() or Started(launch and launch.at)
+        if isinstance(job.phase, Running) and state == "running":
+            live = attempt.live()
+            ending = self._so_far(job, job.phase, live)
             progress = read_progress(last_bytes(attempt.log, _PROGRESS_WINDOW))
-            ending = ending._replace(
-                started_at=started.at,
-                host=started.host,
-                runner_pid=started.runner_pid,
-                pid=live.pid,
-                usage=live.usage,
-            )
-        usage = {**(job.gpu_use.figures if job.gpu_use else {}), **ending.usage}
-        parents = self._index.parents(job.id)
         fraction, seconds_left = progress or (None, None)
         return Job(
             id=job.id,
             finished=job.state in FINAL,
-            state=job.state,
+            state=state,
             cause=ending.cause,
-            reason=self._reason(job, parents, live),
+            reason=self._reason(job, state, live),
             exit_code=ending.exit_code,
             signal=ending.signal,
             argv=list(task.argv),
@@ -148,7 +172,7 @@ class Viewer:
             name=job.name,
             params=dict(task.params),
             sweep=job.sweep,
-            after=parents,
+            after=self._index.parents(job.id),
             priority=job.priority,
             backend=task.backend,
             request={"gpus": task.gpus, "vram": task.vram or None, "slots": task.slots_taken},
@@ -161,10 +185,10 @@ class Viewer:
             created_at=format_time(job.created_at),
             started_at=format_time(ending.started_at) if ending.started_at else None,
             ended_at=format_time(ending.ended_at) if job.outcome else None,
-            seconds=ending.started_at and round(ending.ended_at - ending.started_at, 3),
+            seconds=None if ending.seconds is None else round(ending.seconds, 3),
             progress=fraction,
             seconds_left=seconds_left,
-            usage={key: usage.get(key) for key in USAGE_KEYS},
+            usage={key: ending.usage.get(key) for key in USAGE_KEYS},
             node=ending.host,
             slurm_id=launch.slurm_id if launch else None,
         )

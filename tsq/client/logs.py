@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogReader
-from tsq.client.status import current, pick_one
+from tsq.client.status import current, pick_one, shown_state
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Record
+from tsq.core.job.states import WAITING
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
@@ -17,7 +18,7 @@ _POLL = 0.1
 
 def _look_up(home: Home, selector: int | str | None) -> Record:
     with read_index(home) as index:
-        return current(home, pick_one(index, selector))
+        return current(home, index, pick_one(index, selector))
 
 
 def log_path(home: Home, selector: int | str | None, attempt: int | None = None) -> str:
@@ -35,7 +36,7 @@ def read_log(home: Home, selector: int | str | None, attempt: int | None = None)
 
 
 def _open(home: Home, job: Record) -> LogReader:
-    return LogReader(Attempt.of(home, job).log, job.task.max_log)
+    return LogReader(Attempt.of(home, job).log, job.shown_task.max_log)
 
 
 def tail(
@@ -47,11 +48,8 @@ def tail(
 ) -> Iterator[bytes]:
     """The last lines, or all for None. Following goes through retries, and ends with the job."""
     job = _look_up(home, selector)
-    if job.state in ("queued", "held") or not job.attempt:
-        say(
-            f"job {job.id} is {job.state}"
-            + ("; waiting for it" if follow and not job.outcome else "")
-        )
+    if (state := shown_state(home, job)) in WAITING or not job.attempt:
+        say(f"job {job.id} is {state}" + ("; waiting for it" if follow and not job.outcome else ""))
     log = _open(home, job)
     try:
         yield from log.news() if lines is None else log.last_lines(lines)

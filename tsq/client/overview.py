@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tsq.client.jobs import Job, Viewer
 from tsq.core.job.record import Record
-from tsq.core.job.states import FINAL, WAITING
+from tsq.core.job.states import FINAL, WAITING, State
 from tsq.home import paths
 from tsq.index.reader import Reader, read_index
 from tsq.index.schema import UNFOLDED
@@ -26,8 +26,16 @@ class Sweep(NamedTuple):
     example: Job  # Its next job, or else the last to end.
 
     @property
-    def state(self) -> str:
-        order = ("running", *WAITING, "failed", "lost", "cancelled", "skipped", "succeeded")
+    def state(self) -> State:
+        order: tuple[State, ...] = (
+            "running",
+            *WAITING,
+            "failed",
+            "lost",
+            "cancelled",
+            "skipped",
+            "succeeded",
+        )
         return next(state for state in order if self.tally.get(state))
 
 
@@ -73,7 +81,7 @@ def overview(
         ahead += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in active[:waiting]
         )
-        ahead.sort(key=lambda group: (-group.job.priority, index.position(group.job.id)))
+        ahead.sort(key=lambda group: (-group.job.priority, group.job.position))
         behind = [_Group(job, [viewer.job(job)]) for job in index.last_ended(finished)]
         behind += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
@@ -109,7 +117,7 @@ def tagged_jobs(home: paths.Home, finished: int) -> list[Tagged]:
     with read_index(home) as index:
         viewer = Viewer(home, index)
         records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
-        return [Tagged(viewer.job(job), job.task.tags, index.position(job.id)) for job in records]
+        return [Tagged(viewer.job(job), job.task.tags, job.position) for job in records]
 
 
 def other_hosts(home: paths.Home) -> list[str]:

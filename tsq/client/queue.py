@@ -6,22 +6,25 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
-from tsq.client import connection, details, gpus, logs, removal, snapshot, waiting
+from tsq import protocol
+from tsq.client import changes, details, gpus, logs, snapshot, waiting
 from tsq.client.arguments import Command, Duration, Options, Path, Selection, plain, selectors
 from tsq.client.jobs import Job, Viewer
-from tsq.client.status import current, pick_one
+from tsq.client.preview import preview
+from tsq.client.requests import ask
+from tsq.client.status import current, pick_one, shown_state
 from tsq.client.submission import Submission, check_start, prepare
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job import states as lifecycle
+from tsq.core.job.states import FINAL, RETRYABLE, STATES, UNFINISHED, State
 from tsq.core.parse import values
 from tsq.core.parse.tasks import original_cwd
-from tsq.core.text import name_jobs
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
 Jobs = list[Job]
 Ids = list[int]
+_KILL_WHAT = "say which jobs to kill, or use --all"
 
 
 def _parse(what: str, parse: Callable[[object], Any], value: object) -> Any:
@@ -31,9 +34,14 @@ def _parse(what: str, parse: Callable[[object], Any], value: object) -> Any:
         raise UsageError(f"{what}: {error}") from None
 
 
-def _states(state: str | Sequence[str] | None, allowed: Sequence[str]) -> list[str]:
+def _states(state: str | Sequence[str] | None, allowed: Sequence[str]) -> list[State]:
     words = _parse("--state", values.comma_list, state) or ()
     return [_parse("--state", values.choice(*allowed), word) for word in words]
+
+
+def _selection(jobs: Selection | None, states: Sequence[State] = ()) -> protocol.Selection:
+    selection: protocol.Selection = {} if jobs is None else {"words": selectors(jobs)}
+    return {**selection, "states": list(states)} if states else selection
 
 
 def _one(job: int | str | Job | None) -> int | str | None:
@@ -87,9 +95,9 @@ class Queue:
             copy = None
             if parsed.get("snapshot"):
                 copy = stack.enter_context(snapshot.snapshot_for(self.home, cwd))
-            patience = connection.PATIENCE + len(ids) / 1000
-            arguments: dict[str, Any] = {"options": parsed, "argv": argv, "snapshot": copy}
-            result = connection.call(self.home, "edit", patience=patience, ids=ids, **arguments)
+            result = ask(
+                self.home, "edit", {"ids": ids, "options": parsed, "argv": argv, "snapshot": copy}
+            )
         for name in result["snapshots"]:
             snapshot.discard(self.home, name)
 
@@ -116,11 +124,12 @@ class Queue:
         limit: int | None = None,
     ) -> Ids:
         """Of the jobs that match, oldest first. `limit` keeps the newest."""
-        states = _states(state, lifecycle.STATES)
+        states = _states(state, STATES)
         with read_index(self.home) as index:
             found = set(index.matching(states, name))
             if states:
-                running = {job.id: current(self.home, job).state for job in index.running()}
+                now = (current(self.home, index, job) for job in index.running())
+                running = {job.id: shown_state(self.home, job) for job in now}
                 named = running.keys() & index.matching(["running"], name)
                 found = found - named | {each for each in named if running[each] in states}
             if jobs is not None:
@@ -166,19 +175,15 @@ class Queue:
 
     # Steering
 
-    def _tell(self, verb: str, ids: Sequence[int], **arguments: Any) -> Sequence[dict[str, Any]]:
-        portions = connection.portions(ids)
-        return [connection.call(self.home, verb, ids=some, **arguments) for some in portions]
-
-    def kill(self, jobs: Selection, *, grace: Duration | None = None) -> None:
+    def kill(
+        self, jobs: Selection | None = None, *, grace: Duration | None = None, all: bool = False
+    ) -> None:
         """Returns once the wish is stored. `wait` returns once the job has gone."""
+        if all == (jobs is not None):
+            raise UsageError("give jobs or --all, not both" if all else _KILL_WHAT)
         seconds = _parse("--grace", parse_duration, grace)
-        # Newest first, so that dependents are cancelled and not skipped or started.
-        self._tell("kill", sorted(self.select(jobs), reverse=True), grace=seconds)
-
-    def _states_of(self, ids: Sequence[int]) -> dict[int, str]:
-        with read_index(self.home) as index:
-            return {job.id: current(self.home, job).state for job in index.jobs(ids)}
+        selection = _selection(jobs, UNFINISHED if all else ())
+        changes.kill(self.home, {"selection": selection, "grace": seconds})
 
     def retry(
         self,
@@ -191,41 +196,24 @@ class Queue:
         """The ids that were queued again."""
         if jobs is None and not failed:
             raise UsageError("say which jobs to retry, or use --failed")
-        states = self._states_of(self.ids(jobs, state=lifecycle.RETRYABLE if failed else None))
-        if busy := [job for job, state in states.items() if state not in lifecycle.FINAL]:
-            raise TsqError(f"{name_jobs(busy)} did not end yet; wait, or use --failed")
-        if not force and (done := [job for job, state in states.items() if state == "succeeded"]):
-            raise TsqError(f"{name_jobs(done)} succeeded; use --failed for the others, or --force")
-        with read_index(self.home) as index:
-            dependents = sorted(index.descendants(states)) if with_dependents else []
-        again = set(lifecycle.FINAL) - (set() if force else {"succeeded"})
-        ids = sorted({*states, *(j for j, s in self._states_of(dependents).items() if s in again)})
-        for some in connection.portions(ids):
-            chosen = [job for job in some if job in states]
-            connection.call(self.home, "retry", ids=some, chosen=chosen, force=force)
-        return ids
-
-    def _steer(self, verb: str, ids: Sequence[int]) -> None:
-        if ids and not sum(result["waiting"] for result in self._tell(verb, ids)):
-            raise TsqError(
-                f"{verb} is for jobs that wait in this queue, and {name_jobs(ids)} "
-                "went to Slurm, started or ended"
-            )
+        asked: protocol.Retry = {
+            "selection": _selection(jobs, RETRYABLE if failed else ()),
+            "force": bool(force),
+            "with_dependents": bool(with_dependents),
+        }
+        return changes.retry(self.home, asked)
 
     def hold(self, jobs: Selection) -> None:
-        self._steer("hold", self.select(jobs))
+        changes.steer(self.home, {"selection": _selection(jobs), "how": "hold"})
 
     def release(self, jobs: Selection) -> None:
-        self._steer("release", self.select(jobs))
+        changes.steer(self.home, {"selection": _selection(jobs), "how": "release"})
 
     def urgent(self, jobs: Selection) -> None:
-        self._steer("urgent", self.select(jobs)[::-1])
+        changes.steer(self.home, {"selection": _selection(jobs), "how": "urgent"})
 
-    def rm(self, jobs: Selection) -> removal.Removed:
-        states = self._states_of(self.select(jobs))
-        if busy := [job for job, state in states.items() if state not in lifecycle.FINAL]:
-            raise TsqError(f"{name_jobs(busy)} did not end yet; use tsq kill first")
-        return removal.remove(self.home, [*states])
+    def rm(self, jobs: Selection) -> changes.Removed:
+        return changes.remove(self.home, _selection(jobs))
 
     def clean(
         self,
@@ -234,29 +222,29 @@ class Queue:
         state: str | Sequence[str] | None = None,
         all: bool = False,
         dry_run: bool = False,
-    ) -> removal.Removed:
+    ) -> changes.Removed:
         if older_than is None and not state and not all:
             raise UsageError("say what to clean: --older-than 7d, --state succeeded or --all")
-        ids = self.ids(state=_states(state, lifecycle.FINAL) or lifecycle.FINAL)
+        selection = _selection(None, _states(state, FINAL) or FINAL)
         if (age := _parse("--older-than", parse_duration, older_than)) is not None:
-            with read_index(self.home) as index:
-                ids = sorted(set(ids).intersection(index.matching(ended_before=time.time() - age)))
-        return removal.Removed(ids, []) if dry_run else removal.remove(self.home, ids)
+            selection["ended_before"] = time.time() - age
+        if dry_run:
+            with preview(self.home) as view:
+                return changes.Removed(view.choose(selection), [])
+        return changes.remove(self.home, selection)
 
     # The queue as a whole
 
     def pause(self) -> None:
-        connection.call(self.home, "configure", paused=True)
+        ask(self.home, "configure", {"paused": True})
 
     def resume(self) -> None:
-        connection.call(self.home, "configure", paused=False)
+        ask(self.home, "configure", {"paused": False})
 
     def slots(self, number: int | None = None) -> int:
         """Sets it if a number is given, and returns it."""
         if number is not None:
-            connection.call(
-                self.home, "configure", slots=_parse("slots", values.integer(0), number)
-            )
+            ask(self.home, "configure", {"slots": _parse("slots", values.integer(0), number)})
         with read_index(self.home) as index:
             return int(index.fact("slots"))
 
@@ -265,7 +253,7 @@ class Queue:
 
     def _switch(self, gpu: int | str | Sequence[int | str], enabled: bool) -> None:
         words = _parse("GPU", values.gpu_list, gpu)
-        connection.call(self.home, "switch_gpus", gpus=words, enabled=enabled)
+        ask(self.home, "switch_gpus", {"gpus": words, "enabled": enabled})
 
     def enable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
         self._switch(gpu, True)

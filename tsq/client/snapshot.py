@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tsq.client.connection import Interrupted
-from tsq.core.errors import TsqError
+from tsq.core.errors import OutcomeUnknown, TsqError
+from tsq.core.job.record import Snapshot
 from tsq.core.units import MIB, format_size
 from tsq.home import worktree
 from tsq.home.paths import Home
+from tsq.index import ownership
 from tsq.linux import files
 
 MAX_BYTES = 256 * MIB
@@ -66,7 +67,7 @@ def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
     return made
 
 
-def live_code(snapshot: dict[str, Any], words: Iterable[str]) -> str | None:
+def live_code(snapshot: Snapshot, words: Iterable[str]) -> str | None:
     """A warning if one of these is an absolute path to something that has a copy."""
     root, tree = snapshot["root"], snapshot["path"]
     for word in words:
@@ -79,13 +80,14 @@ def live_code(snapshot: dict[str, Any], words: Iterable[str]) -> str | None:
     return None
 
 
-def _take(home: Home, cwd: str) -> dict[str, Any]:
+def _take(home: Home, cwd: str) -> Snapshot:
     while not os.path.isdir(cwd):  # It may hold a {K}, or be for an earlier job to make.
         cwd = os.path.dirname(cwd)
     root = worktree.git(cwd, "rev-parse", "--show-toplevel")
     contents = dict(worktree.contents(root))
     paths = _files_to_copy(contents, home)
     home.create()
+    ownership.check(home)
     os.makedirs(home.snapshots, mode=0o700, exist_ok=True)
     name = os.urandom(6).hex()
     place = f"{home.snapshots}/{name}"
@@ -108,13 +110,13 @@ def _take(home: Home, cwd: str) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def snapshot_for(home: Home, cwd: str) -> Iterator[dict[str, Any]]:
+def snapshot_for(home: Home, cwd: str) -> Iterator[Snapshot]:
     """A new snapshot, removed again if the daemon refuses what it was for."""
     snapshot = _take(home, cwd)
     try:
         yield snapshot
     except TsqError as error:
-        if not isinstance(error, Interrupted):
+        if not isinstance(error, OutcomeUnknown):
             discard(home, snapshot["name"])
         raise
 

@@ -1,27 +1,50 @@
 """A job's true state, whether or not the daemon has caught up with it."""
 
+import time
+from typing import TYPE_CHECKING
+
 from tsq.attempt.directory import Attempt
 from tsq.attempt.observe import observe
-from tsq.core.errors import TsqError
-from tsq.core.job.record import Record
-from tsq.core.job.states import will_retry
+from tsq.core.errors import NewerFormat, TsqError
+from tsq.core.job.record import Record, Running
+from tsq.core.job.states import State
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
 
+if TYPE_CHECKING:
+    from tsq.core.job.changes import Change
+    from tsq.core.job.events import Event
 
-def current(home: Home, job: Record) -> Record:
-    if job.state != "running":
-        return job
-    verdict, outcome = observe(home, job)
-    if outcome and will_retry(job, outcome):
-        return job._replace(state="queued", note="about to be retried")
-    if outcome:
-        return job._replace(state=outcome.state, outcome=outcome)
-    if verdict == "never_ran":
-        return job._replace(state="queued", launch=None, attempt=job.attempt - 1)
-    if verdict == "with_slurm" and not Attempt.of(home, job).started():
-        return job._replace(state="queued", note=job.note or "being submitted to Slurm")
-    return job
+
+def coming_change(home: Home, index: Reader, job: Record) -> "Change | None":
+    """What the daemon will do with this job once it has looked at its directory."""
+    if not isinstance(job.phase, Running):
+        return None
+    try:
+        event: Event | None = observe(home, job).event
+    except NewerFormat as error:
+        from tsq.core.job.events import Observe
+
+        event = Observe(str(error))
+    if event is None:
+        return None
+    # Imported late, as `tail` and `list` seldom get this far.
+    from tsq.core.job.changes import Change
+    from tsq.core.job.step import Facts, step
+
+    change = step(job, event, Facts(index.cards()), time.time())
+    assert isinstance(change, Change)
+    return change
+
+
+def current(home: Home, index: Reader, job: Record) -> Record:
+    return change.job if (change := coming_change(home, index, job)) else job
+
+
+def shown_state(home: Home, job: Record) -> State:
+    """To its user, a job is queued until a node runs it."""
+    is_submitted = job.state == "running" and not job.task.is_local
+    return "queued" if is_submitted and not Attempt.of(home, job).started() else job.state
 
 
 def pick_one(index: Reader, selector: int | str | None) -> Record:

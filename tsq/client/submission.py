@@ -7,7 +7,7 @@ import resource
 import sys
 import time
 
-from tsq.client import connection
+from tsq.client.requests import ask
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.parse import values
 from tsq.core.parse.options import parse_options
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from typing import Any
 
     from tsq.core.parse.options import Options
+    from tsq.protocol import Add, FrontEnd, Submitter
 
     Command = str | Sequence[str | os.PathLike[str]]
 
 MAX_WORD_BYTES = 131_071  # The kernel's limit for one argument.
 _MAX_FILE_CHARACTERS = 32 << 20
-_SECONDS_PER_JOB = 0.0005
 
 
 def _portable(text: str) -> str:
@@ -49,13 +49,13 @@ def _environment() -> dict[str, str]:
     return env
 
 
-def _context() -> dict[str, Any]:
+def _context() -> Submitter:
     kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
     return {
         "env": _environment(),
         # os.umask() reads it only by changing it, which other threads would notice.
         "umask": int(_read("/proc/self/status").partition(b"\nUmask:")[2].split()[0], 8),
-        "rlimits": {name: resource.getrlimit(getattr(resource, name)) for name in kinds},
+        "rlimits": {name: [*resource.getrlimit(getattr(resource, name))] for name in kinds},
     }
 
 
@@ -170,42 +170,41 @@ class Submission:
                 if argv
                 else f"no command was given; try tsq {verb} -G 1 python train.py"
             )
-        self.commands, self.size = [argv], 1
+        self.commands = [argv]
         if not argv:
             self.commands = _read_lines(self.options["from_file"])
             self.options["shell"] = True
         if "param" in self.options or not argv:
             from tsq.core.parse.sweep import size
 
-            self.size = size(self.commands, self.options)
+            size(self.commands, self.options)  # Refuses one that is too big to send.
         self.notes: list[str] = []
 
     def send(
-        self, home: paths.Home, *, dry_run: bool = False, front_end: Mapping[str, Any] | None = None
+        self, home: paths.Home, *, dry_run: bool = False, front_end: FrontEnd | None = None
     ) -> range:
         """The new ids, once they are on disk. `notes` then holds what the person should know."""
         verbatim = front_end and front_end.get("verbatim")
         missing = None if verbatim else check_start(self.commands, self.options)
-        arguments: dict[str, Any] = {
+        asked: Add = {
             "commands": self.commands,
             "options": self.options,
             "context": _context(),
             # The daemon parses these, which saves this process from importing a TOML parser.
             "settings": ["" if verbatim else paths.read_settings_text(), paths.settings_path()],
-            "missing": missing and missing[0],
+            "missing": missing[0] if missing else None,
             "may_be_built": bool(missing and missing[1]),
             "front_end": front_end,
             "dry_run": dry_run,
-            "patience": connection.PATIENCE + self.size * _SECONDS_PER_JOB,
         }
         if self.options.get("snapshot") and not dry_run:
             from tsq.client.snapshot import live_code, snapshot_for
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
-                result = connection.call(home, "add", snapshot=snapshot, **arguments)
+                result = ask(home, "add", {**asked, "snapshot": snapshot})
             if warning := live_code(snapshot, self.commands[0]):
                 result["notes"].append(warning)
         else:
-            result = connection.call(home, "add", **arguments)
+            result = ask(home, "add", asked)
         self.notes = result["notes"]
         return range(result["first"], result["first"] + result["count"])

@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from tsq.client import connection
 from tsq.client.daemon import revive
+from tsq.client.requests import ask
 from tsq.client.status import current
 from tsq.core.errors import WaitTimeout
 from tsq.core.text import name_jobs
@@ -37,7 +37,7 @@ def wait_for(
                 news = index.ids_from(next_id) if waited else index.unfinished()
                 waited, pending, next_id = waited + news, pending + news, index.fact("next_id")
             pending = index.unfinished_among(pending)
-            ended = {job.id for job in index.running() if current(home, job).outcome}
+            ended = {job.id for job in index.running() if current(home, index, job).outcome}
         left = [each for each in pending if each not in ended]
         cost = time.monotonic() - looked_at
         if not left:
@@ -63,5 +63,5 @@ def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:
             ]
             if set(ids).isdisjoint([*uncommitted, *index.jobs_with_hooks()]):
                 return
-        connection.call(home, "ping", changes=False)  # A hung daemon would keep us for ever.
+        ask(home, "ping", {})  # A hung daemon would keep us for ever.
         time.sleep(0.05)

@@ -5,7 +5,8 @@ import signal
 import time
 from collections.abc import Callable, Iterable
 
-from tsq.client import connection, logs
+from tsq.client import logs
+from tsq.client.requests import ask
 from tsq.compat import formats
 from tsq.compat.arguments import Call, number
 from tsq.compat.messages import Refusal, warn
@@ -187,7 +188,7 @@ def _swap(session: Session) -> None:
         raise TsqError("Wrong <id-id> for -U.")
     if not all((row := session.rows.find(each)) and row.state in _WAITING for each in ids):
         raise Refusal(f"The jobs {ids[0]} and {ids[1]} cannot be swapped.")
-    connection.call(session.queue.home, "swap", ids=ids)
+    ask(session.queue.home, "swap", {"ids": ids})
 
 
 @_action("-S")

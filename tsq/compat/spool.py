@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tsq.client import connection
 from tsq.client.queue import Queue
+from tsq.client.requests import ask
 from tsq.compat.arguments import number
 from tsq.compat.messages import warn
 from tsq.home import paths
@@ -51,7 +51,7 @@ class Spool:
         for name in _NOT_NEEDED.keys() & os.environ.keys():
             warn(f"{name} has no effect: {_NOT_NEEDED[name]}")
         slots = max(1, abs(number(os.environ.get("TS_SLOTS", "1"))))
-        connection.call(self.queue.home, "configure", slots=slots, count_from_zero=True)
+        ask(self.queue.home, "configure", {"slots": slots, "count_from_zero": True})
         state: dict[str, Any] = {
             "env": dict(os.environ),
             "logdir": None,
@@ -74,4 +74,4 @@ class Spool:
             os.makedirs(f"{self._root}/{self._generation + 1}", mode=0o700, exist_ok=True)
         self.queue.pause()
         self.queue.kill(self.queue.ids(state=["queued", "held"]))
-        connection.call(self.queue.home, "configure", paused=False, retire=True)
+        ask(self.queue.home, "configure", {"paused": False, "retire": True})

@@ -15,6 +15,7 @@ from tsq.compat.spool import Spool
 from tsq.core.errors import TsqError
 from tsq.core.parse import values
 from tsq.core.text import quote, to_text
+from tsq.protocol import FrontEnd
 
 SENDMAIL = "/usr/sbin/sendmail"
 _LEVEL = "level=$(( (${TSQ_EXIT_CODE:-255} + 128) % 256 - 128 ))"
@@ -146,7 +147,7 @@ def submit(call: Call, spool: Spool) -> int:
         options["after" if strict else "after_any"] = issued or None
         # Debian's skips a job whose parent does not exist. Held, it cannot start meanwhile.
         options["hold"] = never_runs = not call.fork and tags["parents"] != issued
-    front_end = {
+    front_end: FrontEnd = {
         "verbatim": True,  # ts has no defaults, and queues anything to fail or wait.
         "tags": tags,
         "env": _variables(call, bool(options["gpus"])),

@@ -9,5 +9,13 @@ class UsageError(TsqError):
     """The request itself is wrong, whatever the queue's state."""
 
 
+class OutcomeUnknown(TsqError):
+    """The request was sent and got no answer, so it may or may not have been carried out."""
+
+
+class NewerFormat(TsqError):
+    """A later tsq wrote this, and this one would misread it."""
+
+
 class WaitTimeout(TsqError):
     """The jobs were still unfinished when the time ran out."""

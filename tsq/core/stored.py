@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, is_typeddict
 
 _Stored = TypeVar("_Stored", bound=NamedTuple)
 _AS_JSON: dict[object, tuple[type, ...]] = {
@@ -18,7 +18,7 @@ def pack(value: NamedTuple) -> dict[str, Any]:
     """Leave out the fields that have their defaults."""
     defaults = value._field_defaults
     return {
-        field: each
+        field: pack(each) if hasattr(each, "_fields") else each
         for field, each in zip(value._fields, value, strict=True)
         if field not in defaults or each != defaults[field]
     }
@@ -27,7 +27,7 @@ def pack(value: NamedTuple) -> dict[str, Any]:
 def _classes(hint: Any) -> tuple[type, ...]:
     if (origin := get_origin(hint) or hint) in (types.UnionType, Union):
         return tuple(each for part in get_args(hint) for each in _classes(part))
-    return _AS_JSON.get(origin, (origin,))
+    return (dict,) if is_typeddict(origin) else _AS_JSON.get(origin, (origin,))
 
 
 @functools.cache
@@ -44,7 +44,9 @@ def unpack(kind: type[_Stored], fields: object) -> _Stored:
     known = {key: each for key, each in fields.items() if key in classes}
     for key, each in known.items():
         if not isinstance(each, classes[key]):
-            raise ValueError(f"its {key} is {each!r:.40}")
+            if not hasattr(inner := classes[key][0], "_fields"):
+                raise ValueError(f"its {key} is {each!r:.40}")
+            known[key] = unpack(inner, each)
     try:
         value: _Stored = build(**known)
     except TypeError:

@@ -54,15 +54,24 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def id_ranges(ids: Iterable[int]) -> str:
-    """`1, 3-5`."""
+def to_spans(ids: Iterable[int]) -> list[list[int]]:
+    """The first and last of each run of consecutive ids."""
     runs: list[list[int]] = []
     for each in sorted(ids):
         if runs and each == runs[-1][1] + 1:
             runs[-1][1] = each
         else:
             runs.append([each, each])
-    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return runs
+
+
+def from_spans(spans: Iterable[list[int]]) -> list[int]:
+    return [each for low, high in spans for each in range(low, high + 1)]
+
+
+def id_ranges(ids: Iterable[int]) -> str:
+    """`1, 3-5`."""
+    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in to_spans(ids))
 
 
 def name_jobs(ids: Iterable[int]) -> str:

@@ -7,6 +7,7 @@ import sys
 from tsq.core.errors import TsqError
 from tsq.home import presence, programs
 from tsq.home.paths import Home
+from tsq.index import ownership
 from tsq.linux import inheritance, process
 
 # The unit file tells systemd that starting again will not help after this.
@@ -60,7 +61,8 @@ def main() -> int:
     os.umask(0o077)
     try:
         home.create()
-        if (lock := presence.claim(home)) is None:
+        ownership.check(home)
+        if (lock := presence.take_lock(home)) is None:
             if detached:
                 return 0
             raise TsqError(f"a daemon already serves {home.path}; see tsq daemon status")

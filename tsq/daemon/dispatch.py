@@ -7,26 +7,36 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tsq.attempt.directory import next_attempt
-from tsq.core.job.record import Launch, Record
-from tsq.core.schedule.placement import Need
-from tsq.core.schedule.scheduler import MAX_STARTS, Policy, Running, Start, Waiting, schedule
+from tsq.attempt.log import SPARE_ROOM
+from tsq.core.job import events as job_events
+from tsq.core.job.record import BackendName, Launch, Record
+from tsq.core.schedule import waits
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Policy, Start, Waiting, schedule
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.fleet import Fleet
+from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
 from tsq.linux import files
 from tsq.linux.machine import boot_id, has_only_amd_gpus
 
-_LEAST_FREE_SPACE = MIB
+_LEAST_FREE_SPACE = SPARE_ROOM + MIB
 _FAILED_LAUNCHES = 3
 _LONGEST_PAUSE = 30
 
 
 class Dispatcher:
     def __init__(
-        self, shared: Shared, fleet: Fleet, backends: Mapping[str, Backend], local: LocalBackend
+        self,
+        shared: Shared,
+        fleet: Fleet,
+        lifecycle: Lifecycle,
+        backends: Mapping[BackendName, Backend],
+        local: LocalBackend,
     ) -> None:
+        self._lifecycle = lifecycle
         self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
         self._gpu_jobs: object = None
         self._born_at = time.time()
@@ -41,7 +51,7 @@ class Dispatcher:
 
     def launch_failed(self, job: Record) -> None:
         """A launch that an earlier daemon left half done is nobody's fault."""
-        if job.task.backend == "local" and job.launch and job.launch.at >= self._born_at:
+        if job.task.is_local and job.launch and job.launch.at >= self._born_at:
             self._set_back(job.id, f"see {self._shared.home.daemon_log}")
 
     def _set_back(self, number: int, why: str) -> None:
@@ -50,7 +60,7 @@ class Dispatcher:
         job, failures = self._shared.index.job(number), self._unlaunched[number]
         if job.state == "queued" and failures > 1:
             again_at = time.time() + min(2 ** (failures - 2), _LONGEST_PAUSE)
-            self._shared.index.update(job, not_before=again_at, note=f"cannot be launched: {why}")
+            self._lifecycle.move(job, job_events.Postpone(again_at, f"cannot be launched: {why}"))
         if (excess := len(self._unlaunched) - _FAILED_LAUNCHES) >= 0:
             self._failure = f"jobs cannot be launched: {why}"
             self._paused_until = time.monotonic() + min(2**excess, _LONGEST_PAUSE)
@@ -66,7 +76,7 @@ class Dispatcher:
             events.wake_in(due - now)
         lines = {} if index.fact("paused") else index.lines()
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
-        ready = {None, *self._local.claims} - {need.waiter for need in suspended}
+        ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
         running = index.running()
         waits_for_gpus = self._note_gpu_jobs(lines, running)
@@ -76,7 +86,7 @@ class Dispatcher:
             return
         plan = schedule(
             lines,
-            [Running(Need.from_key(job.need), job.launch.at) for job in running if job.launch],
+            [Occupant(Need.of(j.task, j.batch), j.launch.at, j.batch) for j in running if j.launch],
             self._fleet.offers(running) if waits_for_gpus else (),
             self._policy(),
             now,
@@ -84,22 +94,22 @@ class Dispatcher:
         for start in plan.starts:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
-                plan.reasons[start.need] = "checking that its GPUs are still free"
+                plan.reasons[start.need] = waits.LastCheck()
             elif not self._start(start):
                 events.wake_in(0.05)
                 break
             elif len(plan.starts) == MAX_STARTS:
                 events.wake_in(0)
-        plan.reasons.update(dict.fromkeys(suspended, "its tsq run is suspended; resume it with fg"))
-        index.set_fact("reasons", {need.key: reason for need, reason in plan.reasons.items()})
+        plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
+        index.set_fact("reasons", {need.key: str(why) for need, why in plan.reasons.items()})
+        starting = [need.key for need, why in plan.reasons.items() if why == waits.LastCheck()]
+        index.set_fact("starting", starting)
 
     def _note_gpu_jobs(
         self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record]
     ) -> bool:
         """Any change among the GPU jobs calls for a new scan. Returns whether one waits."""
-        heads = [
-            jobs[0].job for need, jobs in lines.items() if need.gpus and need.backend == "local"
-        ]
+        heads = [jobs[0].job for need, jobs in lines.items() if need.gpus and need.is_local]
         holders = [job.id for job in running if job.launch and job.launch.gpu_uuids]
         if heads and (heads, holders) != self._gpu_jobs:
             self._fleet.survey.want()
@@ -136,10 +146,6 @@ class Dispatcher:
         if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
             return
         job = shared.index.job(start.job)
-        attempt = next_attempt(shared.home, job)
-        job = shared.index.update(job, state="running", attempt=attempt, launch=launch, note=None)
+        job = self._lifecycle.move(job, job_events.Start(launch, next_attempt(shared.home, job)))
         self._backends[job.task.backend].start(job, leases)
-        where = f" on GPU {','.join(map(str, launch.gpus))}" if cards else ""
-        verb = "starts" if job.task.backend == "local" else "goes to Slurm"
-        shared.log_on_commit("job %d %s%s", job.id, verb, where)
         shared.events.wake_in(1)

@@ -14,8 +14,10 @@ class Events:
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._wake_at = 0.0
 
-    def watch(self, descriptor: int, callback: Callable[[], object]) -> None:
-        self._epoll.register(descriptor, select.EPOLLIN)
+    def watch(
+        self, descriptor: int, callback: Callable[[], object], writable: bool = False
+    ) -> None:
+        self._epoll.register(descriptor, select.EPOLLOUT if writable else select.EPOLLIN)
         self._callbacks[descriptor] = callback
 
     def forget(self, descriptor: int) -> None:

@@ -5,14 +5,17 @@ import os
 import pwd
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from tsq.attempt.directory import Attempt
-from tsq.core.gpu import health, quick_failures
-from tsq.core.gpu.cards import Card, Reading, indices_are_safe, lease_units
+from tsq.core.gpu import health
+from tsq.core.gpu.cards import Card, CardState, Reading, Scan, indices_are_safe, lease_units
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.job.record import Outcome, Record
-from tsq.core.schedule.placement import Need, shares
-from tsq.core.stored import pack, unpack
+from tsq.core.schedule import quick_failures
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.placement import shares
+from tsq.core.stored import pack
 from tsq.core.units import HOUR
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
@@ -33,28 +36,33 @@ class Fleet:
     def __init__(self, shared: Shared, hooks: Hooks) -> None:
         self._shared, self._hooks = shared, hooks
         self.survey = Survey(shared)
-        self.cards = self._stored()
         self.readings: dict[str, Reading] = {}
         self._lease_directory = paths.lease_directory()
+        self._uncommitted: Scan | None = None
 
-    def _stored(self) -> list[Card]:
-        return [unpack(Card, each) for each in self._shared.index.fact("cards") or ()]
+    @property
+    def cards(self) -> list[Card]:
+        """From the index, so that a change which is undone leaves no trace."""
+        return self._shared.index.cards()
 
     def collect(self) -> bool:
-        """Whether a scan has just arrived."""
-        if not (scan := self.survey.collect()):
+        """Whether a scan has just arrived. One whose turn failed comes again, as Xids do not."""
+        if self._uncommitted:
+            self.survey.fresh = False
+        if not (scan := self._uncommitted or self.survey.collect()):
             return False
+        self._uncommitted = scan
+        self._shared.on_commit(partial(setattr, self, "_uncommitted", None))
         self.readings = health.identify(self.cards, scan)
         recover_after = self._shared.settings.gpu.recover_after
-        self.save(health.assess(self.cards, scan, time.time(), recover_after))
-        unconfirmed = any(card.fault == "lost" and not card.confirmed for card in self.cards)
+        self.save(cards := health.assess(self.cards, scan, time.time(), recover_after))
+        unconfirmed = any(card.fault == "lost" and not card.confirmed for card in cards)
         if unconfirmed and any(reading.fault == "lost" for reading in scan.cards):
             self.survey.want()
         return True
 
     def save(self, cards: list[Card]) -> None:
-        self.cards = cards
-        faults_before = {card.uuid: card.fault for card in self._stored()}
+        faults_before = {card.uuid: card.fault for card in self.cards}
         for card in cards:
             if card.fault and not faults_before.get(card.uuid):
                 self._shared.log_on_commit("%s is %s: %s", card.label, card.fault, card.reason)
@@ -67,19 +75,12 @@ class Fleet:
         self.save(health.enable(self.cards, uuids))
         kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
         self._shared.index.set_fact("runs", kept)
-        self.survey.forgive()
-
-    def lost_card(self, job: Record, *, confirmed: bool) -> Card | None:
-        uuids = job.launch.gpu_uuids if job.launch else ()
-        lost = (card for card in self.cards if card.uuid in uuids and card.fault == "lost")
-        return next(
-            (card for card in lost if card.confirmed or not (confirmed or card.healthy_since)), None
-        )
+        self._shared.on_commit(self.survey.forgive)
 
     def _runs(self) -> list[quick_failures.Run]:
         return [quick_failures.Run(*each) for each in self._shared.index.fact("runs") or ()]
 
-    def record_run(self, job: Record, outcome: Outcome) -> None:
+    def count_run(self, job: Record, outcome: Outcome) -> None:
         run = quick_failures.Run.of(job, outcome, outcome.ended_at)
         self._shared.index.set_fact("runs", [*self._runs(), run][-_RUNS_KEPT:])
         # The probe may hold the Xid that this job died of.
@@ -111,7 +112,7 @@ class Fleet:
 
     def _barred(
         self, card: Card, reading: Reading | None, quarantine: str | None
-    ) -> tuple[str, str] | None:
+    ) -> tuple[CardState, str] | None:
         """The state and the reason, for a card that takes no jobs."""
         if card.disabled:
             return "disabled", "by tsq gpus disable"

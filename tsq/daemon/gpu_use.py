@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
-from tsq.core.gpu.cards import Card, Reading
-from tsq.core.job.record import GpuUse, Record, Stop
+from tsq.core.gpu.cards import Card, Reading, lost_card
+from tsq.core.job import events
+from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.units import format_duration, format_size
 from tsq.daemon.fleet import Fleet
+from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
 
 # Percent. Monitoring tools and a desktop keep an idle card just above zero.
@@ -14,15 +17,17 @@ _IDLE_BELOW = 2
 
 
 class GpuUseWatch:
-    def __init__(self, shared: Shared, fleet: Fleet) -> None:
+    def __init__(self, shared: Shared, fleet: Fleet, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
         self._shared, self._fleet = shared, fleet
         self._idle_since: dict[tuple[int, int], float] = {}
 
     def review(self) -> None:
         idle_before, self._idle_since = self._idle_since, {}
         for job in self._shared.index.running():
-            if job.task.backend == "local":
-                self._review(job, idle_before.get((job.id, job.attempt), time.monotonic()))
+            if job.task.is_local:
+                idle_since = idle_before.get((job.id, job.attempt), time.monotonic())
+                self._shared.try_for(job.id, partial(self._review, job, idle_since))
 
     def _memory_used(self, job: Record, card: Card, reading: Reading) -> int | None:
         tenant = self._fleet.tenant(job, card)
@@ -30,7 +35,7 @@ class GpuUseWatch:
         return sum(known) if known else None
 
     def _review(self, job: Record, idle_since: float) -> None:
-        assert job.launch
+        assert isinstance(job.phase, Running) and job.launch
         own, memory, trespass = [], [], None
         for card in self._fleet.cards:
             if (reading := self._fleet.readings.get(card.uuid)) is None:
@@ -50,13 +55,11 @@ class GpuUseWatch:
             self._idle_since[job.id, job.attempt] = idle_since
             idle = time.monotonic() - idle_since
         most = max((each for each in memory if each is not None), default=None)
-        changes = {
-            "gpu_use": _add_sample(job.gpu_use, most, rates),
-            "note": trespass or self._note(job, most or 0, idle),
-            "stop": job.stop or self._stop(job, idle),
-        }
-        if changed := {key: each for key, each in changes.items() if each != getattr(job, key)}:
-            self._shared.index.update(job, **changed)
+        note = trespass or self._note(job, most or 0, idle)
+        use = _add_sample(job.phase.gpu_use, most, rates)
+        job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
+        if stop := self._stop(job, idle):
+            self._lifecycle.move(job, events.AskToStop(stop))
 
     def _note(self, job: Record, memory: int, idle: float) -> str | None:
         if 0 < job.task.vram < memory:
@@ -66,8 +69,9 @@ class GpuUseWatch:
         return None
 
     def _stop(self, job: Record, idle: float) -> Stop | None:
-        if card := self._fleet.lost_card(job, confirmed=True):
-            return Stop(f"{card.label} was lost: {card.reason}", "gpu_lost")
+        assert job.launch
+        if card := lost_card(self._fleet.cards, job.launch.gpu_uuids, confirmed=True):
+            return Stop(card.loss, "gpu_lost")
         if 0 < job.task.gpu_idle <= idle:
             return Stop(f"left its GPUs idle for {format_duration(job.task.gpu_idle)}", "gpu_idle")
         return None

@@ -13,14 +13,15 @@ from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Record
 from tsq.core.job.states import FINAL
 from tsq.core.text import inert
-from tsq.core.units import format_duration
-from tsq.daemon.child import Child
+from tsq.core.units import MINUTE, format_duration
+from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared, log
 from tsq.home import programs
 from tsq.linux.machine import host_name
 
 _AT_ONCE = 4
 _FAILURES_NAMED = 10
+_LONGEST_UPGRADE = 10 * MINUTE
 
 
 def _title(job: Record) -> str:
@@ -31,6 +32,7 @@ class Hooks:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
         self._children: dict[int, Child] = {}
+        self._first_tried_at: dict[int, float] = {}
         self._look_for_stuck_at = 0.0
 
     def _log_path(self, job: Record) -> str:
@@ -59,10 +61,8 @@ class Hooks:
             self._shared.index.add_hook(job.id, hook)
         if task.notify and not job.sweep:
             lines = [task.command, outcome.reason]
-            if outcome.started_at:
-                lines.append(
-                    f"It ran for {format_duration(outcome.ended_at - outcome.started_at)}."
-                )
+            if outcome.seconds is not None:
+                lines.append(f"It ran for {format_duration(outcome.seconds)}.")
             self.announce(f"{_title(job)} {job.state}", "\n".join(filter(None, lines)), job)
         elif task.notify and self._shared.index.batch_is_finished(job.batch):
             self._sweep_ended(job)
@@ -92,12 +92,27 @@ class Hooks:
                 if why := shared.try_for(job or 0, partial(self._prepare, hook, payload)):
                     self._forget(hook, job, f"a hook cannot be read: {why}")
             elif finished := self._children[hook].poll():
+                if finished.status and self._try_again(hook, finished):
+                    continue
                 kind = "--on-finish" if "line" in json.loads(payload) else "the message"
                 failure = f"{kind} failed: {inert(finished.complaint)}"
                 self._forget(hook, job, failure if finished.status else None)
                 shared.on_commit(partial(self._children.pop, hook))
 
+    def _try_again(self, hook: int, finished: Finished) -> bool:
+        """While tsq is being upgraded, its helper cannot be loaded."""
+        now = time.monotonic()
+        first_tried_at = self._first_tried_at.setdefault(hook, now)
+        if programs.HOOK_BEGAN in finished.output or now > first_tried_at + _LONGEST_UPGRADE:
+            return False
+        pause = min(1 + (now - first_tried_at) / 10, 10)
+        if (left := self._children[hook].started_at + pause - now) <= 0:
+            del self._children[hook]
+        self._shared.events.wake_in(max(0, left))
+        return True
+
     def _forget(self, hook: int, job: int | None, failure: str | None) -> None:
+        self._first_tried_at.pop(hook, None)
         if failure:
             log.warning("job %s: %s", job, failure)
             if job is not None:

@@ -3,19 +3,23 @@
 import os
 import signal
 import sqlite3
+from functools import partial
 
 from tsq import __version__
 from tsq.core.errors import TsqError
+from tsq.core.job.record import BackendName
 from tsq.daemon.admission import Admission
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpu_requests import GpuRequests
 from tsq.daemon.gpu_use import GpuUseWatch
-from tsq.daemon.handlers import Handlers
+from tsq.daemon.handlers import Handlers, needs_news
 from tsq.daemon.hooks import Hooks
-from tsq.daemon.outcomes import Outcomes
+from tsq.daemon.job_requests import JobRequests
+from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.reconcile import reconcile
 from tsq.daemon.server import Request, Server
 from tsq.daemon.shared import Shared, log
@@ -45,13 +49,19 @@ class Daemon:
         self._status: dict[str, object] = {}
         self._hooks = Hooks(shared)
         self._fleet = Fleet(shared, self._hooks)
-        self._gpu_use = GpuUseWatch(shared, self._fleet)
-        self._outcomes = Outcomes(shared, self._fleet, self._hooks)
-        self._local, self._slurm = LocalBackend(shared), SlurmBackend(shared)
-        self._backends: dict[str, Backend] = {"local": self._local, "slurm": self._slurm}
-        self._dispatcher = Dispatcher(shared, self._fleet, self._backends, self._local)
-        admission = Admission(shared, self._fleet, self._slurm)
-        self._handlers = Handlers(shared, self._fleet, self._outcomes, admission, self._local)
+        local = LocalBackend(shared, self._fleet)
+        self._backends: dict[BackendName, Backend] = {"local": local, "slurm": SlurmBackend(shared)}
+        self._lifecycle = lifecycle = Lifecycle(shared, self._fleet, self._hooks, self._backends)
+        self._gpu_use = GpuUseWatch(shared, self._fleet, lifecycle)
+        self._dispatcher = Dispatcher(shared, self._fleet, lifecycle, self._backends, local)
+        self._handlers = Handlers(
+            shared,
+            Admission(shared, self._fleet, lifecycle, self._backends),
+            JobRequests(shared, lifecycle),
+            GpuRequests(shared, self._fleet),
+            local,
+        )
+        self._has_caught_up = False
         self._server = Server(home, shared.events)
         self._fleet.survey.want()
         self._report(None)
@@ -83,19 +93,21 @@ class Daemon:
 
     def _turn(self, requests: list[Request]) -> None:
         self._shared.reload_settings()
-        self._local.claims.clear()
-        self._slurm.begin_turn()
+        if not self._has_caught_up:
+            self._lifecycle.catch_up()
+            self._shared.on_commit(partial(setattr, self, "_has_caught_up", True))
+        for backend in self._backends.values():
+            backend.begin_turn(any(map(needs_news, requests)))
         if self._fleet.collect():
             self._gpu_use.review()
-        reconcile(self._shared, self._backends, self._outcomes, self._dispatcher)
-        for job, outcome in self._slurm.late_results():
-            self._outcomes.correct(job, outcome)
+        reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
         for request in requests:
             self._handlers.handle(request)
-        self._outcomes.skip_doomed()
+        self._lifecycle.skip_what_cannot_run()
         self._dispatcher.dispatch()
         self._hooks.keep_up()
-        self._shared.on_commit(self._slurm.end_turn)
+        for backend in self._backends.values():
+            self._shared.on_commit(backend.end_turn)
 
     def _turn_or_say_why_not(self, requests: list[Request]) -> None:
         try:
@@ -106,10 +118,8 @@ class Daemon:
             trouble = self._explain(error)
             self._shared.events.wake_in(1)
             for request in requests:
-                verb = request.message and request.message.get("verb")
-                if verb != "claim":
-                    all_the_same = "; running jobs were told to stop" if verb == "kill" else ""
-                    request.refuse(trouble + all_the_same)
+                if request.verb != "claim":
+                    request.refuse(trouble)
         self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
         self._report(trouble)
 

@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tsq.daemon.events import Events
@@ -22,11 +22,16 @@ class Request:
     def __init__(self, server: "Server", connection: socket.socket) -> None:
         self._server, self._connection = server, connection
         self._received = bytearray()
+        self._unsent: memoryview | None = None
         self.descriptor = connection.fileno()
         peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         self.pid, self.uid, _ = _CREDENTIALS.unpack(peer)
         self.arrived_at = time.monotonic()
         self.message: dict[str, Any] | None = None
+
+    @property
+    def verb(self) -> str:
+        return str(self.message and self.message.get("verb"))
 
     @property
     def patience(self) -> float:
@@ -42,7 +47,7 @@ class Request:
             except OSError:
                 data = b""
             if not data or self.message:
-                # A client that gave up has said that nothing was done, so nothing may be.
+                # Nobody would learn the answer, so it is better left undone.
                 return self.close()
             self._received += data
             if len(self._received) > wire.MAX_REQUEST_BYTES:
@@ -71,12 +76,23 @@ class Request:
         self._send({"error": error[:4000], "usage": usage}, ())
 
     def _send(self, reply: object, descriptors: Sequence[int]) -> None:
+        if self._unsent is None:
+            self._unsent = memoryview(wire.encode(reply))
+            self._send_some(descriptors)
+            if self._unsent:  # It names more jobs than the socket's buffer holds.
+                self._server.keep_sending(self, self._send_some)
+
+    def _send_some(self, descriptors: Sequence[int] = ()) -> None:
+        assert self._unsent
         try:
-            # Replies are far smaller than a socket's buffer.
-            socket.send_fds(self._connection, [wire.encode(reply)], descriptors)
+            sent = socket.send_fds(self._connection, [self._unsent], descriptors)
+        except BlockingIOError:
+            return
         except OSError:
-            pass
-        self.close()
+            sent = len(self._unsent)
+        self._unsent = self._unsent[sent:]
+        if not self._unsent:
+            self.close()
 
     def close(self) -> None:
         self._server.forget(self)
@@ -87,6 +103,7 @@ class Server:
     def __init__(self, home: Home, events: Events) -> None:
         self._events = events
         self._requests: dict[Request, None] = {}
+        self._sending: set[Request] = set()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         path = home.socket(home.open_directory())
         files.remove(path)  # Safe, as this process holds the daemon's lock.
@@ -109,9 +126,15 @@ class Server:
             self._events.watch(request.descriptor, request.receive)
             request.receive()
 
+    def keep_sending(self, request: Request, send_some: Callable[[], object]) -> None:
+        self.forget(request)
+        self._sending.add(request)
+        self._events.watch(request.descriptor, send_some, writable=True)
+
     def forget(self, request: Request) -> None:
-        if request in self._requests:
-            del self._requests[request]
+        if request in self._requests or request in self._sending:
+            self._requests.pop(request, None)
+            self._sending.discard(request)
             self._events.forget(request.descriptor)
 
     def requests(self) -> list[Request]:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -14,7 +15,11 @@ from tsq.home import paths
 from tsq.index.writer import Writer
 
 log = logging.getLogger("tsq")
-_ONE_ROWS_FAULT = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
+
+
+def is_the_disks_fault(error: Exception) -> bool:
+    """SQLite's other errors are about one statement."""
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
 
 class NotYet(Exception):
@@ -55,6 +60,12 @@ class Shared:
     def log_on_commit(self, message: str, *values: object) -> None:
         self.on_commit(lambda: log.info(message, *values))
 
+    def put_off_until(self, moment: float) -> None:
+        """Have the request that is being handled wait, unless that moment has come."""
+        if (left := moment - time.monotonic()) > 0:
+            self.events.wake_in(left)
+            raise NotYet
+
     def close_after_turn(self, descriptor: int) -> int:
         self._cleanups.callback(os.close, descriptor)
         return descriptor
@@ -87,13 +98,11 @@ class Shared:
         try:
             with self.all_or_nothing():
                 work()
-        except sqlite3.DatabaseError as error:
-            if not isinstance(error, _ONE_ROWS_FAULT):
-                raise
-            why = repr(error)
-        except OSError as error:
+        except (OSError, TsqError) as error:
             why = str(error)
         except Exception as error:
+            if is_the_disks_fault(error):
+                raise
             why = repr(error)
             if (job, why) not in self._logged:
                 log.exception("job %d", job)

@@ -16,7 +16,7 @@ from tsq.linux.machine import boot_id
 _STATUS_BYTES = 2048
 
 
-def claim(home: Home) -> int | None:
+def take_lock(home: Home) -> int | None:
     """Become the queue's one writer; None if it has one. The holder must not reopen the file."""
     descriptor = files.create(home.daemon_lock, os.O_RDWR)
     try:
@@ -46,7 +46,8 @@ def write_status(descriptor: int, status: dict[str, Any]) -> None:
 
 def read_status(home: Home) -> dict[str, Any]:
     """`version`, `host`, `next_id` and `trouble`, as the last daemon left them."""
-    return files.read_json(home.daemon_lock) or {}
+    status = files.read_json(home.daemon_lock)
+    return status if isinstance(status, dict) else {}
 
 
 def mark_stopped(home: Home) -> None:

@@ -17,6 +17,7 @@ from tsq.core.output.diagnosis import lines_of, shorten
 from tsq.core.units import format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home
+from tsq.home.programs import HOOK_BEGAN
 from tsq.linux.process import set_name
 
 _LINES_IN_MESSAGE = 15
@@ -65,6 +66,7 @@ def _send_message(hook: dict[str, Any]) -> str | None:
 
 def main() -> int:
     set_name("tsq-hook")
+    print(HOOK_BEGAN, flush=True)
     hook = json.load(sys.stdin)
 
     def give_up(*_: object) -> None:

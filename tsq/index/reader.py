@@ -1,33 +1,30 @@
 """Queries. Clients use plain sqlite3, as sqlite-utils takes longer to import than `list` runs."""
 
+import functools
 import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tsq.core.errors import TsqError
+from tsq.core.gpu.cards import Card
 from tsq.core.job.record import (
-    DAMAGED_RECORD,
-    UNREADABLE,
-    GpuUse,
     Launch,
     Outcome,
     Record,
-    Stop,
-    Task,
 )
-from tsq.core.job.states import FINAL
 from tsq.core.parse.values import id_range
 from tsq.core.stored import unpack
 from tsq.core.text import inert
 from tsq.home.paths import Home
-from tsq.index import schema
+from tsq.index import rows, schema
+from tsq.index.opening import open_to_read
 from tsq.index.schema import IS_UNFINISHED, IS_WAITING, UNFOLDED
-from tsq.linux.machine import boot_id
 
-_COLUMNS = ", ".join(Record._fields)
-_JSON_COLUMNS = (Task, Launch, Stop, Outcome, GpuUse)
+if TYPE_CHECKING:
+    from tsq.protocol import Selection
+
 _FACTS = {"next_id": 1, "slots": 1, "paused": False, "front": 0}
 _AT_ONCE = 500
 
@@ -51,24 +48,9 @@ def check_version(home: Home, version: int, was_in_use: bool) -> None:
         raise DamagedIndex(home, "it is missing or empty")
 
 
-def _part(kind: Any, text: str | None) -> Any:
-    try:
-        return text and unpack(kind, json.loads(text))
-    except (ValueError, TypeError):
-        return None
-
-
-def _record(row: Sequence[Any]) -> Record:
-    """One damaged row must not hide the others, so what cannot be read of it is left blank."""
-    plain = len(row) - len(_JSON_COLUMNS)
-    job = Record._make((*row[:plain], *map(_part, _JSON_COLUMNS, row[plain:])))
-    if not job.task:
-        job = job._replace(task=UNREADABLE)
-    if job.state in FINAL and not job.outcome:
-        job = job._replace(outcome=Outcome(job.state, job.created_at, reason=DAMAGED_RECORD))
-    if job.state == "running" and not job.launch:
-        job = job._replace(launch=Launch(job.created_at, boot_id(), ""))
-    return job
+@functools.lru_cache(maxsize=1)
+def _parse_cards(text: str | None) -> list[Card]:
+    return [unpack(Card, each) for each in json.loads(text or "[]")]
 
 
 def _marks(values: Sequence[object]) -> str:
@@ -78,6 +60,7 @@ def _marks(values: Sequence[object]) -> str:
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self._gates: dict[int, tuple[list[int], list[int]]] = {}
 
     def _run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
@@ -89,11 +72,15 @@ class Reader:
         return next(iter(self._column(sql, *values)), None)
 
     def _records(self, rest: str, *values: object) -> list[Record]:
-        return [_record(row) for row in self._run(f"SELECT {_COLUMNS} FROM jobs {rest}", *values)]
+        found = self._run(f"SELECT {rows.COLUMNS} FROM jobs {rest}", *values)
+        return [rows.to_record(row) for row in found]
 
     def fact(self, key: str) -> Any:
         text = self._value("SELECT value FROM facts WHERE key = ?", key)
         return _FACTS.get(key) if text is None else json.loads(text)
+
+    def cards(self) -> list[Card]:
+        return list(_parse_cards(self._value("SELECT value FROM facts WHERE key = 'cards'")))
 
     def find(self, job: int) -> Record | None:
         return next(iter(self._records("WHERE id = ?", job)), None)
@@ -137,6 +124,14 @@ class Reader:
             latest,
         )
 
+    def choose(self, selection: "Selection") -> list[int]:
+        """In the order of its words or ids, and else oldest first."""
+        named = self.select(selection["words"]) if "words" in selection else selection.get("ids")
+        if named is not None and not selection.keys() & {"states", "ended_before"}:
+            return named
+        found = self.matching(selection.get("states", ()), None, selection.get("ended_before"))
+        return found if named is None else list(filter(set(found).__contains__, named))
+
     def matching(
         self, states: Sequence[str] = (), name: str | None = None, ended_before: float | None = None
     ) -> list[int]:
@@ -178,8 +173,8 @@ class Reader:
         )
         return range(first, last + 1)
 
-    def position(self, job: int) -> int:
-        return int(self._value("SELECT position FROM jobs WHERE id = ?", job))
+    def top_priority(self) -> int:
+        return int(self._value(f"SELECT max(priority) FROM jobs WHERE {IS_WAITING}") or 0)
 
     def has_unfinished(self) -> bool:
         return bool(self._column(f"SELECT 1 FROM jobs WHERE {IS_UNFINISHED} LIMIT 1"))
@@ -208,6 +203,10 @@ class Reader:
         rest = "WHERE fold = ? AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?"
         return self._records(rest, fold, limit)
 
+    def failed_since(self, moment: float, limit: int) -> list[Record]:
+        rest = "WHERE state IN ('failed', 'lost') AND ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
+        return self._records(rest, moment, limit)
+
     def failures_in(self, batch: int, limit: int) -> list[Record]:
         return self._records(
             "WHERE state IN ('failed', 'lost') AND batch = ? LIMIT ?", batch, limit
@@ -220,23 +219,37 @@ class Reader:
             folds.setdefault(fold, {})[state] = jobs
         return folds
 
-    def parents(self, job: int) -> list[int]:
-        return self._column("SELECT parent FROM dependencies WHERE job = ?", job)
+    def _gate(self, gate: int) -> tuple[list[int], list[int]]:
+        """Its parents, and those that are still open. Read once, for all the jobs behind it."""
+        if gate not in self._gates:
+            sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"
+            found = list(self._run(sql, gate))
+            self._gates[gate] = [p for p, _ in found], [p for p, fate in found if fate is None]
+        return self._gates[gate]
 
-    def open_parents(self, job: int) -> list[int]:
-        return self._column("SELECT parent FROM dependencies WHERE job = ? AND fate IS NULL", job)
+    def parents(self, job: int, *, still_open: bool = False) -> list[int]:
+        """The jobs behind one gate share one list, so do not change it."""
+        sql = f"SELECT parent FROM dependencies WHERE job = ? {'AND fate IS NULL' * still_open}"
+        lists = [self._gate(-p)[still_open] if p < 0 else [p] for p in self._column(sql, job)]
+        return lists[0] if len(lists) == 1 else sorted({each for some in lists for each in some})
 
     def descendants(self, ids: Iterable[int]) -> set[int]:
+        sql = "SELECT job FROM dependencies WHERE parent = ?1"
+        if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):
+            sql += " UNION ALL SELECT -gate FROM gate_parents WHERE parent = ?1"
         found, pending = set[int](), list(ids)
         while pending:
-            children = self._column("SELECT job FROM dependencies WHERE parent = ?", pending.pop())
+            children = self._column(sql, pending.pop())
             pending += (child for child in children if child not in found)
             found.update(children)
-        return found
+        return {each for each in found if each >= 0}
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
-        rows = self._run("SELECT number, launch, outcome FROM attempts WHERE job = ?", job)
-        found = [(n, _part(Launch, launch), _part(Outcome, ending)) for n, launch, ending in rows]
+        sql = "SELECT number, launch, outcome FROM attempts WHERE job = ?"
+        found = [
+            (number, rows.load(Launch, launch), rows.load(Outcome, ending))
+            for number, launch, ending in self._run(sql, job)
+        ]
         return [each for each in found if all(each)]
 
     def events(self, job: int) -> list[tuple[float, str]]:
@@ -257,8 +270,17 @@ class read_index:
         try:
             self._connection = self._connect()
         except sqlite3.Error as error:
-            raise translate(self._home, error) from None
+            raise self._explain(error) from None
         return Reader(self._connection)
+
+    def _check_ownership(self) -> None:
+        from tsq.index import ownership
+
+        ownership.check(self._home)
+
+    def _explain(self, error: sqlite3.Error) -> TsqError:
+        self._check_ownership()
+        return translate(self._home, error)
 
     def _connect(self) -> sqlite3.Connection:
         # The daemon makes `jobs` after the index, so it is looked for first.
@@ -268,14 +290,11 @@ class read_index:
         except (FileNotFoundError, NotADirectoryError):
             pass
         else:
-            escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(self._home.index))
-            connection = sqlite3.connect(f"file:{escaped}?mode=ro", uri=True, isolation_level=None)
-            try:
-                connection.execute("BEGIN")
-                version = connection.execute("PRAGMA user_version").fetchone()[0]
-            finally:
-                if version != schema.VERSION:
-                    connection.close()
+            connection, version = open_to_read(self._home.index)
+            if version != schema.VERSION:
+                connection.close()
+        if version != schema.VERSION:
+            self._check_ownership()
         check_version(self._home, version, was_in_use)
         if version == schema.VERSION:
             return connection
@@ -288,4 +307,4 @@ class read_index:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._connection.close()
         if isinstance(error, sqlite3.Error):
-            raise translate(self._home, error) from None
+            raise self._explain(error) from None

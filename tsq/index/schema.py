@@ -1,4 +1,8 @@
-"""The index's tables. A released step never changes; a new version adds one to `STEPS`."""
+"""The index's tables.
+
+A released step never changes. What a released tsq can overlook goes in `ADDITIONS`, and only what
+it cannot makes a new version, in `STEPS`.
+"""
 
 # The partial indexes are used only by queries that repeat these words.
 IS_READY = "state = 'queued' AND NOT blocked AND not_before IS NULL"
@@ -121,5 +125,33 @@ CREATE TABLE requests (id TEXT NOT NULL UNIQUE, result TEXT NOT NULL)
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID
 """
 
+_ADDITIONS = """
+CREATE TABLE IF NOT EXISTS gates (      -- in `dependencies`, the parent -id stands for its parents
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    fate TEXT
+)
+
+CREATE TABLE IF NOT EXISTS gate_parents (
+    gate INTEGER NOT NULL REFERENCES gates ON DELETE CASCADE,
+    parent INTEGER NOT NULL,
+    strict INTEGER NOT NULL,
+    fate TEXT,
+    PRIMARY KEY (gate, parent)
+) WITHOUT ROWID
+
+CREATE INDEX IF NOT EXISTS gate_parents_by_parent ON gate_parents (parent)
+
+CREATE INDEX IF NOT EXISTS gate_parents_by_fate ON gate_parents (gate, fate)
+
+CREATE TABLE IF NOT EXISTS snapshot_uses (  -- by any attempt, and by any path in its task
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    snapshot TEXT NOT NULL,
+    PRIMARY KEY (job, snapshot)
+) WITHOUT ROWID
+
+CREATE INDEX IF NOT EXISTS snapshot_uses_by_snapshot ON snapshot_uses (snapshot)
+"""
+
+ADDITIONS = _ADDITIONS.strip().split("\n\n")
 STEPS = {"create_tables": _FIRST.strip().split("\n\n")}
 VERSION = len(STEPS)

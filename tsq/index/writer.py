@@ -5,35 +5,32 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import sqlite_utils
 
 from tsq.core.job.record import Launch, Outcome, Record, Task
-from tsq.core.job.states import FINAL, MOVES
-from tsq.core.schedule.placement import Need
+from tsq.core.schedule.needs import Need
 from tsq.core.schedule.scheduler import MAX_STARTS, Waiting
-from tsq.core.stored import pack
 from tsq.core.text import inert
+from tsq.core.units import MIB
 from tsq.home.paths import Home
-from tsq.index import schema
+from tsq.index import rows, schema
+from tsq.index.dependencies import Dependencies
 from tsq.index.reader import Reader, check_version, translate
-from tsq.index.schema import IS_READY, IS_UNFINISHED, IS_WAITING, UNFOLDED
+from tsq.index.schema import IS_READY, IS_UNFINISHED, UNFOLDED
+from tsq.index.snapshots import SnapshotUses
+from tsq.linux import files
 
 _FOLD_ABOVE = 10
 _REQUESTS_KEPT = 2000
+_READY = f"FROM jobs INDEXED BY jobs_ready WHERE {IS_READY}"
 
-# Works out again whether the dependencies of some waiting jobs hold them back, or doom them.
-_REFRESH = f"""
-    UPDATE jobs SET
-        blocked = EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate IS NULL)
-            OR EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate > ''),
-        doom = (SELECT fate FROM dependencies WHERE job = jobs.id AND fate > '' LIMIT 1),
-        ready_at = ?
-    WHERE +{IS_WAITING} AND id
-"""
+# A log of this many pages is copied into the index, and then written from its start again.
+_WAL_PAGES = 256
+_WAL_ROOM = 3 * MIB
 
 
 def _apply_step(db: sqlite_utils.Database, *, statements: list[str], version: int) -> None:
@@ -48,13 +45,6 @@ def _migrations() -> sqlite_utils.Migrations:
         step: Any = functools.partial(_apply_step, statements=statements, version=version)
         migrations(name=name)(step)
     return migrations
-
-
-def _stored(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return json.dumps(pack(value), separators=(",", ":"))  # type: ignore[arg-type]
-    # SQLite refuses a lone surrogate, and these columns are only ever shown or compared.
-    return inert(value) if isinstance(value, str) else value
 
 
 def _task_columns(task: Task, batch: int) -> dict[str, Any]:
@@ -81,9 +71,17 @@ class Writer(Reader):
             self._run("PRAGMA synchronous = FULL")
             self._run("PRAGMA foreign_keys = ON")
             self._run("PRAGMA journal_size_limit = 8388608")
+            self._run(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
             _migrations().apply(self._db)
+            with self.atomic():
+                for statement in schema.ADDITIONS:
+                    self._run(statement)
         except sqlite3.Error as error:
             raise translate(home, error) from None
+        # So that `kill` and `rm` can commit on a full disk. SQLite holds no lock on this file.
+        files.set_room_aside(f"{path or home.index}-wal", _WAL_ROOM)
+        self.dependencies = Dependencies(self._connection)
+        self.snapshots = SnapshotUses(self._connection)
 
     def atomic(self) -> AbstractContextManager[object]:
         return self._db.atomic()
@@ -109,50 +107,57 @@ class Writer(Reader):
         shared |= {"fold": batch if size > _FOLD_ABOVE else UNFOLDED}
         shared |= {"ready_at": shared["created_at"]}
         names = ["id", "position", "name", "task", "need", "context", "snapshot", *shared]
-        common = [_stored(value) for value in shared.values()]
-        rows = (
-            (job, job, _stored(name), *map(_stored, _task_columns(task, batch).values()), *common)
+        common = [rows.store(value) for value in shared.values()]
+        values = (
+            (
+                job,
+                job,
+                rows.store(name),
+                *map(rows.store, _task_columns(task, batch).values()),
+                *common,
+            )
             for job, name, task in jobs
         )
         marks = ", ".join("?" * len(names))
         self._connection.executemany(
-            f"INSERT INTO jobs ({', '.join(names)}) VALUES ({marks})", rows
+            f"INSERT INTO jobs ({', '.join(names)}) VALUES ({marks})", values
         )
 
-    def update(self, job: Record, **changes: Any) -> Record:
+    def save(self, before: Record, after: Record) -> None:
         """Guarded: it fails unless the job is still in the state and attempt that were read."""
-        if "state" in changes and changes["state"] not in MOVES[job.state]:
-            raise RuntimeError(f"job {job.id} cannot go from {job.state} to {changes['state']}")
-        if "task" in changes:
-            changes |= _task_columns(changes["task"], job.batch)
-        assignments = ", ".join(f"{column} = ?" for column in changes)
+        old = rows.to_columns(before)
+        columns = {
+            key: each for key, each in rows.to_columns(after).items() if each != old.get(key)
+        }
+        if after.outcome and not before.outcome:
+            columns["doom"] = None
+        if after.task != before.task:
+            columns |= _task_columns(after.task, after.batch)
+        if not columns:
+            return
+        assignments = ", ".join(f"{column} = ?" for column in columns)
         updated = self._run(
             f"UPDATE jobs SET {assignments} WHERE id = ? AND state = ? AND attempt = ?",
-            *map(_stored, changes.values()),
-            job.id,
-            job.state,
-            job.attempt,
+            *map(rows.store, columns.values()),
+            *(before.id, before.state, before.attempt),
         )
         if updated.rowcount != 1:
-            raise RuntimeError(f"job {job.id} is no longer {job.state} in attempt {job.attempt}")
-        return job._replace(**{key: changes[key] for key in changes.keys() & job._fields})
-
-    def end(self, job: Record, outcome: Outcome) -> Record:
-        waiting_columns = {"not_before": None, "doom": None, "note": None}
-        return self.update(
-            job, state=outcome.state, outcome=outcome, ended_at=outcome.ended_at, **waiting_columns
-        )
-
-    def requeue(self, job: Record, **changes: Any) -> Record:
-        blank = dict.fromkeys(("launch", "stop", "outcome", "gpu_use", "ended_at", "note"))
-        return self.update(job, state="queued", ready_at=time.time(), **blank | changes)
+            raise RuntimeError(f"job {before.id} is no longer {before.state} as it was read")
+        if "task" in columns:
+            if not after.attempt:  # What an attempt has used may hold its outputs.
+                self.snapshots.forget(after.id)
+            self.snapshots.note(after.id, after.id)
 
     def archive(self, job: int, number: int, launch: Launch, outcome: Outcome) -> None:
-        values = job, number, _stored(launch), _stored(outcome)
+        values = job, number, rows.store(launch), rows.store(outcome)
         self._run("REPLACE INTO attempts VALUES (?, ?, ?, ?)", *values)
 
+    def note_snapshot_uses(self) -> None:
+        """Of the jobs added since the last call, by this daemon or by a released one."""
+        self.snapshots.note(self.fact("snapshots_noted") or 0, self.fact("next_id"))
+        self.set_fact("snapshots_noted", self.fact("next_id"))
+
     def delete(self, job: Record) -> None:
-        assert job.state in FINAL
         self._run("DELETE FROM jobs WHERE id = ? AND state = ?", job.id, job.state)
 
     def add_event(self, job: int, text: str, *, once: bool = False) -> bool:
@@ -162,9 +167,6 @@ class Writer(Reader):
             return False
         sql = "INSERT INTO events SELECT id, ?, ? FROM jobs WHERE id = ?"
         return bool(self._run(sql, time.time(), inert(text), job).rowcount)
-
-    def top_priority(self) -> int:
-        return int(self._value(f"SELECT max(priority) FROM jobs WHERE {IS_WAITING}") or 0)
 
     def batch_is_finished(self, batch: int) -> bool:
         sql = f"SELECT 1 FROM jobs WHERE {IS_UNFINISHED} AND batch = ? LIMIT 1"
@@ -180,12 +182,6 @@ class Writer(Reader):
             or self._column("SELECT 1 FROM hooks WHERE context = ? LIMIT 1", name)
         )
 
-    def unused_snapshots(self, jobs: Iterable[Record]) -> list[str]:
-        """Of those that these jobs had."""
-        names = {job.task.snapshot["name"] for job in jobs if job.task.snapshot}
-        sql = "SELECT 1 FROM jobs WHERE snapshot = ? LIMIT 1"
-        return [name for name in names if not self._column(sql, name)]
-
     def lost_on_slurm_since(self, moment: float) -> list[Record]:
         return self._records(
             "INDEXED BY jobs_by_state "
@@ -195,22 +191,38 @@ class Writer(Reader):
 
     # The queue
 
+    def _line_keys(self) -> list[str]:
+        sql = f"SELECT need {_READY} AND need > ? ORDER BY need LIMIT 1"
+        keys = [""]
+        while key := self._value(sql, keys[-1]):
+            keys.append(key)
+        return keys[1:]
+
+    def _rekey(self, key: str) -> None:
+        """A released daemon spelt one need in several ways."""
+        for job in self._records(f"INDEXED BY jobs_ready WHERE {IS_READY} AND need = ?", key):
+            need = Need.of(job.task, job.batch)
+            self._run("UPDATE jobs SET need = ? WHERE id = ?", need.key, job.id)
+
     def lines(self) -> dict[Need, list[Waiting]]:
         """The front of each line of jobs that only the machine keeps waiting."""
-        ready = f"FROM jobs INDEXED BY jobs_ready WHERE {IS_READY}"
-        lines, key = {}, ""
-        while key := self._value(f"SELECT need {ready} AND need > ? ORDER BY need LIMIT 1", key):
-            rows = self._run(
-                f"SELECT id, priority, position, ready_at {ready} AND need = ? "
-                "ORDER BY priority DESC, position LIMIT ?",
-                key,
-                MAX_STARTS,
-            )
-            lines[Need.from_key(key)] = [
+        needs = {key: Need.from_key(key) for key in self._line_keys()}
+        if odd_keys := [key for key, need in needs.items() if not need or need.key != key]:
+            for key in odd_keys:
+                self._rekey(key)
+            needs = {key: Need.from_key(key) for key in self._line_keys()}
+        sql = (
+            f"SELECT id, priority, position, ready_at {_READY} AND need = ? "
+            "ORDER BY priority DESC, position LIMIT ?"
+        )
+        return {
+            need: [
                 Waiting((-priority, position), job, since)
-                for job, priority, position, since in rows
+                for job, priority, position, since in self._run(sql, key, MAX_STARTS)
             ]
-        return lines
+            for key, need in needs.items()
+            if need
+        }
 
     def end_delays(self, now: float) -> float | None:
         """Let in the jobs whose time has come. Returns when the next one's will."""
@@ -221,42 +233,6 @@ class Writer(Reader):
             )
             first = self._value(sql)
         return None if first is None else float(first)
-
-    # Dependencies
-
-    def set_dependencies(
-        self, ids: Sequence[int], strict: bool, fates: Mapping[int, str | None]
-    ) -> None:
-        """Replace these jobs' dependencies of one kind."""
-        many = self._connection.executemany
-        many("DELETE FROM dependencies WHERE job = ? AND strict = ?", ((j, strict) for j in ids))
-        many(
-            "REPLACE INTO dependencies VALUES (?, ?, ?, ?)",
-            ((job, parent, strict, fate) for job in ids for parent, fate in fates.items()),
-        )
-        self.refresh(ids)
-
-    def refresh(self, ids: Iterable[int]) -> None:
-        self._connection.executemany(f"{_REFRESH} = ?", ((time.time(), job) for job in ids))
-
-    def settle(self, parent: int, fate: str | None) -> None:
-        """Tell its dependents: '' that it succeeded, None that it runs again, or else why not."""
-        settled = self._run(
-            "UPDATE dependencies SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END "
-            "WHERE parent = ?2",
-            fate,
-            parent,
-        )
-        if settled.rowcount:
-            children = "SELECT job FROM dependencies WHERE parent = ?"
-            self._run(f"{_REFRESH} IN ({children})", time.time(), parent)
-
-    def forgive_parents(self, job: int) -> None:
-        self._run("UPDATE dependencies SET fate = '' WHERE job = ? AND fate > ''", job)
-
-    def doomed(self, limit: int) -> list[tuple[int, str]]:
-        sql = "SELECT id, doom FROM jobs INDEXED BY jobs_doomed WHERE doom IS NOT NULL LIMIT ?"
-        return list(self._run(sql, limit))
 
     # Hooks and requests
 

@@ -10,7 +10,7 @@ def read_json(path: str) -> Any:
     try:
         with open(path, "rb") as file:
             return json.loads(file.read())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
         return None
 
 
@@ -26,14 +26,28 @@ def create(path: str, flags: int = os.O_WRONLY | os.O_TRUNC) -> int:
 
 def write_json(path: str, value: object, *, durable: bool = False) -> None:
     """Readers see the old file or the new one, whole. A durable one outlasts a power cut."""
-    descriptor = create(path + ".new")
+    # Overwritten and then cut, so as to keep any room that `set_room_aside` took.
+    descriptor, content = create(path + ".new", os.O_WRONLY), json.dumps(value).encode() + b"\n"
     try:
-        write_all(descriptor, json.dumps(value).encode() + b"\n")
+        write_all(descriptor, content)
+        os.ftruncate(descriptor, len(content))
         if durable:
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
     os.rename(path + ".new", path)
+
+
+def set_room_aside(path: str, size: int) -> None:
+    """Let this file be written up to that size on a full disk, if there is room now."""
+    try:
+        descriptor = create(path, os.O_WRONLY)
+        try:
+            os.posix_fallocate(descriptor, 0, size)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
 
 
 def sync_directory(path: str) -> None:

@@ -40,6 +40,13 @@ def shed() -> None:
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
+def _hard_limits(pid: int) -> list[int]:
+    """By the number of their kind, which is the order of this table's rows."""
+    with open(f"/proc/{pid}/limits") as table:
+        words = [row[26:].split()[1] for row in table.readlines()[1:]]
+    return [int(word) if word.isdigit() else _UNLIMITED for word in words]
+
+
 def burdens(daemon: int, caller: int, wanted: Mapping[str, int]) -> list[str]:
     """Where the daemon's jobs are worse off than the caller, who wants these resource limits."""
     found = []
@@ -50,9 +57,10 @@ def burdens(daemon: int, caller: int, wanted: Mapping[str, int]) -> list[str]:
         cpus = os.sched_getaffinity(daemon)
         if len(cpus) < len(os.sched_getaffinity(caller)):
             found.append(f"a limit to {len(cpus)} of the CPUs")
+    hard_limits = _hard_limits(daemon)
     for name, limit in sorted(wanted.items()):
         if name != "RLIMIT_OFILE" and (kind := getattr(resource, name, None)) is not None:
-            hard = resource.prlimit(daemon, kind)[1]
+            hard = hard_limits[kind]
             if hard != _UNLIMITED and (limit == _UNLIMITED or hard < limit):
                 found.append(f"a hard {name} of {hard}")
     return found

@@ -2,6 +2,10 @@
 
 import functools
 import os
+import time
+from typing import NamedTuple
+
+from tsq.linux import abi
 
 
 def host_name() -> str:
@@ -17,3 +21,23 @@ def boot_id() -> str:
 def has_only_amd_gpus() -> bool:
     amd, nvidia = ("/dev/kfd", "/sys/class/kfd"), ("/dev/nvidiactl", "/proc/driver/nvidia")
     return any(map(os.path.exists, amd)) and not any(map(os.path.exists, nvidia))
+
+
+def uptime() -> float:
+    """Unlike the time of day, it never goes back."""
+    return time.clock_gettime(abi.CLOCK_BOOTTIME)
+
+
+class CpuUse(NamedTuple):
+    ticks: int
+    runs: bool
+
+
+def cpu_use(pid: int) -> CpuUse | None:
+    """None if there is no such process here."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state, *fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return CpuUse(int(fields[10]) + int(fields[11]), state == b"R")

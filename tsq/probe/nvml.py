@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import pynvml
 
-from tsq.core.gpu.cards import SKIPPED, GpuProcess, Reading, Scan
+from tsq.core.gpu.cards import SKIPPED, GpuProcess, Reading, Scan, Symptom
 from tsq.core.text import inert
 from tsq.home.programs import RUNNER
 
@@ -48,7 +48,7 @@ _WSL_LIBRARY = "/usr/lib/wsl/lib/libnvidia-ml.so.1"
 
 
 class _Fault(Exception):
-    def __init__(self, kind: str | None, problem: str, mend: str | None = None) -> None:
+    def __init__(self, kind: Symptom | None, problem: str, mend: str | None = None) -> None:
         self.kind, self.problem, self.mend = kind, problem, mend
 
 
@@ -244,7 +244,7 @@ class Session:
         except _Fault as fault:
             return reading._replace(fault=fault.kind, problem=fault.problem, mend=fault.mend)
         except Exception as error:
-            kind = (
+            kind: Symptom | None = (
                 "lost" if _code(error) in _LOST else "reset" if _code(error) in _UNUSABLE else None
             )
             self.is_spent |= _code(error) in _STALE_SESSION

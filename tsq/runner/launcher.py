@@ -43,9 +43,8 @@ def _pair() -> tuple[socket.socket, socket.socket]:
 def _carry_out(home: Home, order: _Order) -> bool:
     """Whether this runner is fit for another."""
     began, (lock, control, *leases) = time.monotonic(), order.descriptors
-    outcome = run_attempt(
-        Attempt(home, *map(int, order.message.split())), Handover(control, leases)
-    )
+    job, number = map(int, order.message.split())
+    outcome = run_attempt(Attempt(home, job, number), Handover(control, leases))
     os.close(lock)
     is_clean = outcome is not None and not outcome.interrupted and not tree.has_children()
     return is_clean and time.monotonic() - began < _SHORT_JOB

@@ -52,7 +52,7 @@ class _Orphans:
         time.sleep(seconds)
 
 
-def _bury(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
+def _end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
     leftovers = end_processes(_Orphans(spec, started, attempt.live()), spec.task.stop_signal, None)
     what = "its runner died" if started.runner_pid else "its directory was deleted while it ran"
     reason = f"{what}, so its exit code is not known"
@@ -62,7 +62,7 @@ def _bury(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
 def _marker(spec: Spec, supervisor: Supervisor) -> Started:
     pipes = [stream.name for stream in supervisor.output.streams]
     started = Started(time.time(), host_name(), os.getpid(), pipes)
-    if spec.task.backend != "slurm":
+    if spec.task.is_local:
         return started
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [int(each) for each in devices if each.isdigit()]
@@ -74,14 +74,14 @@ def _execute(
 ) -> dict[str, str]:
     """Run the job until it exits or must stop. Returns the environment that it had."""
     sinks = [stream.sink for stream in supervisor.output.streams]
-    claim = None
+    reservation = None
     try:
         if not spec.task.argv:
             raise spawn.LaunchError(DAMAGED_RECORD)
         if (context := contexts.load(attempt.home, spec.task.context)) is None:
             raise spawn.LaunchError(f"its environment in {attempt.home.contexts} is unreadable")
         snapshot.prepare(spec.task)
-        port, claim = spawn.reserve_port() if spec.task.gpus else (None, None)
+        port, reservation = spawn.reserve_port() if spec.task.gpus else (None, None)
         env = environment(spec, context, port)
         job = spawn.spawn(spec, context, env, sinks, handover.leases, foreground)
     except spawn.LaunchError as error:
@@ -92,8 +92,8 @@ def _execute(
             os.close(sink)
     job.returncode = 0  # The supervisor reaps it, so Popen must never try.
     supervisor.watch(job.pid)
-    if claim:
-        claim.close()
+    if reservation:
+        reservation.close()
     return env
 
 
@@ -113,6 +113,7 @@ def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: li
         usage=supervisor.usage.totals,
         leftovers=leftovers,
         interrupted=supervisor.interrupted,
+        elapsed=supervisor.elapsed,
     )
     stop = supervisor.stop
     if not stop and code and supervisor.saw_ctrl_c:
@@ -126,17 +127,14 @@ def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
     # Before the result, or the daemon would find its own job's card leased by a stranger.
     for lease in handover.leases:
         os.close(lease)
-    # If the directory was deleted, one made in its place is another runner's.
-    is_ours = handover.control is None or os.fstat(handover.control).st_nlink > 0
-    while is_ours and attempt.exists():
+    while attempt.exists():
         try:
             attempt.publish(outcome)
             break
         except OSError:
             time.sleep(1)  # The disk is full, and nothing else knows the exit code.
     if handover.control is not None:
-        if is_ours:
-            attempt.remove_control()
+        attempt.remove_control()
         os.close(handover.control)  # This wakes the daemon.
 
 
@@ -161,13 +159,28 @@ def run_attempt(
     has ended already, or another runner has it.
     """
     process.set_name(RUNNER)
+    try:
+        directory = os.open(attempt.path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return None
+    try:
+        # The queue may be moved or deleted under it, and a new one have a job of the same id.
+        attempt = attempt.through(directory)
+        if handover.control is None or attempt.has_control(handover.control):
+            return _run(attempt, handover, foreground, echo)
+        return None
+    finally:
+        os.close(directory)
+
+
+def _run(attempt: Attempt, handover: Handover, foreground: bool, echo: bool) -> Outcome | None:
     spec = attempt.spec()
     if spec is None or attempt.result():
         return None
     if started := attempt.started():
         if handover.control is None:
             return None
-        outcome = _bury(attempt, spec, started)
+        outcome = _end_orphans(attempt, spec, started)
         _publish(attempt, outcome, handover)
     else:
         process.adopt_orphans()
@@ -176,6 +189,7 @@ def run_attempt(
             started = _marker(spec, supervisor)
             if not attempt.mark_started(started):
                 return None
+            attempt.set_room_aside()
             env = _execute(attempt, spec, handover, supervisor, foreground)
             leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
             supervisor.output.drain()
@@ -187,6 +201,6 @@ def run_attempt(
             process.adopt_orphans(False)
         supervisor.output.finish_echo()
     # After a signal the machine may be going down, which is no time to start anything.
-    if spec.task.backend == "local" and not outcome.interrupted:
+    if spec.task.is_local and not outcome.interrupted and attempt.is_in_place():
         _revive_daemon(attempt, spec)
     return outcome

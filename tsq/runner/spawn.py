@@ -20,18 +20,18 @@ class LaunchError(Exception):
 
 
 def reserve_port() -> tuple[int, socket.socket]:
-    """A free port, and a claim that keeps other runners off it until the job binds it."""
+    """A free port, and a reservation that keeps other runners off it meanwhile."""
     for step in range(len(_PORTS)):
         port = _PORTS[(os.getpid() + step) % len(_PORTS)]
-        claim = socket.socket(socket.AF_UNIX)
+        reservation = socket.socket(socket.AF_UNIX)
         try:
-            claim.bind(f"\0tsq-port-{port}")
+            reservation.bind(f"\0tsq-port-{port}")
             with socket.socket() as trial:
                 trial.bind(("", port))
         except OSError:
-            claim.close()
+            reservation.close()
         else:
-            return port, claim
+            return port, reservation
     raise LaunchError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
 
 

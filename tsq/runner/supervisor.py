@@ -16,7 +16,8 @@ from tsq.core.output.diagnosis import lines_of, signal_name
 from tsq.core.output.stuck import StuckWatch
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
-from tsq.linux import abi, tree
+from tsq.linux import tree
+from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
 from tsq.runner.output import Output
@@ -58,6 +59,7 @@ class Supervisor:
         # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
         self._not_the_jobs = set(tree.descendants(is_tsq))
         self._stuck = StuckWatch(spec.stuck_after)
+        self._began = uptime()
         self._born: float | None = None
         self._live = Live()
         self._deadline = math.inf
@@ -151,6 +153,10 @@ class Supervisor:
         self._reap()
 
     @property
+    def elapsed(self) -> float:
+        return uptime() - self._began
+
+    @property
     def warning(self) -> str | None:
         log = self.output.log
         gap = log.dropped and f"{format_size(log.dropped)} of its log were lost: {log.error}"
@@ -176,7 +182,7 @@ class Supervisor:
 
     def watch(self, pid: int) -> None:
         """Until the main process exits or must be stopped. Its pipe closing means nothing."""
-        self.pid, self._born = pid, time.clock_gettime(abi.CLOCK_BOOTTIME)
+        self.pid, self._born = pid, uptime()
         self._report()
         interval = _FIRST_SAMPLE
         sample_at = time.monotonic() + interval

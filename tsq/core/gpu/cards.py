@@ -1,12 +1,17 @@
 """What the probe sees, and what tsq remembers of each card."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
 from tsq.core.units import GIB, MIB
 
 LEASE_UNIT = 256 * MIB
 SKIPPED = "it was not read"
+
+# A "reset" lasts until the card reads well again, and "damaged" until a person enables it.
+Symptom = Literal["lost", "reset", "damaged"]
+Fault = Literal["lost", "quarantined"]
+CardState = Literal["free", "leased", "busy", "disabled", "unknown", Fault]
 
 
 class GpuProcess(NamedTuple):
@@ -36,7 +41,7 @@ class Reading(NamedTuple):
     mig: bool = False
     prohibited: bool = False
     denied: bool = False  # It is counted, but this user or container may not open it.
-    fault: str | None = None  # "lost", "reset" (until it reads well again) or "damaged".
+    fault: Symptom | None = None
     problem: str | None = None  # The fault in words; alone, why there is no reading.
     mend: str | None = None  # Where the usual one for its fault would not work.
     remarks: Sequence[str] = ()  # Xids and warnings that are no fault.
@@ -63,7 +68,7 @@ class Card(NamedTuple):
     name: str | None = None
     memory_total: int | None = None
     disabled: bool = False
-    fault: str | None = None  # "lost" or "quarantined".
+    fault: Fault | None = None
     reason: str | None = None
     since: float | None = None
     confirmed: bool = False
@@ -76,6 +81,10 @@ class Card(NamedTuple):
     def label(self) -> str:
         return f"GPU {self.uuid[:12] if self.index is None else self.index}"
 
+    @property
+    def loss(self) -> str:
+        return f"{self.label} was lost: {self.reason}"
+
     def is_big_enough(self, vram: int) -> bool:
         return not self.memory_total or vram <= labelled_size(self.memory_total)
 
@@ -84,6 +93,14 @@ class Card(NamedTuple):
 
     def among(self, words: Sequence[str] | None) -> bool:
         return words is None or any(map(self.answers_to, words))
+
+
+def lost_card(cards: Sequence[Card], uuids: Collection[str], *, confirmed: bool) -> Card | None:
+    """One of these that is lost: by two probes, or else by one that nothing has contradicted."""
+    lost = (card for card in cards if card.uuid in uuids and card.fault == "lost")
+    return next(
+        (card for card in lost if card.confirmed or not (confirmed or card.healthy_since)), None
+    )
 
 
 def labelled_size(total: int) -> int:

@@ -1,14 +1,26 @@
 """Who is on a card, and what that leaves for a new job."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from tsq.core.gpu.cards import LEASE_UNIT, Card, GpuProcess, Reading, lease_units
-from tsq.core.parse.settings import GpuSettings
+from tsq.core.gpu.cards import LEASE_UNIT, Card, CardState, GpuProcess, Reading, lease_units
 from tsq.core.units import GIB, format_size
 
 # Desktop programs that also compute hold less than this.
 _LARGEST_DESKTOP_PROGRAM = GIB
+
+
+class BusyRules(Protocol):
+    """The part of the settings that says when a card is busy."""
+
+    @property
+    def busy_memory(self) -> int: ...
+    @property
+    def busy_unexplained(self) -> float: ...
+    @property
+    def busy_graphics(self) -> float: ...
+    @property
+    def ignore(self) -> list[str] | None: ...
 
 
 class Tenant(NamedTuple):
@@ -35,7 +47,7 @@ class Offer(NamedTuple):
     """A card as the scheduler sees it."""
 
     card: Card
-    state: str
+    state: CardState
     reason: str | None = None
     tenants: Sequence[Tenant] = ()
     foreign: str | None = None  # Why even without tenants it would not be free.
@@ -68,7 +80,7 @@ def _is_desktop(process: GpuProcess, reading: Reading) -> bool:
     return process.memory < _LARGEST_DESKTOP_PROGRAM
 
 
-def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: GpuSettings) -> str | None:
+def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: BusyRules) -> str | None:
     """Why processes that are not this queue's keep a job from having the card to itself."""
     counted = [each for each in strangers if each.program not in (settings.ignore or ())]
     compute = [each for each in counted if not _is_desktop(each, reading)]
@@ -87,7 +99,7 @@ def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: GpuSettin
     return f"used by {describe(max(culprits, key=lambda each: each.memory or 0))}{others}"
 
 
-def _unexplained(reading: Reading, settings: GpuSettings) -> str | None:
+def _unexplained(reading: Reading, settings: BusyRules) -> str | None:
     hidden = (reading.memory_used or 0) - _held(reading.processes)
     share = settings.busy_unexplained
     if reading.under_windows:
@@ -115,7 +127,7 @@ def make_offer(
     reading: Reading,
     tenants: Sequence[Tenant],
     others: OtherLeases,
-    settings: GpuSettings,
+    settings: BusyRules,
 ) -> Offer:
     """For a healthy card with a good reading."""
     strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
@@ -131,5 +143,5 @@ def make_offer(
         room, spare = _room(reading, tenants, others)
         if not (foreign or strangers or reading.under_windows):
             spare = reading.capacity  # An old driver counts what it keeps as used.
-    state = "leased" if tenants or others.units else "busy" if foreign else "free"
+    state: CardState = "leased" if tenants or others.units else "busy" if foreign else "free"
     return Offer(card, state, foreign, tenants, foreign, room, spare, reading.capacity)

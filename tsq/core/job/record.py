@@ -5,11 +5,13 @@ as JSON objects, so a field may be added, but its name and default are part of t
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
+from tsq.core.job.states import Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
+BackendName = Literal["local", "slurm"]
 
 
 class Context(NamedTuple):
@@ -18,6 +20,16 @@ class Context(NamedTuple):
     env: Mapping[str, str]
     umask: int
     rlimits: Mapping[str, Sequence[int]]
+
+
+class Snapshot(TypedDict):
+    """A copy of a git work tree."""
+
+    name: str
+    root: str  # The original.
+    path: str
+    commit: str | None
+    dirty: bool
 
 
 class Task(NamedTuple):
@@ -44,12 +56,16 @@ class Task(NamedTuple):
     max_log: int = 0
     on_finish: str = ""
     notify: bool = False
-    backend: str = "local"
+    backend: BackendName = "local"
     sbatch: Sequence[str] | None = None
-    snapshot: Mapping[str, Any] | None = None
+    snapshot: Snapshot | None = None
     waiter: str | None = None  # The lock that `tsq run` holds while it waits.
     split_stderr: bool = False
     tags: Mapping[str, Any] = {}  # For front ends; tsq only stores them.
+
+    @property
+    def is_local(self) -> bool:
+        return self.backend == "local"
 
     @property
     def slots_taken(self) -> int:
@@ -64,6 +80,7 @@ class Task(NamedTuple):
 
 # Stands in for a task that the index has garbled.
 UNREADABLE = Task((), "/", "")
+SUBMITTING = "being submitted to Slurm"
 DAMAGED_RECORD = "its record in the index is damaged"
 
 
@@ -77,22 +94,28 @@ class Launch(NamedTuple):
     gpu_uuids: Sequence[str] = ()
     visible_devices: str | None = ""  # None leaves it alone, since HIP reads it too.
     slurm_id: str | None = None
+    task: Task | None = None  # What it ran, once an edit has changed what the next will.
 
 
 class Stop(NamedTuple):
-    """A wish that a running job end. Without a cause, it is a cancellation."""
+    """A wish that a running job end."""
 
     reason: str
-    cause: str | None = None
+    cause: Cause | None = None
     grace: float | None = None
+
+    @property
+    def then(self) -> Literal["cancel", "fail"]:
+        """What follows the stop. Only a job that fails can be retried by itself."""
+        return "fail" if self.cause else "cancel"
 
 
 class Outcome(NamedTuple):
     """How a job or an attempt ended."""
 
-    state: str
+    state: FinalState
     ended_at: float
-    cause: str | None = None
+    cause: Cause | None = None
     reason: str | None = None
     exit_code: int | None = None
     signal: int | None = None
@@ -102,8 +125,15 @@ class Outcome(NamedTuple):
     runner_pid: int | None = None
     usage: Mapping[str, float | None] = {}
     leftovers: Sequence[str] = ()
-    blame: str | None = None  # What its output points to: "job" or "device".
+    blame: Blame | None = None
     interrupted: bool = False  # The runner itself was told to end.
+    elapsed: float | None = None  # By a clock that nobody sets.
+
+    @property
+    def seconds(self) -> float | None:
+        if self.elapsed is None and self.started_at is not None:
+            return max(0, self.ended_at - self.started_at)
+        return self.elapsed
 
 
 class GpuUse(NamedTuple):
@@ -117,23 +147,63 @@ class GpuUse(NamedTuple):
         return {"peak_vram": self.peak_vram, "mean_gpu_util": mean}
 
 
+class Pending(NamedTuple):
+    since: float
+    held: bool = False
+    not_before: float | None = None
+    note: str | None = None
+
+
+class Running(NamedTuple):
+    launch: Launch
+    stop: Stop | None = None
+    gpu_use: GpuUse | None = None
+    note: str | None = None
+
+
+class Ended(NamedTuple):
+    outcome: Outcome
+    launch: Launch | None = None  # None if it ended while it waited.
+
+
 class Record(NamedTuple):
-    """A job's row in the index."""
+    """A job's row in the index. Only `step` makes one from another."""
 
     id: int
-    state: str
     batch: int  # The first id of the `add` that made it.
     name: str | None
     sweep: str | None
     priority: int
+    position: int  # Orders the jobs of one priority.
     created_at: float
-    not_before: float | None
     attempt: int
     retried: int  # Automatic retries since a person last queued it.
-    need: str
-    note: str | None
-    task: Task
-    launch: Launch | None
-    stop: Stop | None
-    outcome: Outcome | None
-    gpu_use: GpuUse | None
+    task: Task  # What its next attempt will run.
+    phase: Pending | Running | Ended
+
+    @property
+    def state(self) -> State:
+        if isinstance(self.phase, Pending):
+            return "held" if self.phase.held else "queued"
+        return "running" if isinstance(self.phase, Running) else self.phase.outcome.state
+
+    @property
+    def launch(self) -> Launch | None:
+        return None if isinstance(self.phase, Pending) else self.phase.launch
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.phase.outcome if isinstance(self.phase, Ended) else None
+
+    @property
+    def stop(self) -> Stop | None:
+        return self.phase.stop if isinstance(self.phase, Running) else None
+
+    @property
+    def note(self) -> str | None:
+        return None if isinstance(self.phase, Ended) else self.phase.note
+
+    @property
+    def shown_task(self) -> Task:
+        """What it runs or ran; or, while it waits, what it will run."""
+        return (self.launch and self.launch.task) or self.task

@@ -1,46 +1,33 @@
-"""A job's states, the legal moves between them, and what follows an ending."""
+"""The words for where a job stands. They are literals, since they are stored and shown as text."""
 
-from tsq.core.job.record import Outcome, Record, Task
-from tsq.core.units import MINUTE
+from typing import Literal, get_args
 
-WAITING = ("queued", "held")
-UNFINISHED = (*WAITING, "running")
-FINAL = ("succeeded", "failed", "cancelled", "skipped", "lost")
-ENDINGS = ("succeeded", "failed", "cancelled", "lost")  # Of an attempt.
-STATES = (*UNFINISHED, *FINAL)
-RETRYABLE = ("failed", "lost")
+FinalState = Literal["succeeded", "failed", "cancelled", "skipped", "lost"]
+State = Literal["queued", "held", "running", FinalState]
+Cause = Literal[
+    "launch",
+    "timeout",
+    "stalled",
+    "gpu_idle",
+    "fatal_output",
+    "cuda_oom",
+    "gpu_lost",
+    "runner_died",
+    "reboot",
+    "node_failure",
+]
+# What a failure's output points to: the program, its card, or the lack of a -G.
+Blame = Literal["job", "device", "request"]
 
-MOVES = {
-    "queued": {"running", "held", "cancelled", "skipped"},
-    "held": {"queued", "cancelled", "skipped"},
-    # Back to queued: it never started, or it has a retry left.
-    "running": {"queued", "succeeded", "failed", "cancelled", "lost"},
-    "succeeded": {"queued"},
-    "failed": {"queued"},
-    "cancelled": {"queued"},
-    "skipped": {"queued"},
-    # A Slurm node that was given up on can still deliver a result.
-    "lost": {"queued", "succeeded", "failed", "cancelled"},
-}
-
-
-def will_retry(job: Record, outcome: Outcome) -> bool:
-    cancelled = job.stop is not None and job.stop.cause is None
-    return outcome.state in RETRYABLE and job.retried < job.task.retries and not cancelled
+STATES: tuple[State, ...] = get_args(State)
+FINAL: tuple[FinalState, ...] = get_args(FinalState)
+WAITING: tuple[State, ...] = ("queued", "held")
+UNFINISHED: tuple[State, ...] = (*WAITING, "running")
+RETRYABLE: tuple[State, ...] = ("failed", "lost")
+ENDINGS: tuple[State, ...] = ("succeeded", "failed", "cancelled", "lost")  # Of an attempt.
 
 
-def retry_delay(retried: int) -> float:
-    return min(2.0 ** min(retried + 1, 16), 10 * MINUTE)
-
-
-def with_more_room(task: Task, outcome: Outcome | None, largest_card: int) -> Task:
-    """A shared job that ran out of CUDA memory asks for twice as much, up to a whole card."""
-    if not (task.vram and outcome and outcome.cause == "cuda_oom"):
-        return task
-    return task._replace(vram=2 * task.vram if 2 * task.vram < largest_card else 0)
-
-
-def exit_status(state: str, exit_code: int | None, signal: int | None) -> int:
+def exit_status(state: State, exit_code: int | None, signal: int | None) -> int:
     """What `wait` and `run` exit with for this job."""
     if state == "succeeded":
         return 0

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tsq.core.job.record import Outcome, Stop, Task
+from tsq.core.job.states import Blame, Cause, FinalState
 from tsq.core.text import inert
 
 _LINES_READ = 400
@@ -108,11 +109,13 @@ def _explain(task: Task, ending: Outcome, finding: Finding | None) -> str:
     return finding.line
 
 
-def _blame(finding: Finding | None, exit_code: int | None) -> str | None:
+def _blame(task: Task, finding: Finding | None, exit_code: int | None) -> Blame | None:
     """Whether the job or its card is at fault; None if it could be either."""
     if finding is None:
         # The codes for wrong usage, and for a program that a shell cannot run.
         return "job" if exit_code in (2, 126, 127) else None
+    if finding.kind == "no_gpu" and not task.gpus:
+        return "request"
     if finding.kind in ("device", "no_gpu"):
         return "device"
     is_about_gpus = re.search(r"(?i)cuda|cudnn|cublas|gpu", finding.line)
@@ -126,16 +129,16 @@ def _blame(finding: Finding | None, exit_code: int | None) -> str | None:
 def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outcome:
     """Fill in the state, cause and reason, given the exit status and the end of the output."""
     if stop and stop.cause != "fatal_output":
-        state = "failed" if stop.cause else "cancelled"
+        state: FinalState = "cancelled" if stop.then == "cancel" else "failed"
         return ending._replace(state=state, cause=stop.cause, reason=stop.reason)
     if ending.exit_code == 0 and not stop:
         return ending._replace(state="succeeded")
     finding = diagnose(lines_of(output))
     kind = finding.kind if finding else None
-    ending = ending._replace(state="failed", blame=_blame(finding, ending.exit_code))
+    ending = ending._replace(state="failed", blame=_blame(task, finding, ending.exit_code))
     if stop:
         reason = finding.line if finding and task.fail_fast else stop.reason
         return ending._replace(cause="cuda_oom" if kind == "oom" else stop.cause, reason=reason)
     out_of_memory = kind == "oom" and ending.signal in (None, signal.SIGABRT)
-    cause = "cuda_oom" if out_of_memory else None
+    cause: Cause | None = "cuda_oom" if out_of_memory else None
     return ending._replace(cause=cause, reason=_explain(task, ending, finding))

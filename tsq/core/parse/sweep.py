@@ -30,16 +30,17 @@ class Variant(NamedTuple):
 
 def _split(listing: str) -> list[str]:
     """Split at commas that are not escaped, in brackets or in quotes."""
-    parts, depth = [""], 0
+    parts: list[list[str]] = [[]]
+    depth = 0
     for token in re.findall(r"""\\,|"[^"]*"|(?<!\w)'[^']*'|.""", listing, re.DOTALL):
         if token == "," and not depth:
-            parts.append("")
+            parts.append([])
             continue
         depth = max(0, depth + (token in "([{") - (token in ")]}"))
-        parts[-1] += "," if token == "\\," else token
+        parts[-1].append("," if token == "\\," else token)
     if depth:
         raise ValueError(f"{listing!r} has a bracket that is never closed")
-    return [part.strip() for part in parts]
+    return ["".join(part).strip() for part in parts]
 
 
 def _values(listing: str) -> list[str]:
@@ -86,23 +87,30 @@ def parse_parameters(value: object) -> dict[str, list[str]]:
 
 def shell_lines(text: str) -> list[str]:
     """The commands of a `--from` file: no blanks or comments, and continued lines joined."""
-    lines, unfinished = [], ""
+    lines, pieces, is_blank = [], list[str](), True
     for line in text.split("\n"):
-        line = unfinished + line
-        if line.lstrip().startswith("#"):
+        if is_blank and line.lstrip().startswith("#"):
             continue
-        if (len(line) - len(line.rstrip("\\"))) % 2:
-            unfinished = line[:-1]
-            continue
-        unfinished = ""
-        lines.append(line.strip())
-    return [line for line in (*lines, unfinished.strip()) if line]
+        continues = (len(line) - len(line.rstrip("\\"))) % 2
+        pieces.append(line[:-1] if continues else line)
+        is_blank = not continues or (is_blank and not pieces[-1].strip())
+        if not continues:
+            lines.append("".join(pieces).strip())
+            pieces.clear()
+    return [line for line in (*lines, "".join(pieces).strip()) if line]
 
 
 def fill(template: str, params: Mapping[str, str]) -> str:
     if "{" not in template:
         return template
     return _PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), template)
+
+
+def fill_name(template: str | None, params: Mapping[str, str]) -> str | None:
+    try:
+        return template and values.name(fill(template, params))
+    except ValueError as error:
+        raise UsageError(f"--name: {error}") from None
 
 
 def _fill_shell(line: str, params: Mapping[str, str]) -> str:
@@ -136,20 +144,26 @@ def _fill_shell(line: str, params: Mapping[str, str]) -> str:
     return assignments + _SHELL_TOKEN.sub(replace, line)
 
 
+def _filled_length(templates: Sequence[str], lengths: Mapping[str, float]) -> float:
+    keys = (key for each in templates if lengths for key in _PLACEHOLDER.findall(each))
+    return sum(map(len, templates)) + sum(lengths.get(key, 0) for key in keys)
+
+
 def size(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> int:
     """How many jobs this makes. Refuses a sweep that is too big, or has a key it never uses."""
     parameters = options.get("param", {})
     total = len(commands) * math.prod(map(len, parameters.values()))
     if total > MAX_JOBS:
         raise UsageError(f"{total:,} jobs are {_TOO_MANY}; split it")
-    each = sum(len(word) for command in commands for word in command) / max(1, len(commands))
-    if total * (each + len(str(options.get("env", "")))) > _MAX_TEXT:
+    shared = [options.get("name", ""), options["cwd"], *options.get("env", {}).values()]
+    own, common = list(itertools.chain(*commands)), [*shared, *options.get("env", {})]
+    mean_length = {key: sum(map(len, each)) / len(each) for key, each in parameters.items()}
+    per_job = _filled_length(own, mean_length) / max(1, len(commands))
+    per_job += _filled_length(common, mean_length) + sum(mean_length.values())
+    if total * per_job > _MAX_TEXT:
         raise UsageError("the sweep's commands are over the limit of 256M together; split it")
     if parameters:
-        templates = itertools.chain(
-            *commands, [options.get("name", ""), options["cwd"]], options.get("env", {}).values()
-        )
-        used = {key for template in templates for key in _PLACEHOLDER.findall(template)}
+        used = {key for template in (*own, *shared) for key in _PLACEHOLDER.findall(template)}
         for key in parameters.keys() - used:
             raise UsageError(f"--param {key} is never used; put {{{key}}} in the command")
     return total
@@ -164,10 +178,6 @@ def expand(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> Ite
                 argv = [*SHELL, _fill_shell(command[0], params) if params else command[0]]
             else:
                 argv = [fill(word, params) for word in command]
-            try:
-                filled_name = name and values.name(fill(name, params))
-            except ValueError as error:
-                raise UsageError(f"--name: {error}") from None
             env = {key: fill(value, params) for key, value in options.get("env", {}).items()}
             cwd = posixpath.join(*fill(options["cwd"], params).split("/./", 1))
-            yield Variant(argv, cwd, env, filled_name, params)
+            yield Variant(argv, cwd, env, fill_name(name, params), params)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import Context, Task
+from tsq.core.job.record import Context, Snapshot, Task
 from tsq.core.parse import values
 from tsq.core.parse.options import OPTIONS
 from tsq.core.parse.settings import GpuSettings
@@ -19,9 +19,12 @@ _COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
 
 def check_context(context: Context) -> Context:
     """A bad one would fail in the runner, where nobody is there to be told."""
-    values.texts([*context.env, *context.env.values()])
-    limits = {name: [int(soft), int(hard)] for name, (soft, hard) in context.rlimits.items()}
-    return Context(context.env, values.integer(0, 0o777)(context.umask), limits)
+    try:
+        values.texts([*context.env, *context.env.values()])
+        limits = {name: [soft, hard] for name, (soft, hard) in context.rlimits.items()}
+        return Context(context.env, values.integer(0, 0o777)(context.umask), limits)
+    except ValueError as error:
+        raise UsageError(f"in the environment: {error}") from None
 
 
 def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,7 +45,7 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
         if options.get("gpus") == 0:
             raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
-    if task.backend == "slurm":
+    if not task.is_local:
         for key in translation.LOCAL_ONLY:
             if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
                 raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
@@ -77,7 +80,7 @@ def edited(
     task: Task,
     options: Mapping[str, Any],
     argv: Sequence[str] | None,
-    snapshot: Mapping[str, Any] | None,
+    snapshot: Snapshot | None,
     inherited_gpu_ids: list[str] | None,
 ) -> Task:
     """The job keeps its place in its sweep: `{K}` in a new command is still filled in."""
@@ -92,6 +95,8 @@ def edited(
     variant = next(expand([argv or ()], template))
     variant = variant._replace(argv=variant.argv or task.argv)
     copy = snapshot if "snapshot" in options else task.snapshot
+    if snapshot and not f"{variant.cwd}/".startswith(f"{snapshot['root'].rstrip('/')}/"):
+        raise UsageError(f"--snapshot: {variant.cwd} is in another work tree; edit that job alone")
     task = apply(
         task._replace(env={**task.env, **variant.env}, snapshot=copy), options, inherited_gpu_ids
     )

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.gpu.occupancy import Offer
-from tsq.core.schedule import placement
-from tsq.core.schedule.placement import Need
-from tsq.core.text import count
+from tsq.core.schedule import placement, waits
+from tsq.core.schedule.needs import Need
 
 # Bounds one pass, so that requests are answered between passes.
 MAX_STARTS = 32
@@ -25,9 +24,12 @@ class Waiting(NamedTuple):
         return self.rank[1] < 0
 
 
-class Running(NamedTuple):
+class Occupant(NamedTuple):
+    """A job that is running."""
+
     need: Need
     started_at: float
+    batch: int | None = None  # Its sweep may have got its limit since it started.
 
 
 class Policy(NamedTuple):
@@ -46,7 +48,7 @@ class Start(NamedTuple):
 
 class Plan(NamedTuple):
     starts: list[Start]
-    reasons: dict[Need, str]
+    reasons: dict[Need, waits.Wait]
 
 
 class _Reservation(NamedTuple):
@@ -60,13 +62,13 @@ class _Pool:
     """The machine, as it fills up during one pass."""
 
     def __init__(
-        self, running: Sequence[Running], offers: Sequence[Offer], policy: Policy, now: float
+        self, running: Sequence[Occupant], offers: Sequence[Offer], policy: Policy, now: float
     ) -> None:
         self._policy, self._now = policy, now
         self._offers = {offer.card.uuid: offer for offer in offers}
-        self._local = [each for each in running if each.need.backend == "local"]
+        self._local = [each for each in running if each.need.is_local]
         self._submitted = len(running) - len(self._local)
-        self._by_batch = Counter(each.need.batch for each in running)
+        self._by_batch = Counter(each.batch or each.need.batch for each in running)
         self._reservations: list[_Reservation] = []
 
     @property
@@ -84,49 +86,48 @@ class _Pool:
         ends_at = need.ends_at(self._now)
         return [each for each in self._reservations if not ends_at <= each.ready_at < math.inf]
 
-    def place(self, need: Need) -> list[Offer] | str:
+    def place(self, need: Need) -> list[Offer] | waits.Wait:
         """The job's cards, or why it must wait."""
         if self._sweep_is_full(need):
-            return f"its sweep runs at most {need.max_parallel} at once"
-        if need.backend != "local":
+            return waits.SweepLimit(need.max_parallel)
+        if not need.is_local:
             full = self._submitted >= self._policy.max_submitted
-            return f"{self._submitted} jobs are with Slurm ([slurm] max_submitted)" if full else []
+            return waits.SubmissionLimit(self._submitted) if full else []
         kept = self._binding_reservations(need)
-        if need.slots > self._policy.slots:
-            return f"needs {count(need.slots, 'slot')} of {self._policy.slots}; see tsq slots"
         if need.slots and need.slots > self._free_slots:
-            taken = f"{self._policy.slots - self._free_slots} of {self._policy.slots} taken"
-            return f"waits for {count(need.slots, 'slot')} ({taken})"
+            taken = self._policy.slots - self._free_slots
+            return waits.NoSlots(need.slots, taken, self._policy.slots)
         if need.slots and need.slots > self._free_slots - sum(each.slots for each in kept):
             first = next(each.job for each in kept if each.slots)
-            return f"slots are kept for job {first}, which has waited long"
+            return waits.SlotsKept(first)
         return self._place_on_cards(need, kept) if need.gpus else []
 
-    def _place_on_cards(self, need: Need, kept: Sequence[_Reservation]) -> list[Offer] | str:
+    def _place_on_cards(self, need: Need, kept: Sequence[_Reservation]) -> list[Offer] | waits.Wait:
         if self._policy.gpu_trouble:
-            return self._policy.gpu_trouble
+            return waits.GpuTrouble(self._policy.gpu_trouble)
         kept_for = {uuid: each.job for each in kept for uuid in each.cards}
         obstacles = []
         for offer in self._candidates(need):
             why = placement.obstacle(need, offer)
             if not why and offer.card.uuid in kept_for:
-                why = f"kept for job {kept_for[offer.card.uuid]}"
+                why = waits.Kept(kept_for[offer.card.uuid])
             obstacles.append((offer, why))
         fitting = [offer for offer, why in obstacles if not why]
         if len(fitting) < need.gpus:
-            return placement.explain(need, obstacles)
+            cards = [(offer.card, why) for offer, why in obstacles]
+            return waits.NoCards(need.gpus, bool(need.vram), cards)
         held = kept_for.keys() | {uuid for uuid, offer in self._offers.items() if offer.tenants}
         chosen = placement.choose(need, fitting, held, self._policy.max_cards - len(held))
         if len(chosen) < need.gpus:
-            return f"this queue may hold {count(int(self._policy.max_cards), 'GPU')} ([gpu] max)"
+            return waits.CardLimit(int(self._policy.max_cards))
         return chosen
 
     def take(self, start: Start) -> None:
         self._by_batch[start.need.batch] += 1
-        if start.need.backend != "local":
+        if not start.need.is_local:
             self._submitted += 1
             return
-        self._local.append(Running(start.need, self._now))
+        self._local.append(Occupant(start.need, self._now))
         for offer in start.offers:
             moved_in = placement.move_in(start.need, offer, start.job, self._now)
             self._offers[offer.card.uuid] = moved_in
@@ -134,7 +135,7 @@ class _Pool:
     def reserve(self, job: int, need: Need) -> None:
         """Keep for an overdue job what comes free soonest, of what is kept for no other."""
         if (
-            need.backend != "local"
+            not need.is_local
             or self._sweep_is_full(need)
             or need.slots > self._policy.slots
             or need.gpus > self._policy.max_cards
@@ -194,7 +195,7 @@ def _widest_overdue(heads: Sequence[_Head], policy: Policy, now: float) -> _Head
 
 def schedule(
     lines: Mapping[Need, Iterable[Waiting]],
-    running: Sequence[Running],
+    running: Sequence[Occupant],
     offers: Sequence[Offer],
     policy: Policy,
     now: float,
@@ -217,11 +218,11 @@ def schedule(
         advance(need, iter(jobs))
     if heads:
         widest = _widest_overdue(heads, policy, now)
-        if not isinstance(placed := pool.place(widest.need), str):
+        if isinstance(placed := pool.place(widest.need), list):
             start(widest, placed)
     while heads and len(plan.starts) < MAX_STARTS:
         head = heads[0]
-        if not isinstance(placed := pool.place(head.need), str):
+        if isinstance(placed := pool.place(head.need), list):
             start(head, placed)
             continue
         del heads[0]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.job.record import Outcome, Stop, Task
+from tsq.core.job.states import Cause, FinalState
 from tsq.core.text import to_bytes
 
 LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal")
@@ -40,6 +41,7 @@ _SLOW_START = 10
 _GIVEN = "TSQ_SBATCH_ENV"
 _DAEMONS = re.compile(r"LD_|SLURM_CONF|SLURM_JWT|TSQ_SERVICE$")
 _SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
+_Verdict = tuple[FinalState, Cause | None, str]
 
 
 class SlurmJob(NamedTuple):
@@ -139,9 +141,9 @@ def never_started(job: SlurmJob | None) -> bool:
     )
 
 
-def _verdict(job: SlurmJob) -> tuple[str, str | None, str] | None:
+def _verdict(job: SlurmJob) -> _Verdict | None:
     where = job.node or "its node"
-    return {
+    verdicts: dict[str, _Verdict] = {
         "CANCELLED": ("cancelled", None, "cancelled through Slurm"),
         "TIMEOUT": ("failed", "timeout", "reached Slurm's time limit"),
         "DEADLINE": ("failed", "timeout", "missed its Slurm deadline"),
@@ -149,7 +151,8 @@ def _verdict(job: SlurmJob) -> tuple[str, str | None, str] | None:
         "OUT_OF_MEMORY": ("failed", None, "went over its Slurm memory limit; see --sbatch=--mem"),
         "NODE_FAIL": ("lost", "node_failure", f"Slurm gave up on {where}"),
         "BOOT_FAIL": ("failed", "launch", f"{where} failed to boot"),
-    }.get(job.state)
+    }
+    return verdicts.get(job.state)
 
 
 def _without_result(job: SlurmJob | None, started: bool, now: float) -> Outcome:

@@ -5,12 +5,15 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tsq.attempt.directory import Attempt, Spec, Started, send_stop
 from tsq.attempt.observe import observe
-from tsq.core.job.record import Record
-from tsq.daemon.backends.base import Observed
+from tsq.core.job.events import LateResult
+from tsq.core.job.record import Record, Task
+from tsq.daemon.backends import local_checks
+from tsq.daemon.backends.base import News
+from tsq.daemon.fleet import Fleet
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
 from tsq.home import programs
@@ -41,22 +44,36 @@ class _Launcher:
 
 
 class LocalBackend:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    def __init__(self, shared: Shared, fleet: Fleet) -> None:
+        self._shared, self._fleet = shared, fleet
         # Started at once, so that it has the daemon's version even if tsq is upgraded later.
         self._launcher = _Launcher(shared.home.daemon_log)
         self._controls: dict[int, int] = {}
-        self._burials: dict[int, float] = {}
+        self._cleanups: dict[int, float] = {}
         # The `tsq run` clients that wait for their descriptors in this turn.
-        self.claims: dict[str, Request] = {}
+        self.waiters: dict[str, Request] = {}
+
+    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
+        return local_checks.admit(self._shared, self._fleet, request, task, given)
+
+    def begin_turn(self, must_be_current: bool) -> None:
+        self.waiters.clear()
+
+    def late_results(self) -> Iterable[tuple[Record, LateResult]]:
+        return ()  # A free lock shows that no result can come.
+
+    def end_turn(self) -> None:
+        pass
 
     def is_suspended(self, waiter: str | None) -> bool:
-        return waiter in self.claims and tree.is_stopped(self.claims[waiter].pid)
+        return waiter in self.waiters and tree.is_stopped(self.waiters[waiter].pid)
 
     def start(self, job: Record, leases: Sequence[int]) -> None:
         attempt = Attempt.of(self._shared.home, job)
         lock = attempt.create(Spec.of(job, self._shared.settings.notify.stuck_after))
-        self._hand_over(job, attempt, lock, leases, self.claims.get(job.task.waiter or ""))
+        where = f" on GPU {','.join(map(str, job.launch.gpus))}" if leases and job.launch else ""
+        self._shared.log_on_commit("job %d starts%s", job.id, where)
+        self._hand_over(job, attempt, lock, leases, self.waiters.get(job.task.waiter or ""))
 
     def _hand_over(
         self, job: Record, attempt: Attempt, lock: int, leases: Sequence[int], to: Request | None
@@ -95,22 +112,21 @@ class LocalBackend:
             self._shared.events.forget(control)
             os.close(control)
 
-    def observe(self, job: Record) -> Observed:
-        verdict, outcome = observe(self._shared.home, job)
-        if verdict == "running":
+    def observe(self, job: Record) -> News:
+        seen = observe(self._shared.home, job)
+        if seen.verdict == "running":
             self._connect(job)
-        elif verdict == "runner_died":
-            self._bury(job)
+        elif seen.verdict == "runner_died":
+            self._clean_up_after(job)
         else:
             self._disconnect(job.id)
-            self._burials.pop(job.id, None)
-            return outcome or "never_ran"
-        return "running"
+            self._cleanups.pop(job.id, None)
+        return seen.event
 
-    def _bury(self, job: Record) -> None:
+    def _clean_up_after(self, job: Record) -> None:
         """A new runner ends what the dead one left, by the usual steps, and records the loss."""
         attempt = Attempt.of(self._shared.home, job)
-        if time.monotonic() < self._burials.get(job.id, 0):
+        if time.monotonic() < self._cleanups.get(job.id, 0):
             return
         if attempt.spec() is None:
             assert job.launch
@@ -118,7 +134,7 @@ class LocalBackend:
             attempt.mark_started(Started(job.launch.at))
             os.close(attempt.create(Spec.of(job, 0)))
         if (lock := attempt.take_lock()) is not None:
-            self._burials[job.id] = time.monotonic() + 1
+            self._cleanups[job.id] = time.monotonic() + 1
             self._hand_over(job, attempt, lock, (), None)
 
     def stop(self, job: Record) -> None:

@@ -4,22 +4,26 @@ An attempt's lock is held here from its creation until sbatch exits, by sbatch t
 crash, a free lock means that no submission is under way, and squeue can tell if there was one.
 """
 
+import contextlib
 import dataclasses
 import math
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.attempt.observe import observe
-from tsq.core.job.record import Outcome, Record, Stop, Task
+from tsq.core.errors import NewerFormat
+from tsq.core.job.events import Finish, LateResult, NeverRan, Observe
+from tsq.core.job.record import SUBMITTING, Outcome, Record, Stop, Task
 from tsq.core.slurm import answers, translation
 from tsq.core.text import quote, to_bytes
 from tsq.core.units import DAY
-from tsq.daemon.backends import slurm_tools
-from tsq.daemon.backends.base import Observed
+from tsq.daemon.backends import slurm_checks, slurm_tools
+from tsq.daemon.backends.base import News
 from tsq.daemon.child import Child
+from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
 from tsq.home import contexts, programs
 from tsq.linux import files
@@ -58,17 +62,25 @@ def _name(job: Record) -> str:
 class SlurmBackend:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self.controller = slurm_tools.Controller(shared)
+        self._controller = slurm_tools.Controller(shared)
         self._submissions: dict[str, _Submission] = {}
         self._seen: set[str] = set()
         self._to_cancel: set[str] = set()
         self._look = True
         self._look_at = self._late_results_at = 0.0
 
-    def begin_turn(self) -> None:
+    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
+        grace = task.grace if "grace" in given else 0
+        return slurm_checks.admit(
+            self._shared, self._controller, request, self._options(task), grace
+        )
+
+    def begin_turn(self, must_be_current: bool) -> None:
         self._seen, self._to_cancel = set(), set()
         # Files on a shared filesystem are not looked at for every local job that starts or ends.
-        self._look = self.controller.collect() or time.monotonic() >= self._look_at
+        self._look = (
+            self._controller.collect() or must_be_current or time.monotonic() >= self._look_at
+        )
         if self._look:
             self._look_at = time.monotonic() + 0.9
 
@@ -76,6 +88,7 @@ class SlurmBackend:
         spec = Spec.of(job, self._shared.settings.notify.stuck_after)
         lock = self._shared.close_after_turn(Attempt.of(self._shared.home, job).create(spec))
         self._seen.add(_name(job))
+        self._shared.log_on_commit("job %d goes to Slurm", job.id)
         self._shared.on_commit(
             lambda: self._submissions.update({_name(job): _Submission(job, os.dup(lock))})
         )
@@ -109,20 +122,19 @@ class SlurmBackend:
         return (job.task.grace if job.stop.grace is None else job.stop.grace) + _SECONDS_TO_NOTICE
 
     def end_turn(self) -> None:
-        """After the commit."""
         self._submissions = {k: each for k, each in self._submissions.items() if k in self._seen}
         if not self._submissions:
             return
-        self.controller.poll()
-        self.controller.cancel(self._to_cancel)
-        if self.controller.kill_wait is not None and not self.controller.error:
+        self._controller.poll()
+        self._controller.cancel(self._to_cancel)
+        if self._controller.kill_wait is not None and not self._controller.error:
             submissions = self._submissions.values()
             busy = sum(1 for each in submissions if each.sbatch and not each.sbatch.poll())
             waiting = [each for each in submissions if each.lock is not None]
             for submission in waiting[: _SUBMISSIONS_AT_ONCE - busy]:
                 self._submit(submission)
 
-    def options(self, task: Task) -> list[str]:
+    def _options(self, task: Task) -> list[str]:
         site = self._shared.settings.slurm
         where = {"partition": site.partition, "account": site.account}
         return [
@@ -134,13 +146,13 @@ class SlurmBackend:
         job, home = submission.job, self._shared.home
         assert job.launch and submission.lock is not None
         attempt = Attempt.of(home, job)
-        runner = [home.path, job.id, job.attempt, job.launch.token, self.controller.kill_wait]
+        runner = [home.path, job.id, job.attempt, job.launch.token, self._controller.kill_wait]
         argv = [
             shutil.which("sbatch") or "sbatch",  # By the daemon's PATH, not the job's.
             *("--parsable", "--no-requeue", f"--job-name={_name(job)}"),
             # The script checks the directory itself. Slurm would fail without saying why.
             *("--chdir=/", "--output=/dev/null"),
-            *self.options(job.task),
+            *self._options(job.task),
             *("--", "/dev/stdin", attempt.path),
             *programs.command("tsq.runner", *map(str, runner)),
         ]
@@ -159,31 +171,27 @@ class SlurmBackend:
         os.close(submission.lock)
         submission.lock = None
 
-    def observe(self, job: Record) -> Observed:
+    def observe(self, job: Record) -> News:
         self._seen.add(_name(job))
         submission = self._submissions.setdefault(_name(job), _Submission(job))
         just_submitted = submission.sbatch and not submission.submitted_by
         if not (self._look or just_submitted):
-            return "running"
-        observed, note = self._observe(job, submission)
-        if observed == "running":
-            error = self.controller.error
-            note = f"Slurm does not answer: {error}" if error else note
-            if note != job.note:
-                self._shared.index.update(job, note=note)
-        return observed
+            return None
+        news = self._observe(job, submission)
+        if isinstance(news, Observe) and self._controller.error:
+            return Observe(f"Slurm does not answer: {self._controller.error}", news.launch)
+        return news
 
-    def _observe(self, job: Record, submission: _Submission) -> tuple[Observed, str | None]:
-        """Also what to say of it in `list`."""
+    def _observe(self, job: Record, submission: _Submission) -> News:
         assert job.launch
-        attempt, listing = Attempt.of(self._shared.home, job), self.controller.listing
+        attempt, listing = Attempt.of(self._shared.home, job), self._controller.listing
         if submission.submitted_by is None:
             if submission.lock is not None or attempt.is_locked():
                 if submission.sbatch:
                     submission.sbatch.poll()
-                return "running", "being submitted to Slurm"
+                return Observe(SUBMITTING)
             submission.submitted_by = time.monotonic()
-            self.controller.hurry()
+            self._controller.hurry()
         if listing and listing.asked_at <= submission.submitted_by:
             listing = None
         number = job.launch.slurm_id or attempt.slurm_id()
@@ -192,37 +200,35 @@ class SlurmBackend:
         launch = job.launch._replace(
             slurm_id=listed.id if listed else number, gpus=started.gpus if started else ()
         )
-        if launch != job.launch:
-            self._shared.index.update(job, launch=launch)
         if outcome := observe(self._shared.home, job).outcome:
-            return outcome, None
+            return Finish(outcome, launch)
         if listing and not listed and listing.unreadable:
-            return "running", f"squeue's answer cannot be read: {listing.unreadable}"
+            return Observe(f"squeue's answer cannot be read: {listing.unreadable}", launch)
         if not (launch.slurm_id or started):
-            return self._without_receipt(submission, is_known_absent=listing is not None)
+            return self._without_receipt(submission, job, is_known_absent=listing is not None)
         if listing is None:
-            return "running", None if started else "submitted to Slurm"
+            return Observe(None if started else "submitted to Slurm", launch)
         if listed and not listed.ended:
             waits = listed.state == "PENDING" and listed.reason != "None"
             said = f"Slurm: {listed.reason if waits else listed.state.lower()}"
-            return "running", None if started and listed.state == "RUNNING" else said
-        return self._conclude(job, submission, attempt, listed)
+            return Observe(None if started and listed.state == "RUNNING" else said, launch)
+        if outcome := self._conclude(job, submission, attempt, listed):
+            return Finish(outcome, launch)
+        state = listed.state if listed else "nothing of it"
+        return Observe(f"Slurm says {state}; waiting for its result", launch)
 
-    def _without_receipt(
-        self, submission: _Submission, is_known_absent: bool
-    ) -> tuple[Observed, str | None]:
+    def _without_receipt(self, submission: _Submission, job: Record, is_known_absent: bool) -> News:
         finished = submission.sbatch and submission.sbatch.poll()
         if not finished:
-            return "never_ran" if is_known_absent else "running", "being submitted to Slurm"
-        if (refusal := answers.sbatch_refusal(finished.status, finished.errors)) and (
-            finished.status or is_known_absent
-        ):
-            return Outcome("failed", time.time(), "launch", refusal), None
-        said = answers.sbatch_words(finished.errors)
+            return NeverRan() if is_known_absent else Observe(SUBMITTING)
+        refusal = answers.sbatch_refusal(finished.status, finished.errors)
+        if refusal and (finished.status or is_known_absent):
+            return Finish(Outcome("failed", time.time(), "launch", refusal))
         assert submission.submitted_by
         rested = time.monotonic() - submission.submitted_by > 6 * self._shared.settings.slurm.poll
-        again = is_known_absent and (rested or submission.job.stop)
-        return "never_ran" if again else "running", f"sbatch will be tried again: {said}"
+        if is_known_absent and (rested or job.stop):
+            return NeverRan()
+        return Observe(f"sbatch will be tried again: {answers.sbatch_words(finished.errors)}")
 
     def _conclude(
         self,
@@ -230,7 +236,8 @@ class SlurmBackend:
         submission: _Submission,
         attempt: Attempt,
         listed: translation.SlurmJob | None,
-    ) -> tuple[Observed, str | None]:
+    ) -> Outcome | None:
+        """None while its result may yet come."""
         submission.ended_at = submission.ended_at or time.monotonic()
         attempt.refresh()
         # A node that Slurm has given up on may run on, and a retry must not run beside it.
@@ -239,14 +246,13 @@ class SlurmBackend:
         result, started = attempt.result(), attempt.started()
         patient = time.monotonic() - submission.ended_at < self._shared.settings.slurm.result_wait
         if result is None and patient and (started or not translation.never_started(listed)):
-            state = listed.state if listed else "nothing of it"
-            return "running", f"Slurm says {state}; waiting for its result"
+            return None
         outcome = translation.conclude(listed, result, started is not None, job.stop, time.time())
         if started and not result:
-            outcome = outcome._replace(started_at=started.at, host=started.host)
-        return outcome, None
+            return outcome._replace(started_at=started.at, host=started.host)
+        return outcome
 
-    def late_results(self) -> list[tuple[Record, Outcome]]:
+    def late_results(self) -> list[tuple[Record, LateResult]]:
         """A node that Slurm gave up on may run on, and finish the job after all."""
         if (wait := self._late_results_at - time.monotonic()) > 0:
             self._shared.events.wake_in(wait)
@@ -254,5 +260,10 @@ class SlurmBackend:
         if watched := self._shared.index.lost_on_slurm_since(time.time() - 7 * DAY):
             self._late_results_at = time.monotonic() + self._shared.settings.slurm.poll
             self._shared.events.wake_in(self._shared.settings.slurm.poll)
-        seen = ((job, observe(self._shared.home, job).outcome) for job in watched)
-        return [(job, outcome) for job, outcome in seen if outcome]
+        found = []
+        for job in watched:
+            with contextlib.suppress(OSError, NewerFormat):
+                # A damaged result reads as lost too, and is no news.
+                if (outcome := observe(self._shared.home, job).outcome) and outcome.state != "lost":
+                    found.append((job, LateResult(outcome)))
+        return found

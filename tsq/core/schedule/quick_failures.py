@@ -1,13 +1,13 @@
 """Keeps a broken card from failing the whole queue, one job after another.
 
-Such a quarantine is worked out afresh from recent runs, so it lifts as soon as its evidence fails, and a
-user's broken sweep leaves no mark on a card.
+Such a quarantine is worked out afresh from recent runs, so it lifts as soon as its evidence fails,
+and a user's broken sweep leaves no mark on a card.
 """
 
 import re
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tsq.core.job.record import Outcome, Record
 from tsq.core.units import HOUR, MINUTE, format_clock
@@ -17,12 +17,17 @@ STREAK = 3
 FIRST_QUARANTINE = 10 * MINUTE
 
 
-def _verdict(outcome: Outcome, seconds: float) -> str:
+Verdict = Literal["running", "worked", "device error", "unexplained", "other"]
+
+
+def _verdict(outcome: Outcome, seconds: float) -> Verdict:
     if outcome.state == "succeeded" or seconds >= QUICK:
         return "worked"
     if outcome.state != "failed" or outcome.cause not in (None, "fatal_output"):
         return "other"
-    return {"job": "other", "device": "device error"}.get(outcome.blame or "", "unexplained")
+    if outcome.blame is None:
+        return "unexplained"
+    return "device error" if outcome.blame == "device" else "other"
 
 
 class Run(NamedTuple):
@@ -30,15 +35,15 @@ class Run(NamedTuple):
     cards: Sequence[str]
     started_at: float
     seconds: float
-    verdict: str  # running, worked, device error, unexplained or other.
+    verdict: Verdict
 
     @classmethod
     def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
         """Jobs are one family when one sweep made them, or they differ only in numbers."""
         assert job.launch
         kin = str(job.batch) if job.sweep else re.sub(r"[\d.]+", "", job.task.command)
-        seconds = (outcome.ended_at if outcome else now) - job.launch.at
-        so_far = "worked" if seconds >= QUICK else "running"
+        seconds = max(0, (outcome.ended_at if outcome else now) - job.launch.at)
+        so_far: Verdict = "worked" if seconds >= QUICK else "running"
         verdict = _verdict(outcome, seconds) if outcome else so_far
         return cls(zlib.crc32(kin.encode()), job.launch.gpu_uuids, job.launch.at, seconds, verdict)
 

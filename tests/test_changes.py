@@ -1,0 +1,222 @@
+"""A command does all that it says, or nothing, and what an attempt ran stays its own."""
+
+import os
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.harness import until
+from tsq import TsqError
+from tsq.client import connection
+
+
+def sweep(tsq, name, size, *options, program="true"):
+    tsq("add", "-n", name, *options, "--param", f"n=1..{size}", program, "{n}")
+
+
+def states(tsq):
+    return dict(tsq.sql("SELECT state, count(*) FROM jobs GROUP BY 1"))
+
+
+def test_depending_on_a_sweep_costs_the_sum_of_the_two(tsq):
+    sweep(tsq, "a", 2000, "--hold")
+    sweep(tsq, "b", 2000, "--after", "a")
+    rows = "SELECT (SELECT count(*) FROM dependencies) + (SELECT count(*) FROM gate_parents)"
+    assert tsq.sql(rows) == [(4000,)]
+    assert (tsq.job(4000).after, tsq.job(4000).reason) == (
+        list(range(1, 2001)),
+        "waits for jobs 1-2000",
+    )
+    tsq("kill", "a")
+    assert (tsq.wait(4000).state, tsq.job(4000).reason) == ("skipped", "job 1 was cancelled")
+    tsq("pause")
+    assert len(tsq("retry", "a", "--with-dependents").stdout.split()) == 4000
+    assert states(tsq) == {"queued": 4000}
+    tsq("kill", "--all")
+    tsq("clean", "--all")
+    assert tsq.sql(rows) == [(0,)]
+
+
+def test_jobs_behind_a_gate_are_steered_one_by_one(tsq):
+    sweep(tsq, "a", 60, "--hold")
+    sweep(tsq, "b", 60, "--after", "a")
+    tsq("edit", 61, 62, "--after-any", "1-30")
+    assert "wait for itself" in tsq.refuses("edit", 1, "--after", 120)
+    tsq("kill", 1)
+    tsq.wait(120)
+    assert "would be skipped, as job 1" in tsq.refuses("retry", 63)
+    tsq("retry", "--force", 63)
+    assert [tsq.job(job).reason for job in (61, 63)] == ["waits for jobs 2-60"] * 2
+    tsq("release", "a")
+    assert {job.state for job in tsq.queue.wait("61-63", timeout=40)} == {"succeeded"}
+    assert states(tsq) == {"succeeded": 62, "cancelled": 1, "skipped": 57}
+
+
+def test_a_retry_with_one_refusal_queues_nothing(tsq):
+    tsq("pause")
+    sweep(tsq, "a", 1200)
+    tsq("kill", tsq.add("true"))
+    tsq.wait(tsq.add("--after", 1201, "true"))
+    tsq("kill", "a")
+    assert "job 1202 would be skipped" in tsq.refuses("retry", "a", 1202)
+    assert states(tsq) == {"cancelled": 1201, "skipped": 1}
+
+
+def test_no_job_starts_while_its_sweep_is_being_killed(tsq):
+    sweep(tsq, "a", 20_000)
+    until(lambda: tsq.job(3).finished)
+    tsq("kill", "a")
+    tsq("wait")
+    ((began,),) = tsq.sql("SELECT min(ended_at) FROM jobs WHERE launch IS NULL")
+    assert tsq.sql("SELECT id FROM jobs WHERE json_extract(launch, '$.at') > ?", began) == []
+
+
+def test_an_answer_may_be_larger_than_a_socket_holds(tsq):
+    sweep(tsq, "a", 50_000, "--hold")
+    odd = list(range(1, 50_001, 2))
+    tsq.queue.kill(odd)
+    assert tsq.queue.clean(all=True).ids == odd
+
+
+def test_clean_spares_a_job_that_was_retried_while_it_waited_for_a_hook(tsq):
+    gate = tsq.gate()
+    tsq.wait(tsq.shell("[ $TSQ_ATTEMPT = 2 ]", "--on-finish", gate.line))
+    clean = tsq.spawn("clean", "--state", "failed")
+    until(lambda: psutil.Process(clean.pid).net_connections("unix"))
+    tsq("retry", 1)
+    assert tsq.wait(1).state == "succeeded"
+    gate.open()
+    assert (clean.communicate()[0], tsq.queue.ids()) == ("removed 0 jobs\n", [1])
+    assert (tsq.home / "jobs/1/1/output.log").exists()
+
+
+def test_of_rm_and_retry_at_once_exactly_one_happens(tsq):
+    def succeeds(change, job):
+        try:
+            change(job)
+        except TsqError:
+            return False
+        return True
+
+    tsq("add", "--param", "n=1..20", "--shell", "echo {n}; false")
+    tsq("wait", "1-20", status=1)
+    tsq("pause")
+    with ThreadPoolExecutor(2) as pool:
+        for job in range(1, 21):
+            order = [tsq.queue.rm, tsq.queue.retry][:: (-1) ** job]
+            removed, retried = list(pool.map(succeeds, order, [job] * 2))[:: (-1) ** job]
+            assert removed != retried
+            assert (tsq.home / f"jobs/{job}/1/output.log").exists() == retried
+            assert (job in tsq.queue.ids()) == retried
+
+
+def test_the_next_rm_deletes_what_an_interrupted_one_left(tsq):
+    for _ in range(2):
+        tsq.wait(tsq.add("true"))
+    asked = {"selection": {"words": ["1"]}, "after_hooks": True}
+    connection.exchange(tsq.queue.home, connection.encode("remove_jobs", asked, changes=True), 30)
+    assert (tsq.queue.rm(2).ids, os.listdir(tsq.home / "jobs")) == ([2], [])
+
+
+def test_a_busy_daemon_is_waited_for(tsq, monkeypatch):
+    sweep(tsq, "a", 30_000, "--hold")
+    monkeypatch.setattr(connection, "PATIENCE", 0.05)
+    answers = connection.answers
+    monkeypatch.setattr(connection, "answers", lambda home, _: answers(home, 0.2))
+    began = time.monotonic()
+    tsq.queue.kill("a")
+    assert time.monotonic() - began > 0.25
+    assert states(tsq) == {"cancelled": 30_000}
+
+
+def test_a_snapshot_is_kept_while_the_outcome_is_unknown(tsq, monkeypatch):
+    subprocess.run("git init -q; touch code", shell=True, check=True)
+    tsq("daemon", "start")
+    os.kill(tsq.daemon, signal.SIGSTOP)
+    monkeypatch.setattr(connection, "PATIENCE", 0.05)
+    with pytest.raises(TsqError, match=r"is unknown; .* check with tsq list"):
+        tsq.queue.add(["true"], snapshot=True)
+    assert list(tsq.home.glob("snapshots/*/work/code"))
+
+
+def test_a_request_that_cannot_be_committed_leaves_no_trace(tsq, make_gpus):
+    tsq.expects_tracebacks = True
+    make_gpus(1)
+    tsq("gpus")
+    tsq.sql("CREATE TRIGGER no BEFORE INSERT ON requests BEGIN SELECT raise(ABORT, 'no'); END")
+    assert "nothing was changed, as the daemon has met a bug" in tsq.refuses("gpus", "disable", 0)
+    tsq.sql("DROP TRIGGER no")
+    assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
+
+
+def test_a_bare_wait_mentions_what_failed_just_before(tsq):
+    tsq.wait(tsq.shell("exit 3"))
+    assert tsq("wait").stderr == "tsq: before this wait, job 1 failed: exited with code 3\n"
+    tsq.sql("UPDATE jobs SET ended_at = ended_at - 3600")
+    assert tsq("wait").stderr == ""
+
+
+def test_a_finished_job_shows_what_it_ran_until_it_is_retried(tsq):
+    tsq.wait(tsq.add("echo", "lr=0.1"))
+    tsq("edit", 1, "--timeout", "1h", "--", "echo", "lr=0.5")
+    shown = tsq.json("show", 1)
+    assert (shown["command"], shown["options"]) == ("echo lr=0.1", {})
+    assert "on retry   echo lr=0.5, with --timeout 1h00m" in tsq("show", 1).stdout
+    tsq("retry", "--force", 1)
+    assert (tsq.wait(1).command, tsq.log(1)) == ("echo lr=0.5", "lr=0.5\n")
+    commands = [each["command"] for each in tsq.json("show", 1)["attempts"]]
+    assert commands == ["echo lr=0.1", "echo lr=0.5"]
+
+
+def test_a_new_snapshot_keeps_the_way_to_the_outputs_in_the_old(tsq):
+    subprocess.run("git init -q; touch code", shell=True, check=True)
+    old = tsq.wait(tsq.shell("cat code > output", "--snapshot")).cwd
+    tsq("edit", 1, "--snapshot")
+    assert (tsq.job(1).cwd, sorted(os.listdir(old))) == (old, ["code", "output"])
+    tsq("retry", "--force", 1)
+    new = tsq.wait(1).cwd
+    assert [each["cwd"] for each in tsq.json("show", 1)["attempts"]] == [old, new]
+    assert sorted(tsq.queue.rm(1).kept) == sorted(map(os.path.dirname, (old, new)))
+
+
+def test_clean_keeps_a_snapshot_for_the_job_that_was_queued_from_it(tsq):
+    subprocess.run("git init -q; echo queued > code", shell=True, check=True)
+    tsq.wait(tsq.shell("tsq add --hold cat code", "--snapshot"))
+    tsq("clean", "--all")
+    tsq("release", 2)
+    assert (tsq.wait(2).state, tsq.log(2)) == ("succeeded", "queued\n")
+    tsq("clean", "--all")
+    assert os.listdir(tsq.home / "snapshots") == []
+
+
+def test_a_new_limit_for_a_sweep_counts_the_members_that_run(tsq):
+    tsq("slots", 3)
+    sweep(tsq, "s", 6, "--hold")
+    tsq("edit", "s", "--", *tsq.gate().argv)
+    tsq("release", "s")
+    tsq.started(3)
+    tsq("edit", "s", "--max-parallel", 2)
+    tsq("slots", 8)
+    tsq.says(4, "at most 2 at once")
+    tsq("edit", 4, "5-6", "--max-parallel", 4)
+    tsq.says(5, "at most 4 at once")
+    assert tsq.queue.ids(state="running") == [1, 2, 3, 4]
+    assert "job 1 is running" in tsq.refuses("edit", 6, 1, "-p", 5)
+    assert tsq.job(6).priority == 0
+
+
+def test_a_limit_that_is_switched_off_splits_no_line(tsq):
+    tsq("pause")
+    tsq.shell("printf a >> order", "--timeout", 0)
+    tsq.shell("printf b >> order", "-p", 5)
+    tsq.shell("printf c >> order", "-p", 9)
+    # As a released daemon spelt it.
+    tsq.sql("UPDATE jobs SET need = replace(need, ',1,0,', ',1,0.0,') WHERE id = 3")
+    tsq("resume")
+    tsq("wait")
+    assert Path("order").read_text() == "cba"

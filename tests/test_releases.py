@@ -1,0 +1,91 @@
+"""This tsq beside the released one, each as client and as daemon."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import install
+from tests.support.harness import ROOT, Tsq, until
+
+pytestmark = pytest.mark.xdist_group("releases")
+RELEASE = "8e81055"
+
+
+@pytest.fixture(scope="session")
+def released_program(tmp_path_factory, needs):
+    if subprocess.call(["git", "-C", ROOT, "cat-file", "-e", RELEASE], stderr=subprocess.DEVNULL):
+        needs("the project's git history")
+    if sys.version_info >= (3, 15) or not hasattr(os, "memfd_create"):
+        pytest.skip("the release does not run on this Python")
+    place = tmp_path_factory.mktemp("released")
+    subprocess.run(f"git archive {RELEASE} | tar x -C {place}", shell=True, cwd=ROOT, check=True)
+    return install(sys.executable, place / ".venv", place) / "tsq"
+
+
+@pytest.fixture
+def old(tsq, released_program):
+    released = Tsq(tsq.directory, tsq.home)
+    released.program = released_program
+    return released
+
+
+def test_a_queue_carries_on_through_the_upgrade(tsq, old, make_gpus):
+    make_gpus(2)
+    subprocess.run("git init -q; echo queued > code", shell=True, check=True)
+    gate = tsq.gate()
+    old.started(old.shell(f"{gate.line}; tsq add --hold -G0 cat code", "-G", 1, "--snapshot"))
+    old.started(old.add("--vram", "8G", "sleep", "600"))
+    old("add", "--after", 1, "-G", 1, "--timeout", 0, "--param", "n=1..2", "echo", "{n}")
+    gate.open()
+    old.wait(4)
+    old.add("-G", 2, "true")
+    old.add("--after-any", 2, "--retries", 1, "false")
+    tsq("daemon", "restart")
+    tsq.says(6, "needs 2 GPUs, 1 free")
+    tsq("kill", 2)
+    tsq("rm", 1)
+    tsq("release", 5)
+    jobs = tsq.queue.wait("2-7", timeout=40)
+    assert [job.state for job in jobs] == ["cancelled", *["succeeded"] * 4, "failed"]
+    assert (tsq.log(5), tsq.job(7).attempt) == ("queued\n", 2)
+
+
+@pytest.mark.parametrize("newer", ["client", "daemon"])
+def test_either_side_may_be_the_newer(tsq, old, make_gpus, newer):
+    make_gpus(1)
+    client, daemon = (tsq, old) if newer == "client" else (old, tsq)
+    daemon("daemon", "start")
+    pid = tsq.daemon
+    client("add", "--hold", "-n", "s", "--param", "n=1..3", "--shell", "printf {n} >> order; false")
+    client.add("--after", "s", "true")
+    client("urgent", 3, 2)
+    client("edit", 1, "-n", "first")
+    client("release", "s")
+    client("wait", 4, status=1)
+    client("wait", "s", status=1)
+    assert (tsq.directory / "work/order").read_text() == "321"
+    assert "would be skipped" in client.refuses("retry", 4)
+    assert "wait in this queue" in client.refuses("hold", 1)
+    client("pause")
+    assert client("retry", "s", "--with-dependents").stdout == "1\n2\n3\n4\n"
+    assert "kill" in client.refuses("rm", 1)
+    assert client.json("list")[3]["reason"] == "waits for jobs 1-3"
+    client("kill", "--all")
+    assert client.json("clean", "--state", "cancelled") == [1, 2, 3, 4]
+    client("resume")
+    assert client("run", "-G", 1, "echo", "hi").stdout == "hi\n"
+    assert (client.json("gpus")[0]["index"], client.json("show", 5)["exit_code"]) == (0, 0)
+    assert (os.listdir(tsq.home / "jobs"), tsq.daemon) == (["5"], pid)
+
+
+def test_jobs_behind_a_gate_wait_out_a_released_daemon(tsq, old):
+    tsq("add", "-n", "a", "--hold", "--param", "n=1..60", "true", "{n}")
+    tsq("add", "-n", "b", "--after", "a", "--param", "n=1..60", "true", "{n}")
+    old("daemon", "restart")
+    old("release", "a")
+    old("wait", "a")
+    assert len(old.json("list", "--state", "queued")) == 60
+    tsq("daemon", "restart")
+    until(lambda: len(tsq.queue.ids(state="succeeded")) == 120)

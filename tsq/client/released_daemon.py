@@ -1,0 +1,57 @@
+"""Changes through a daemon of the first release, which must be sent ids and checks little.
+
+The same plans are checked here first. But that is in no transaction with the change.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from tsq import protocol
+from tsq.client.preview import preview
+from tsq.client.requests import ask
+from tsq.client.waiting import wait_for_hooks
+from tsq.core.text import to_spans
+from tsq.home.paths import Home
+from tsq.index.plans import nothing_waits
+
+_AT_ONCE = 1000
+
+
+def _portions(ids: Sequence[int]) -> Iterator[list[int]]:
+    return (list(ids[start : start + _AT_ONCE]) for start in range(0, len(ids), _AT_ONCE))
+
+
+def kill(home: Home, asked: protocol.Kill) -> None:
+    with preview(home) as view:
+        ids = view.choose(asked["selection"])
+    # Newest first, so that dependents are cancelled and not skipped or started.
+    for some in _portions(sorted(ids, reverse=True)):
+        ask(home, "kill", {"ids": some, "grace": asked["grace"]})
+
+
+def retry(home: Home, asked: protocol.Retry) -> list[int]:
+    with preview(home) as view:
+        named = set(view.choose(asked["selection"]))
+        others = view.index.descendants(named) if asked["with_dependents"] else set()
+        ids = [move.before.id for move in view.plan.retry(named, others, asked["force"])]
+    ask(home, "retry", {"ids": ids, "chosen": sorted(named), "force": asked["force"]})
+    return ids
+
+
+def steer(home: Home, asked: protocol.Steer) -> None:
+    with preview(home) as view:
+        ids, how = view.choose(asked["selection"]), asked["how"]
+    if ids and not sum(ask(home, how, {"ids": some})["waiting"] for some in _portions(ids[::-1])):
+        raise nothing_waits(how, ids)
+
+
+def remove(home: Home, asked: protocol.Remove) -> protocol.Removed:
+    def planned() -> list[int]:
+        with preview(home) as view:
+            return [move.before.id for move in view.plan.remove(view.choose(asked["selection"]))]
+
+    wait_for_hooks(home, ids := planned())
+    # Again, since one may have been retried meanwhile.
+    answers = [ask(home, "rm", {"ids": some}) for some in _portions(sorted({*ids} & {*planned()}))]
+    spans = to_spans(job for each in answers for job in each["removed"])
+    snapshots = [name for each in answers for name in each["snapshots"]]
+    return {"ids": spans, "directories": spans, "snapshots": snapshots}

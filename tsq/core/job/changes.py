@@ -1,0 +1,90 @@
+"""What `step` answers: the job as it becomes and what must follow, or a refusal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tsq.core.job.record import Launch, Outcome, Record
+
+
+@dataclass(frozen=True)
+class SendStop:
+    """Pass the job's wish to stop on to its backend."""
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Keep an attempt that the job's row no longer describes."""
+
+    number: int
+    launch: Launch
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class DiscardAttempt:
+    """Remove the directory of an attempt that never ran."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class CountRun:
+    """Weigh an attempt as evidence about its cards."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class SettleDependents:
+    """Tell them that the job has ended, or that it runs again."""
+
+
+@dataclass(frozen=True)
+class UnskipDependents:
+    reason: str
+
+
+@dataclass(frozen=True)
+class CheckParents:
+    """Work out again whether they hold the job back, overlooking failures if `forgive`."""
+
+    forgive: bool = False
+
+
+@dataclass(frozen=True)
+class RunHooks:
+    pass
+
+
+@dataclass(frozen=True)
+class DeleteFiles:
+    """Forget the job, and then delete its directory."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """A line of the job's history."""
+
+    text: str
+
+
+Effect = (
+    SendStop | Archive | DiscardAttempt | CountRun | SettleDependents | UnskipDependents
+    | CheckParents | RunHooks | DeleteFiles | Note
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Change:
+    job: Record
+    effects: Sequence[Effect] = ()
+
+
+class Refusal(Enum):
+    UNFINISHED = auto()
+    SUCCEEDED = auto()
+    NOT_WAITING = auto()
+    RUNNING = auto()
+    ENDED = auto()
+    IMPOSSIBLE = auto()  # No user can cause this one: the event is from a bug.

@@ -1,0 +1,183 @@
+"""The one place where a job's moves are decided.
+
+The daemon stores each change and performs its effects. A client that reads ahead of the daemon
+takes the same change, and drops them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsq.core.gpu.cards import Card, lost_card
+from tsq.core.job import changes, events, retries
+from tsq.core.job.changes import Change, Effect, Note, Refusal
+from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running
+
+
+class Facts(NamedTuple):
+    cards: Sequence[Card] = ()  # One that this queue may not use counts as disabled.
+
+
+def step(job: Record, event: events.Event, facts: Facts, now: float) -> Change | Refusal:
+    match job.phase:
+        case Pending() as phase:
+            return _from_pending(job, phase, event, now)
+        case Running() as phase:
+            return _from_running(job, phase, event, facts, now)
+        case Ended() as phase:
+            return _from_ended(job, phase, event, facts, now)
+
+
+def _from_pending(job: Record, phase: Pending, event: events.Event, now: float) -> Change | Refusal:
+    match event:
+        case events.Start(launch, attempt) if not phase.held:
+            return Change(job._replace(attempt=attempt, phase=Running(launch)))
+        case events.Postpone(until, why):
+            return Change(job._replace(phase=phase._replace(not_before=until, note=why)))
+        case events.AskToStop(stop) if stop.then == "cancel":
+            return _end(job, Outcome("cancelled", now, reason=stop.reason), None)
+        case events.Skip(reason):
+            return _end(job, Outcome("skipped", now, reason=reason), None)
+        case events.SetHeld(held) if held != phase.held:
+            moved = job._replace(phase=phase._replace(held=held, since=now))
+            return Change(moved, [Note("held" if held else "released")])
+        case events.Reorder(priority, position, note):
+            moved = job._replace(priority=priority, position=position)
+            return Change(moved, [Note(note)] if note else [])
+        case events.Edit(held=held, not_before=not_before):
+            if held is not None and held != phase.held:
+                phase = phase._replace(held=held, since=now)
+            if not_before is not None:
+                phase = phase._replace(not_before=not_before)
+            return _edit(job._replace(phase=phase), event)
+        case events.SetHeld() | events.Unskip() | events.Retry(is_named=False):
+            return Change(job)
+        case events.Retry() | events.Remove():
+            return Refusal.UNFINISHED
+    return Refusal.IMPOSSIBLE
+
+
+def _from_running(
+    job: Record, phase: Running, event: events.Event, facts: Facts, now: float
+) -> Change | Refusal:
+    match event:
+        case events.Observe(note, launch, gpu_use):
+            seen = Running(launch or phase.launch, phase.stop, gpu_use or phase.gpu_use, note)
+            return Change(job._replace(phase=seen))
+        case events.Finish(outcome, launch):
+            return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
+        case events.NeverRan():
+            back = job._replace(attempt=job.attempt - 1, phase=Pending(now))
+            tidy = changes.DiscardAttempt(job.attempt)
+            if phase.stop and phase.stop.then == "cancel":
+                return _end(back, Outcome("cancelled", now, reason=phase.stop.reason), None, tidy)
+            return Change(back, [tidy])
+        case events.AskToStop(stop) if stop.then == "cancel":
+            effects: list[Effect] = [changes.SendStop(), Note("asked to stop by tsq kill")]
+            return Change(job._replace(phase=phase._replace(stop=stop)), effects)
+        case events.AskToStop(stop) if phase.stop is None:
+            return Change(job._replace(phase=phase._replace(stop=stop)), [changes.SendStop()])
+        case events.Edit(task):
+            is_only_the_limit = event == events.Edit(
+                task, event.what
+            ) and job.task == task._replace(max_parallel=job.task.max_parallel)
+            return _edit(job, event) if is_only_the_limit else Refusal.RUNNING
+        case events.AskToStop() | events.Unskip() | events.Retry(is_named=False):
+            return Change(job)
+        case events.Retry() | events.Remove():
+            return Refusal.UNFINISHED
+        case events.SetHeld() | events.Reorder():
+            return Refusal.NOT_WAITING
+    return Refusal.IMPOSSIBLE
+
+
+def _from_ended(
+    job: Record, phase: Ended, event: events.Event, facts: Facts, now: float
+) -> Change | Refusal:
+    outcome, launch = phase
+    match event:
+        case events.Retry(force=False) if outcome.state == "succeeded":
+            return Refusal.SUCCEEDED if event.is_named else Change(job)
+        case events.Retry(force, is_named):
+            return _again(
+                job._replace(retried=0),
+                phase,
+                Pending(now),
+                facts,
+                changes.SettleDependents(),
+                changes.CheckParents(forgive=force and is_named),
+                Note("queued again by tsq retry"),
+            )
+        case events.Unskip(reason) if (outcome.state, outcome.reason) == ("skipped", reason):
+            reopen = changes.SettleDependents(), changes.CheckParents()
+            return _again(job, phase, Pending(now), facts, *reopen)
+        case events.LateResult(result) if outcome.state == "lost" and launch:
+            note = Note("its result arrived after it was given up as lost")
+            return _end(job, result, launch, note, changes.UnskipDependents(skip_reason(job) or ""))
+        case events.Edit(held=None, not_before=None):
+            if launch and not launch.task and event.task != job.task:
+                job = job._replace(phase=Ended(outcome, launch._replace(task=job.task)))
+            return _edit(job, event)
+        case events.Edit():
+            return Refusal.ENDED
+        case events.Remove():
+            return Change(job, [changes.DeleteFiles()])
+        case events.AskToStop() | events.Unskip():
+            return Change(job)
+        case events.SetHeld() | events.Reorder():
+            return Refusal.NOT_WAITING
+    return Refusal.IMPOSSIBLE
+
+
+def skip_reason(parent: Record) -> str | None:
+    """Why a job that needs this one to succeed is skipped, if it is."""
+    if parent.outcome is None or parent.state == "succeeded":
+        return None
+    if parent.state == "skipped":  # The job that began a chain of skips is the one worth naming.
+        return parent.outcome.reason
+    return f"job {parent.id} {'failed' if parent.state == 'failed' else f'was {parent.state}'}"
+
+
+def _end(job: Record, outcome: Outcome, launch: Launch | None, *effects: Effect) -> Change:
+    """The only way into a final state."""
+    ended = job._replace(phase=Ended(outcome, launch))
+    return Change(ended, [*effects, changes.SettleDependents(), changes.RunHooks()])
+
+
+def _again(job: Record, last: Ended, phase: Pending, facts: Facts, *effects: Effect) -> Change:
+    """For another attempt. It runs in the background, even if `tsq run` ran the last."""
+    task = job.task
+    if last.launch:
+        effects = changes.Archive(job.attempt, last.launch, last.outcome), *effects
+    if task.vram == job.shown_task.vram:  # Else an edit has chosen the room.
+        task = retries.with_more_room(task, last.outcome, facts.cards)
+    return Change(job._replace(task=task._replace(waiter=None), phase=phase), effects)
+
+
+def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: float) -> Change:
+    effects: list[Effect] = []
+    if phase.launch.gpu_uuids:
+        if phase.gpu_use:
+            outcome = outcome._replace(usage={**outcome.usage, **phase.gpu_use.figures})
+        # A job often dies of its card before tsq can stop it.
+        card = lost_card(facts.cards, phase.launch.gpu_uuids, confirmed=False)
+        if card and outcome.state == "failed" and outcome.cause in (None, "fatal_output"):
+            outcome = outcome._replace(cause="gpu_lost", reason=card.loss)
+        effects.append(changes.CountRun(outcome))
+    if not retries.will_retry(job, outcome):
+        return _end(job, outcome, phase.launch, *effects)
+    return _again(
+        job._replace(retried=job.retried + 1),
+        Ended(outcome, phase.launch),
+        Pending(now, not_before=now + retries.retry_delay(job.retried)),
+        facts,
+        *effects,
+    )
+
+
+def _edit(job: Record, edit: events.Edit) -> Change:
+    edited = job._replace(
+        task=edit.task,
+        name=edit.name or job.name,
+        priority=job.priority if edit.priority is None else edit.priority,
+    )
+    return Change(edited, [Note(f"edited: {edit.what}")])

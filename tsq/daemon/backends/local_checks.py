@@ -1,0 +1,33 @@
+"""Whether this machine could ever run a task."""
+
+from collections.abc import Collection
+
+from tsq.core.errors import TsqError
+from tsq.core.job.record import Task
+from tsq.core.parse.tasks import gpu_shortage
+from tsq.core.text import count
+from tsq.daemon.fleet import Fleet
+from tsq.daemon.server import Request
+from tsq.daemon.shared import Shared
+
+
+def admit(
+    shared: Shared, fleet: Fleet, request: Request, task: Task, given: Collection[str]
+) -> list[str]:
+    if task.slots_taken > (slots := shared.index.fact("slots")):
+        raise TsqError(
+            f"the job needs {count(task.slots_taken, 'slot')} and the queue has {slots}; "
+            "raise that with tsq slots N"
+        )
+    survey, is_inherited = fleet.survey, "gpu_ids" not in given
+    shortage = gpu_shortage(task, fleet.cards, shared.settings.gpu, is_inherited)
+    if not (task.gpus and shortage):
+        return []
+    # What is remembered may be out of date, so nothing is refused without a new look.
+    if not survey.await_reading(request.arrived_at, request.patience):
+        return ["NVML is slow to answer, so the GPUs were not checked"]
+    if survey.scan and survey.scan.no_driver and not fleet.cards:
+        raise TsqError("the job needs a GPU and this machine has no NVIDIA driver; use -G 0")
+    if survey.trouble:
+        return [f"{survey.trouble}; the job will wait"]
+    raise TsqError(shortage)

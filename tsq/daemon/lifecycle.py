@@ -1,0 +1,130 @@
+"""Stores the changes that `step` decides, and performs their effects."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import assert_never
+
+from tsq.attempt.directory import Attempt
+from tsq.core.job import changes, events
+from tsq.core.job.record import BackendName, Record
+from tsq.core.job.step import Facts
+from tsq.daemon.backends.base import Backend
+from tsq.daemon.fleet import Fleet
+from tsq.daemon.hooks import Hooks
+from tsq.daemon.shared import Shared
+from tsq.home import contexts
+from tsq.index.dependencies import Standing, standing_of
+from tsq.index.plans import Move, moves
+
+_SKIPS_PER_TURN = 2000
+
+
+class _Followups:
+    """What is done once for all the jobs of one command."""
+
+    def __init__(self) -> None:
+        self.standings: dict[int, Standing] = {}
+        self.to_check: list[int] = []
+        self.to_forgive: list[int] = []
+        self.contexts: set[str] = set()
+
+
+class Lifecycle:
+    def __init__(
+        self, shared: Shared, fleet: Fleet, hooks: Hooks, backends: Mapping[BackendName, Backend]
+    ) -> None:
+        self._shared, self._index = shared, shared.index
+        self._fleet, self._hooks, self._backends = fleet, hooks, backends
+
+    @property
+    def facts(self) -> Facts:
+        allow = self._shared.settings.gpu.allow
+        return Facts(
+            [c if c.among(allow) else c._replace(disabled=True) for c in self._fleet.cards]
+        )
+
+    def move(self, job: Record, event: events.Event) -> Record:
+        planned = list(moves([(job, event)], self.facts))
+        self.apply(planned)
+        return planned[0].change.job if planned else job
+
+    def apply(self, planned: Iterable[Move]) -> list[int]:
+        """Returns the ids of the jobs that it moved."""
+        moved, later = [], _Followups()
+        for before, change in planned:
+            moved.append(before.id)
+            self._index.save(before, change.job)
+            self._log(before, change.job)
+            for effect in change.effects:
+                self._perform(effect, before, change.job, later)
+        dependencies = self._index.dependencies
+        dependencies.settle(later.standings)
+        dependencies.forgive(later.to_forgive)
+        dependencies.refresh(later.to_check)
+        for name in later.contexts:
+            self._shared.on_commit(partial(self._drop_context, name))
+        return moved
+
+    def _perform(
+        self, effect: changes.Effect, before: Record, job: Record, later: _Followups
+    ) -> None:
+        match effect:
+            case changes.Note(text):
+                self._index.add_event(job.id, text)
+            case changes.Archive(number, launch, outcome):
+                self._index.archive(job.id, number, launch, outcome)
+            case changes.CountRun(outcome):
+                self._fleet.count_run(before, outcome)
+            case changes.RunHooks():
+                self._hooks.job_ended(job)
+            case changes.SettleDependents():
+                later.standings[job.id] = standing_of(job)
+            case changes.CheckParents(forgive):
+                later.to_check.append(job.id)
+                later.to_forgive += [job.id] * forgive
+            case changes.UnskipDependents(reason):
+                dependents = self._index.jobs(sorted(self._index.descendants([job.id])))
+                self.apply(
+                    moves(((each, events.Unskip(reason)) for each in dependents), self.facts)
+                )
+            case changes.SendStop():
+                self._shared.on_commit(partial(self._backends[job.task.backend].stop, job))
+            case changes.DiscardAttempt(number):
+                self._shared.on_commit(partial(self._discard, job.id, number))
+            case changes.DeleteFiles():  # Its directory may be large, so the client deletes that.
+                self._index.delete(job)
+                later.contexts.add(job.task.context)
+            case _:
+                assert_never(effect)
+
+    def _log(self, before: Record, job: Record) -> None:
+        if job.launch and job.outcome and job.state != before.state:
+            why = f": {job.outcome.reason}" if job.outcome.reason else ""
+            self._shared.log_on_commit("job %d %s%s", job.id, job.state, why)
+        elif job.retried > before.retried:
+            self._shared.log_on_commit("job %d did not succeed, and will be retried", job.id)
+
+    def _discard(self, job: int, number: int) -> None:
+        record = self._index.find(job)
+        if record is None or record.attempt < number:  # It may have started again in this turn.
+            Attempt(self._shared.home, job, number).discard_if_unused()
+
+    def _drop_context(self, name: str) -> None:
+        if not self._index.uses_context(name):
+            contexts.remove(self._shared.home, name)
+
+    def skip_what_cannot_run(self) -> None:
+        budget = _SKIPS_PER_TURN
+        while reasons := dict(self._index.dependencies.to_skip(budget)):
+            jobs = self._index.jobs(list(reasons))
+            self.apply(moves(((job, events.Skip(reasons[job.id])) for job in jobs), self.facts))
+            budget -= len(reasons)
+        if not budget:
+            self._shared.events.wake_in(0)
+
+    def catch_up(self) -> None:
+        """A released daemon may have served this queue meanwhile, and it keeps neither up."""
+        self._index.note_snapshot_uses()
+        parents = self._index.dependencies.unsettled_gate_parents()
+        found = {job.id: standing_of(job) for job in self._index.jobs(parents)}
+        self._index.dependencies.settle({p: found.get(p, f"job {p} was removed") for p in parents})

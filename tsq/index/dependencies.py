@@ -1,0 +1,142 @@
+"""Which jobs wait for which.
+
+Each dependency has a standing, in the column `fate`: NULL while the parent is unfinished, '' once
+it is met, and otherwise the reason to skip the job. Many jobs that wait for many others do so
+through a gate, which takes N + M rows in place of N x M.
+"""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tsq.core.job.record import Record
+from tsq.core.job.step import skip_reason
+from tsq.index.schema import IS_UNFINISHED, IS_WAITING
+
+Standing = str | None
+_OPEN, _MET = None, ""
+# A released client cannot see through a gate, so none is made while the rows are few.
+_MOST_DIRECT = 2500
+_SETTLE = "SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END WHERE parent = ?2"
+_REFRESH = f"""
+    UPDATE jobs SET
+        blocked = EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate IS NULL)
+            OR EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate > ''),
+        doom = (SELECT fate FROM dependencies WHERE job = jobs.id AND fate > '' LIMIT 1),
+        ready_at = ?
+    WHERE +{IS_WAITING} AND id = ?
+"""
+
+
+def standing_of(parent: Record, strict: bool = True) -> Standing:
+    return _OPEN if parent.outcome is None else (strict and skip_reason(parent)) or _MET
+
+
+class Dependencies:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._run, self._many = connection.execute, connection.executemany
+
+    def _column(self, sql: str, *values: object) -> list[int]:
+        return [row[0] for row in self._run(sql, values)]
+
+    def replace(self, ids: Sequence[int], strict: bool, parents: Mapping[int, Standing]) -> None:
+        """Give these jobs these parents of one kind, in place of any of the other kind too."""
+        self._many(
+            "DELETE FROM dependencies WHERE job = ? AND strict = ?", ((j, strict) for j in ids)
+        )
+        self._rewrite(ids, lambda old: {p: fate for p, fate in old.items() if p not in parents})
+        self._add(ids, strict, parents)
+        self.drop_unused_gates()
+        self.refresh(ids)
+
+    def forgive(self, ids: Sequence[int]) -> None:
+        self._rewrite(ids, lambda old: {p: fate and _MET for p, fate in old.items()})
+
+    def _add(self, ids: Sequence[int], strict: bool, parents: Mapping[int, Standing]) -> None:
+        if len(ids) * len(parents) > max(_MOST_DIRECT, len(ids) + len(parents)):
+            gate = self._run("INSERT INTO gates DEFAULT VALUES").lastrowid or 0
+            self._many(
+                "INSERT INTO gate_parents VALUES (?, ?, ?, ?)",
+                ((gate, parent, strict, fate) for parent, fate in parents.items()),
+            )
+            self._review(gate)
+            parents = {-gate: self._standing_of_gate(gate)}
+        self._many(
+            "REPLACE INTO dependencies VALUES (?, ?, ?, ?)",
+            ((job, parent, strict, fate) for job in ids for parent, fate in parents.items()),
+        )
+
+    def _rewrite(
+        self, ids: Iterable[int], change: Callable[[dict[int, Standing]], dict[int, Standing]]
+    ) -> None:
+        """For these jobs alone. Others behind the same gate keep it as it is."""
+        jobs_by_row = defaultdict(list)
+        for job in ids:
+            for row in self._run(
+                "SELECT parent, strict, fate FROM dependencies WHERE job = ?", (job,)
+            ):
+                jobs_by_row[row].append(job)
+        for (parent, strict, fate), jobs in jobs_by_row.items():
+            sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"
+            old = dict(self._run(sql, (-parent,))) if parent < 0 else {parent: fate}
+            if (new := change(old)) != old:
+                sql = "DELETE FROM dependencies WHERE job = ? AND parent = ?"
+                self._many(sql, ((job, parent) for job in jobs))
+                self._add(jobs, strict, new)
+
+    def _standing_of_gate(self, gate: int) -> Standing:
+        standing: Standing = self._run("SELECT fate FROM gates WHERE id = ?", (gate,)).fetchone()[0]
+        return standing
+
+    def _review(self, gate: int) -> bool:
+        """Whether its standing has changed. It keeps a reason to skip while that holds."""
+        before, after = self._standing_of_gate(gate), _MET
+        for condition, values in (("= ?", [before or None]), ("> ''", []), ("IS NULL", [])):
+            sql = f"SELECT fate FROM gate_parents WHERE gate = ? AND fate {condition} LIMIT 1"
+            if found := self._run(sql, (gate, *values)).fetchone():
+                (after,) = found
+                break
+        self._run("UPDATE gates SET fate = ? WHERE id = ?", (after, gate))
+        return after != before
+
+    def settle(self, parents: Mapping[int, Standing]) -> None:
+        """Tell the dependents of these. Each is looked at once, however many of its parents."""
+        gates, children = set[int](), set[int]()
+
+        def tell(parent: int, standing: Standing) -> None:
+            if self._run(f"UPDATE dependencies {_SETTLE}", (standing, parent)).rowcount:
+                children.update(
+                    self._column("SELECT job FROM dependencies WHERE parent = ?", parent)
+                )
+
+        for parent, standing in parents.items():
+            tell(parent, standing)
+            if self._run(f"UPDATE gate_parents {_SETTLE}", (standing, parent)).rowcount:
+                gates.update(self._column("SELECT gate FROM gate_parents WHERE parent = ?", parent))
+        for gate in filter(self._review, gates):
+            tell(-gate, self._standing_of_gate(gate))
+        self.refresh(children)
+
+    def refresh(self, ids: Iterable[int]) -> None:
+        """Work out again whether these jobs are held back, or are to be skipped."""
+        now = time.time()
+        self._many(_REFRESH, ((now, job) for job in ids))
+
+    def to_skip(self, limit: int = -1) -> list[tuple[int, str]]:
+        sql = "SELECT id, doom FROM jobs INDEXED BY jobs_doomed WHERE doom IS NOT NULL LIMIT ?"
+        return list(self._run(sql, (limit,)))
+
+    def unsettled_gate_parents(self) -> list[int]:
+        """Those that moved under a released daemon, which knows nothing of gates."""
+        return self._column(
+            "SELECT DISTINCT parent FROM gate_parents LEFT JOIN jobs ON id = parent "
+            f"WHERE (fate IS NULL) != coalesce({IS_UNFINISHED}, 0) "
+            "OR (fate > '' AND state = 'succeeded')"
+        )
+
+    def drop_unused_gates(self) -> None:
+        self._run(
+            "DELETE FROM gates "
+            "WHERE NOT EXISTS (SELECT 1 FROM dependencies WHERE parent = -gates.id)"
+        )

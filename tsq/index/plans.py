@@ -1,0 +1,94 @@
+"""What each command does to each job that it selects.
+
+The daemon applies a plan in one transaction. A plan raises only after it has been through every
+job, so that the refusal names them all, and the transaction is then undone.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tsq.core.errors import TsqError
+from tsq.core.job import events
+from tsq.core.job.changes import Change, Refusal
+from tsq.core.job.record import Pending, Record, Stop
+from tsq.core.job.step import Facts, step
+from tsq.core.text import name_jobs
+from tsq.index.reader import Reader
+from tsq.protocol import Steering
+
+
+class Move(NamedTuple):
+    before: Record
+    change: Change
+
+
+def _explain(refusal: Refusal, event: events.Event, jobs: Sequence[Record]) -> Exception:
+    named = name_jobs(job.id for job in jobs)
+    if refusal is Refusal.UNFINISHED:
+        mend = "use tsq kill first" if isinstance(event, events.Remove) else "wait, or use --failed"
+        return TsqError(f"{named} did not end yet; {mend}")
+    if refusal is Refusal.SUCCEEDED:
+        return TsqError(f"{named} succeeded; use --failed for the others, or --force")
+    if refusal is Refusal.RUNNING:
+        where = "running" if jobs[0].task.is_local else "already with Slurm"
+        return TsqError(f"job {jobs[0].id} is {where}; kill it, edit it, then retry it")
+    if refusal is Refusal.ENDED:
+        return TsqError(f"job {jobs[0].id} has ended, so it cannot wait; retry it first")
+    return RuntimeError(f"job {jobs[0].id} is {jobs[0].state}, and cannot take {event}")
+
+
+def moves(pairs: Iterable[tuple[Record, events.Event]], facts: Facts) -> Iterator[Move]:
+    refused, now, last = defaultdict[Refusal, list[Record]](list), time.time(), None
+    for job, event in pairs:
+        if isinstance(change := step(job, event, facts, now), Refusal):
+            refused[change].append(job)
+            last = event
+        elif not refused and (change.effects or change.job != job):
+            yield Move(job, change)
+    if last:
+        first = min(refused, key=lambda refusal: refusal.value)
+        raise _explain(first, last, refused[first])
+
+
+class Planner:
+    def __init__(
+        self, index: Reader, facts: Facts, view: Callable[[Record], Record] = lambda job: job
+    ) -> None:
+        """`view` is for a client, which must look ahead of the index."""
+        self._index, self._facts, self._view = index, facts, view
+
+    def _jobs(self, ids: Sequence[int]) -> Iterator[Record]:
+        return map(self._view, self._index.jobs(ids))
+
+    def _each(self, ids: Sequence[int], event: events.Event) -> Iterator[Move]:
+        return moves(((job, event) for job in self._jobs(ids)), self._facts)
+
+    def kill(self, ids: Sequence[int], grace: float | None) -> Iterator[Move]:
+        return self._each(ids, events.AskToStop(Stop("cancelled by tsq kill", None, grace)))
+
+    def remove(self, ids: Sequence[int]) -> Iterator[Move]:
+        return self._each(ids, events.Remove())
+
+    def retry(self, named: set[int], others: set[int], force: bool) -> Iterator[Move]:
+        jobs = self._jobs(sorted(named | others))
+        return moves(((job, events.Retry(force, job.id in named)) for job in jobs), self._facts)
+
+    def waiting(self, ids: Sequence[int]) -> list[int]:
+        return [job.id for job in self._index.jobs(ids) if isinstance(job.phase, Pending)]
+
+    def steer(self, waiting: Sequence[int], how: Steering) -> Iterator[Move]:
+        if how != "urgent":
+            return self._each(waiting, events.SetHeld(how == "hold"))
+        top, first = self._index.top_priority(), self._index.fact("front") - len(waiting)
+        places = enumerate(self._jobs(waiting), start=first)
+        pairs = ((job, events.Reorder(top, place, "put first")) for place, job in places)
+        return moves(pairs, self._facts)
+
+
+def nothing_waits(how: Steering, ids: Sequence[int]) -> TsqError:
+    return TsqError(
+        f"{how} is for jobs that wait in this queue, and {name_jobs(ids)} "
+        "went to Slurm, started or ended"
+    )

@@ -1,0 +1,71 @@
+"""A job's record as a row of `jobs`, and back."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tsq.core.job.record import (
+    DAMAGED_RECORD,
+    UNREADABLE,
+    Ended,
+    GpuUse,
+    Launch,
+    Outcome,
+    Pending,
+    Record,
+    Running,
+    Stop,
+    Task,
+)
+from tsq.core.job.states import WAITING
+from tsq.core.stored import pack, unpack
+from tsq.core.text import inert
+from tsq.linux.machine import boot_id
+
+PLAIN = Record._fields[: Record._fields.index("task")]
+COLUMNS = ", ".join(
+    (*PLAIN, "state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use")
+)
+_OF_PHASES = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")
+
+
+def load(kind: Any, text: str | None) -> Any:
+    """None if it is absent or damaged."""
+    try:
+        return unpack(kind, json.loads(text)) if text else None
+    except (ValueError, TypeError):
+        return None
+
+
+def store(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return json.dumps(pack(value), separators=(",", ":"))  # type: ignore[arg-type]
+    # SQLite refuses a lone surrogate, and these columns are only ever shown or compared.
+    return inert(value) if isinstance(value, str) else value
+
+
+def to_record(row: Sequence[Any]) -> Record:
+    """One damaged row must not hide the others, so what cannot be read of it is made up."""
+    *plain, state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use = row
+    phase: Pending | Running | Ended
+    if state in WAITING:
+        phase = Pending(ready_at, state == "held", not_before, note)
+    elif state == "running":
+        launch = load(Launch, launch) or Launch(ready_at, boot_id(), "")
+        phase = Running(launch, load(Stop, stop), load(GpuUse, gpu_use), note)
+    else:
+        outcome = load(Outcome, outcome) or Outcome(state, ready_at, reason=DAMAGED_RECORD)
+        phase = Ended(outcome, load(Launch, launch))
+    return Record._make((*plain, load(Task, task) or UNREADABLE, phase))
+
+
+def to_columns(job: Record) -> dict[str, Any]:
+    """All but those that follow from the task. Values still need `store`."""
+    columns = dict(zip(PLAIN, job, strict=False), state=job.state, **dict.fromkeys(_OF_PHASES))
+    match job.phase:
+        case Pending(since, _, not_before, note):
+            return columns | {"ready_at": since, "not_before": not_before, "note": note}
+        case Running() as phase:
+            return columns | phase._asdict()
+        case Ended() as phase:
+            return columns | phase._asdict() | {"ended_at": phase.outcome.ended_at}
