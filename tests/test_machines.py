@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 
+import psutil
 import pytest
 
 from tests.support import nvml
@@ -18,7 +19,8 @@ def test_the_main_job_runs_on_each_machine(tsq, make_gpus, name):
     machine.build(make_gpus)
     tsq.settings("")
     assert [gpu["state"] for gpu in tsq.json("gpus")] == ["free"] * machine.cards
-    for want in (["-G", 1], ["--vram", machine.label], ["--vram", "2G"]):
+    nearly = f"{int(machine.label[:-1]) - 0.5}G"
+    for want in (["-G", 1], ["--vram", machine.label], ["--vram", nearly], ["--vram", "2G"]):
         job = tsq.wait(tsq.add(*want, "printenv", "CUDA_VISIBLE_DEVICES"))
         assert (job.state, tsq.log(job.id)) == ("succeeded", "0\n")
     if machine.total:
@@ -106,10 +108,12 @@ def test_systemd_tmpfiles_spares_a_lease(tsq, make_gpus, needs, is_sticky):
 def test_the_starters_soft_limits_bind_no_later_job(tsq):
     def as_starter():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+        psutil.Process().ionice(psutil.IOPRIO_CLASS_IDLE)
 
     tsq("daemon", "start", preexec_fn=as_starter)
     assert tsq("add", "head", "-c", "2000000", "/dev/zero").stderr == ""
     assert len(tsq.log(tsq.wait(1).id)) == 2_000_000
+    assert psutil.Process(tsq.daemon).ionice().ioclass != psutil.IOPRIO_CLASS_IDLE
 
 
 def test_add_says_what_the_daemon_could_not_shed(tsq):

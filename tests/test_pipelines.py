@@ -228,6 +228,9 @@ def test_a_snapshot_keeps_output_directories_and_warns_of_live_code(tsq, reposit
     line = "echo result > out/r; echo > logs/l; cat link"
     tsq.shell(line, "--snapshot", "--hold")
     assert "is the original" in tsq("add", "--snapshot", "cat", repository / "src/code").stderr
+    for line, text in [("PYTHONPATH=. true", "add to it"), ("true uv sync", "install beforehand")]:
+        assert text in tsq("add", "--snapshot", "--shell", line).stderr
+    assert tsq("add", "--snapshot", "--shell", "PYTHONPATH=.:$PYTHONPATH true").stderr == ""
     assert tsq("add", "--snapshot", "cat", repository / "data/set").stderr == ""
     (repository / "src/code").write_text("v2\n")
     tsq("release", 1)

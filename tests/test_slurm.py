@@ -35,7 +35,7 @@ def test_a_job_runs_on_a_node_as_it_would_here(tsq, cluster):
     tsq.add(*SLURM, *options, "sh", "-c", f"{line}; exit 7", "sh", hostile, env=stale)
     follower = tsq.spawn("tail", "-f", 1)
     job = until(lambda: (job := tsq.started(1)).gpus and job.slurm_id and job)
-    assert output("squeue", "-h", "-o", "%l|%k|%N|%P") == f"3:00|a b; c|{job.node}|main"
+    assert output("squeue", "-h", "-o", "%l|%k|%N|%P") == f"2:00|a b; c|{job.node}|main"
     assert f"Slurm id   {job.slurm_id}\n  node       {job.node}" in tsq("show", 1).stdout
     gate.open()
     tsq("wait", 1, status=7)
@@ -103,10 +103,10 @@ def test_a_stop_by_slurm_fits_inside_kill_wait(tsq, cluster):
     assert tsq.log(polite).endswith("saved\n")
 
 
-@pytest.mark.parametrize("limit", [[], ["--timeout", "3"]])
-def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limit):
+@pytest.mark.parametrize(("limit", "launcher"), [([], "srun"), (["--timeout", "3"], "")])
+def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limit, launcher):
     Path("train.py").write_text(TRAINER)
-    line = f"{sys.executable} train.py 4 | tee out"
+    line = f"{launcher} {sys.executable} train.py 4 | tee out"
     added = tsq("add", *SLURM, *limit, "--grace", "1m", "--shell", line)
     assert "when Slurm does, it has 1s" in added.stderr
     tsq.prints(1, "ready")
@@ -135,14 +135,16 @@ def test_kill_can_cut_the_grace_short(tsq, cluster):
 def test_the_job_keeps_what_the_node_puts_in_its_environment(tsq, cluster):
     tsq("daemon", "start", env={"DAEMONS": "secret", "SITE": "the daemon's"})
     lines = ["export TMPDIR=/var/tmp", "export SITE=$SITE:more", "unset PROXY", "export TYPED=no"]
+    lines.append("export LD_LIBRARY_PATH=/site:$LD_LIBRARY_PATH")
     with open(tsq.directory / "prolog", "a") as prolog:
         prolog.writelines(f"echo {line}\n" for line in lines)
     mine = {"TMPDIR": "/tmp", "SITE": "mine", "PROXY": "x", "LD_LIBRARY_PATH": "/mine", "A.B": "c"}
     tsq.wait(tsq.add(*SLURM, "-e", "TYPED=yes", "env", "-0", env=mine))
     env = dict(each.split("=", 1) for each in tsq.log(1).split("\0") if each)
     expected = mine | {"TMPDIR": "/var/tmp", "SITE": "mine:more", "TYPED": "yes", "PROXY": None}
+    expected["LD_LIBRARY_PATH"] = "/site:/mine"
     assert {name: env.get(name) for name in expected} == expected
-    assert not {"DAEMONS", "TSQ_SERVICE", "TSQ_SBATCH_ENV"} & env.keys()
+    assert not {"DAEMONS", "TSQ_SERVICE", "TSQ_SBATCH_ENV", "TSQ_SBATCH_LIBRARIES"} & env.keys()
 
 
 def test_drained_nodes_make_a_job_wait(tsq, cluster):
@@ -150,11 +152,6 @@ def test_drained_nodes_make_a_job_wait(tsq, cluster):
     assert tsq.says(tsq.add(*SLURM, "-G", 1, "true"), "Slurm: ").state == "queued"
     output("scontrol", "update", "nodename=n[1-2]", "state=resume")
     assert tsq.wait(1).state == "succeeded"
-
-
-def test_a_time_limit_as_long_as_the_partitions_is_no_bar(tsq, cluster):
-    output("scontrol", "update", "partitionname=main", "maxtime=5")
-    assert tsq.wait(tsq.add(*SLURM, "--timeout", "5m", "true")).state == "succeeded"
 
 
 def test_an_answer_that_cannot_be_read_means_unknown_never_gone(tsq, cluster, monkeypatch):

@@ -60,6 +60,17 @@ def test_a_job_without_a_handler_stops_at_once(tsq):
     assert (tsq.wait(1).signal, alive(int(tsq.log(1)))) == (signal.SIGTERM, False)
 
 
+def test_a_driver_gets_nowhere_with_its_next_run(tsq):
+    Path("train.py").write_text(TRAINER.replace("named, tell", "time.sleep(0.5)\nnamed, tell"))
+    tsq.prints(tsq.shell(f"yes 0 | xargs -n1 {sys.executable} train.py", "--grace", "1h"), "ready")
+    tsq("kill", 1)
+    tsq.wait(1)
+    assert [line for line in tsq.log(1).split("\n") if line in ("ready", "saved")] == [
+        "ready",
+        "saved",
+    ]
+
+
 def test_what_a_trap_starts_has_the_rest_of_the_grace(tsq):
     Path("train.py").write_text(TRAINER)
     tsq.prints(tsq.shell(f"trap 'sleep 1.5 && echo uploaded' TERM; {TRAIN}; exit"), "ready")

@@ -21,6 +21,8 @@ from tsq.core.parse.launchers import warnings
         ("accelerate launch --num_processes 8 a.py", 1, "gets 1 GPU;"),
         ("accelerate launch --gpu_ids 0 a.py", 1, "--gpu_ids ignores"),
         ("env CUDA_VISIBLE_DEVICES=0,1 python a.py", 2, "--gpu-ids"),
+        ("docker run -v ./t.py:/t.py --gpus all image", 1, "--gpus all ignores"),
+        ("deepspeed --module pkg.train -e 10", 2, None),
         ("deepspeed train.py --num_gpus 2", 2, None),
         ("python train.py --strategy deepspeed --num_gpus 2", 2, None),
         ("""docker run --gpus '"device=$CUDA_VISIBLE_DEVICES"' image""", 1, None),

@@ -2,7 +2,9 @@
 
 import pytest
 
+from tsq.core.job.record import Task
 from tsq.core.slurm.answers import Listing, all_nodes_are_up, sbatch_refusal
+from tsq.core.slurm.translation import time_to_stop
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
@@ -55,3 +57,8 @@ def test_refusals_about_the_moment_are_told_from_those_about_the_job(before, tex
 def test_only_nodes_that_take_jobs_count_as_up():
     assert all_nodes_are_up("idle\nmix\n")
     assert not any(map(all_nodes_are_up, ["", "idle\ndrain\n", "idle*\n"]))
+
+
+@pytest.mark.parametrize(("timeout", "stop_at"), [(8 * 3600, 8 * 3600 - 30), (60, 57), (90, 90)])
+def test_the_runner_stops_a_job_before_slurms_own_limit(timeout, stop_at):
+    assert time_to_stop(Task(["x"], "/", "", timeout=timeout)) == stop_at

@@ -25,6 +25,8 @@ def chain(*commands):
         (["!uv run", "!python -m torch.distributed.run", "!python RANK"], [], [3]),
         (["!/opt/bin/python3.12 /opt/bin/conda run", "bash /tmp/x", "!python a.py"], [2], [3]),
         (["!deepspeed", "!python -u -m deepspeed.launcher.launch", "!python a.py"], [], [3]),
+        (["!some-wrapper", "sh -c x", "!pt_elastic", "!python RANK"], [2], [4]),
+        (["python a.py", "!wandb-core"], [], []),
         (["python spawn.py", "!python -c rank"], [], [2]),
         (["!python train.py --with uv", "!python helper.py"], [], [1]),
     ],

@@ -42,6 +42,13 @@ def test_in_a_uv_project(tsq, line):
     assert str(tsq.home) not in shell("cat .venv/bin/model .venv/lib/*/site-packages/model*.pth")
 
 
+def test_in_a_monorepo_whose_environment_has_another_name(tsq, monkeypatch):
+    monkeypatch.setenv("UV_PROJECT_ENVIRONMENT", ".venv-gpu")
+    shell("git init -q; uv init -q --package projects/model; cd projects/model; uv sync -q")
+    line = f"cd projects/model; uv run {SHOW}"
+    check(tsq, Path("projects/model/src/model"), line, f"projects/model/.venv-gpu/bin/{SHOW}")
+
+
 def test_a_uv_project_without_an_environment_gets_one_of_its_own(tsq):
     shell("uv init -q --package --name model")
     check(tsq, Path("src/model"), "uv run model", f"uv run -q {SHOW}")

@@ -35,7 +35,7 @@ await() { local t=$((SECONDS + 20)); until "$@"; do ((SECONDS < t)) || return 1;
 borrow() { # Each program runs under its own tree's loader and libraries, and jobs see this host.
   local libraries=$TSQ_SLURM_ROOT/usr/lib/$(uname -m)-linux-gnu
   mkdir -m 755 "$DIR/bin"
-  for name in sbatch scancel scontrol sinfo squeue slurmctld slurmd slurmstepd; do
+  for name in sbatch scancel scontrol sinfo squeue srun slurmctld slurmd slurmstepd; do
     local program=$TSQ_SLURM_ROOT/usr/bin/$name
     [[ $name != slurm* ]] || program=$TSQ_SLURM_ROOT/usr/sbin/$name-wlm
     patchelf --output "$DIR/bin/$name" --set-interpreter "$libraries"/ld-linux*.so.? "$program"
@@ -79,8 +79,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 GresTypes=gpu
-# Only to make tests quick. Defaults: 3 and 30, 30, 300, 0, 10.
-SchedulerParameters=batch_sched_delay=0,bf_interval=1
+# Only to make tests quick. Defaults: 3, 30, 300, 0, 10.
+SchedulerParameters=batch_sched_delay=0
 KillWait=3
 SlurmdTimeout=10
 ReturnToService=2

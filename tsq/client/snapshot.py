@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tsq.core.errors import OutcomeUnknown, TsqError
@@ -17,6 +18,18 @@ from tsq.linux import files
 MAX_BYTES = 256 * MIB
 MAX_FILES = 50_000
 _PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
+_HAZARDS = {
+    r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)": (
+        "with PYTHONPATH replaced, editable installs import from the work tree and not the "
+        "snapshot; add to it, as in PYTHONPATH=src:$PYTHONPATH"
+    ),
+    r"\b(?:uv sync|poetry install|pip install (?:\S+ ){0,8}?(?:-e|--editable))\b": (
+        "until this job ends, your environment will import from its snapshot; install beforehand"
+    ),
+    r"\buv run (?:\S+ ){0,8}?--(?:extra|group|all-extras|all-groups)\b": (
+        "in a snapshot, uv run installs nothing into your environment; run uv sync beforehand"
+    ),
+}
 
 
 def _fingerprint(path: str) -> list[int]:
@@ -67,7 +80,14 @@ def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
     return made
 
 
-def live_code(snapshot: Snapshot, words: Iterable[str]) -> str | None:
+def warnings(snapshot: Snapshot, argv: Sequence[str]) -> list[str]:
+    """Of what in this command would get round the copy, or change the work tree."""
+    line = " ".join(argv)
+    found = [text for pattern, text in _HAZARDS.items() if re.search(pattern, line)]
+    return [*filter(None, [_live_code(snapshot, argv)]), *found]
+
+
+def _live_code(snapshot: Snapshot, words: Iterable[str]) -> str | None:
     """A warning if one of these is an absolute path to something that has a copy."""
     root, tree = snapshot["root"], snapshot["path"]
     for word in words:

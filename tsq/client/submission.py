@@ -198,12 +198,11 @@ class Submission:
             "dry_run": dry_run,
         }
         if self.options.get("snapshot") and not dry_run:
-            from tsq.client.snapshot import live_code, snapshot_for
+            from tsq.client.snapshot import snapshot_for, warnings
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
                 result = ask(home, "add", {**asked, "snapshot": snapshot})
-            if warning := live_code(snapshot, self.commands[0]):
-                result["notes"].append(warning)
+            result["notes"] += warnings(snapshot, self.commands[0])
         else:
             result = ask(home, "add", asked)
         self.notes = result["notes"]

@@ -8,7 +8,7 @@ from tsq.core.errors import TsqError
 from tsq.home import presence, programs
 from tsq.home.paths import Home
 from tsq.index import ownership
-from tsq.linux import inheritance, process
+from tsq.linux import process
 
 # The unit file tells systemd that starting again will not help after this.
 _REFUSED = 78
@@ -32,7 +32,9 @@ def _open_log(home: Home, to_file: bool) -> None:
 def _serve(home: Home, lock: int, detached: bool) -> None:
     # Imported only by the one daemon that got the lock, of the many that may have been started.
     from tsq.daemon.loop import Daemon
+    from tsq.linux import inheritance
 
+    inheritance.shed()
     _open_log(home, to_file=detached)
     daemon = Daemon(home, lock)
     if detached:
@@ -68,7 +70,6 @@ def main() -> int:
             raise TsqError(f"a daemon already serves {home.path}; see tsq daemon status")
         os.chdir("/")
         process.set_name("tsq-daemon")
-        inheritance.shed()
         _serve(home, lock, detached)
     except Exception as error:
         why = str(error)

@@ -12,6 +12,7 @@ from tsq.core.job import events as job_events
 from tsq.core.job.record import BackendName, Launch, Record
 from tsq.core.schedule import waits
 from tsq.core.schedule.needs import Need
+from tsq.core.schedule.placement import shares
 from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Policy, Start, Waiting, schedule
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
@@ -133,13 +134,15 @@ class Dispatcher:
         return self._shared.index.job(start.job).state == "running"
 
     def _launch(self, start: Start) -> None:
-        shared, cards = self._shared, [offer.card for offer in start.offers]
+        shared, need, cards = self._shared, start.need, [offer.card for offer in start.offers]
         launch = Launch(time.time(), boot_id(), os.urandom(16).hex())
         if cards:
             launch = launch._replace(
                 gpus=[card.index or 0 for card in cards],
                 gpu_uuids=[card.uuid for card in cards],
                 visible_devices=self._fleet.visible_devices(cards),
+                whole=[o.card.uuid for o in start.offers if need.vram and not shares(need, o)]
+                or (),
             )
         elif not self._fleet.cards and has_only_amd_gpus():
             launch = launch._replace(visible_devices=None)

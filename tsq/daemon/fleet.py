@@ -92,9 +92,8 @@ class Fleet:
         assert job.launch
         started = Attempt.of(self._shared.home, job).started()
         reading = self.readings.get(card.uuid)
-        whole = not card.memory_total or (
-            reading is not None and (reading.exclusive or 0 < reading.capacity < job.task.vram)
-        )
+        cannot_share = not card.memory_total or (reading is not None and reading.exclusive)
+        whole = cannot_share or card.uuid in job.launch.whole
         ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
         return Tenant(
             job.id, 0 if whole else job.task.vram, ends_at, started and started.runner_pid

@@ -109,6 +109,11 @@ def stamps_path(copy: str) -> str:
     return f"{os.path.dirname(copy)}.linked"
 
 
+def directories(copy: str) -> list[str]:
+    """The copy's real directories, each as what follows its path, as of the last `link_news`."""
+    return list(files.read_json(stamps_path(copy)) or [""])
+
+
 def link_news(root: str, copy: str) -> None:
     """Done as each job starts, since an earlier job may have made the data that it needs.
 

@@ -6,6 +6,8 @@ import resource
 import signal
 from collections.abc import Mapping
 
+import psutil
+
 MEND = "run tsq daemon restart from this shell; for a service, set it in the unit"
 _UNLIMITED = resource.RLIM_INFINITY
 # The soft limits that would bind the daemon and its runners. Jobs get their submitters'.
@@ -25,7 +27,7 @@ def _shed_limits() -> None:
 
 
 def shed() -> None:
-    """Undo nohup, taskset, ulimit, nice and chrt, as far as this user may."""
+    """Undo nohup, taskset, ulimit, nice, ionice and chrt, as far as this user may."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
@@ -38,6 +40,8 @@ def shed() -> None:
             os.setpriority(os.PRIO_PROCESS, 0, niceness)
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    with contextlib.suppress(OSError, psutil.Error):
+        psutil.Process().ionice(psutil.IOPRIO_CLASS_NONE)
 
 
 def _hard_limits(pid: int) -> list[int]:

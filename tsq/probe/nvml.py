@@ -95,6 +95,7 @@ def _identify(pid: int, memory: int | None, compute: bool) -> GpuProcess:
     try:
         process = psutil.Process(pid)
         uid, program = process.uids().real, inert(process.name())
+        is_python = os.path.basename("".join(process.cmdline()[:1])).startswith("python")
         runner = next((each.pid for each in process.parents() if each.name() == RUNNER), None)
     except (psutil.Error, ValueError, OverflowError):
         return GpuProcess(pid, memory, compute)
@@ -102,7 +103,7 @@ def _identify(pid: int, memory: int | None, compute: bool) -> GpuProcess:
         user = pwd.getpwuid(uid).pw_name
     except KeyError:
         user = str(uid)
-    return GpuProcess(pid, memory, compute, uid, user, program, runner)
+    return GpuProcess(pid, memory, compute, uid, user, program, runner, is_python)
 
 
 def _processes(handle: Any) -> list[GpuProcess]:

@@ -8,6 +8,7 @@ import time
 
 from tsq.core.job.record import Stop, Task
 from tsq.core.output.diagnosis import FATAL, shorten
+from tsq.core.slurm.translation import time_to_stop
 from tsq.core.units import format_duration
 
 # After a match, the job may finish its traceback and exit by itself.
@@ -90,7 +91,8 @@ class Limits:
         stops = [(self._matched_at + _LAST_WORDS, self.matched)]
         if task.timeout:
             reason = f"reached its time limit of {format_duration(task.timeout)}"
-            stops.append((self._began + task.timeout, Stop(reason, "timeout")))
+            limit = task.timeout if task.is_local else time_to_stop(task)
+            stops.append((self._began + limit, Stop(reason, "timeout")))
         if task.stall:
             reason = f"printed nothing for {format_duration(task.stall)}"
             stops.append((last_output_at + task.stall, Stop(reason, "stalled")))

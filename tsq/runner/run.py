@@ -66,7 +66,8 @@ def _marker(spec: Spec, supervisor: Supervisor) -> Started:
         return started
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [int(each) for each in devices if each.isdigit()]
-    return started._replace(host=os.environ.get("SLURMD_NODENAME"), gpus=gpus, reads_stop=True)
+    is_alone = os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1"  # Only scancel reaches the others.
+    return started._replace(host=os.environ.get("SLURMD_NODENAME"), gpus=gpus, reads_stop=is_alone)
 
 
 def _execute(

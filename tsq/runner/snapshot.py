@@ -30,16 +30,22 @@ def prepare(task: Task) -> None:
 
 
 def _linked_environments(task: Task) -> Iterator[str]:
-    """The work tree's virtual environments: in the job's directory, above it, or one below."""
+    """The work tree's virtual environments, beside any of its projects."""
     assert task.snapshot
-    places, top = [task.cwd], task.snapshot["path"]
-    while places[-1].startswith(f"{top}/"):
-        places.append(os.path.dirname(places[-1]))
-    with contextlib.suppress(OSError):
-        places += (each.path for each in os.scandir(task.cwd) if each.is_dir(follow_symlinks=False))
-    for path in (f"{place}/{name}" for place in places for name in (".venv", "venv")):
-        if os.path.islink(path):
-            yield path
+    copy = task.snapshot["path"]
+    for place in (copy + each for each in worktree.directories(copy)):
+        if place == copy or os.path.exists(f"{place}/pyproject.toml"):
+            with contextlib.suppress(OSError):
+                for name in os.listdir(place):
+                    # The first test spares a look at each of many data files.
+                    is_candidate = "env" in name.lower() or "." not in name[1:]
+                    path = f"{place}/{name}"
+                    if (
+                        is_candidate
+                        and os.path.islink(path)
+                        and os.path.exists(f"{path}/pyvenv.cfg")
+                    ):
+                        yield path
 
 
 def default_variables(task: Task, env: Mapping[str, str | None]) -> dict[str, str]:

@@ -35,6 +35,12 @@ class Handover(NamedTuple):
     kill_wait: float | None = None  # From Slurm's SIGTERM to its SIGKILL.
 
 
+def _is_in_a_step(process: psutil.Process) -> bool:
+    """What srun starts is a child of Slurm's, and not of the job."""
+    in_step = tree.variable(process, "SLURM_STEP_ID") is not None
+    return in_step and tree.variable(process, "SLURM_JOB_ID") == os.environ.get("SLURM_JOB_ID")
+
+
 class Supervisor:
     def __init__(
         self, attempt: Attempt, spec: Spec, handover: Handover, foreground: bool, echo: bool
@@ -67,7 +73,10 @@ class Supervisor:
 
     def processes(self) -> list[psutil.Process]:
         self._reap()
-        return tree.descendants(lambda each: each in self._not_the_jobs or is_tsq(each))
+        found = tree.descendants(lambda each: each in self._not_the_jobs or is_tsq(each))
+        if self.stop and self._kill_wait is not None:
+            found += (each for each in tree.search(_is_in_a_step, is_tsq) if each not in found)
+        return found
 
     def grace_deadline(self) -> float:
         return self._deadline

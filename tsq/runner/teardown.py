@@ -1,6 +1,7 @@
 """The one way that a job's processes end, whatever ended the job."""
 
 import math
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -64,12 +65,30 @@ class _Asker:
         self._original = set(processes)
         self._asked: set[psutil.Process] = set()
         self._handlers: set[int] = set()
-        self._may_answer = False
+        # Those that caught the signal, and what they have started since, such as an upload.
+        self._saving: set[int] = set()
         self._ask_all_at = -math.inf
 
+    def _ask(self, processes: Iterable[psutil.Process]) -> None:
+        unasked = [each for each in dict.fromkeys(processes) if each not in self._asked]
+        tree.send(unasked, self._signal)
+        self._asked.update(unasked)
+
+    def _intruders(self, left: list[psutil.Process]) -> Iterator[psutil.Process]:
+        """New processes that are no part of the saving, such as a driver's next run."""
+        newcomers = {each.pid: each for each in left if each not in self._original}
+        parents = {each.pid: each.parent for each in _members(newcomers.values(), self._signal)}
+        for pid, ancestor in parents.items():
+            while ancestor in parents and ancestor not in self._saving:
+                ancestor = parents[ancestor]
+            if ancestor in self._saving or (self._saving and ancestor == os.getpid()):
+                self._saving.add(pid)
+            elif pid not in self._saving:
+                yield newcomers[pid]
+
     def __call__(self, left: list[psutil.Process]) -> None:
-        # What a handler or a trap starts, such as an upload, is part of the saving.
-        by_pid = {p.pid: p for p in left if p in self._original or not self._may_answer}
+        self._ask(self._intruders(left))
+        by_pid = {each.pid: each for each in left if each in self._original}
         if self._asked.issuperset(by_pid.values()):
             return
         # A handler stays one, though it may restore or ignore the signal while it saves.
@@ -78,15 +97,12 @@ class _Asker:
             for each in _members(by_pid.values(), self._signal)
         ]
         shells, handlers = first_to_ask(members, self._signal)
-        self._handlers.update(handlers)
         if handlers:
             self._ask_all_at = time.monotonic() + _DRAIN
         due = [*shells, *([] if time.monotonic() < self._ask_all_at else by_pid), *handlers]
-        unasked = [by_pid[pid] for pid in dict.fromkeys(due) if by_pid[pid] not in self._asked]
-        tree.send(unasked, self._signal)
-        self._asked.update(unasked)
-        self._original.update(by_pid.values())
-        self._may_answer |= any(each.catches and each.pid in due for each in members)
+        self._ask(by_pid[pid] for pid in due)
+        self._handlers.update(handlers)
+        self._saving.update(handlers, (m.pid for m in members if m.catches and m.pid in shells))
 
 
 def _wait(

@@ -22,6 +22,7 @@ class GpuProcess(NamedTuple):
     user: str | None = None
     program: str | None = None
     runner: int | None = None  # The pid of the runner above it, in any queue.
+    is_python: bool = False
     graphics: bool = False  # Desktops and trainers that render are both this and compute.
 
 

@@ -72,7 +72,7 @@ def describe(process: GpuProcess) -> str:
 def _is_desktop(process: GpuProcess, reading: Reading) -> bool:
     if not process.compute:
         return True
-    is_a_trainer = process.runner is not None or (process.program or "").startswith("python")
+    is_a_trainer = process.runner is not None or process.is_python
     if not process.graphics or is_a_trainer or reading.exclusive:
         return False
     if process.memory is None:
@@ -99,14 +99,26 @@ def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: BusyRules
     return f"used by {describe(max(culprits, key=lambda each: each.memory or 0))}{others}"
 
 
+def _hidden(reading: Reading) -> int:
+    return max(0, (reading.memory_used or 0) - _held(reading.processes))
+
+
 def _unexplained(reading: Reading, settings: BusyRules) -> str | None:
-    hidden = (reading.memory_used or 0) - _held(reading.processes)
+    hidden = _hidden(reading)
     share = settings.busy_unexplained
     if reading.under_windows:
         share = max(share, settings.busy_graphics)
     if reading.memory_total and hidden > share * reading.memory_total:
         return f"has {format_size(hidden)} in use by a process that NVML does not list"
     return None
+
+
+def _capacity(reading: Reading) -> int:
+    """Less what the driver keeps, and what a desktop is never going to give back."""
+    if reading.under_windows:
+        return reading.capacity - min(_hidden(reading), reading.capacity // 2)
+    desktop = _held([each for each in reading.processes if _is_desktop(each, reading)])
+    return reading.capacity - min(desktop, reading.capacity // 10)
 
 
 def _room(reading: Reading, tenants: Sequence[Tenant], others: OtherLeases) -> tuple[int, int]:
@@ -144,4 +156,4 @@ def make_offer(
         if not (foreign or strangers or reading.under_windows):
             spare = reading.capacity  # An old driver counts what it keeps as used.
     state: CardState = "leased" if tenants or others.units else "busy" if foreign else "free"
-    return Offer(card, state, foreign, tenants, foreign, room, spare, reading.capacity)
+    return Offer(card, state, foreign, tenants, foreign, room, spare, _capacity(reading))

@@ -94,6 +94,7 @@ class Launch(NamedTuple):
     gpu_uuids: Sequence[str] = ()
     visible_devices: str | None = ""  # None leaves it alone, since HIP reads it too.
     slurm_id: str | None = None
+    whole: Sequence[str] = ()  # The cards that it took whole, although it would have shared.
     task: Task | None = None  # What it ran, once an edit has changed what the next will.
 
 

@@ -10,12 +10,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# A trainer raises, even in the middle of a save, when one of these dies.
-_DATA_WORKERS = {"pt_data_worker"}
-_SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
+# These catch the signal, and a trainer raises, even in the middle of a save, when one dies.
+_HELPERS = {"pt_data_worker", "torch_shm_manag", "wandb-core"}
+SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
 # These catch the signal only to pass it to whole process groups, or to kill after a few seconds.
 _LAUNCHERS = {
-    *("uv", "uvx", "conda", "mamba", "micromamba", "pixi", "timeout"),
+    *("uv", "uvx", "conda", "mamba", "micromamba", "pixi", "pdm", "hatch", "poetry"),
+    *("make", "just", "timeout", "srun"),
     *("pt_elastic", "torchrun", "accelerate", "accelerate.commands.launch"),
     *("deepspeed", "deepspeed.launcher.launch"),
     *("mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "prterun"),
@@ -50,15 +51,22 @@ def first_to_ask(members: Sequence[Member], stop_signal: int) -> Addressees:
     children = defaultdict(list)
     for member in members:
         children[member.parent].append(member)
+
+    def has_ranks_below(member: Member) -> bool:
+        pending = list(children[member.pid])
+        while pending and not pending[-1].is_rank:
+            pending += children[pending.pop().pid]
+        return bool(pending)
+
     pids = {member.pid for member in members}
     pending, found = [each for each in members if each.parent not in pids], Addressees([], [])
     while pending:
         member = pending.pop()
         below = children[member.pid]
-        starts_ranks = not member.is_rank and any(each.is_rank for each in below)
-        if member.name in _DATA_WORKERS:
+        starts_ranks = not member.is_rank and has_ranks_below(member)
+        if member.name in _HELPERS:
             continue
-        if member.names & _SHELLS:
+        if member.names & SHELLS:
             found.shells.append(member.pid)
         elif member.catches and not (starts_ranks or member.names & _LAUNCHERS):
             found.handlers.append(member.pid)

@@ -5,20 +5,21 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tsq.core.job.stopping import SHELLS
 from tsq.core.text import count
 
 _WORTH_A_LOOK = re.compile(
     r"deepspeed|docker|podman|torchrun|torch\.distributed|accelerate|CUDA_VISIBLE_DEVICES="
 )
-_SHELLS = ("sh", "bash", "zsh", "dash")
 _LONGEST_LINE = 4096
 _IGNORES = "ignores the cards that the job is given"
 
 
-def _options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Up to the script, whose own options are not the launcher's."""
+def _options(words: Sequence[str], stop_at_script: bool) -> Iterator[tuple[str, str]]:
+    """A script's own options are not its launcher's."""
     for place, word in enumerate(words):
-        if word.endswith((".py", ".sh")) and not word.startswith("-"):
+        is_script = word.endswith((".py", ".sh")) and not word.startswith("-")
+        if stop_at_script and (is_script or word in ("-m", "--module")):
             return
         if word.startswith("-"):
             flag, equals, value = word.partition("=")
@@ -78,7 +79,7 @@ _RULES: dict[str, Callable[[str, str, int], str | None]] = {
 
 def _simple_commands(argv: Sequence[str]) -> Iterator[Sequence[str]]:
     """The command, or those of the line that it gives a shell."""
-    if posixpath.basename(argv[0]) not in _SHELLS or not re.fullmatch(r"-\w*c", argv[-2:][0]):
+    if posixpath.basename(argv[0]) not in SHELLS or not re.fullmatch(r"-\w*c", argv[-2:][0]):
         yield argv
         return
     lexer = shlex.shlex(argv[-1][:_LONGEST_LINE].replace("\\\n", ""), None, True, "();|&\n")
@@ -101,7 +102,8 @@ def _warnings(words: Sequence[str], gpus: int) -> Iterator[str | None]:
         if re.fullmatch(r"CUDA_VISIBLE_DEVICES=[0-9][0-9,]*", word):
             yield f"{word[:60]} {_IGNORES}; leave it out, and use -G or --gpu-ids"
         if rule := _RULES.get(posixpath.basename(word)):
-            yield from (rule(flag, value, gpus) for flag, value in _options(words[place + 1 :]))
+            options = _options(words[place + 1 :], stop_at_script=rule is not _container)
+            yield from (rule(flag, value, gpus) for flag, value in options)
             return
         if word.endswith(".py"):
             return

@@ -1,6 +1,5 @@
 """Chooses the cards for one job, or says why it cannot have any."""
 
-import math
 from collections.abc import Collection, Sequence
 
 from tsq.core.gpu.cards import LEASE_UNIT, lease_units
@@ -33,13 +32,18 @@ def fits_once_tenants_leave(need: Need, offer: Offer) -> bool:
     return obstacle(need, offer._replace(tenants=())) is None
 
 
+def _misfit(need: Need, offer: Offer) -> tuple[bool, int]:
+    """A card that must be taken whole comes last, and then the roomiest of them first."""
+    return (False, offer.room or 0) if shares(need, offer) else (True, -offer.capacity)
+
+
 def choose(need: Need, offers: Sequence[Offer], held: Collection[str], spare: float) -> list[Offer]:
     """The best cards of those that fit, taking at most `spare` that are not `held` already.
 
     Shared jobs go where they leave least room, which keeps whole cards for those that need them.
     """
     if need.vram:
-        offers = sorted(offers, key=lambda each: math.inf if each.room is None else each.room)
+        offers = sorted(offers, key=lambda each: _misfit(need, each))
     chosen = []
     for offer in offers:
         cost = offer.card.uuid not in held

@@ -36,10 +36,12 @@ _ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE"),
     *("PREEMPTED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
 }
-_SLOW_START = 10
 # Holds a digest of each variable that sbatch was given.
 _GIVEN = "TSQ_SBATCH_ENV"
 _DAEMONS = re.compile(r"LD_|SLURM_CONF|SLURM_JWT|TSQ_SERVICE$")
+# sbatch gets the daemon's libraries, marked, so that the job's can take their place in whatever a
+# prolog makes of them.
+_LIBRARIES, _GIVEN_LIBRARIES, _MARKER = "LD_LIBRARY_PATH", "TSQ_SBATCH_LIBRARIES", "/dev/null/tsq"
 _SHELLS_OWN = {"_", "OLDPWD", "PWD", "SHLVL"}
 _Verdict = tuple[FinalState, Cause | None, str]
 
@@ -74,14 +76,19 @@ def sbatch_options(task: Task, site_options: Sequence[str]) -> list[str]:
         options.append(f"--gres=gpu:{task.gpus}")
     if task.slots:
         options.append(f"--cpus-per-task={task.slots}")
-    if task.timeout and not any(each.startswith("--time") for each in task.sbatch or ()):
-        # Slurm's own limit signals every process at once, so it must come after the runner's.
-        # With --time-min, a partition's limit trims the extra time, and does not bar the job.
-        options.append(f"--time={math.ceil((task.timeout + task.grace + _SLOW_START) / 60)}")
-        options.append(f"--time-min={math.ceil(task.timeout / 60)}")
-    elif task.timeout:
+    if task.timeout:
         options.append(f"--time={math.ceil(task.timeout / 60)}")
     return [*options, *(task.sbatch or ())]
+
+
+def time_to_stop(task: Task) -> float:
+    """Slurm's limit signals every process at once, so the runner's comes a little before it.
+
+    Asking Slurm for more time instead would bar a job that wants all that its partition allows.
+    """
+    if any(each.startswith("--time=") for each in task.sbatch or ()):
+        return task.timeout
+    return min(task.timeout, 60 * math.ceil(task.timeout / 60) - min(task.grace, task.timeout / 20))
 
 
 def _digest(value: str) -> int:
@@ -100,6 +107,7 @@ def sbatch_environment(job: Mapping[str, str], daemon: Mapping[str, str]) -> dic
         if not (_DAEMONS.match(name) or _is_slurms(name) or name.startswith("SBATCH_"))
     }
     env |= {name: value for name, value in daemon.items() if _DAEMONS.match(name)}
+    env[_LIBRARIES] = env[_GIVEN_LIBRARIES] = f"{daemon.get(_LIBRARIES, '')}:{_MARKER}".lstrip(":")
     # The batch script's shell drops the other names.
     digests = {name: _digest(value) for name, value in env.items() if name.isidentifier()}
     return env | {_GIVEN: json.dumps(digests, separators=(",", ":"))}
@@ -116,6 +124,9 @@ def job_environment(
         for name in (given.keys() | node.keys()) - _SHELLS_OWN - {_GIVEN}:
             if name not in node or _digest(node[name]) != given.get(name):
                 env[name] = node.get(name)
+        if _MARKER in (libraries := env.get(_LIBRARIES) or ""):
+            theirs = libraries.replace(node[_GIVEN_LIBRARIES], submitter.get(_LIBRARIES) or "")
+            env[_LIBRARIES] = theirs.strip(":")
     if env.get("SLURM_NTASKS") == "1":
         # Under any other name, Lightning takes it that srun has started all its ranks.
         env["SLURM_JOB_NAME"] = "bash"

@@ -18,6 +18,10 @@ def _in_copy(value: "Any", root: str, copy: str) -> "Any":
     if not (isinstance(value, str) and value.startswith("/")):
         return value
     # The work tree's own files may be gone by now. The copy's links lead back to ignored ones.
+    # While one job's `uv sync` has the environment point at its copy, another job may start.
+    copies = os.path.dirname(os.path.dirname(copy)) + "/"
+    if value.startswith(copies) and not (value + "/").startswith(copy + "/"):
+        value = "/".join([root, *value[len(copies) :].split("/")[2:]])
     for path in (value, os.path.realpath(value)):
         moved = copy + path[len(root) :]
         if (path + "/").startswith(root + "/") and not (path + "/").startswith(copy + "/"):
