@@ -5,11 +5,16 @@ REAL ?= $(CURDIR)/.real
 PYTEST := pytest --numprocesses 3 --dist loadgroup
 # What depends on how Python was built.
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
+# What builds wheels, boots systemd or Slurm, or waits out real delays.
+SLOW := $(patsubst %,tests/test_%.py,chaos changes install machines releases slurm systemd)
 
-.PHONY: test test-real demo lint bench
+.PHONY: test test-slow test-real demo lint bench
 
 test: .venv/has-test
-	$(BIN)/$(PYTEST) $(ARGS)
+	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(SLOW)) $(ARGS)
+
+test-slow: .venv/has-test
+	$(BIN)/$(PYTEST) $(SLOW) $(ARGS)
 
 # Needs root on Debian, Slurm, debootstrap, patchelf and micromamba.
 test-real: export TSQ_TEST_REAL = $(REAL)

@@ -44,7 +44,8 @@ sys.exit(main())"""
 
 
 def test_the_daemons_log_is_rotated(tsq):
-    tsq.home.mkdir()
+    tsq("daemon", "start")
+    tsq("daemon", "stop")
     (tsq.home / "daemon.log").write_bytes(b"x" * (1 << 20))
     tsq.wait(tsq.add("true"))
     until(lambda: "job 1 succeeded" in (tsq.home / "daemon.log").read_text())
