@@ -114,18 +114,23 @@ def bulk_add(scale, tsp_add):
     yield "Adding 10,000 jobs in one call", f"{each * 1e6:.0f} µs a job{ratio}", "0.2 x"
 
 
+def _log_speed(queue, line, rounds, **options):
+    api, ours, direct = Queue(queue.env["TSQ_HOME"]), [], []
+    for _ in range(rounds):
+        direct.append(queue.run("sh", "-c", f"{line} > direct"))
+        (queue.directory / "direct").unlink()
+        job = api.wait(api.add(["sh", "-c", line], **options))
+        ours.append(job.seconds)
+        api.rm(job)
+    return f"{median(ours):.2f} s, {median(direct) / median(ours):.2f} x the speed of a plain file"
+
+
 def big_log(scale):
+    zeros = f"dd if=/dev/zero bs=64K count={scale(16384)} status=none"
+    steps = f"yes 'Epoch 2/50 step 100/1000 loss=0.3121 lr=0.0003' | head -c {scale(1024)}M"
     with Tsq() as queue:
-        line = f"dd if=/dev/zero bs=64K count={scale(16384)} status=none"
-        api, ours, direct = Queue(queue.env["TSQ_HOME"]), [], []
-        for _ in range(scale(11)):
-            direct.append(queue.run("sh", "-c", f"{line} > direct"))
-            (queue.directory / "direct").unlink()
-            job = api.wait(api.add(line.split()))
-            ours.append(job.seconds)
-            api.rm(job)
-    speed = f"{median(ours):.2f} s, {median(direct) / median(ours):.2f} x the speed of a plain file"
-    yield "A job that writes 1 GB", speed, "0.5 x or more"
+        yield "A job that writes 1 GB", _log_speed(queue, zeros, scale(11)), "0.5 x or more"
+        yield "1 GB of training steps", _log_speed(queue, steps, scale(11)), "0.5 x or more"
 
 
 def long_life(scale):

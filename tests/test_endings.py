@@ -257,3 +257,28 @@ def test_an_error_is_seen_ahead_of_a_flood_of_repeats(tsq):
     tsq.settings("[notify]\nstuck_after = 0.3")
     job = tsq.shell("echo CUDA out of memory; yes waiting for rank 1 | head -n 99999; sleep 600")
     tsq.says(job, "looks stuck")
+
+
+def test_fail_on_sees_a_match_at_the_very_end_of_the_output(tsq):
+    for ending in ("", "; sleep 600"):
+        job = tsq.wait(tsq.shell(f"printf 'loss nan'{ending}", "--fail-on", r"\bnan\b"))
+        assert (job.cause, job.reason) == ("fatal_output", "output matched --fail-on: loss nan")
+
+
+def test_fail_fast_stops_at_a_lone_error_only_if_no_work_follows(tsq):
+    gate, line = tsq.gate(), "echo 'CUDA error: an illegal memory access was encountered'"
+    healthy = tsq.shell(f"{line}; echo step 2; {gate.line}", "--fail-fast", "-N", 0)
+    tsq.prints(healthy, "step 2")
+    assert tsq.wait(tsq.shell(f"{line}; sleep 600", "--fail-fast")).cause == "fatal_output"
+    gate.open()
+    assert tsq.wait(healthy).state == "succeeded"
+
+
+def test_a_silent_job_that_writes_files_gets_a_warning_and_then_the_mend(tsq, inbox):
+    tsq.settings(inbox.settings)
+    tsq.shell("for ((i = 0; ; i++)); do echo > step$i; sleep 0.1; done", "--stall", "7")
+    idle = tsq.add("--stall", "3", "-N", 0, "sleep", "600")
+    assert tsq.says(1, "writes files but prints nothing").state == "running"
+    assert "TQDMProgressBar" in inbox.expect("job 1 looks silent")
+    assert tsq.wait(1).reason.startswith("printed nothing for 7s, though it wrote files; have it")
+    assert tsq.wait(idle).reason == "printed nothing for 3s"

@@ -75,3 +75,9 @@ def test_rm_waits_for_a_hook_that_needs_the_log(tsq):
     assert (tsq.directory / "work/copy").read_text() == "kept\n"
     tsq.add("--on-finish", "tsq rm $TSQ_JOB_ID", "true")
     until(lambda: not tsq.queue.ids())
+
+
+def test_a_message_can_leave_out_the_log(tsq, inbox):
+    tsq.settings(f"{inbox.settings}log_lines = 0")
+    tsq.shell("echo sec''ret", "--notify")
+    assert "secret" not in inbox.expect("job 1 succeeded")

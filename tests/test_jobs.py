@@ -319,9 +319,18 @@ inner = tqdm.tqdm(total=10, mininterval=0, leave=False)
 inner.update(1)
 time.sleep(600)"""
     job = tsq.python(source)
-    until(lambda: "1/10" in tsq.log(job))
+    until(lambda: "1/10" in tsq.log(job) and tsq.job(job).progress)
     assert (tsq.job(job).progress, tsq.job(job).seconds_left < 60) == (0.63, True)
     assert "63%, " in tsq("list").stdout
+
+
+def test_progress_outlasts_a_flood_and_goes_on_after_it(tsq):
+    gate = tsq.gate()
+    tsq.shell(f"echo step 1/4; yes 1/2 | head -c 9M; {gate.line}; echo step 3/4; sleep 600")
+    until(lambda: os.path.exists(log := tsq.job(1).log or "") and os.path.getsize(log) > 9 << 20)
+    until(lambda: tsq.job(1).progress == 0.25)
+    gate.open()
+    until(lambda: tsq.job(1).progress == 0.75)
 
 
 def test_on_a_terminal_wait_draws_a_bar_and_tail_follows(tsq):

@@ -23,6 +23,7 @@ def save(number, _):
     assert os.waitpid(worker, os.WNOHANG) == (0, 0), "DataLoader worker is killed by signal"
     print("saved")
     os.kill(worker, 9)
+    os.wait()
     sys.exit()
 signal.signal(signal.SIGTERM, save)
 signal.signal(signal.SIGINT, save)

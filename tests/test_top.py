@@ -43,11 +43,11 @@ def drive(tsq, scenario):
 def test_it_shows_gpus_jobs_and_the_live_log_and_outlasts_the_daemon(tsq, make_gpus):
     make_gpus(4).set(0, utilization=97)
     gate = tsq.gate()
-    line = f"printf '[red]hello\\033]0;x\\007\\n'; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
+    line = f"printf '[red]hello\\033]0;title\\007\\007\\n'; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
     tsq.started(tsq.shell(line, "-G", 1, "-n", "[b]name"))
 
     async def scenario(screen):
-        for text in ("█  97%  job 1", "[b]name", "[red]hello\\x1b]0;x\\x07", "put first"):
+        for text in ("█  97%  job 1", "[b]name", "[red]hello\\x07", "put first"):
             await screen.shows(text)
         tsq("daemon", "stop")
         await screen.shows("the daemon is stopped")

@@ -48,7 +48,12 @@ def test_a_fault_is_ruled_out_once_a_job_has_worked_since():
     ("output", "exit_code", "blame"),
     [
         ("RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 999", 1, "device"),
-        ("    assert torch.cuda.is_available()\nAssertionError", 1, "device"),
+        (
+            'Traceback (most recent call last):\n  File "t.py", line 2, in <module>\n'
+            "    assert torch.cuda.is_available()\nAssertionError",
+            1,
+            "device",
+        ),
         ("RuntimeError: Unable to initialize backend 'cuda'", 1, None),
         ("KeyError: 'lr'", 1, "job"),
         ("train.py: error: invalid choice", 2, "job"),

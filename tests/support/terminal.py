@@ -30,6 +30,9 @@ class Terminal:
     def __exit__(self, *_):
         os.close(self._keyboard)
 
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._keyboard, (rows, columns))
+
     @property
     def plain(self):
         return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", self._received.decode(errors="replace"))

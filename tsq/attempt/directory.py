@@ -57,6 +57,9 @@ class Live(NamedTuple):
     stuck: str | None = None
     warning: str | None = None
     born: float | None = None  # Seconds after the boot; tells the pid from a reuse of it.
+    silent: str | None = None  # Why --stall is likely to stop it, though it works.
+    # The fraction done and the seconds left. The first release's runners do not read them.
+    progress: Sequence[Any] | None = None
 
 
 class Attempt:

@@ -22,10 +22,9 @@ def tally_text(tally: Mapping[str, int]) -> str:
 
 
 def progress_text(job: Job) -> str | None:
-    if job.progress is None:
-        return None
-    left = "" if job.seconds_left is None else f", {format_duration(job.seconds_left)} left"
-    return f"{int(job.progress * 100)}%{left}"
+    done = None if job.progress is None else f"{int(job.progress * 100)}%"
+    left = None if job.seconds_left is None else f"{format_duration(job.seconds_left)} left"
+    return ", ".join(filter(None, (done, left))) or None
 
 
 def cells(row: Job | Sweep) -> tuple[str, ...]:

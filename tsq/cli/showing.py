@@ -5,7 +5,7 @@ from typing import Any
 
 from tsq.cli import table
 from tsq.client.gpus import Gpu
-from tsq.core.output.diagnosis import signal_name
+from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
 from tsq.core.text import count, id_ranges, inert, name_jobs
 from tsq.core.units import format_duration, format_size
@@ -79,6 +79,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "pid": job["pid"] and f"{job['pid']} (runner {job['runner_pid']})",
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),
         "progress": job["progress"] and f"{job['progress']:.0%}",
+        "time left": job["seconds_left"] and format_duration(job["seconds_left"]),
         "usage": ", ".join(f"{_USAGE_LABELS[k]} {_value(k, v)}" for k, v in usage if v is not None),
         "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
         "log": job["log"],

@@ -20,6 +20,7 @@ from tsq.core.units import MINUTE, format_duration
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
+from tsq.runner.supervisor import Foreground
 
 _BAR_CELLS = 20
 _FAILURES_NAMED = 5
@@ -115,6 +116,8 @@ def wait(queue: Queue, ids: Sequence[int] | None, timeout: float | None, as_json
 
 
 def run(command: list[str], given: dict[str, Any]) -> int:
+    # A terminal for this run alone is no option of the job, and any daemon can serve it.
+    is_interactive = os.isatty(0) and os.isatty(1) and given.pop("tty", True)
     queue, submission = Queue(), Submission(command, given, "run")
 
     def announce(number: int) -> None:
@@ -128,7 +131,7 @@ def run(command: list[str], given: dict[str, Any]) -> int:
             if not viewer.is_about_to_start(record):
                 console.say(f"job {number}: {viewer.job(record).reason}")
 
-    job = foreground.run(queue.home, submission, announce)
+    job = foreground.run(queue.home, submission, announce, how=Foreground(True, is_interactive))
     with read_index(queue.home) as index:
         outcome = current(queue.home, index, index.job(job.id)).outcome
     # The job's own errors are on the screen already.

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     stop_signal: int | str
     grace: Duration
     max_log: Size
+    tty: bool
     on_finish: str
     notify: bool
     backend: Literal["local", "slurm"]

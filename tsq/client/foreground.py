@@ -17,7 +17,7 @@ from tsq.index.reader import read_index
 from tsq.linux import files, locks
 from tsq.protocol import FrontEnd, Turn
 from tsq.runner.run import run_attempt
-from tsq.runner.supervisor import Handover
+from tsq.runner.supervisor import Foreground, Handover
 
 
 def _view(home: Home, job: int) -> Job:
@@ -41,7 +41,7 @@ def run(
     submission: Submission,
     on_queued: Callable[[int], object],
     *,
-    echo: bool = True,
+    how: Foreground,
     front_end: FrontEnd | None = None,
 ) -> Job:
     """Takes over the process's signals and children, so it is for commands and not for the API."""
@@ -62,7 +62,7 @@ def run(
             lock, control, *leases = descriptors
             attempt = Attempt(home, job, turn["attempt"])
             try:
-                run_attempt(attempt, Handover(control, leases), foreground=True, echo=echo)
+                run_attempt(attempt, Handover(control, leases), foreground=how)
             except OSError as error:
                 raise TsqError(f"cannot run job {job}: {error}") from None
             finally:

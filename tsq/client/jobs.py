@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tsq.attempt.directory import Attempt, Live, Started
@@ -10,7 +10,6 @@ from tsq.attempt.log import last_bytes
 from tsq.client.status import current, shown_state
 from tsq.core.job.record import SUBMITTING, Ended, Outcome, Pending, Record, Running
 from tsq.core.job.states import FINAL, Cause, State
-from tsq.core.output.progress import read_progress
 from tsq.core.schedule.needs import Need
 from tsq.core.text import name_jobs, valid_unicode
 from tsq.core.units import format_clock, format_time
@@ -20,7 +19,7 @@ from tsq.index.reader import Reader
 from tsq.linux.machine import uptime
 
 USAGE_KEYS = ("cpu_seconds", "peak_rss", "read_bytes", "write_bytes", "peak_vram", "mean_gpu_util")
-_PROGRESS_WINDOW = 4096
+_PROGRESS_WINDOW = 16384
 
 
 def json_safe(value: Any) -> Any:
@@ -71,6 +70,21 @@ class Job:
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = json_safe(vars(self))
         return fields
+
+
+def _progress_in(log: str) -> Sequence[Any]:
+    """For a job whose runner has not said."""
+    if not (tail := last_bytes(log, _PROGRESS_WINDOW)):
+        return None, None
+    from tsq.core.output.progress import ProgressReader
+
+    reader = ProgressReader()
+    reader.read(tail, 0)
+    return reader.progress(0)
+
+
+def _news_of(live: Live) -> str | None:
+    return live.stuck or live.silent or live.warning
 
 
 class Viewer:
@@ -129,7 +143,7 @@ class Viewer:
             case Running(note=note) if state == "queued":
                 return (note or SUBMITTING) if self.daemon_is_running else self.standstill
             case Running(stop=stop, note=note):
-                return f"stopping: {stop.reason}" if stop else live.stuck or live.warning or note
+                return f"stopping: {stop.reason}" if stop else _news_of(live) or note
 
     def jobs(self, records: Iterable[Record]) -> Iterator[Job]:
         return map(self.job, records)
@@ -156,7 +170,7 @@ class Viewer:
         if isinstance(job.phase, Running) and state == "running":
             live = attempt.live()
             ending = self._so_far(job, job.phase, live)
-            progress = read_progress(last_bytes(attempt.log, _PROGRESS_WINDOW))
+            progress = live.progress or _progress_in(attempt.log)
         fraction, seconds_left = progress or (None, None)
         return Job(
             id=job.id,

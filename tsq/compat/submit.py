@@ -170,6 +170,8 @@ def submit(call: Call, spool: Spool) -> int:
         on_queued(submission.send(home, front_end=front_end)[0])
         return 0
     from tsq.client import foreground
+    from tsq.runner.supervisor import Foreground
 
-    job = foreground.run(home, submission, on_queued, echo="-n" in call.flags, front_end=front_end)
+    how = Foreground(echo="-n" in call.flags)
+    job = foreground.run(home, submission, on_queued, how=how, front_end=front_end)
     return conclude(spool, job)

@@ -77,10 +77,11 @@ class Hooks:
 
     def _announce_stuck_jobs(self) -> None:
         for job in self._shared.index.running():
-            stuck = Attempt.of(self._shared.home, job).live().stuck
-            event = f"attempt {job.attempt} looked stuck"
-            if stuck and self._shared.index.add_event(job.id, event, once=True):
-                self.announce(f"{_title(job)} looks stuck", f"{job.task.command}\n{stuck}", job)
+            live = Attempt.of(self._shared.home, job).live()
+            for how, why in (("stuck", live.stuck), ("silent", live.silent)):
+                event = f"attempt {job.attempt} looked {how}"
+                if why and self._shared.index.add_event(job.id, event, once=True):
+                    self.announce(f"{_title(job)} looks {how}", f"{job.task.command}\n{why}", job)
 
     def keep_up(self) -> None:
         shared = self._shared
@@ -123,7 +124,7 @@ class Hooks:
     def _prepare(self, hook: int, payload: str) -> None:
         notify = self._shared.settings.notify
         # The addresses hold secrets, so they go to the helper and not into the index.
-        order = json.loads(payload) | {"urls": notify.urls or [], "timeout": notify.timeout}
+        order = json.loads(payload) | notify._asdict() | {"urls": notify.urls or []}
         self._shared.on_commit(partial(self._start, hook, order))
 
     def _start(self, hook: int, order: dict[str, Any]) -> None:

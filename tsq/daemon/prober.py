@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.gpu.cards import GpuProcess, Reading, Scan
-from tsq.core.output.diagnosis import signal_name
+from tsq.core.job.stopping import signal_name
 from tsq.core.stored import unpack
 from tsq.daemon.events import Events
 from tsq.home import programs

@@ -13,14 +13,14 @@ from typing import Any
 
 from tsq.attempt.log import LogReader
 from tsq.core.job.record import SHELL
-from tsq.core.output.diagnosis import lines_of, shorten
+from tsq.core.output.lines import lines_of, shorten
 from tsq.core.units import format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import HOOK_BEGAN
 from tsq.linux.process import set_name
 
-_LINES_IN_MESSAGE = 15
+_LINES_IN_MESSAGE = 15  # For a released daemon, which does not say.
 
 
 def _run_line(hook: dict[str, Any]) -> str | None:
@@ -50,9 +50,9 @@ def _send_message(hook: dict[str, Any]) -> str | None:
     except ImportError:
         return "Apprise is not installed; install tsq with its notify extra"
     body = hook["body"]
-    if hook.get("log"):
+    if hook.get("log") and (wanted := hook.get("log_lines", _LINES_IN_MESSAGE)):
         with LogReader(hook["log"]) as log:
-            lines = lines_of(b"".join(log.last_lines(_LINES_IN_MESSAGE))[-32768:])
+            lines = lines_of(b"".join(log.last_lines(wanted))[-32768:])[-wanted:]
         body = "\n".join([body, "", *(shorten("│ " + line) for line in lines)]).strip()
     # An address often holds a secret, so a failure names it by its place in the list.
     failed = []

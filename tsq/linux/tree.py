@@ -76,10 +76,18 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
-def catches(process: psutil.Process, number: int) -> bool:
-    with open(f"/proc/{process.pid}/status", "rb") as status:
-        mask = status.read().partition(b"\nSigCgt:")[2].partition(b"\n")[0]
+def _is_in_mask(pid: int, name: bytes, number: int) -> bool:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        mask = status.read().partition(b"\n%b:" % name)[2].partition(b"\n")[0]
     return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+
+
+def catches(pid: int, number: int) -> bool:
+    return _is_in_mask(pid, b"SigCgt", number)
+
+
+def ignores(pid: int, number: int) -> bool:
+    return _is_in_mask(pid, b"SigIgn", number)
 
 
 def was_born_at(process: psutil.Process, seconds_after_boot: float) -> bool:

@@ -47,6 +47,8 @@ def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str
     env |= {_DEFAULTED: " ".join(map("=".join, defaults.items())) or None, **defaults}
     env |= {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
     env.setdefault("PYTHONUNBUFFERED", "1")
+    if task.tty and env.get("TERM") in (None, "dumb"):
+        env["TERM"] = "xterm-256color"
     if port:
         env["TSQ_PORT"] = str(port)
         for name in ("MASTER_PORT", "PET_MASTER_PORT"):

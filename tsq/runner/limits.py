@@ -7,7 +7,8 @@ import signal
 import time
 
 from tsq.core.job.record import Stop, Task
-from tsq.core.output.diagnosis import FATAL, shorten
+from tsq.core.output.fatal import PATIENCE, FatalWatch
+from tsq.core.output.lines import shorten
 from tsq.core.slurm.translation import time_to_stop
 from tsq.core.units import format_duration
 
@@ -17,6 +18,7 @@ _LAST_WORDS = 2.0
 _OVERLAP = 4096
 _SEARCH_SECONDS = 0.5
 _SLOW_SEARCHES = 3
+_MEND = "have it print (for Lightning, add TQDMProgressBar), or use --tty or a longer --stall"
 
 
 class _TooSlow(Exception):
@@ -40,60 +42,90 @@ def _search(pattern: re.Pattern[str], text: str, start: int) -> re.Match[str] | 
         signal.signal(signal.SIGALRM, earlier)
 
 
+class _FailOn:
+    def __init__(self, source: str) -> None:
+        self._pattern = re.compile(source, re.MULTILINE)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._earlier = "\n"
+        self._slow_searches = 0
+        self.line: str | None = None
+        self.matched_at = math.inf
+        self.warning: str | None = None
+
+    def read(self, data: bytes, now: float) -> None:
+        if self.matched_at <= now or self._slow_searches >= _SLOW_SEARCHES:
+            return
+        text = self._earlier + self._decoder.decode(data).replace("\r", "\n")
+        self._earlier, self.line, self.matched_at = text[-_OVERLAP:], None, math.inf
+        try:
+            # From 1, so that ^ does not match where the overlap was cut.
+            if not (match := _search(self._pattern, text, 1)):
+                return
+            # The end of a read is the end of a word or a line only if nothing more comes.
+            is_sure = match.end() < len(text) or _search(self._pattern, text + "_", match.start())
+        except _TooSlow:
+            self._slow_searches += 1
+            self.warning = "--fail-on is too slow a pattern, so some output went unchecked"
+            return
+        start = text.rfind("\n", 0, match.start() + 1) + 1
+        self.line = shorten(text[max(start, match.start() - 100) :].partition("\n")[0])
+        self.matched_at = now if is_sure else now + PATIENCE
+
+
 class Limits:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._began = time.monotonic()
-        sources = {"--fail-on": task.fail_on, "--fail-fast": FATAL if task.fail_fast else ""}
-        self._patterns = {
-            flag: re.compile(source, re.MULTILINE) for flag, source in sources.items() if source
-        }
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._earlier = "\n"
-        self._slow_searches = 0
-        self._matched_at = math.inf
-        self.matched: Stop | None = None
-        self.matched_flag: str | None = None
-        self.warning: str | None = None
+        self._fail_on = _FailOn(task.fail_on) if task.fail_on else None
+        self._fatal = FatalWatch() if task.fail_fast else None
+        self._silent_since: float | None = None
+        self._written = 0.0
+        self._writes_files = False
 
     def watch(self, data: memoryview) -> None:
-        if self.matched or not self._patterns:
-            return
-        text = self._earlier + self._decoder.decode(bytes(data)).replace("\r", "\n")
-        self._earlier = text[-_OVERLAP:]
-        for flag, pattern in list(self._patterns.items()):
-            try:
-                # From 1, so that ^ does not match where the overlap was cut.
-                match = _search(pattern, text, 1)
-                # The end of a read is not the end of a line, or of a word.
-                if (
-                    match
-                    and match.end() == len(text)
-                    and not _search(pattern, text + "_", match.start())
-                ):
-                    match = None
-            except _TooSlow:
-                self._slow_searches += 1
-                self.warning = f"{flag} is too slow a pattern, so some output went unchecked"
-                if self._slow_searches >= _SLOW_SEARCHES:
-                    del self._patterns[flag]
-                continue
-            if match:
-                start = text.rfind("\n", 0, match.start() + 1) + 1
-                line = text[max(start, match.start() - 100) :].partition("\n")[0]
-                self.matched = Stop(f"output matched {flag}: {shorten(line)}", "fatal_output")
-                self.matched_flag, self._matched_at = flag, time.monotonic()
-                return
+        for reader in (self._fail_on, self._fatal):
+            if reader:
+                reader.read(bytes(data), time.monotonic())
+
+    def note_writes(self, written: float, last_output_at: float) -> None:
+        """`written` is how much the job has written to files so far."""
+        if last_output_at != self._silent_since:
+            self._silent_since, self._written = last_output_at, written
+        self._writes_files = written > self._written
+
+    @property
+    def matched(self) -> Stop | None:
+        """What `--fail-on` has matched, if the output ends here."""
+        line = self._fail_on and self._fail_on.line
+        return Stop(f"output matched --fail-on: {line}", "fatal_output") if line else None
+
+    @property
+    def warning(self) -> str | None:
+        return self._fail_on.warning if self._fail_on else None
+
+    def stall_warning(self, last_output_at: float) -> str | None:
+        silence = time.monotonic() - last_output_at
+        if not (self._task.stall and self._writes_files and silence > self._task.stall / 3):
+            return None
+        limit = format_duration(self._task.stall)
+        return f"writes files but prints nothing, so --stall will stop it after {limit}; {_MEND}"
 
     def next_stop(self, last_output_at: float) -> tuple[float, Stop | None]:
         """The limit that will be reached first, and when, on the monotonic clock."""
         task = self._task
-        stops = [(self._matched_at + _LAST_WORDS, self.matched)]
+        stops: list[tuple[float, Stop | None]] = [(math.inf, None)]
+        if self._fail_on:
+            stops.append((self._fail_on.matched_at + _LAST_WORDS, self.matched))
+        if self._fatal and self._fatal.fatal_at < math.inf:
+            stop = Stop(f"output matched --fail-fast: {self._fatal.error}", "fatal_output")
+            stops.append((self._fatal.fatal_at + _LAST_WORDS, stop))
         if task.timeout:
             reason = f"reached its time limit of {format_duration(task.timeout)}"
             limit = task.timeout if task.is_local else time_to_stop(task)
             stops.append((self._began + limit, Stop(reason, "timeout")))
         if task.stall:
             reason = f"printed nothing for {format_duration(task.stall)}"
+            if self._writes_files and last_output_at == self._silent_since:
+                reason += f", though it wrote files; {_MEND}"
             stops.append((last_output_at + task.stall, Stop(reason, "stalled")))
         return min(stops, key=lambda each: each[0])

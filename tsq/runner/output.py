@@ -18,17 +18,29 @@ from tsq.attempt.log import LogWriter
 from tsq.core.job.record import Task
 from tsq.core.units import KIB, MIB
 from tsq.linux import abi
+from tsq.runner.terminal import Console, open_plain
 
 _TAIL_BYTES = 128 * KIB
 _NEWS_BYTES = 32 * KIB
 _SMALL_PIPE, _LARGE_PIPE = 64 * KIB, MIB
+_READS_OF_A_PTY = 64  # Each gives 4 KiB at most.
 
 
 class Stream:
-    """One pipe. While its echo is behind it is not read, so a slow pager holds up only the job."""
+    """A pipe or a pseudo-terminal.
 
-    def __init__(self, log: LogWriter, echo: int | None) -> None:
-        self.source, self.sink = os.pipe()
+    While its echo is behind it is not read, so a slow pager holds up only the job.
+    """
+
+    def __init__(
+        self,
+        log: LogWriter,
+        echo: int | None,
+        pty: tuple[int, int] | None = None,
+        crlf: bool = False,
+    ) -> None:
+        self.source, self.sink = pty or os.pipe()
+        self.is_pty, self._crlf, self._held_back = bool(pty), crlf, b""
         os.set_blocking(self.source, False)
         self.name = f"pipe:[{os.fstat(self.source).st_ino}]"
         self.log, self.echo = log, echo
@@ -43,11 +55,21 @@ class Stream:
             size = os.readv(self.source, [self._buffer])
         except BlockingIOError:
             return self._buffer[:0]
+        except OSError:  # How a pseudo-terminal ends.
+            size = 0
         if not size:
             self.close()
         elif size >= _SMALL_PIPE and not self._is_enlarged:
             self._enlarge()
         return self._buffer[:size]
+
+    def as_logged(self, data: memoryview) -> memoryview:
+        """With plain newlines, which a read may have split."""
+        if not self._crlf:
+            return data
+        text = (self._held_back + data).replace(b"\r\n", b"\n")
+        self._held_back = b"\r" if data and text.endswith(b"\r") else b""
+        return memoryview(text)[: len(text) - len(self._held_back)]
 
     def _enlarge(self) -> None:
         """Only for a job that fills its pipe, since a user's pipes share one allowance."""
@@ -76,12 +98,18 @@ class Stream:
 
 class Output:
     def __init__(
-        self, attempt: Attempt, task: Task, echo: bool, watcher: Callable[[memoryview], None]
+        self,
+        attempt: Attempt,
+        task: Task,
+        echo: bool,
+        console: Console | None,
+        watcher: Callable[[memoryview], None],
     ) -> None:
         self.log = LogWriter(attempt.log, task.max_log)
         errors = LogWriter(attempt.error_log, task.max_log) if task.split_stderr else self.log
-        self.streams = [Stream(self.log, 1 if echo else None)]
-        if echo or task.split_stderr:
+        pty = (console.ours, console.theirs) if console else open_plain() if task.tty else None
+        self.streams = [Stream(self.log, 1 if echo else None, pty, crlf=bool(console))]
+        if task.split_stderr or (echo and not (pty and os.path.sameopenfile(1, 2))):
             self.streams.append(Stream(errors, 2 if echo else None))
         self.last_at = time.monotonic()
         self._news = bytearray()
@@ -103,12 +131,15 @@ class Output:
                 waits[stream.source] = select.POLLIN, functools.partial(self._copy, stream)
         return waits
 
-    def _copy(self, stream: Stream) -> None:
-        if not (data := stream.read()):
-            return
+    def _copy(self, stream: Stream) -> int:
+        if (raw := stream.read()) and stream.echo:
+            stream.backlog = memoryview(bytes(stream.backlog) + raw)
+        if data := stream.as_logged(raw):
+            self._keep(stream, data)
+        return len(raw)
+
+    def _keep(self, stream: Stream, data: memoryview) -> None:
         stream.log.write(data)
-        if stream.echo:
-            stream.backlog = memoryview(bytes(stream.backlog) + data)
         self.last_at = time.monotonic()
         self._unseen += len(data)
         self._news += data[: _NEWS_BYTES - len(self._news)]
@@ -132,8 +163,9 @@ class Output:
     def drain(self) -> None:
         """One pipe's worth at most, since a writer outside the job may never stop."""
         for stream in self.streams:
-            if stream.is_open:
-                self._copy(stream)
+            for _ in range(_READS_OF_A_PTY if stream.is_pty else 1):
+                if not (stream.is_open and self._copy(stream)):
+                    break
             stream.close()
         for log in {stream.log for stream in self.streams}:
             log.close()

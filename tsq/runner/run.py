@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 import psutil
 
@@ -18,7 +19,7 @@ from tsq.linux import process, tree
 from tsq.linux.machine import host_name
 from tsq.runner import snapshot, spawn
 from tsq.runner.environment import environment
-from tsq.runner.supervisor import Handover, Supervisor
+from tsq.runner.supervisor import Foreground, Handover, Supervisor
 from tsq.runner.teardown import end_processes, is_tsq
 
 
@@ -60,7 +61,8 @@ def _end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
 
 
 def _marker(spec: Spec, supervisor: Supervisor) -> Started:
-    pipes = [stream.name for stream in supervisor.output.streams]
+    # Not a terminal's name, which the next one to be opened may get.
+    pipes = [stream.name for stream in supervisor.output.streams if not stream.is_pty]
     started = Started(time.time(), host_name(), os.getpid(), pipes)
     if spec.task.is_local:
         return started
@@ -71,7 +73,11 @@ def _marker(spec: Spec, supervisor: Supervisor) -> Started:
 
 
 def _execute(
-    attempt: Attempt, spec: Spec, handover: Handover, supervisor: Supervisor, foreground: bool
+    attempt: Attempt,
+    spec: Spec,
+    handover: Handover,
+    supervisor: Supervisor,
+    foreground: Foreground | None,
 ) -> dict[str, str]:
     """Run the job until it exits or must stop. Returns the environment that it had."""
     sinks = [stream.sink for stream in supervisor.output.streams]
@@ -84,15 +90,18 @@ def _execute(
         snapshot.prepare(spec.task)
         port, reservation = spawn.reserve_port() if spec.task.gpus else (None, None)
         env = environment(spec, context, port)
-        job = spawn.spawn(spec, context, env, sinks, handover.leases, foreground)
+        start = partial(spawn.spawn, spec, context, env, sinks, handover.leases, bool(foreground))
+        if console := supervisor.console:
+            with console.launching() as detach:
+                start(console.theirs, detach)
+        pid = console.job if console else start()
     except spawn.LaunchError as error:
         supervisor.request_stop(Stop(inert(str(error)), "launch"))
         return {}
     finally:
         for sink in sinks:
             os.close(sink)
-    job.returncode = 0  # The supervisor reaps it, so Popen must never try.
-    supervisor.watch(job.pid)
+    supervisor.watch(pid)
     if reservation:
         reservation.close()
     return env
@@ -119,7 +128,7 @@ def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: li
     stop = supervisor.stop
     if not stop and code and supervisor.saw_ctrl_c:
         stop = Stop("interrupted from the terminal")
-    elif not stop and supervisor.limits.matched_flag == "--fail-on":
+    elif not stop:
         stop = supervisor.limits.matched  # A caught traceback is no failure, but this is.
     return judge(spec.task, ending, stop, supervisor.output.tail())
 
@@ -151,7 +160,7 @@ def _revive_daemon(attempt: Attempt, spec: Spec) -> None:
 
 
 def run_attempt(
-    attempt: Attempt, handover: Handover, *, foreground: bool = False, echo: bool = False
+    attempt: Attempt, handover: Handover, *, foreground: Foreground | None = None
 ) -> Outcome | None:
     """Take an attempt to its result, from wherever it is. The caller holds its lock.
 
@@ -168,13 +177,13 @@ def run_attempt(
         # The queue may be moved or deleted under it, and a new one have a job of the same id.
         attempt = attempt.through(directory)
         if handover.control is None or attempt.has_control(handover.control):
-            return _run(attempt, handover, foreground, echo)
+            return _run(attempt, handover, foreground)
         return None
     finally:
         os.close(directory)
 
 
-def _run(attempt: Attempt, handover: Handover, foreground: bool, echo: bool) -> Outcome | None:
+def _run(attempt: Attempt, handover: Handover, foreground: Foreground | None) -> Outcome | None:
     spec = attempt.spec()
     if spec is None or attempt.result():
         return None
@@ -185,7 +194,7 @@ def _run(attempt: Attempt, handover: Handover, foreground: bool, echo: bool) -> 
         _publish(attempt, outcome, handover)
     else:
         process.adopt_orphans()
-        supervisor = Supervisor(attempt, spec, handover, foreground, echo)
+        supervisor = Supervisor(attempt, spec, handover, foreground)
         try:
             started = _marker(spec, supervisor)
             if not attempt.mark_started(started):
@@ -197,8 +206,10 @@ def _run(attempt: Attempt, handover: Handover, foreground: bool, echo: bool) -> 
             snapshot.restore_environments(spec.task, env)
             outcome = _outcome(spec, supervisor, started, leftovers)
             _publish(attempt, outcome, handover)
+            if supervisor.console:  # Before the terminal adds its own carriage returns again.
+                supervisor.output.finish_echo()
         finally:
-            supervisor.signals.close()
+            supervisor.close()
             process.adopt_orphans(False)
         supervisor.output.finish_echo()
     # After a signal the machine may be going down, which is no time to start anything.

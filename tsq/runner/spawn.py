@@ -5,7 +5,7 @@ import os
 import resource
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tsq.attempt.directory import Spec
 from tsq.core.job.record import Context
@@ -83,19 +83,24 @@ def spawn(
     outputs: Sequence[int],
     leases: Sequence[int],
     foreground: bool,
-) -> "subprocess.Popen[bytes]":
+    stdin: int | None = None,
+    detach: Callable[[], None] | None = None,
+) -> int:
+    """Returns its pid. `detach` runs last before the exec."""
     changes = _limit_changes(context.rlimits)
 
-    def set_limits() -> None:
+    def prepare() -> None:
         for kind, limits in changes.items():
             resource.setrlimit(kind, limits)
+        if detach:
+            detach()
 
     try:
-        return subprocess.Popen(
+        job = subprocess.Popen(
             [to_bytes(word) for word in spec.task.argv],
             cwd=to_bytes(spec.task.cwd),
             env={to_bytes(name): to_bytes(value) for name, value in env.items()},
-            stdin=None if foreground else subprocess.DEVNULL,
+            stdin=stdin if foreground else subprocess.DEVNULL,
             stdout=outputs[0],
             stderr=outputs[-1],
             # If the runner is killed, the card must stay taken while the job still uses it.
@@ -104,9 +109,11 @@ def spawn(
             process_group=None if foreground else 0,
             umask=context.umask,
             # Without it Python can use vfork, which is a good deal faster.
-            preexec_fn=set_limits if changes else None,
+            preexec_fn=prepare if changes or detach else None,
         )
     except OSError as error:
         raise LaunchError(_explain(spec, error)) from None
     except (subprocess.SubprocessError, ValueError) as error:
         raise LaunchError(f"cannot start {spec.task.argv[0]}: {error}") from None
+    job.returncode = 0  # The supervisor reaps it, so Popen must never try.
+    return job.pid

@@ -12,7 +12,8 @@ import psutil
 
 from tsq.attempt.directory import Attempt, Live, Spec, receive_stops
 from tsq.core.job.record import Stop
-from tsq.core.output.diagnosis import lines_of, signal_name
+from tsq.core.job.stopping import signal_name
+from tsq.core.output.lines import lines_of
 from tsq.core.output.stuck import StuckWatch
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
@@ -21,7 +22,9 @@ from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
 from tsq.runner.output import Output
+from tsq.runner.pace import PacedReader
 from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
+from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
@@ -35,6 +38,13 @@ class Handover(NamedTuple):
     kill_wait: float | None = None  # From Slurm's SIGTERM to its SIGKILL.
 
 
+class Foreground(NamedTuple):
+    """How `tsq run` ties the job to its own input and output."""
+
+    echo: bool = True
+    interactive: bool = False  # The job gets a terminal of its own, linked to this one.
+
+
 def _is_in_a_step(process: psutil.Process) -> bool:
     """What srun starts is a child of Slurm's, and not of the job."""
     in_step = tree.variable(process, "SLURM_STEP_ID") is not None
@@ -43,7 +53,7 @@ def _is_in_a_step(process: psutil.Process) -> bool:
 
 class Supervisor:
     def __init__(
-        self, attempt: Attempt, spec: Spec, handover: Handover, foreground: bool, echo: bool
+        self, attempt: Attempt, spec: Spec, handover: Handover, foreground: Foreground | None
     ) -> None:
         self._attempt, self._spec, self._control = attempt, spec, handover.control
         self._foreground, self._kill_wait = foreground, handover.kill_wait
@@ -52,16 +62,19 @@ class Supervisor:
         heeded = [each for each in endings if signal.getsignal(each) != signal.SIG_IGN]
         # Slurm's --signal sends these, and by default they would kill the runner.
         self._relayed = (signal.SIGUSR1, signal.SIGUSR2)
-        self.signals = SignalPipe(signal.SIGCHLD, *heeded, *self._relayed)
-        self.limits = Limits(spec.task)
-        self.output = Output(attempt, spec.task, echo, self.limits.watch)
+        self.console = Console() if foreground and foreground.interactive else None
+        of_console = (signal.SIGWINCH, signal.SIGCONT) if self.console else ()
+        self.signals = SignalPipe(signal.SIGCHLD, *heeded, *self._relayed, *of_console)
+        self.limits, self._progress = Limits(spec.task), PacedReader()
+        echo = foreground is not None and foreground.echo
+        self.output = Output(attempt, spec.task, echo, self.console, self._read)
         self.usage = Usage(self.processes)
         self.pid: int | None = None
         self.wait_status: int | None = None
         self.stop: Stop | None = None
         self.stop_signal = spec.task.stop_signal
         self.interrupted = False
-        self.saw_ctrl_c = False
+        self._got_ctrl_c = False
         # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
         self._not_the_jobs = set(tree.descendants(is_tsq))
         self._stuck = StuckWatch(spec.stuck_after)
@@ -70,6 +83,19 @@ class Supervisor:
         self._live = Live()
         self._deadline = math.inf
         self._look_for_stop_at = 0.0
+
+    def _read(self, data: memoryview) -> None:
+        self.limits.watch(data)
+        self._progress.take(data)
+
+    @property
+    def saw_ctrl_c(self) -> bool:
+        return self.console.saw_ctrl_c if self.console else self._got_ctrl_c
+
+    def close(self) -> None:
+        self.signals.close()
+        if self.console:
+            self.console.close()
 
     def processes(self) -> list[psutil.Process]:
         self._reap()
@@ -109,23 +135,26 @@ class Supervisor:
             if number in self._relayed:
                 if self.pid and self.wait_status is None:
                     os.kill(self.pid, number)
+            elif self.console and number in (signal.SIGWINCH, signal.SIGCONT):
+                self.console.follow()
             elif number in (signal.SIGINT, signal.SIGQUIT) and self._shares_terminal():
                 # The job got it too, and it is the job's to handle: pdb breaks in with it.
-                self.saw_ctrl_c = True
+                self._got_ctrl_c = True
             elif number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
                 self._on_interrupt(number)
 
     def _shares_terminal(self) -> bool:
         try:
             with open("/dev/tty", "rb", buffering=0) as terminal:
-                return self._foreground and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+                is_shared = self._foreground is not None and not self.console
+                return is_shared and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
         except OSError:
             return False
 
     def _on_interrupt(self, number: int) -> None:
         self.interrupted = True
         name = signal_name(number)
-        if self._foreground:
+        if self._foreground is not None:
             self.stop_signal = signal.SIGINT if number == signal.SIGINT else self.stop_signal
             self.request_stop(Stop(f"tsq run got {name}"))
         elif self._kill_wait is not None:
@@ -146,7 +175,7 @@ class Supervisor:
                 self.request_stop(stop)
 
     def pause(self, seconds: float) -> None:
-        waits = self.output.waits()
+        waits = self.output.waits() | (self.console.waits() if self.console else {})
         waits[self.signals.descriptor] = select.POLLIN, self._on_signals
         if self._control is not None:
             waits[self._control] = select.POLLIN, self._take_stops
@@ -173,7 +202,10 @@ class Supervisor:
 
     def _report(self) -> None:
         stuck = self._stuck.verdict(time.monotonic())
-        live = Live(self.pid, dict(self.usage.totals), stuck, self.warning, self._born)
+        silent = self.limits.stall_warning(self.output.last_at)
+        progress = self._progress.progress(self.output.tail())
+        usage = dict(self.usage.totals)
+        live = Live(self.pid, usage, stuck, self.warning, self._born, silent, list(progress))
         try:
             if self._kill_wait is not None:
                 self._attempt.beat()
@@ -186,12 +218,17 @@ class Supervisor:
     def _sample(self) -> None:
         self.usage.sample()
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
+        self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self.output.last_at)
         self.output.log.mark_gap()
+        if self.console:
+            self.console.follow()  # A shell's fg sends no signal to a job that is running.
         self._report()
 
     def watch(self, pid: int) -> None:
         """Until the main process exits or must be stopped. Its pipe closing means nothing."""
         self.pid, self._born = pid, uptime()
+        if self.console and self.console.keeper:
+            self._not_the_jobs.add(self.console.keeper)
         self._report()
         interval = _FIRST_SAMPLE
         sample_at = time.monotonic() + interval

@@ -50,7 +50,7 @@ def _members(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[
                 process.ppid(),
                 process.name(),
                 process.cmdline(),
-                tree.is_alive(process) and tree.catches(process, stop_signal),
+                tree.is_alive(process) and tree.catches(process.pid, stop_signal),
                 tree.variable(process, "TORCHELASTIC_RUN_ID") is not None,
             )
         except (psutil.Error, OSError):

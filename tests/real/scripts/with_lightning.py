@@ -24,8 +24,9 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 1e-6)
 
 
-model, loader = Model(), torch.utils.data.DataLoader(torch.ones(10**5, 4), num_workers=2)
-settings = {"accelerator": "cpu", "devices": int(sys.argv[1]), "enable_progress_bar": False}
+model, loader = Model(), torch.utils.data.DataLoader(torch.ones(2000, 4), num_workers=2)
+settings = {"accelerator": "cpu", "devices": int(sys.argv[1]), "max_epochs": 4}
+settings["enable_progress_bar"] = "bar" in sys.argv
 saver = ModelCheckpoint("runs/baseline", save_last=True, save_on_exception=True)
 trainer = lightning.Trainer(callbacks=[saver], **settings)
 trainer.fit(model, loader, ckpt_path="last")

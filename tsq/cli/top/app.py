@@ -18,7 +18,7 @@ from tsq.client import gpus
 from tsq.client.overview import Sweep, overview
 from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
-from tsq.core.output.diagnosis import lines_of
+from tsq.core.output.lines import lines_of
 from tsq.core.text import inert
 from tsq.home import presence
 

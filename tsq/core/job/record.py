@@ -54,6 +54,7 @@ class Task(NamedTuple):
     stop_signal: int = 15
     grace: float = 30
     max_log: int = 0
+    tty: bool = False
     on_finish: str = ""
     notify: bool = False
     backend: BackendName = "local"

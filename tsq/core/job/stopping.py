@@ -23,6 +23,13 @@ _LAUNCHERS = {
 }
 
 
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
 class Member(NamedTuple):
     """One of a job's processes."""
 

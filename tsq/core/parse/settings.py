@@ -39,6 +39,7 @@ class GpuSettings(NamedTuple):
 class NotifySettings(NamedTuple):
     urls: Annotated[list[str] | None, values.texts] = None
     timeout: Interval = MINUTE
+    log_lines: Annotated[int, values.integer(0, 200)] = 15
     stuck_after: Interval = 2 * MINUTE
 
 

@@ -140,7 +140,8 @@ def longest_grace(kill_wait: float) -> float:
 
 def needs_slurms_word(result: Outcome) -> bool:
     """scancel, the time limit and preemption all look like the same signal from inside."""
-    return result.interrupted or (result.signal is not None and result.cause is None)
+    is_unexplained = result.state == "failed" and result.signal is not None and not result.cause
+    return result.interrupted or is_unexplained
 
 
 def never_started(job: SlurmJob | None) -> bool:

@@ -1,0 +1,52 @@
+"""Feeds a job's output to the progress reader, without ever holding the job up for long."""
+
+import time
+
+from tsq.core.output.progress import Progress, ProgressReader
+from tsq.core.units import KIB
+
+_PIECE = 16 * KIB
+# Reading may take this long at a stretch, and this share of the time altogether.
+_BURST, _SHARE = 0.04, 0.02
+
+
+class PacedReader:
+    """All of an ordinary job's output is read. Of a flood, what there is time for, and its end."""
+
+    def __init__(self) -> None:
+        self._reader = ProgressReader()
+        self._allowance, self._counted_at = _BURST, time.monotonic()
+        self._unread = bytearray()  # A short job ends before any is read.
+        self._skipped = 0
+
+    def take(self, data: memoryview) -> None:
+        if not self._skipped and len(self._unread) + len(data) <= _PIECE:
+            self._unread += data
+            return
+        self._read_what_waits()
+        done = 0
+        while done < len(data) and not self._skipped and self._allowance > 0:
+            self._read(bytes(data[done : done + _PIECE]))
+            done += _PIECE
+        self._skipped += max(0, len(data) - done)
+
+    def _read_what_waits(self) -> None:
+        if self._unread:
+            self._read(bytes(self._unread))
+            self._unread.clear()
+
+    def _read(self, data: bytes) -> None:
+        began, earned = time.process_time(), (time.monotonic() - self._counted_at) * _SHARE
+        self._counted_at = time.monotonic()
+        self._reader.read(data, self._counted_at)
+        self._allowance = min(_BURST, self._allowance + earned) - (time.process_time() - began)
+
+    def progress(self, tail: bytes) -> Progress:
+        """`tail` is the end of the output."""
+        self._read_what_waits()
+        if self._skipped:
+            if self._skipped > min(len(tail), _PIECE):
+                self._reader.skip()
+            self._read(tail[-min(self._skipped, _PIECE) :])
+            self._skipped = 0
+        return self._reader.progress(time.monotonic())
