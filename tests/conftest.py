@@ -134,3 +134,13 @@ def cluster(tsq, needs, monkeypatch):
     cluster("start")
     yield cluster
     cluster("stop")
+
+
+@pytest.fixture
+def small_disk(tsq, needs):
+    needs("mount", root=True)
+    disk = tsq.directory / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], check=True)
+    yield Tsq(tsq.directory, disk / "queue")
+    subprocess.run(["umount", "--lazy", disk], check=True)

@@ -44,7 +44,7 @@ def test_depending_on_a_sweep_costs_the_sum_of_the_two(tsq):
 
 def test_jobs_behind_a_gate_are_steered_one_by_one(tsq):
     sweep(tsq, "a", 60, "--hold")
-    sweep(tsq, "b", 60, "--after", "a")
+    sweep(tsq, "b", 200, "--after", "a")
     tsq("edit", 61, 62, "--after-any", "1-30")
     assert "wait for itself" in tsq.refuses("edit", 1, "--after", 120)
     tsq("kill", 1)
@@ -54,7 +54,7 @@ def test_jobs_behind_a_gate_are_steered_one_by_one(tsq):
     assert [tsq.job(job).reason for job in (61, 63)] == ["waits for jobs 2-60"] * 2
     tsq("release", "a")
     assert {job.state for job in tsq.queue.wait("61-63", timeout=40)} == {"succeeded"}
-    assert states(tsq) == {"succeeded": 62, "cancelled": 1, "skipped": 57}
+    assert states(tsq) == {"succeeded": 62, "cancelled": 1, "skipped": 197}
 
 
 def test_a_retry_with_one_refusal_queues_nothing(tsq):
@@ -192,6 +192,22 @@ def test_clean_keeps_a_snapshot_for_the_job_that_was_queued_from_it(tsq):
     assert (tsq.wait(2).state, tsq.log(2)) == ("succeeded", "queued\n")
     tsq("clean", "--all")
     assert os.listdir(tsq.home / "snapshots") == []
+
+
+def test_on_a_full_disk_a_sweep_too_large_for_one_commit_can_be_killed_and_removed(tsq, small_disk):
+    tsq = small_disk
+    subprocess.run(["mount", "-o", "remount,size=60m", tsq.home.parent], check=True)
+    tsq("pause")
+    sweep(tsq, "s", 20_000)
+    tsq("daemon", "restart")
+    filler = tsq.fill_disk()
+    tsq("kill", "19001-20000")
+    assert len(tsq.queue.ids(state="cancelled")) == 1000
+    filler.unlink()
+    tsq("kill", "s")
+    tsq.fill_disk()
+    tsq("clean", "--all")
+    assert tsq.queue.ids() == []
 
 
 def test_a_new_limit_for_a_sweep_counts_the_members_that_run(tsq):

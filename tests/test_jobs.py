@@ -298,6 +298,16 @@ def test_at_delays_the_start(tsq):
 def test_a_running_job_cannot_be_edited(tsq):
     tsq.started(tsq.add(*tsq.gate().argv))
     assert "is running" in tsq.refuses("edit", 1, "-p", 3)
+    assert "is running" in tsq.refuses("edit", 1, "--retries", 0)
+
+
+def test_what_follows_the_dashes_is_never_a_job(tsq):
+    for _ in range(2):
+        tsq.add("--hold", "true")
+    tsq("edit", 1, "--shell", "--", "2")
+    assert [tsq.job(job).argv[-1] for job in (1, 2)] == ["2", "true"]
+    tsq("edit", "--", 2, "echo", "--", "x")
+    assert tsq.job(2).argv == ["echo", "--", "x"]
 
 
 def test_settings_give_defaults_that_options_override(tsq):

@@ -81,11 +81,15 @@ def test_either_side_may_be_the_newer(tsq, old, make_gpus, newer):
 
 
 def test_jobs_behind_a_gate_wait_out_a_released_daemon(tsq, old):
-    tsq("add", "-n", "a", "--hold", "--param", "n=1..60", "true", "{n}")
-    tsq("add", "-n", "b", "--after", "a", "--param", "n=1..60", "true", "{n}")
+    tsq("add", "-n", "a", "--hold", "--param", "n=1..101", "true", "{n}")
+    tsq("add", "-n", "b", "--after", "a", "--param", "n=1..100", "true", "{n}")
+    tsq("kill", 201)
     old("daemon", "restart")
     old("release", "a")
     old("wait", "a")
-    assert len(old.json("list", "--state", "queued")) == 60
+    assert len(old.json("list", "--state", "queued")) == 99
+    assert "tsq daemon restart" in tsq.job(102).reason
+    assert "tsq daemon restart" in tsq.refuses("retry", 201)
+    old("rm", "a")
     tsq("daemon", "restart")
-    until(lambda: len(tsq.queue.ids(state="succeeded")) == 120)
+    until(lambda: len(tsq.queue.ids(state="succeeded")) == 99)

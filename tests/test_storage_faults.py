@@ -10,28 +10,12 @@ import pytest
 from tests.support.harness import Tsq, alive, until
 
 
-@pytest.fixture
-def small_disk(tsq, needs):
-    needs("mount", root=True)
-    disk = tsq.directory / "disk"
-    disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], check=True)
-    yield Tsq(tsq.directory, disk / "queue")
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
-def fill(disk):
-    filler = disk.home.parent / "filler"
-    subprocess.run(f"cat /dev/zero > {filler}", shell=True, stderr=subprocess.DEVNULL)
-    return filler
-
-
 def test_a_job_survives_a_full_disk_and_dispatch_says_why_it_pauses(tsq, small_disk):
     tsq, full, roomy = small_disk, tsq.gate(), tsq.gate()
     line = f"echo first; {full.line}; seq 200000; touch flooded; {roomy.line}; echo last; exit 3"
     tsq.prints(tsq.shell(line), "first")
     waiting = tsq.add("true")
-    filler = fill(tsq)
+    filler = tsq.fill_disk()
     full.open()
     until(lambda: os.path.exists("flooded"))
     tsq.says(waiting, "is full")
@@ -48,7 +32,7 @@ def test_a_job_survives_a_full_disk_and_dispatch_says_why_it_pauses(tsq, small_d
 def test_a_result_is_kept_on_a_full_disk(tsq, small_disk):
     tsq, gate = small_disk, tsq.gate()
     tsq.started(tsq.shell(f"{gate.line}; exit 9"))
-    fill(tsq)
+    tsq.fill_disk()
     gate.open()
     assert tsq.wait(1).exit_code == 9
     assert "full" in tsq.refuses("add", "true", env={"NEW": "context"}).replace("No space", "full")
@@ -67,7 +51,7 @@ def test_on_a_disk_that_a_job_keeps_full_one_can_look_kill_and_make_room(
     if daemon == "killed":
         tsq.kill_daemon()
     gate.open()
-    fill(tsq)
+    tsq.fill_disk()
     quiet = {"env": {"TSQ_AUTOSTART": "0"}}
     for _ in range(3):
         assert [job["state"] for job in tsq.json("list", **quiet)] == ["succeeded", "running"]
@@ -104,7 +88,10 @@ def test_hosts_that_share_a_home_directory_have_a_queue_each(tsq, needs):
     assert on("beta", "tsq list").stderr == ""
 
 
-@pytest.mark.parametrize("name", ["stopped", "index.db", "daemon.log", "jobs/mine", "service"])
+@pytest.mark.parametrize(
+    "name",
+    ["stopped", "index.db", "daemon.log", "jobs/mine", "service", "index.db-wal", "stopped.new"],
+)
 def test_a_name_that_is_someone_elses_is_refused_and_left_alone(tsq, name):
     tsq.has_damaged_index, path = True, tsq.home / name
     path.parent.mkdir(parents=True)

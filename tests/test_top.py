@@ -43,7 +43,8 @@ def drive(tsq, scenario):
 def test_it_shows_gpus_jobs_and_the_live_log_and_outlasts_the_daemon(tsq, make_gpus):
     make_gpus(4).set(0, utilization=97)
     gate = tsq.gate()
-    line = f"printf '[red]hello\\033]0;title\\007\\007\\n'; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
+    hello = "printf '[red]hello\\033]0;title\\007\\007\\n'"
+    line = f"{hello}; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
     tsq.started(tsq.shell(line, "-G", 1, "-n", "[b]name"))
 
     async def scenario(screen):

@@ -143,6 +143,13 @@ class Tsq:
     def daemon(self):
         return presence.daemon_pid(self.queue.home)
 
+    def fill_disk(self):
+        """Only for the `small_disk` fixture."""
+        assert os.path.ismount(self.home.parent)
+        filler = self.home.parent / "filler"
+        subprocess.run(f"cat /dev/zero > {filler}", shell=True, stderr=subprocess.DEVNULL)
+        return filler
+
     def kill_daemon(self):
         kill(self.daemon)
 

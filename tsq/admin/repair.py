@@ -13,6 +13,7 @@ from tsq.core.errors import TsqError
 from tsq.core.job.record import Ended
 from tsq.home import presence
 from tsq.home.paths import Home
+from tsq.index import ownership
 from tsq.index.reader import DamagedIndex, read_index
 from tsq.index.writer import Writer
 from tsq.linux import files
@@ -92,6 +93,7 @@ def _rebuild(home: Home, next_id: int) -> Repair:
 
 def repair(home: Home) -> Repair | None:
     """None if the index is sound. Running jobs are not disturbed."""
+    ownership.check(home)
     try:
         check_index(home)
     except DamagedIndex:

@@ -15,6 +15,7 @@ from tsq.cli.parameters import (
     DefaultJob,
     Jobs,
     Json,
+    KeepsDashes,
     OneJob,
     SomeJobs,
     States,
@@ -243,7 +244,7 @@ def urgent(jobs: Jobs) -> None:
     Queue().urgent(jobs)
 
 
-@commands.command()
+@commands.command(cls=KeepsDashes)
 @with_job_options
 def edit(job: OneJob, command: Command = None, **given: Any) -> int:
     """Change jobs that are not running. A new command follows --.
@@ -253,9 +254,14 @@ def edit(job: OneJob, command: Command = None, **given: Any) -> int:
       tsq edit 7 9-12 -G 2 --timeout 4h
       tsq edit 7 -- python train.py --bs 64
     """
-    jobs, words = [job], list(command or ())
+    words = list(command or ())
+    if job == "--":  # It stood before the job, whose name may begin with a dash.
+        job, words = words[0], [job, *words[1:]]
+    jobs = [job]
     while words and all(map(id_range, words[0].split(","))):  # No program is named like an id.
         jobs.append(words.pop(0))
+    if "--" in words:
+        words.remove("--")
     Queue().edit(jobs, words, **typed(given))
     return 0
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tsq.cli.table import clip
 from tsq.client.jobs import Job
@@ -16,6 +17,15 @@ from tsq.home.paths import Home
 
 # Options end at the first word of the job's command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
+
+class KeepsDashes(TyperCommand):
+    """Leaves `--` among the arguments, for a command that must know what came before it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args[:-1]:
+            args.insert(args.index("--"), "--")
+        return super().parse_args(ctx, args)
 
 
 def complete_job(incomplete: str) -> list[tuple[str, str]]:

@@ -1,11 +1,12 @@
 """Kills, retries, steers and removes jobs.
 
 The daemon does all that a request says or nothing, and files are deleted only once it has. On a
-disk so full that it cannot, the client does the part that needs no index.
+disk too full for that, the client asks a portion at a time, and does what needs no index itself.
 """
 
 import os
 import shutil
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tsq import protocol
@@ -20,6 +21,9 @@ from tsq.core.text import from_spans, name_jobs
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.linux import files
+
+# So many jobs can be changed within the room that the index keeps aside.
+_PORTION = 200
 
 
 class Removed(NamedTuple):
@@ -41,6 +45,15 @@ def _may_be_for_want_of_room(home: Home, error: TsqError) -> bool:
     return files.free_bytes(home.path) < SPARE_ROOM
 
 
+def _portions(home: Home, selection: protocol.Selection) -> Iterator[protocol.Selection]:
+    """Newest first, so that dependents are cancelled and not skipped."""
+    with preview(home) as view:
+        ids = sorted(view.choose(selection), reverse=True)
+    rest = selection.copy()
+    rest.pop("words", None)
+    return ({**rest, "ids": ids[at : at + _PORTION]} for at in range(0, len(ids), _PORTION))
+
+
 def _kill_without_index(home: Home, asked: protocol.Kill, error: TsqError) -> None:
     with preview(home) as view:
         planned = list(view.plan.kill(view.choose(asked["selection"]), asked["grace"]))
@@ -59,17 +72,25 @@ def _kill_without_index(home: Home, asked: protocol.Kill, error: TsqError) -> No
         )
 
 
+def _ask_to_kill(home: Home, asked: protocol.Kill) -> None:
+    try:
+        ask(home, "kill_jobs", asked)
+    except UnknownVerb:
+        released_daemon.kill(home, asked)
+
+
 def kill(home: Home, asked: protocol.Kill) -> None:
     if _is_pointless(home, asked["selection"]):
-        return
+        return None
     try:
-        try:
-            ask(home, "kill_jobs", asked)
-        except UnknownVerb:
-            released_daemon.kill(home, asked)
+        return _ask_to_kill(home, asked)
     except TsqError as error:
         if not _may_be_for_want_of_room(home, error):
             raise
+    try:
+        for portion in _portions(home, asked["selection"]):
+            _ask_to_kill(home, {**asked, "selection": portion})
+    except TsqError as error:
         _kill_without_index(home, asked, error)
 
 
@@ -91,11 +112,17 @@ def steer(home: Home, asked: protocol.Steer) -> None:
         released_daemon.steer(home, asked)
 
 
-def _ask_to_remove(home: Home, asked: protocol.Remove) -> protocol.Removed:
+def _ask_to_remove(home: Home, selection: protocol.Selection) -> Removed:
+    # A hook that removes its job would wait for itself.
+    asked: protocol.Remove = {"selection": selection, "after_hooks": "TSQ_STATE" not in os.environ}
     try:
-        return ask(home, "remove_jobs", asked)
+        answer = ask(home, "remove_jobs", asked)
     except UnknownVerb:
-        return released_daemon.remove(home, asked)
+        answer = released_daemon.remove(home, asked)
+    for job in from_spans(answer["directories"]):
+        shutil.rmtree(job_directory(home, job), ignore_errors=True)
+    kept = (snapshot.discard(home, name) for name in answer["snapshots"])
+    return Removed(from_spans(answer["ids"]), [place for place in kept if place])
 
 
 def _delete_logs(home: Home, selection: protocol.Selection) -> None:
@@ -111,16 +138,18 @@ def _delete_logs(home: Home, selection: protocol.Selection) -> None:
 def remove(home: Home, selection: protocol.Selection) -> Removed:
     if _is_pointless(home, selection):
         return Removed([], [])
-    # A hook that removes its job would wait for itself.
-    asked: protocol.Remove = {"selection": selection, "after_hooks": "TSQ_STATE" not in os.environ}
     try:
-        answer = _ask_to_remove(home, asked)
+        return _ask_to_remove(home, selection)
     except TsqError as error:
         if not _may_be_for_want_of_room(home, error):
             raise
-        _delete_logs(home, selection)
-        answer = _ask_to_remove(home, asked)
-    for job in from_spans(answer["directories"]):
-        shutil.rmtree(job_directory(home, job), ignore_errors=True)
-    kept = (snapshot.discard(home, name) for name in answer["snapshots"])
-    return Removed(from_spans(answer["ids"]), [place for place in kept if place])
+    _delete_logs(home, selection)
+    ids, kept = list[int](), list[str]()
+    try:
+        for portion in _portions(home, selection):
+            removed = _ask_to_remove(home, portion)
+            ids += removed.ids
+            kept += removed.kept
+    except TsqError as error:
+        raise TsqError(f"deleted the logs, but removed only {len(ids)} jobs; {error}") from None
+    return Removed(sorted(ids), kept)

@@ -117,6 +117,11 @@ class Viewer:
         is_next = line not in self._reasons or line.key in (self._index.fact("starting") or ())
         return is_next and not self._held_back(job, job.phase)
 
+    def _is_overlooked(self, job: Record, open_parent: int) -> bool:
+        """A released daemon leaves a gate as it is when a parent ends."""
+        parents = self._index.jobs([open_parent]) if self._index.is_behind_a_gate(job.id) else ()
+        return any(parent.outcome for parent in parents)
+
     def _held_back(self, job: Record, phase: Pending) -> str | None:
         """Why the scheduler does not even look at it."""
         if phase.held:
@@ -125,7 +130,10 @@ class Viewer:
             return phase.note
         if open_parents := self._index.parents(job.id, still_open=True):
             if open_parents is not self._last_parents[0]:  # A sweep behind a gate shares the list.
-                self._last_parents = open_parents, name_jobs(open_parents)
+                words = name_jobs(open_parents)
+                if self._is_overlooked(job, open_parents[0]):
+                    words += ", which an older daemon does not follow; run tsq daemon restart"
+                self._last_parents = open_parents, words
             return f"waits for {self._last_parents[1]}"
         if phase.not_before and phase.not_before > time.time():
             when = format_clock(phase.not_before)

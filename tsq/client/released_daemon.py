@@ -9,6 +9,7 @@ from tsq import protocol
 from tsq.client.preview import preview
 from tsq.client.requests import ask
 from tsq.client.waiting import wait_for_hooks
+from tsq.core.errors import TsqError
 from tsq.core.text import to_spans
 from tsq.home.paths import Home
 from tsq.index.plans import nothing_waits
@@ -33,6 +34,8 @@ def retry(home: Home, asked: protocol.Retry) -> list[int]:
         named = set(view.choose(asked["selection"]))
         others = view.index.descendants(named) if asked["with_dependents"] else set()
         ids = [move.before.id for move in view.plan.retry(named, others, asked["force"])]
+        if any(map(view.index.is_behind_a_gate, ids)):
+            raise TsqError("the daemon is too old to retry these jobs; run tsq daemon restart")
     ask(home, "retry", {"ids": ids, "chosen": sorted(named), "force": asked["force"]})
     return ids
 

@@ -146,7 +146,8 @@ class Admission:
         def edit_of(job: Record) -> tuple[Record, events.Edit]:
             snapshot = asked.get("snapshot")
             task = tasks.edited(job.task, options, argv, snapshot, allowed(job.task.context))
-            if options.keys() != {"max_parallel"}:
+            is_only_max_parallel = options.keys() == {"max_parallel"} and not argv
+            if not is_only_max_parallel:
                 self._check(request, task, options)
             return job, events.Edit(
                 task,
@@ -155,7 +156,7 @@ class Admission:
                 priority=options.get("priority"),
                 held=options.get("hold"),
                 not_before=options.get("at"),
-                changes_parents=bool(parents),
+                is_only_max_parallel=is_only_max_parallel,
             )
 
         snapshots = self._index.snapshots.of(ids)

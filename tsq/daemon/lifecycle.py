@@ -127,4 +127,5 @@ class Lifecycle:
         self._index.note_snapshot_uses()
         parents = self._index.dependencies.unsettled_gate_parents()
         found = {job.id: standing_of(job) for job in self._index.jobs(parents)}
-        self._index.dependencies.settle({p: found.get(p, f"job {p} was removed") for p in parents})
+        standings = {parent: found.get(parent, f"job {parent} was removed") for parent in parents}
+        self._index.dependencies.settle(standings, every_gate=True)

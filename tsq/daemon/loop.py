@@ -116,6 +116,7 @@ class Daemon:
             trouble = self._dispatcher.trouble
         except Exception as error:
             trouble = self._explain(error)
+            self._shared.index.free_wal()
             self._shared.events.wake_in(1)
             for request in requests:
                 if request.verb != "claim":

@@ -17,7 +17,7 @@ from tsq.index.schema import IS_UNFINISHED, IS_WAITING
 Standing = str | None
 _OPEN, _MET = None, ""
 # A released client cannot see through a gate, so none is made while the rows are few.
-_MOST_DIRECT = 2500
+_MOST_DIRECT = 10_000
 _SETTLE = "SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END WHERE parent = ?2"
 _REFRESH = f"""
     UPDATE jobs SET
@@ -100,9 +100,10 @@ class Dependencies:
         self._run("UPDATE gates SET fate = ? WHERE id = ?", (after, gate))
         return after != before
 
-    def settle(self, parents: Mapping[int, Standing]) -> None:
+    def settle(self, parents: Mapping[int, Standing], *, every_gate: bool = False) -> None:
         """Tell the dependents of these. Each is looked at once, however many of its parents."""
-        gates, children = set[int](), set[int]()
+        gates = set(self._column("SELECT id FROM gates") if every_gate else ())
+        children = set[int]()
 
         def tell(parent: int, standing: Standing) -> None:
             if self._run(f"UPDATE dependencies {_SETTLE}", (standing, parent)).rowcount:

@@ -58,6 +58,9 @@ def _foreign_names(home: Home) -> list[str]:
     if not is_a_queue:  # Only what a command makes before the first daemon may be here.
         tests |= {
             home.index: lambda path: index_is_tsqs is None and _is_unwritten_index(path),
+            f"{home.index}-wal": lambda _: os.path.exists(home.index),
+            f"{home.index}-shm": lambda _: os.path.exists(home.index),
+            f"{home.stop_marker}.new": lambda _: os.path.exists(home.daemon_lock),
             home.daemon_lock: lambda path: not os.path.getsize(path),
             home.daemon_log: lambda path: os.path.exists(home.daemon_lock),
             f"{home.path}/daemon.sock": lambda path: stat.S_ISSOCK(os.lstat(path).st_mode),

@@ -233,6 +233,9 @@ class Reader:
         lists = [self._gate(-p)[still_open] if p < 0 else [p] for p in self._column(sql, job)]
         return lists[0] if len(lists) == 1 else sorted({each for some in lists for each in some})
 
+    def is_behind_a_gate(self, job: int) -> bool:
+        return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))
+
     def descendants(self, ids: Iterable[int]) -> set[int]:
         sql = "SELECT job FROM dependencies WHERE parent = ?1"
         if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):

@@ -143,6 +143,11 @@ CREATE INDEX IF NOT EXISTS gate_parents_by_parent ON gate_parents (parent)
 
 CREATE INDEX IF NOT EXISTS gate_parents_by_fate ON gate_parents (gate, fate)
 
+CREATE TRIGGER IF NOT EXISTS gate_parent_removed BEFORE DELETE ON jobs -- by a released daemon
+    WHEN old.state = 'succeeded' BEGIN
+    UPDATE gate_parents SET fate = '' WHERE parent = old.id;
+END
+
 CREATE TABLE IF NOT EXISTS snapshot_uses (  -- by any attempt, and by any path in its task
     job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     snapshot TEXT NOT NULL,

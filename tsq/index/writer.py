@@ -1,12 +1,12 @@
 """Changes to the index, and the queries that only its writer needs."""
 
+import contextlib
 import functools
 import json
 import os
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 import sqlite_utils
@@ -83,8 +83,13 @@ class Writer(Reader):
         self.dependencies = Dependencies(self._connection)
         self.snapshots = SnapshotUses(self._connection)
 
-    def atomic(self) -> AbstractContextManager[object]:
+    def atomic(self) -> contextlib.AbstractContextManager[object]:
         return self._db.atomic()
+
+    def free_wal(self) -> None:
+        """SQLite does this only after a commit, and a commit may be waiting for the room."""
+        with contextlib.suppress(sqlite3.Error):
+            self._run("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         self._db.close()

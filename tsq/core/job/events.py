@@ -91,7 +91,7 @@ class Edit:
     priority: int | None = None
     held: bool | None = None
     not_before: float | None = None
-    changes_parents: bool = False
+    is_only_max_parallel: bool = False  # Which has no bearing on an attempt that has begun.
 
 
 @dataclass(frozen=True)

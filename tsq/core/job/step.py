@@ -76,11 +76,8 @@ def _from_running(
             return Change(job._replace(phase=phase._replace(stop=stop)), effects)
         case events.AskToStop(stop) if phase.stop is None:
             return Change(job._replace(phase=phase._replace(stop=stop)), [changes.SendStop()])
-        case events.Edit(task):
-            is_only_the_limit = event == events.Edit(
-                task, event.what
-            ) and job.task == task._replace(max_parallel=job.task.max_parallel)
-            return _edit(job, event) if is_only_the_limit else Refusal.RUNNING
+        case events.Edit():
+            return _edit(job, event) if event.is_only_max_parallel else Refusal.RUNNING
         case events.AskToStop() | events.Unskip() | events.Retry(is_named=False):
             return Change(job)
         case events.Retry() | events.Remove():
