@@ -26,6 +26,12 @@ def test_a_background_job_gets_a_terminal_for_its_output_only(tsq):
     ]
 
 
+def test_colours_hide_no_match_and_no_pager_waits(tsq):
+    line = "seq 99 | $PAGER; printf 'loss: \\033[31mnan\\033[0m\\n'"
+    job = tsq.shell(line, "--tty", "--fail-on", r"loss\W+nan\b", env={"PAGER": "more"})
+    assert tsq.wait(job).cause == "fatal_output"
+
+
 def test_run_gives_one_only_between_terminals_or_when_asked(tsq):
     script = f"""w='{WHICH}'
         tsq run --shell "$w"; tsq run --no-tty --shell "$w"; tsq run --shell "$w" 2>/dev/null
@@ -46,9 +52,11 @@ def test_a_shell_has_its_prompt_its_size_and_job_control(tsq):
         until(lambda: "cat" in [each.name() for each in psutil.Process(tsq.job(1).pid).children()])
         terminal.type("\x1a")
         terminal.expect("Stopped")
+        terminal.type("\x03")
+        terminal.expect("^C")
         terminal.type("kill -9 %1; while jobs %1; do sleep 0.05; done; exit 3\n")
         terminal.read_to_end()
-    assert terminal.process.returncode == 3
+    assert (terminal.process.returncode, tsq.wait(1).state) == (3, "failed")
     assert "24 77\n" in tsq.log(1)
     assert "\r\n" not in tsq.log(1)
 

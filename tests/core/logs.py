@@ -25,7 +25,39 @@ def torchrun(code):
     )
 
 
+def graph_error(name, message):
+    frames = '  File "a.py", line 3, in fit\n\n' * 40
+    return raised(f"tensorflow.python.framework.errors_impl.{name}: Graph execution error:") + (
+        f"\nDetected at node dense/Relu defined at (most recent call last):\n{frames}"
+        f"{message}\n\t [[{{{{node dense/Relu}}}}]] [Op:__inference_train_function_1]\n"
+    )
+
+
+PIN_THREAD = "Exception in thread Thread-3 (_pin_memory_loop):\n" + raised("FileNotFoundError: x")
 GPU_OOM = {
+    "a graph": (graph_error("ResourceExhaustedError", "failed to allocate memory"), "failed to"),
+    "XLA in a graph": (
+        graph_error("ResourceExhaustedError", "Out of memory while trying to allocate 9 bytes."),
+        "9 bytes",
+    ),
+    "PyCUDA": (
+        raised("pycuda._driver.MemoryError: cuMemAlloc failed: out of memory"),
+        "cuMemAlloc",
+    ),
+    "Vulkan": (
+        "ggml_vulkan: vk::Device::allocateMemory: ErrorOutOfDeviceMemory\nmain: error: no model\n",
+        "OutOf",
+    ),
+    "above a binding's error": (
+        "cudaMalloc failed: out of memory\n" + raised("ValueError: Failed to load model"),
+        "cudaMalloc",
+    ),
+    "before a thread's error": (raised(f"RuntimeError: {OOM}") + PIN_THREAD, OOM),
+    "Optuna gives up": (
+        "[W 2026-12-25 09:00:00,1] Trial 0 failed with value None.\n"
+        + raised(f"RuntimeError: {OOM}"),
+        OOM,
+    ),
     "torch": (raised(f"torch.OutOfMemoryError: {OOM}"), OOM),
     "torch, on a bar": (BAR + raised(f"RuntimeError: {OOM}") + WORK[:60], OOM),
     "HIP": (raised("RuntimeError: HIP out of memory. Tried to allocate 2.00 GiB"), "HIP out of"),
@@ -194,6 +226,16 @@ OTHER = {
         + raised("KeyError: 'inner'", "    | "),
         "KeyError: 'inner'",
     ),
+    "a graph's message": (graph_error("InvalidArgumentError", "Received a label value of 10"), "label value"),
+    "an exception that names a step": (raised("Diverged: loss went to inf at step 31"), "Diverged"),
+    "a full disk above": ("tar: a: Cannot write: No space left on device\n" + raised("KeyError: 'a'"), "No space"),
+    "a shortage before work": (f"{OOM}\nstep 1 loss 2\n" + raised("KeyError: 'a'"), "KeyError"),
+    "a bare reset": (raised("ConnectionResetError: [Errno 104] Connection reset by peer") + torchrun(-11), "SIGSEGV"),
+    "an interrupted peer": (raised("KeyError: 1", "[rank1]: ") + raised("KeyboardInterrupt", "[rank0]: "), "KeyError"),
+    "an earlier command's error": ("a.sh: line 2: module: command not found\nusage: a\na: error: no --data\n", "no --data"),
+    "typer": ("╭─ Error ────╮\n│ No such option: --lr │\n╰────╯\n", "Error: No such option: --lr"),
+    "absl": ("FATAL Flags parsing error: Unknown command line flag 'lr'\n", "Unknown command"),
+    "an override": ("Could not override 'lr'.\nTo append to your config use +lr=1\n", "override 'lr'"),
     "a lower-case exception": (raised("socket.timeout: timed out"), "socket.timeout"),
     "no message": (raised("StopIteration") + "wandb: syncing\nwandb: loss 0.1\n", "StopIteration"),
     "colours and a bell": ("\x1b[1;35mValueError\x1b[0m: \x07bad\n", "ValueError: \\x07bad"),

@@ -75,6 +75,11 @@ WARNED = "a.py:1: UserWarning: could not find a font\n"
             None,
         ),
         (f"WARNING:root:could not read a.jpg\n{raised('OSError: truncated')}", None),
+        (f"ERROR:root:bad sample 12\n{raised('OSError: truncated')}", None),
+        (f"ERROR:root:uncaught exception\n{raised('KeyError: 1')}", 0),
+        (f"2026-12-25 09:00:00,1 INFO Starting epoch 3:\n{raised('KeyError: 1')}", 0),
+        (f"{WATCHDOG}\n[E1225 09:00:00.1 a.cpp:6] we are taking the process down.\n", PATIENCE),
+        (f"{OOM}. Reducing batch size to 32.\n", None),
         (f"request failed, retrying\n{raised('TimeoutError')}", None),
         (
             raised("KeyError: 1", "W1225 09:00:00.1 7 torch/_dynamo/convert_frame.py:1] [0/0] "),
@@ -91,6 +96,11 @@ def test_what_is_fatal_however_it_is_split(output, fatal_at, piece):
         watch.read(data[start : start + piece], 0)
     assert watch.fatal_at == (math.inf if fatal_at is None else fatal_at)
     assert fatal_at != 0 or watch.error.endswith("KeyError: 1")
+
+
+def test_a_trainers_usual_lines_are_not_read_in_full():
+    usual = "memory: 812 alloc 3.1G nccl 2.21 driver 550 cuda:0 3 out of 9 sha 1ecc4 val_error 0.2"
+    assert signs_in([usual]) == []
 
 
 def test_no_fatal_line_is_passed_over():

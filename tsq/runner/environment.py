@@ -49,6 +49,8 @@ def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str
     env.setdefault("PYTHONUNBUFFERED", "1")
     if task.tty and env.get("TERM") in (None, "dumb"):
         env["TERM"] = "xterm-256color"
+    if task.tty and not task.waiter:  # Nobody is there to page.
+        env |= dict.fromkeys(("PAGER", "GIT_PAGER"), "cat")
     if port:
         env["TSQ_PORT"] = str(port)
         for name in ("MASTER_PORT", "PET_MASTER_PORT"):

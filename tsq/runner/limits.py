@@ -8,7 +8,7 @@ import time
 
 from tsq.core.job.record import Stop, Task
 from tsq.core.output.fatal import PATIENCE, FatalWatch
-from tsq.core.output.lines import shorten
+from tsq.core.output.lines import shorten, without_escapes
 from tsq.core.slurm.translation import time_to_stop
 from tsq.core.units import format_duration
 
@@ -55,7 +55,7 @@ class _FailOn:
     def read(self, data: bytes, now: float) -> None:
         if self.matched_at <= now or self._slow_searches >= _SLOW_SEARCHES:
             return
-        text = self._earlier + self._decoder.decode(data).replace("\r", "\n")
+        text = without_escapes(self._earlier + self._decoder.decode(data)).replace("\r", "\n")
         self._earlier, self.line, self.matched_at = text[-_OVERLAP:], None, math.inf
         try:
             # From 1, so that ^ does not match where the overlap was cut.

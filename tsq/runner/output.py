@@ -67,8 +67,9 @@ class Stream:
         """With plain newlines, which a read may have split."""
         if not self._crlf:
             return data
-        text = (self._held_back + data).replace(b"\r\n", b"\n")
-        self._held_back = b"\r" if data and text.endswith(b"\r") else b""
+        # The terminal adds its return even after one that the program wrote.
+        text = (self._held_back + data).replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
+        self._held_back = text[len(text.rstrip(b"\r")) :][-2:] if data else b""
         return memoryview(text)[: len(text) - len(self._held_back)]
 
     def _enlarge(self) -> None:

@@ -195,6 +195,10 @@ class Supervisor:
         return uptime() - self._began
 
     @property
+    def _silent_since(self) -> float:
+        return max(self.output.last_at, self.console.resumed_at if self.console else 0)
+
+    @property
     def warning(self) -> str | None:
         log = self.output.log
         gap = log.dropped and f"{format_size(log.dropped)} of its log were lost: {log.error}"
@@ -202,7 +206,7 @@ class Supervisor:
 
     def _report(self) -> None:
         stuck = self._stuck.verdict(time.monotonic())
-        silent = self.limits.stall_warning(self.output.last_at)
+        silent = self.limits.stall_warning(self._silent_since)
         progress = self._progress.progress(self.output.tail())
         usage = dict(self.usage.totals)
         live = Live(self.pid, usage, stuck, self.warning, self._born, silent, list(progress))
@@ -218,7 +222,7 @@ class Supervisor:
     def _sample(self) -> None:
         self.usage.sample()
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
-        self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self.output.last_at)
+        self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self.output.log.mark_gap()
         if self.console:
             self.console.follow()  # A shell's fg sends no signal to a job that is running.
@@ -234,7 +238,7 @@ class Supervisor:
         sample_at = time.monotonic() + interval
         while self.wait_status is None and not self.stop:
             now = time.monotonic()
-            limit_at, limit = self.limits.next_stop(self.output.last_at)
+            limit_at, limit = self.limits.next_stop(self._silent_since)
             if limit and now >= limit_at:
                 self.request_stop(limit)
             elif now >= sample_at:

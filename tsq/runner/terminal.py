@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import termios
+import time
 import tty
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,6 +45,7 @@ class Console:
         self.job = 0
         self.keeper: psutil.Process | None = None
         self.saw_ctrl_c = False
+        self.resumed_at = 0.0
         self._is_open = True
         termios.tcsetattr(self.theirs, termios.TCSANOW, termios.tcgetattr(0))
         self.follow()
@@ -113,6 +115,10 @@ class Console:
             keys = b""
         self._is_open, self._unsent = bool(keys), keys
         modes = termios.tcgetattr(self._pty)
+        if any(
+            key > ord(" ") for key in keys
+        ):  # The job took Ctrl-C in its stride, as a shell does.
+            self.saw_ctrl_c = False
         if modes[_LOCAL_FLAGS] & termios.ISIG:
             self.saw_ctrl_c |= modes[_KEYS][termios.VINTR] in keys
             if modes[_KEYS][termios.VSUSP] in keys and self._may_suspend():
@@ -142,6 +148,7 @@ class Console:
             os.killpg(self.job, signal.SIGSTOP)
             self._let_go()
             os.killpg(0, signal.SIGTSTP)
+            self.resumed_at = time.monotonic()
             self.follow()
             os.killpg(self.job, signal.SIGCONT)
 

@@ -9,7 +9,7 @@ from tsq.core.job.stopping import signal_name
 from tsq.core.output.errors import Finding
 from tsq.core.output.lines import lines_of, shorten
 from tsq.core.output.root_cause import root_cause
-from tsq.core.output.rules import Kind
+from tsq.core.output.rules import SHORTAGES, Kind
 
 _WHY_KILLED = ", by someone else or for want of memory"
 _AS_SHELLS_SAY = {
@@ -56,7 +56,7 @@ def _blame(task: Task, finding: Finding | None, exit_code: int | None) -> Blame 
         return "device" if task.gpus else "request"
     if finding and finding.kind is Kind.DEVICE:
         return "device"
-    if finding and finding.kind in (Kind.GPU_OOM, Kind.OOM, Kind.HOST_OOM, Kind.NO_ROOM):
+    if finding and finding.kind in SHORTAGES:
         return "job"
     if finding and re.search(r"(?i)cuda|cudnn|cublas|gpu|nccl", finding.line.text):
         return None

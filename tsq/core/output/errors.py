@@ -12,6 +12,9 @@ _FRAME = re.compile(r'[ >] *File ".*", line \d+')
 _RAISED = re.compile(r"(?:[\w<>]+\.[\w.<>]+|[A-Z]\w*[a-z]\w*)(?::|$)")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _ASSERTS_GPU = re.compile(r" +assert .*cuda\.is_available")
+# TensorFlow's message stands above this, and far below its exception.
+_NODE = re.compile(r"\s+\[\[(?:\{\{)?node ")
+_ERROR_BOX = re.compile("╭─+ Error ─")
 _MOST_SOURCES = 256
 
 
@@ -26,6 +29,7 @@ class Traceback:
     """One with those that are chained to it."""
 
     caught: Caught
+    is_a_threads: bool = False
     has_frames: bool = False
     asserts_gpu: bool = False
 
@@ -89,7 +93,10 @@ class ErrorReader:
             source.is_chained = True
         elif header := _HEADER.search(line.text):
             is_chained = source.is_chained or line.text.startswith("Original ")
-            source.open = (is_chained and source.last) or Traceback(_caught(source, line))
+            above = source.previous.text if source.previous else ""
+            if not (source.open and _HEADER.match(above)):  # Else two processes print at once.
+                new = Traceback(_caught(source, line), above.startswith("Exception in thread"))
+                source.open = (is_chained and source.last) or new
             source.is_chained, source.unfinished = False, None
             if header[1] != ":":  # rich draws its frames in a box.
                 self._note_frame(source.open, "")
@@ -115,12 +122,16 @@ class ErrorReader:
             source.unfinished = None
             text = lines.clip(f"{unfinished.line.text} {line.text.strip()}")
             unfinished.line = unfinished.line._replace(text=text)
+        if message := _message_by_position(source.previous, line):
+            return Finding(Kind.EXCEPTION, message, work=self.work, others=self.others)
         found, traceback = rules.classify(line.text), None
         is_work = not found and bool(rules.WORK.search(line.text))
-        if source.open and _RAISED.match(line.text) and not is_work:
+        if source.open and _RAISED.match(line.text) and not rules.WORK.match(line.text):
             traceback, source.last, source.open = source.open, source.open, None
         if not (found or traceback):
-            if not (rules.AFTERMATH.search(line.text) or rules.COMPLAINS.search(line.text)):
+            is_more_of_it = line.is_error and not rules.RECOVERS.search(line.text)
+            is_about_errors = is_more_of_it or rules.COMPLAINS.search(line.text)
+            if not (is_about_errors or rules.AFTERMATH.search(line.text)):
                 self.work, self.others = self.work + is_work, self.others + (not is_work)
             return None
         finding = Finding(Kind.EXCEPTION, line, traceback, work=self.work, others=self.others)
@@ -134,6 +145,13 @@ class ErrorReader:
         return finding
 
 
+def _message_by_position(above: lines.Line | None, line: lines.Line) -> lines.Line | None:
+    """An error that no word of its own shows to be one."""
+    if above and _ERROR_BOX.match(above.text):
+        return line._replace(text=f"Error: {line.text.strip('│ ')}")
+    return above if above and _NODE.match(line.text) and not rules.classify(above.text) else None
+
+
 def _caught(source: _Source, header: lines.Line) -> Caught:
     context = [each for each in (source.previous, header) if each]
     if any(rules.CAUGHT.search(each.text) for each in context):
@@ -142,8 +160,14 @@ def _caught(source: _Source, header: lines.Line) -> Caught:
         return Caught.PROBABLY
     for line in context:
         is_logged = line.is_remark and "Warning:" not in line.text
-        is_about_it = rules.COMPLAINS.search(line.text) or line.text.endswith(":")
+        is_heading = line.text.endswith(":") and not rules.WORK.search(line.text)
+        is_about_it = rules.COMPLAINS.search(line.text) or is_heading
         is_recovery = is_logged or (rules.RECOVERS.search(line.text) and "Caught " not in line.text)
         if is_about_it and is_recovery and not _HEADER.match(line.text):
             return Caught.PROBABLY
+    # As logging.exception writes it. A logger that marks each line is reporting a worker's end.
+    above = source.previous
+    is_plain = header.text.startswith("Traceback") and not (header.is_error or header.had_bar)
+    if is_plain and above and above.is_error and not rules.GIVES_UP.search(above.text):
+        return Caught.PROBABLY
     return Caught.NO

@@ -16,13 +16,17 @@ from tsq.core.output.rules import Kind
 PATIENCE = 5.0
 _FATAL_LINES = {Kind.GPU_OOM, Kind.OOM, Kind.NO_GPU, Kind.DEVICE, Kind.CUDA, Kind.PEER}
 _LAUNCHER = re.compile(r"failed \(exitcode: |exits with return code")
-# In lower case, every fatal form holds one of these. Most output is passed over without them.
+# In lower case, every fatal form holds one of these. Most output is passed over without them, so
+# none may be a word that a trainer prints at each step, as "memory" is.
 _SIGNS = (
-    *("traceback", "out of", "alloc", "memory", "cuda e", "cuda_e", "cudae", "hiperror", "cudnn_"),
-    *("cuda un", "driver", "no cuda", "no hip", "no rocm", "gpu is", "gpu devices", "gpu backend"),
-    *("no gpus", "is_available", "unavailable", "device handle", "ecc", "device-side", "nccl"),
-    *("watchdog", "distbackend", "diststore", "by peer", "to recv", "exitcode", "return code"),
-    *("larger than", "dst tensor", "executable batch", "cudaget"),
+    *("traceback", "out of mem", "out of dev", "out of gpu", "outof", "out_of_", "to allocate"),
+    *("alloc_fail", "allocation_fail", "allocating", "calloc", "memoryalloc", "memory on dev"),
+    *("no available mem", "enough ", "larger than", "dst tensor", "executable batch", "exhausted"),
+    *("cuda e", "cuda_e", "cuda un", "cuda dr", "cudaget", "cudnn_s", "hiperror", "cumemalloc"),
+    *("no cuda", "no hip", "no rocm", "no nvidia", "gpu is", "gpu devices", "gpu backend"),
+    *("no gpus", "is_available", "unavailable", "device handle", "uncorrectable", "device-side"),
+    *("nccl e", "nccl op", "nccl comm", "ncclin", "ncclsys", "ncclun", "ncclrem", "watchdog"),
+    *("distbackend", "diststore", "by peer", "to recv", "exitcode", "return code"),
 )
 # After a sign, so many lines are read in full, to see a traceback out.
 _ATTENTION = 200

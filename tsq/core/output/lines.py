@@ -41,6 +41,7 @@ class Line(NamedTuple):
     rank: str = ""
     is_remark: bool = False  # A warning, or less.
     had_bar: bool = False
+    is_error: bool = False  # By its logger's word.
 
 
 def clip(line: str) -> str:
@@ -48,8 +49,12 @@ def clip(line: str) -> str:
     return line if len(line) <= LONGEST else line[: LONGEST // 2] + line[-LONGEST // 2 :]
 
 
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
 def plain(line: str) -> str:
-    return _ESCAPES.sub("", clip(line)).rstrip()
+    return without_escapes(clip(line)).rstrip()
 
 
 def lines_of(output: bytes) -> list[str]:
@@ -92,7 +97,7 @@ def parse(text: str) -> Line:
         text = text[match.end() :]
     named = None if level else _LEVEL.search(text, 0, 160)
     is_remark = level[0] in "DIW" if level else bool(named and named[1])
-    return Line(text, source, rank, is_remark, had_bar)
+    return Line(text, source, rank, is_remark, had_bar, bool(level or named) and not is_remark)
 
 
 def shorten(line: str, cause_at: int = 0) -> str:

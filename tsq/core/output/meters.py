@@ -28,18 +28,30 @@ _BARS = [
     )
 ]
 _OF = r" ?(?:/|of) {0,9}"
-_COUNTER = re.compile(
-    rf"(?i)(?<![a-z])(?P<word>global[_ ]?steps?|steps?|iter(?:ation)?s?|updates?|batch(?:es)?)"
-    rf"(?:\(train\))?[ :=#\[]{{0,12}}(?P<done>{_N}){_OF}(?P<total>{_N})(?![./]\d)"
-)
+_GROUPED = rf"(?:\d{{1,3}}(?:,\d{{3}}){{1,4}}(?!\d)|{_N})"
+_COUNTERS = [
+    re.compile(source, re.IGNORECASE)
+    for source in (
+        r"(?<![a-z])(?P<word>global[_ ]?steps?|steps?|iter(?:ation)?s?|updates?|batch(?:es)?"
+        rf"|episodes?|progress)(?:\(train\))?[ :=#\[]{{0,12}}(?P<done>{_GROUPED}){_OF}"
+        rf"(?P<total>{_GROUPED})(?![./]\d)",
+        rf"(?<![a-z])(?P<word>progress):? {{1,3}}{_PERCENT}",
+        rf"^(?:\[{_N}/{_N}\])?\[ {{0,9}}(?P<done>{_N})/(?P<total>{_N})\]\W{{0,3}}(?:train\W)?loss",
+    )
+]
+# "Step 1/3: prepare the data" is a heading.
+_FEWEST_STEPS = 10
 # An epoch's steps, as in [3][10/90].
 _BRACKETED = re.compile(rf"\[ {{0,9}}(?P<done>{_N})/ {{0,9}}(?P<total>{_N})")
 _EPOCH = re.compile(
     rf"(?i)(?<![a-z_'\"/-])(?:epoch(?:\(train\))?[ :=#\[]{{1,6}}|^train: )(?P<number>{_N})"
     rf"(?![.%]\d*(?:\d|\|)|%)(?:{_OF}(?P<total>{_N}))?"
 )
-# YOLO's rows begin with the epoch and the GPU's memory.
-_YOLO_EPOCH = re.compile(rf"^ {{0,12}}(?P<number>{_N})/(?P<total>{_N}) +[\d.]+G ")
+# YOLO's rows begin with the epoch and the GPU's memory, and some with [1/5][50/900].
+_UNNAMED_EPOCH = re.compile(rf"^[ \[]{{0,12}}(?P<number>{_N})/(?P<total>{_N})(?: +[\d.]+G |\]\[)")
+# Before an epoch that is only spoken of.
+_MENTION = re.compile(r"(?i)best|resum|restor|Namespace\(|(?:\b(?:per|each|every|at|from)\W|\()$")
+_FOLD = re.compile(rf"(?i)(?<![a-z])fold[ :#]{{1,3}}{_N}{_OF}\d")
 _ETA = re.compile(rf"(?i)\beta[:=]? {{0,3}}(?P<left>{_CLOCK})")
 # Where that is the whole run's even within an epoch: mmengine, and detectron2.
 _WHOLE_ETA = re.compile(r"Epoch\(train\)|Iter\(train\)|Epoch \[\d+\]\[|eta: [^|]{1,24} iter: \d")
@@ -79,6 +91,7 @@ class Reading(NamedTuple):
     meter: Meter | None = None
     epoch: Epoch | None = None
     seconds_left: int | None = None  # Of the whole run.
+    is_one_of_several: bool = False  # What follows is one run of several.
 
 
 def _seconds(clock: str | None) -> int | None:
@@ -93,25 +106,27 @@ def _meter(
     match: re.Match[str], label: str, is_bar: bool, line: str, eta: int | None
 ) -> Meter | None:
     fields = match.groupdict()
-    done, total = (
-        (fields["done"], fields["total"]) if fields.get("total") else (fields["percent"], 100)
-    )
-    if not 0 <= int(done) <= int(total) > 0:
+    texts = (fields["done"], fields["total"]) if fields.get("total") else (fields["percent"], "100")
+    done, total = (int(text.replace(",", "")) for text in texts)
+    is_heading = not is_bar and total < _FEWEST_STEPS and not _METRIC.search(line)
+    if not 0 <= done <= total > 0 or is_heading:
         return None
+    word = (fields.get("word") or "").lower()
     return Meter(
-        re.sub(r"[\W\d_]+", " ", label).strip()[:40] if is_bar else fields.get("word") or "",
-        int(done),
-        int(total),
+        re.sub(r"[\W\d_]+", " ", label).strip()[:40] if is_bar else word,
+        done,
+        total,
         is_bar,
         _CURSOR_UP in line[-12:],
         bool(_EVALUATION.search(label)),
-        (fields.get("word") or "").lower().startswith("global"),
+        word.startswith("global") or (is_bar and label.lower().strip(" :") == "steps"),
         _seconds(fields.get("left")) if is_bar else eta,
     )
 
 
 def _epoch(text: str, meter: Meter | None, is_rich: bool) -> Epoch | None:
-    if not (match := _YOLO_EPOCH.match(text) or _EPOCH.search(text)):
+    match = _UNNAMED_EPOCH.match(text) or _EPOCH.search(text)
+    if not match or (not meter and _MENTION.search(text[: match.start()][-200:])):
         return None
     number, total = int(match["number"]), int(match["total"]) if match["total"] else None
     # Lightning's rich bar counts from 0 to one less than its number of epochs.
@@ -125,14 +140,16 @@ def _epoch(text: str, meter: Meter | None, is_rich: bool) -> Epoch | None:
 def read_line(line: str) -> Reading:
     text = plain(line)
     bar = next(filter(None, (each.search(text) for each in _BARS)), None)
-    match = bar or _COUNTER.search(text)
+    match = bar or next(filter(None, (each.search(text) for each in _COUNTERS)), None)
     if not match and (epoch_at := _EPOCH.search(text)):
         match = _BRACKETED.search(text, epoch_at.end(), epoch_at.end() + 60)
     label = text[: match.start()] if match else text
-    if _CHORES.search(label[-80:]) or (bar and _BYTES.search(text)):
+    subject = label if bar or not match else re.split(r"[\]|]", label)[-1]  # Not a logger's name.
+    if _CHORES.search(subject[-80:]) or (bar and _BYTES.search(text)):
         return Reading()
     eta = _seconds(found["left"]) if (found := _ETA.search(text)) else None
     meter = match and _meter(match, label, bool(bar), line, eta)
     # In a bar's postfix, an epoch is a mere figure.
     epoch = _epoch(label if bar else text, meter, is_rich=bar is not None and bar[0][0] in "━╸╺")
-    return Reading(meter, epoch, eta if _WHOLE_ETA.search(text) else None)
+    whole_eta = eta if _WHOLE_ETA.search(text) else None
+    return Reading(meter, epoch, whole_eta, not meter and bool(_FOLD.search(text)))

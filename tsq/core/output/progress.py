@@ -19,6 +19,9 @@ _RANKS_APART = 0.02
 # Two looks must be this far apart to give a pace.
 _LEAST_SECONDS = 3
 
+_Key = tuple[str | None, float, bool]  # A label, a total, and whether it is nested.
+_EPOCHS: _Key = None, 0, False
+
 
 class Progress(NamedTuple):
     fraction: float | None = None
@@ -50,7 +53,7 @@ class ProgressReader:
     def __init__(self) -> None:
         self._splitter = Splitter()
         self._lines = 0
-        self._tracks: dict[object, _Track] = {}
+        self._tracks: dict[_Key, _Track] = {}
         self._epoch: meters.Epoch | None = None
         self._counts_from_zero = self._is_repeating = False
         self._within_epoch = 0.0
@@ -69,7 +72,8 @@ class ProgressReader:
         if line == self._last_line or not _SIGN.search(line):
             return
         self._lines, self._last_line = self._lines + 1, line
-        meter, epoch, stated_left = meters.read_line(line)
+        meter, epoch, stated_left, is_one_of_several = meters.read_line(line)
+        self._is_repeating |= is_one_of_several
         if stated_left is not None:
             self._stated_left = stated_left
         # An outer bar that is labelled with its own count.
@@ -94,7 +98,7 @@ class ProgressReader:
         if earlier and earlier.total and is_less_sure and epoch.number >= earlier.number:
             epoch = epoch._replace(total=earlier.total)
         if earlier and epoch.number < earlier.number:  # Another fold, trial or stage.
-            self._tracks.pop("epochs", None)
+            self._tracks.pop(_EPOCHS, None)
             self._stated_left, self._is_repeating = None, True
         self._epoch = epoch
         self._counts_from_zero |= epoch.counts_from_zero or epoch.number == 0
@@ -106,9 +110,9 @@ class ProgressReader:
         self._within_epoch = max(self._within_epoch, fraction)
         if total and not self._is_repeating:
             whole = (number - (not self._counts_from_zero) + self._within_epoch) / total
-            self._move("epochs", min(whole, 1), now).is_counter = True
+            self._move(_EPOCHS, min(whole, 1), now).is_counter = True
 
-    def _move(self, key: object, fraction: float, now: float) -> _Track:
+    def _move(self, key: _Key, fraction: float, now: float) -> _Track:
         track = self._tracks.pop(key, None) or _Track(fraction, 0, (now, fraction), now)
         if fraction != track.fraction:
             track.fraction, track.last_at = fraction, now
@@ -117,12 +121,26 @@ class ProgressReader:
             del self._tracks[next(iter(self._tracks))]
         return track
 
+    def _relabel(self, key: _Key, meter: meters.Meter) -> _Track | None:
+        """The latest bar, if this one goes on from it under another label."""
+        latest = next(reversed(self._tracks), _EPOCHS)
+        is_alike = meter.is_bar and latest[1:] == key[1:]
+        if is_alike and self._tracks[latest].fraction < meter.done / meter.total:
+            self._tracks[key] = self._tracks.pop(latest)
+        return self._tracks.get(key)
+
     def _follow(self, meter: meters.Meter, now: float) -> None:
         key, fraction = (meter.label, meter.total, meter.is_nested), meter.done / meter.total
         number = self._epoch.number if self._epoch else None
-        earlier = self._tracks.get(key)
+        earlier = self._tracks.get(key) or self._relabel(key, meter)
         if earlier is None:
-            is_whole = meter.is_global or (number is None and not meter.is_nested)
+            is_alone = number is None and not (meter.is_nested or self._is_repeating)
+            is_next = (
+                meter.is_bar
+                and meter.label
+                and any(each[0] == meter.label for each in self._tracks)
+            )
+            is_whole = not is_next and (meter.is_global or is_alone)
         elif fraction < earlier.fraction - _RANKS_APART:
             is_whole = False
         else:  # One that goes on through the end of an epoch is not the epoch's.
@@ -132,7 +150,7 @@ class ProgressReader:
         track.is_whole, track.epoch, track.seconds_left = is_whole, number, meter.seconds_left
         track.is_counter = not meter.is_bar
         if is_whole and number is not None:
-            self._tracks.pop("epochs", None)
+            self._tracks.pop(_EPOCHS, None)
         elif not is_whole and self._epoch:
             self._advance_epoch(fraction, now)
 

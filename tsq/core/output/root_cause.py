@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from tsq.core.output.errors import Caught, ErrorReader, Finding
-from tsq.core.output.rules import CAUSES, Kind
+from tsq.core.output.rules import CAUSES, SHORTAGES, Kind
 
 _LINES_READ = 3000
 # An error was survived if so many lines of work, or of anything else, followed it.
-_AFTER_A_TRACEBACK, _AFTER_A_LINE = (20, 300), (3, 25)
+_AFTER_A_TRACEBACK, _AFTER_A_LINE = (12, 300), (3, 25)
+_JUST_ABOVE = 10
 _SECONDARY = {Kind.PEER, Kind.VAGUE, Kind.WRAPPER, Kind.DEATH}
 # The signals with which a launcher stops the other ranks, or a rank gives up on its peers.
 _REACTIONS = {"6", "SIGABRT", "Aborted", "15", "SIGTERM", "2", "SIGINT"}
@@ -35,17 +36,25 @@ def _first(findings: Iterable[Finding], *tests: Callable[[Finding], object]) -> 
     return next((each for test in tests for each in findings if test(each)), None)
 
 
+def _led_to(earlier: Finding, raised: Finding) -> bool:
+    if earlier.traceback:
+        return earlier.traceback is raised.traceback or earlier.line.source != raised.line.source
+    is_just_above = earlier.work == raised.work and raised.others - earlier.others < _JUST_ABOVE
+    return is_just_above and earlier.kind in SHORTAGES
+
+
 def _behind(raised: Finding, errors: Sequence[Finding]) -> Finding:
-    """A cause in its own chain, in the lines below it, or in another process."""
+    """A cause in itself or the lines below it, or else one that led to it."""
     place = next(at for at, each in enumerate(errors) if each is raised)
-    related = (
-        each
-        for at, each in enumerate(errors)
-        if at >= place
-        or (each.traceback and each.traceback is raised.traceback)
-        or (each.traceback and each.line.source != raised.line.source)
-    )
-    return _first(related, lambda each: each.kind in CAUSES) or raised
+    above = [each for each in errors[:place] if _led_to(each, raised)]
+    traced = [each for each in above if each.traceback]
+    return _first([*traced, *errors[place:], *above], lambda each: each.kind in CAUSES) or raised
+
+
+def _is_aftermath(raised: Finding) -> bool:
+    """What the end of the main thread, or of another rank, brings on."""
+    is_a_threads = raised.traceback is not None and raised.traceback.is_a_threads
+    return is_a_threads or raised.line.text == "KeyboardInterrupt"
 
 
 def _choose(errors: Sequence[Finding], remarks: Sequence[Finding]) -> Finding | None:
@@ -54,8 +63,12 @@ def _choose(errors: Sequence[Finding], remarks: Sequence[Finding]) -> Finding | 
         for each in errors
         if each.kind is Kind.EXCEPTION or (each.traceback and each.kind not in _SECONDARY)
     ]
-    if raised:
-        return _behind(([each for each in raised if each.traceback] or raised)[-1], errors)
+    if raised := [each for each in raised if each.traceback] or raised:
+        own = [each for each in raised if each.work == raised[-1].work and not _is_aftermath(each)]
+        full_disk = [each for each in remarks if each.kind is Kind.NO_ROOM]
+        return _behind((own or raised)[-1], [*full_disk, *errors])
+    # Of error lines, the first of those that came together at the end.
+    latest = max((each.others for each in errors if each.kind is Kind.ERROR_LINE), default=0)
     if any(each.kind in (Kind.PEER, Kind.VAGUE) for each in errors):
         errors = [*errors, *remarks]  # NCCL gives its reason only as a warning.
     return _first(
@@ -64,7 +77,7 @@ def _choose(errors: Sequence[Finding], remarks: Sequence[Finding]) -> Finding | 
         lambda each: each.kind is Kind.DEATH and each.signal not in _REACTIONS,
         lambda each: each.kind is Kind.CUDA,
         lambda each: each.kind is Kind.PEER and not each.traceback and each is errors[0],
-        lambda each: each.kind is Kind.ERROR_LINE,
+        lambda each: each.kind is Kind.ERROR_LINE and each.others == latest,
         lambda each: each.kind is Kind.PEER,
         lambda each: each.kind is Kind.VAGUE,
         lambda each: each.kind is Kind.DEATH,

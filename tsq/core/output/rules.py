@@ -28,7 +28,8 @@ class Kind(Enum):
     WRAPPER = auto()
 
 
-CAUSES = {Kind.HOST_OOM, Kind.GPU_OOM, Kind.OOM, Kind.NO_ROOM, Kind.NO_GPU, Kind.DEVICE}
+SHORTAGES = {Kind.HOST_OOM, Kind.GPU_OOM, Kind.OOM, Kind.NO_ROOM}
+CAUSES = {*SHORTAGES, Kind.NO_GPU, Kind.DEVICE}
 
 # The first row that matches a line decides. A DEATH row's group names the signal.
 ROWS = [
@@ -39,6 +40,7 @@ ROWS = [
     (Kind.NO_ROOM, r"No space left on device|Disk quota exceeded|[Nn]ot enough (?:free )?disk"),
     (Kind.NO_ROOM, r"(?:insufficient|out of) shared memory|unable to \w+ shared memory"),
     (Kind.NO_ROOM, r"Error while (?:creating|attaching to) shared memory segment"),
+    (Kind.GPU_OOM, r"MemoryError: .{0,40}(?:cuMemAlloc|out_of_memory: (?:CUDA|RMM))"),
     (Kind.HOST_OOM, r"DefaultCPUAllocator|(?<![A-Za-z])(?:Array)?MemoryError\b|\[Errno 12\]"),
     (Kind.HOST_OOM, r"OOM when allocating.{0,300}(?:device:CPU|allocator \w{0,9}(?:cpu|host))"),
     (Kind.HOST_OOM, r"cudaHostAlloc|cudaMallocHost|(?:pinned|CUDA_Host|CPU) (?:memory|buffer)\b"
@@ -54,12 +56,14 @@ ROWS = [
     (Kind.GPU_OOM, r"Free memory on device|No available memory for the cache blocks"),
     (Kind.GPU_OOM, r"larger than the (?:available KV cache|maximum number of tokens that can be)"),
     (Kind.GPU_OOM, r"Not enough memory\. Please try to increase --mem-fraction-static"),
-    (Kind.GPU_OOM, r"(?:unable|failed) to allocate (?:CUDA|ROCm)\d+ buffer"),
+    (Kind.GPU_OOM, r"(?:unable|failed) to allocate (?:CUDA|ROCm|Vulkan|SYCL)\d+ buffer"),
+    (Kind.GPU_OOM, r"OutOfDeviceMemory|Memory not available to allocate buffer|enough GPU RAM"),
     (Kind.GPU_OOM, r"Failed to CUDA (?:host )?calloc|No executable batch size found"),
     (Kind.HOST_OOM, r"std::bad_alloc|Cannot allocate memory|cannot allocate vector of size"),
     (Kind.OOM, r"(?i:resource[_ ]exhausted: .{0,80}(?:out of memory|allocat))|OOM when allocating"),
     (Kind.OOM, r"ResourceExhaustedError: .{0,200}allocate memory|^OutOfMemoryError: "),
     (Kind.OOM, r"Failed to allocate memory for requested buffer"),
+    (Kind.OOM, r"(?:^|\}\} )(?:failed to allocate memory(?: \[Op|$)|Out of memory while trying)"),
     (Kind.NO_GPU, r"No (?:CUDA|HIP) GPUs are available|no (?:CUDA|ROCm)-capable device"),
     (Kind.NO_GPU, r"CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No visible GPU devices"),
     (Kind.NO_GPU, r"torch\.cuda\.is_available\(\) is False|No supported gpu backend found"),
@@ -80,7 +84,8 @@ ROWS = [
     (Kind.PEER, r"NCCL (?:error|communicator was aborted)|nccl[A-Z]\w{1,30}Error"),
     (Kind.PEER, r"Dist(?:Backend|Store)Error"),
     (Kind.PEER, r"gloo.{0,200}Connection (?:closed|reset) by peer|Failed to recv, got 0 bytes"),
-    (Kind.VAGUE, r"See (?:root cause|stack trace) above|look up to see its traceback"),
+    (Kind.VAGUE, r"See (?:root cause above|stack trace (?:above|for))|look up to see its trace"),
+    (Kind.VAGUE, r"^[\w.]{1,60}: .{0,20}Connection (?:closed|reset) by peer|DistNetworkError"),
     (Kind.VAGUE, r"exited unexpectedly|terminated abruptly|Caught \w+ in \w+ (?:worker|\d)"),
     (Kind.VAGUE, r"Graph execution error|root error\(s\) found|ExceptionGroup: |RayTaskError"),
     (Kind.VAGUE, r"inline_container\.cc|PytorchStreamWriter failed|^(?:EOF|BrokenPipe)Error"),
@@ -93,23 +98,33 @@ ROWS = [
                      r"(?:[A-Z]\w{0,60}(?:Error|Exception)|Exception|KeyboardInterrupt)(?::|$)"),
     (Kind.ERROR_LINE, r"(?i:(?:^|[:\]|-] ?|^\[)(?:fatal )?(?:error|fatal|critical|panic) ?"
                       r"(?:[:|\]]|- )(?! *[-+]?\d*\.\d))|^Error (?:in|while) |: error [a-z]"),
-    (Kind.ERROR_LINE, r"(?:command )?not found$|can't open file|: No module named "),
+    (Kind.ERROR_LINE, r"[a-z] error: +[^\d\s.+-]|^(?:ERROR|FATAL) [A-Za-z]|^Check failed: "),
+    (Kind.ERROR_LINE, r"^(?:In '.{1,80}': )?Could not (?:override|append to|find '|load ')"),
+    (Kind.ERROR_LINE, r"(?:command )?not found$|: command not found: "),
+    (Kind.ERROR_LINE, r"can't open file|: No module named "),
     (Kind.ERROR_LINE, r": (?:No such file or directory|Permission denied|unbound variable)$"),
     (Kind.ERROR_LINE, r"^ *what\(\): |' panicked at |Assertion .{0,300} failed|: syntax error"),
 ]  # fmt: skip
 
 # What comes just before a traceback that the program has caught.
 CAUGHT = re.compile(
-    r"Exception ignored (?:in|on|while)|--- Logging error ---|Trial \d+ failed|Error in atexit"
+    r"Exception ignored (?:in|on|while)|--- Logging error ---|Error in atexit"
+    r"|Trial \d+ failed (?!with value)|fits failed with the following error|Thread-auto_conversion"
+    r"|most recent call last\):  File "  # NumPy's warning of a module built for another version.
     r"|Exception occurred during processing of request|Exception in ASGI application"
     r"|exception was never retrieved|Error processing line \d+ of"
 )
 # The same, though a real crash may happen to follow such a line.
 RECOVERS = re.compile(
-    r"(?i)\b(?:retry|retrying|skipping|skipped|ignoring|ignored|falling back|continuing|caught)\b"
+    r"(?i)\b(?:retry|retrying|skipping|skipped|ignoring|ignored|falling back|continuing|caught"
+    r"|(?:reduc|halv|lower|decreas)ing (?:the )?batch|trying (?:\d+|again|with))\b"
+)
+# A logger's line that says the traceback below it is the end.
+GIVES_UP = re.compile(
+    r"^ERROR: |(?i:fatal|critical|uncaught|unhandled|exit(?:ing|code)|abort|crash|\bdied)"
 )
 # A traceback that starts here was printed by the handler of a cleanup's error.
-CAUGHT_AT = re.compile(r"multiprocessing/(?:util|resource_tracker|resource_sharer)\.py")
+CAUGHT_AT = re.compile(r"multiprocessing/(?:util|resource_tracker|resource_sharer)\.py|in __del__$")
 COMPLAINS = re.compile(
     r"Error\b|(?i:\b(?:error\b(?![ =:]+\d*\.\d)|exception|warn|fail|retry|timed? ?out|waiting"
     r"|could not|unable|abort))"
