@@ -5,8 +5,9 @@ REAL ?= $(CURDIR)/.real
 PYTEST := pytest --numprocesses 3 --dist loadgroup
 # What depends on how Python was built.
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
-# What builds wheels, boots systemd or Slurm, or waits out real delays.
-SLOW := $(patsubst %,tests/test_%.py,chaos changes install machines releases slurm systemd)
+# What builds wheels, boots systemd or Slurm, fills disks, or waits out real delays.
+SLOW := chaos changes compat damage install machines releases slurm storage_faults systemd
+SLOW := $(SLOW:%=tests/test_%.py)
 
 .PHONY: test test-slow test-real demo lint bench
 
