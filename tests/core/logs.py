@@ -40,6 +40,11 @@ GPU_OOM = {
         graph_error("ResourceExhaustedError", "Out of memory while trying to allocate 9 bytes."),
         "9 bytes",
     ),
+    "bitsandbytes": ("Error out of memory at line 380 in file /src/csrc/ops.cu\n", "ops.cu"),
+    "ROCm's runtime": (
+        "Queue aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES\n",
+        "HSA_STATUS",
+    ),
     "PyCUDA": (
         raised("pycuda._driver.MemoryError: cuMemAlloc failed: out of memory"),
         "cuMemAlloc",
@@ -234,6 +239,7 @@ OTHER = {
     "an interrupted peer": (raised("KeyError: 1", "[rank1]: ") + raised("KeyboardInterrupt", "[rank0]: "), "KeyError"),
     "an earlier command's error": ("a.sh: line 2: module: command not found\nusage: a\na: error: no --data\n", "no --data"),
     "typer": ("╭─ Error ────╮\n│ No such option: --lr │\n╰────╯\n", "Error: No such option: --lr"),
+    "sys.exit's message": (f"{WORK}Dataset not found at /data\n", "Dataset not found"),
     "absl": ("FATAL Flags parsing error: Unknown command line flag 'lr'\n", "Unknown command"),
     "an override": ("Could not override 'lr'.\nTo append to your config use +lr=1\n", "override 'lr'"),
     "a lower-case exception": (raised("socket.timeout: timed out"), "socket.timeout"),

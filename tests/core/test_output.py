@@ -80,6 +80,9 @@ WARNED = "a.py:1: UserWarning: could not find a font\n"
         (f"2026-12-25 09:00:00,1 INFO Starting epoch 3:\n{raised('KeyError: 1')}", 0),
         (f"{WATCHDOG}\n[E1225 09:00:00.1 a.cpp:6] we are taking the process down.\n", PATIENCE),
         (f"{OOM}. Reducing batch size to 32.\n", None),
+        ("Tip: if you see CUDA out of memory, lower --bs\n", None),
+        (f"future: <Task finished name='Task-1'>\n{raised('KeyError: 1')}", None),
+        (raised("OSError: truncated").replace("<module>", "__getitem__"), None),
         (f"request failed, retrying\n{raised('TimeoutError')}", None),
         (
             raised("KeyError: 1", "W1225 09:00:00.1 7 torch/_dynamo/convert_frame.py:1] [0/0] "),

@@ -60,6 +60,7 @@ CASES = {
     "a bar whose label changes": (bar("cat: ", 1, 2) + bar("dog: ", 2, 2) + "\n", None, None),
     "a bar whose total changes": (passes("train: ", 5) + bar("train: ", 3, 6), None, None),
     "commas": ("[loader] step 1,000/10,000\n", 0.1, None),
+    "OLMo": ("[step=100/1000,epoch=0]\n", 0.1, None),
     "brackets": ("[100/1000] loss 0.3\n", 0.1, None),
     "a percentage": ("Progress: 45%\n", 0.45, None),
     "a second fold": ("Epoch 9/9 loss 1\nEpoch 1/9 loss 2\n", None, None),

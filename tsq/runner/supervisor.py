@@ -175,6 +175,9 @@ class Supervisor:
                 self.request_stop(stop)
 
     def pause(self, seconds: float) -> None:
+        if self.console and not self.console.has_keyboard:
+            self.console.follow()  # A shell's fg sends no signal to a job that is running.
+            seconds = min(seconds, 0.1)
         waits = self.output.waits() | (self.console.waits() if self.console else {})
         waits[self.signals.descriptor] = select.POLLIN, self._on_signals
         if self._control is not None:
@@ -224,8 +227,6 @@ class Supervisor:
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self.output.log.mark_gap()
-        if self.console:
-            self.console.follow()  # A shell's fg sends no signal to a job that is running.
         self._report()
 
     def watch(self, pid: int) -> None:

@@ -87,6 +87,10 @@ class Console:
             self.job, keeper = map(int, told.read().split())
         self.keeper = psutil.Process(keeper)
 
+    @property
+    def has_keyboard(self) -> bool:
+        return self._modes is not None
+
     def follow(self) -> None:
         """Take the keyboard if this process is in the foreground, and pass on the size."""
         with contextlib.suppress(OSError, termios.error):  # The terminal has hung up.

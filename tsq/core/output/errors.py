@@ -115,6 +115,8 @@ class ErrorReader:
             traceback.has_frames = True
             if rules.CAUGHT_AT.search(frame):
                 traceback.caught = Caught.SURELY
+            elif traceback.caught is Caught.NO and rules.PROBABLY_CAUGHT_AT.search(frame):
+                traceback.caught = Caught.PROBABLY
             self.uncaught += traceback.caught is Caught.NO
 
     def _find(self, source: _Source, line: lines.Line) -> Finding | None:

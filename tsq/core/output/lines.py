@@ -27,7 +27,8 @@ _LOGGER = re.compile(
     r"| {0,12}[|+] "  # An exception group's margin.
 )
 _LEVEL = re.compile(
-    r"\b(?:(DEBUG|INFO|WARN|WARNING|[A-Za-z]{0,30}Warning(?=:)|warning(?=:))|ERROR|CRITICAL|FATAL)\b"
+    r"\b(?:(DEBUG|INFO|WARN|WARNING|[A-Za-z]{0,30}Warning(?=:)|(?:warning|Tip|Hint|Note)(?=:))"
+    r"|ERROR|CRITICAL|FATAL)\b"
 )
 # stderr has no newline between a bar and what interrupts it.
 _BAR = re.compile(

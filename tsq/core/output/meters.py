@@ -33,14 +33,14 @@ _COUNTERS = [
     re.compile(source, re.IGNORECASE)
     for source in (
         r"(?<![a-z])(?P<word>global[_ ]?steps?|steps?|iter(?:ation)?s?|updates?|batch(?:es)?"
-        rf"|episodes?|progress)(?:\(train\))?[ :=#\[]{{0,12}}(?P<done>{_GROUPED}){_OF}"
+        rf"|it|episodes?|rounds?|progress)(?:\(train\))?[ :=#\[]{{0,12}}(?P<done>{_GROUPED}){_OF}"
         rf"(?P<total>{_GROUPED})(?![./]\d)",
         rf"(?<![a-z])(?P<word>progress):? {{1,3}}{_PERCENT}",
         rf"^(?:\[{_N}/{_N}\])?\[ {{0,9}}(?P<done>{_N})/(?P<total>{_N})\]\W{{0,3}}(?:train\W)?loss",
     )
 ]
 # "Step 1/3: prepare the data" is a heading.
-_FEWEST_STEPS = 10
+_FEWEST_STEPS, _TITLE = 10, re.compile(r"\]?(?::| -) [A-Za-z]\D*$")
 # An epoch's steps, as in [3][10/90].
 _BRACKETED = re.compile(rf"\[ {{0,9}}(?P<done>{_N})/ {{0,9}}(?P<total>{_N})")
 _EPOCH = re.compile(
@@ -108,7 +108,7 @@ def _meter(
     fields = match.groupdict()
     texts = (fields["done"], fields["total"]) if fields.get("total") else (fields["percent"], "100")
     done, total = (int(text.replace(",", "")) for text in texts)
-    is_heading = not is_bar and total < _FEWEST_STEPS and not _METRIC.search(line)
+    is_heading = not is_bar and total < _FEWEST_STEPS and _TITLE.match(match.string, match.end())
     if not 0 <= done <= total > 0 or is_heading:
         return None
     word = (fields.get("word") or "").lower()
@@ -149,7 +149,10 @@ def read_line(line: str) -> Reading:
         return Reading()
     eta = _seconds(found["left"]) if (found := _ETA.search(text)) else None
     meter = match and _meter(match, label, bool(bar), line, eta)
-    # In a bar's postfix, an epoch is a mere figure.
-    epoch = _epoch(label if bar else text, meter, is_rich=bar is not None and bar[0][0] in "━╸╺")
+    # In a bar's postfix, or as epoch=3 after the step, an epoch is a mere figure.
+    is_a_figure = bar or (match and "epoch=" in text[match.end() :])
+    epoch = _epoch(
+        label if is_a_figure else text, meter, is_rich=bar is not None and bar[0][0] in "━╸╺"
+    )
     whole_eta = eta if _WHOLE_ETA.search(text) else None
     return Reading(meter, epoch, whole_eta, not meter and bool(_FOLD.search(text)))

@@ -59,6 +59,8 @@ ROWS = [
     (Kind.GPU_OOM, r"(?:unable|failed) to allocate (?:CUDA|ROCm|Vulkan|SYCL)\d+ buffer"),
     (Kind.GPU_OOM, r"OutOfDeviceMemory|Memory not available to allocate buffer|enough GPU RAM"),
     (Kind.GPU_OOM, r"Failed to CUDA (?:host )?calloc|No executable batch size found"),
+    (Kind.GPU_OOM, r"out of memory at .{0,200}\.cu\b|to allocate .{0,40} on device '?cuda"),
+    (Kind.GPU_OOM, r"HSA_STATUS_ERROR_OUT_OF_RESOURCES"),
     (Kind.HOST_OOM, r"std::bad_alloc|Cannot allocate memory|cannot allocate vector of size"),
     (Kind.OOM, r"(?i:resource[_ ]exhausted: .{0,80}(?:out of memory|allocat))|OOM when allocating"),
     (Kind.OOM, r"ResourceExhaustedError: .{0,200}allocate memory|^OutOfMemoryError: "),
@@ -101,7 +103,8 @@ ROWS = [
     (Kind.ERROR_LINE, r"[a-z] error: +[^\d\s.+-]|^(?:ERROR|FATAL) [A-Za-z]|^Check failed: "),
     (Kind.ERROR_LINE, r"^(?:In '.{1,80}': )?Could not (?:override|append to|find '|load ')"),
     (Kind.ERROR_LINE, r"(?:command )?not found$|: command not found: "),
-    (Kind.ERROR_LINE, r"can't open file|: No module named "),
+    (Kind.ERROR_LINE, r"can't open file|: No module named |: cannot execute|^  \xd7 |^FAILED \S"),
+    (Kind.ERROR_LINE, r" not found (?:at |in |\(req)|does not exist\b|^[A-Z]\w{1,60}NotFound: "),
     (Kind.ERROR_LINE, r": (?:No such file or directory|Permission denied|unbound variable)$"),
     (Kind.ERROR_LINE, r"^ *what\(\): |' panicked at |Assertion .{0,300} failed|: syntax error"),
 ]  # fmt: skip
@@ -112,12 +115,12 @@ CAUGHT = re.compile(
     r"|Trial \d+ failed (?!with value)|fits failed with the following error|Thread-auto_conversion"
     r"|most recent call last\):  File "  # NumPy's warning of a module built for another version.
     r"|Exception occurred during processing of request|Exception in ASGI application"
-    r"|exception was never retrieved|Error processing line \d+ of"
+    r"|exception was never retrieved|^future: <|Error processing line \d+ of"
 )
 # The same, though a real crash may happen to follow such a line.
 RECOVERS = re.compile(
     r"(?i)\b(?:retry|retrying|skipping|skipped|ignoring|ignored|falling back|continuing|caught"
-    r"|(?:reduc|halv|lower|decreas)ing (?:the )?batch|trying (?:\d+|again|with))\b"
+    r"|(?:reduc|halv|lower|decreas)ing (?:the )?batch|trying (?:\d+|again|with|a|batch))\b"
 )
 # A logger's line that says the traceback below it is the end.
 GIVES_UP = re.compile(
@@ -125,6 +128,8 @@ GIVES_UP = re.compile(
 )
 # A traceback that starts here was printed by the handler of a cleanup's error.
 CAUGHT_AT = re.compile(r"multiprocessing/(?:util|resource_tracker|resource_sharer)\.py|in __del__$")
+# One that starts here was printed by a dataset that passes over a bad sample.
+PROBABLY_CAUGHT_AT = re.compile(r"in __getitem__$")
 COMPLAINS = re.compile(
     r"Error\b|(?i:\b(?:error\b(?![ =:]+\d*\.\d)|exception|warn|fail|retry|timed? ?out|waiting"
     r"|could not|unable|abort))"
