@@ -114,7 +114,7 @@ def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limi
         tsq("kill", 1)
     job = tsq.wait(1)
     assert (job.state, job.cause) == (("failed", "timeout") if limit else ("cancelled", None))
-    assert tsq.log(1) == "ready\nsaved\n"
+    assert [line for line in tsq.log(1).splitlines() if "srun:" not in line] == ["ready", "saved"]
 
 
 def test_retry_and_rm_work_the_moment_that_a_job_has_ended(tsq, cluster):

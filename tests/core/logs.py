@@ -1,4 +1,4 @@
-"""What programs print when they fail, from real runs and public reports; model-labelled.
+"""What programs print when they fail, in the forms that they use; model-written and model-labelled.
 
 Each case is the output, the cause, and text that the reason must hold. The job has a GPU.
 """

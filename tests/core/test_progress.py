@@ -1,4 +1,4 @@
-"""Progress is the whole run's, or absent. The forms are from real runs; model-labelled."""
+"""Progress is the whole run's, or absent. The cases are model-written and model-labelled."""
 
 import pytest
 
