@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks import simulation
 from benchmarks.queues import Tsq, until
 from tsq import Queue
-from tsq.client import daemon
+from tsq.client import connection
 from tsq.core.units import MIB
 
 _SERVICE = ("tsq-daemon", "tsq-launcher")
@@ -38,7 +38,7 @@ def _start_time(queue, scale):
         queue.run("tsq", "daemon", "stop")
         began = time.perf_counter()
         queue.spawn(sys.executable, "-m", "tsq.daemon")
-        until(lambda: daemon.answers(home, 10))
+        until(lambda: connection.answers(home, 10))
         times.append(time.perf_counter() - began)
     return median(times)
 
