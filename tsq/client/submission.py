@@ -51,11 +51,13 @@ def _environment() -> dict[str, str]:
 
 def _context() -> Submitter:
     kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
+    limits = {name: resource.getrlimit(getattr(resource, name)) for name in kinds}
     return {
         "env": _environment(),
         # os.umask() reads it only by changing it, which other threads would notice.
         "umask": int(_read("/proc/self/status").partition(b"\nUmask:")[2].split()[0], 8),
-        "rlimits": {name: [*resource.getrlimit(getattr(resource, name))] for name in kinds},
+        # No limit is sent and stored as -1, though Python 3.15 has another number for it.
+        "rlimits": {name: [n if n < 1 << 63 else -1 for n in limits[name]] for name in kinds},
     }
 
 

@@ -65,6 +65,6 @@ def burdens(daemon: int, caller: int, wanted: Mapping[str, int]) -> list[str]:
     for name, limit in sorted(wanted.items()):
         if name != "RLIMIT_OFILE" and (kind := getattr(resource, name, None)) is not None:
             hard = hard_limits[kind]
-            if hard != _UNLIMITED and (limit == _UNLIMITED or hard < limit):
+            if hard != _UNLIMITED and (limit < 0 or hard < limit):
                 found.append(f"a hard {name} of {hard}")
     return found

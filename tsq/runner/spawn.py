@@ -36,9 +36,9 @@ def reserve_port() -> tuple[int, socket.socket]:
 
 
 def _at_most(wanted: int, most: int) -> int:
-    if resource.RLIM_INFINITY in (wanted, most):
-        return most if wanted == resource.RLIM_INFINITY else wanted
-    return min(wanted, most)
+    if wanted < 0:
+        return most
+    return wanted if most == resource.RLIM_INFINITY else min(wanted, most)
 
 
 def _limit_changes(wanted: Mapping[str, Sequence[int]]) -> dict[int, tuple[int, int]]:
