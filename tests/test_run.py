@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 
+import psutil
+
 from tests.support.harness import alive, kill, until
 from tests.support.terminal import Terminal
 
@@ -54,6 +56,8 @@ def test_pdb_works_and_ctrl_c_is_the_jobs_to_handle(tsq):
 def test_ctrl_c_cancels_a_job_that_does_not_handle_it(tsq):
     with Terminal("tsq", "run", "--shell", "echo ready; exec sleep 600") as terminal:
         terminal.expect("ready")
+        # bash loses a SIGINT that comes as it execs.
+        until(lambda: (pid := tsq.job(1).pid) and psutil.Process(pid).name() == "sleep")
         terminal.type("\x03")
         terminal.read_to_end()
     assert (terminal.process.returncode, tsq.job(1).state) == (130, "cancelled")

@@ -15,8 +15,14 @@ class Model(lightning.LightningModule):
     def training_step(self, batch):
         time.sleep(0.05)
         self.steps += 1
+        # Lightning broadcasts in its signal handler, and hangs unless its ranks are in step then.
+        awaits_signal = self.trainer.world_size > 1 and self.steps == 6
+        if awaits_signal:
+            self.trainer.strategy.barrier()
         if self.trainer.is_global_zero:
             os.write(1, f"step {self.global_step} on {self.trainer.world_size} ranks\n".encode())
+        while awaits_signal and not self.trainer.received_sigterm:
+            time.sleep(0.01)
         self.trainer.should_stop = os.environ["TSQ_ATTEMPT"] != "1" and self.steps >= 3
         return self.layer(batch).sum()
 
