@@ -66,6 +66,8 @@ def main():
         targets.big_log(scale),
         targets.long_life(scale),
         targets.packing(scale),
+        targets.forecasting(scale),
+        targets.experiments(scale),
     ):
         for cells in rows if wanted(rows.__name__) else ():
             row(*cells)

@@ -39,19 +39,18 @@ def _offers(running):
     ]
 
 
-def excess(seed, jobs, strictly_in_order):
-    """All are added at once, run 5 minutes to 2 hours, and declare no time limit."""
-    chance = random.Random(seed)
-    needs = chance.choices(list(MIX), list(MIX.values()), k=jobs)
-    seconds = [math.exp(chance.uniform(math.log(5 * MINUTE), math.log(2 * HOUR))) for _ in needs]
-    work = sum(
-        n.gpus * (n.vram or MEMORY) / MEMORY * s for n, s in zip(needs, seconds, strict=True)
-    )
+def log_uniform(chance):
+    """From 5 minutes to 2 hours."""
+    return math.exp(chance.uniform(math.log(5 * MINUTE), math.log(2 * HOUR)))
+
+
+def run(needs, seconds, strictly_in_order=False):
+    """All are added at once, and declare no time limit. Gives each job's start and cards."""
     lines = defaultdict(deque)
     for job, need in enumerate(needs):
         lines[need].append(Waiting((0, job), job, 0))
-    now, running, policy = 0, [], Policy(1, GpuSettings().reserve_after)
-    while any(lines.values()) or running:
+    now, running, policy, started = 0, [], Policy(1, GpuSettings().reserve_after), {}
+    while any(lines.values()):
         eligible = {need: line for need, line in lines.items() if line}
         if strictly_in_order and eligible:
             first = min(eligible, key=lambda need: eligible[need][0])
@@ -60,7 +59,20 @@ def excess(seed, jobs, strictly_in_order):
         starts = schedule(eligible, occupants, _offers(running), policy, now).starts
         for job, need, offers in starts:
             lines[need].popleft()
-            heapq.heappush(running, (now + seconds[job], job, need, [o.card.index for o in offers]))
+            started[job] = now, [offer.card.index for offer in offers]
+            heapq.heappush(running, (now + seconds[job], job, need, started[job][1]))
         if not starts:
             now = heapq.heappop(running)[0]
-    return now / max(work / CARDS, *seconds) - 1
+    return [started[job] for job in range(len(needs))]
+
+
+def excess(seed, jobs, strictly_in_order):
+    chance = random.Random(seed)
+    needs = chance.choices(list(MIX), list(MIX.values()), k=jobs)
+    seconds = [log_uniform(chance) for _ in needs]
+    work = sum(
+        n.gpus * (n.vram or MEMORY) / MEMORY * s for n, s in zip(needs, seconds, strict=True)
+    )
+    starts = run(needs, seconds, strictly_in_order)
+    end = max(start + taken for (start, _), taken in zip(starts, seconds, strict=True))
+    return end / max(work / CARDS, *seconds) - 1

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks import simulation
+from benchmarks import forecast, simulation
 from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
@@ -163,3 +163,33 @@ def packing(scale):
     )
     result = f"{ours:.1%} over the lower bound; first-in-first-out {fifo:.1%}"
     yield "A simulated mix on 8 cards", result, "10%"
+
+
+def forecasting(scale):
+    for name, spread in forecast.SPREADS.items():
+        errors = sorted(forecast.error(seed, spread) for seed in range(scale(200)))
+        result = f"{median(errors):.1%} at the median; {errors[len(errors) * 9 // 10]:.0%} at the 90th percentile"
+        yield f"Error of the forecast, jobs {name}", result, "15%"
+
+
+def experiments(scale):
+    with Tsq(slots=4) as queue:
+        steps = "seq -f 'step=%g loss=0.25 lr=1e-3' 20000; echo val_acc=0.$1"
+        script = queue.script("train", steps)
+        queue.run(*queue.add, "-n", "s", "--param", f"n=1..{scale(1000)}", script, "{n}")
+        queue.run("tsq", "wait", "s")
+        for who in ("this tsq", "the first release"):
+            seconds = median(
+                queue.run("tsq", "results", "--max", "val_acc") for _ in range(scale(7))
+            )
+            yield f"`tsq results` of 1,000 jobs that {who} ran", f"{seconds:.2f} s", "1 s"
+            for path in Path(queue.env["TSQ_HOME"]).glob("jobs/*/1/summary.json"):
+                path.unlink()
+        queue.run(
+            *queue.add, "--timeout", "1h", "--param", f"n=1..{scale(100_000) + 10}", "sleep", "9{n}"
+        )
+        yield (
+            "`tsq list` with a forecast of 100,000 jobs",
+            _against_python(queue, scale, "tsq", "list"),
+            "7 x",
+        )

@@ -1,9 +1,11 @@
 """The quick paths stay light, and mean what typer would mean."""
 
+import re
 import subprocess
 import sys
 
 import pytest
+import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -59,6 +61,17 @@ def test_the_quick_parser_agrees_with_typer_or_leaves_it_to_typer(words):
 def test_version_and_help(tsq):
     assert tsq("--version").stdout == f"tsq {package.__version__}\n"
     assert "Examples:\n    tsq add -G 1" in tsq("add", "--help").stdout
+    overview = tsq("--help").stdout
+    assert "\nSteer them:\n  kill, cancel " in overview
+    assert max(map(len, overview.splitlines())) <= 80
+
+
+def test_every_command_is_in_one_group_and_shows_no_python_type(capsys):
+    commands = typer.main.get_command(app.app).commands
+    assert sorted(" ".join(app.PURPOSES.values()).split()) == sorted(commands)
+    for name in [*commands, "gpus enable"]:
+        app.run([*name.split(), "--help"])
+    assert not re.search(r"<(list|str|int)|\{[A-Z]{3}|\.\.\.\]\.\.\.", capsys.readouterr().out)
 
 
 SHELLS = {

@@ -45,7 +45,8 @@ def test_a_message_holds_the_reason_and_the_end_of_the_log(tsq, inbox):
 def test_a_sweep_sends_one_summary(tsq, inbox):
     tsq.settings(inbox.settings)
     tsq("add", "--notify", "-n", "grid", "--param", "n=0,3,0", "--shell", "exit {n}")
-    assert "job 2 (grid): exited with code 3" in inbox.expect("2 succeeded, 1 failed")
+    assert inbox.expect("2 succeeded, 1 failed") == tsq("report", "grid").stdout.strip()
+    assert "1 x exited with code 3: job 2 (n=3)" in tsq("report").stdout
     until(lambda: not tsq.sql("SELECT * FROM hooks"))
     assert len(inbox.messages) == 1
 

@@ -53,6 +53,7 @@ def test_tsq_adds_only_its_own_variables(tsq, locale):
         "B": "2",
         "TSQ_JOB_ID": "1",
         "TSQ_ATTEMPT": "1",
+        "TSQ_RESULT": f"{tsq.home}/jobs/1/1/returned.json",
         "PYTHONUNBUFFERED": "1",
         "CUDA_VISIBLE_DEVICES": "",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

@@ -80,6 +80,18 @@ def test_either_side_may_be_the_newer(tsq, old, make_gpus, newer):
     assert (os.listdir(tsq.home / "jobs"), tsq.daemon) == (["5"], pid)
 
 
+def test_the_releases_jobs_have_results_and_its_daemon_refuses_what_it_would_get_wrong(tsq, old):
+    old("add", "-n", "s", "--param", "n=1,2", "--shell", "seq 99999; echo loss=0.{n}")
+    old("wait", "s")
+    assert [row["metrics"] for row in tsq.json("results", "s")] == [{"loss": 0.1}, {"loss": 0.2}]
+    assert tsq("report").stdout == "s  2 succeeded\n"
+    for words in (["add", "echo", "{tsq.id}"], ["add", "--once", "true"], ["clone", 1]):
+        assert "tsq daemon restart" in tsq.refuses(*words)
+    tsq("daemon", "restart")
+    assert "kept no template" in tsq.refuses("clone", 1, "--param", "n=3", status=2)
+    assert tsq.wait(int(tsq("clone", 2).stdout)).metrics == {"loss": 0.2}
+
+
 def test_jobs_behind_a_gate_wait_out_a_released_daemon(tsq, old):
     tsq("add", "-n", "a", "--hold", "--param", "n=1..101", "true", "{n}")
     tsq("add", "-n", "b", "--after", "a", "--param", "n=1..100", "true", "{n}")

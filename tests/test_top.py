@@ -1,6 +1,7 @@
 """`tsq top`, driven by Textual's pilot at 80x24."""
 
 import asyncio
+import re
 
 from tests.support.harness import PATIENCE
 from tests.support.terminal import Terminal
@@ -70,7 +71,7 @@ def test_its_keys_steer_jobs(tsq):
     async def scenario(screen):
         await screen.select("4")
         await screen.press("u")
-        await screen.until(lambda: screen.app.job_table.get_row_index("4") == 2)
+        await screen.until(lambda: screen.app.job_table.get_row_index("4") == 1)
         await screen.press("h")
         await screen.shows("held; run tsq")
         assert tsq.job(4).state == "held"
@@ -94,9 +95,42 @@ def test_a_huge_sweep_is_one_row_that_opens(tsq):
     async def scenario(screen):
         await screen.shows("100,000 held")
         assert screen.app.job_table.row_count == 1
+        assert "echo {n}" in screen.text
         await screen.press("o")
-        await screen.shows("echo 5")
+        await screen.shows("n=5")
         assert screen.app.job_table.row_count == 51
+
+    drive(tsq, scenario)
+
+
+def test_it_opens_on_what_runs_with_parameters_a_chart_a_filter_and_the_log(tsq):
+    tsq("add", "-n", "old", "--param", "n=1..9", "true", "{n}")
+    tsq("add", "-n", "older", "--param", "n=1..9", "true", "{n}")
+    tsq("wait")
+    line = "seq -f 'loss=%g acc=7' 300 -1 1; sleep 600 # {lr} {seed}"
+    tsq("add", "-n", "grid", "--param", "lr=1e-3", "--param", "seed=1..2", "--shell", line)
+    tsq.prints(19, "loss=1 ")
+
+    async def scenario(screen):
+        await screen.shows("acc 7, between 7 and 7")
+        rows = screen.text.splitlines()
+        assert re.match(r" 19 +running .* grid +lr=1e-3 seed=1", rows[4]), screen.text
+        assert re.match(r" 20 +queued .* grid +lr=1e-3 seed=2", rows[5])
+        await screen.press("m")
+        await screen.shows("loss 1, between 1 and 29")
+        assert "█" in screen.text
+        await screen.press("enter")
+        await screen.shows("back")
+        await screen.shows("loss=1 acc=7")
+        await screen.press("home")
+        await screen.shows("loss=300 acc=7")
+        await screen.press("q", "?")
+        await screen.shows("Chart the next metric")
+        await screen.press("escape", "/", *"older n=3", "enter")
+        await screen.until(lambda: screen.app.job_table.row_count == 1)
+        assert selector(screen.app.job_table.selected) == "12"
+        await screen.press("escape")
+        await screen.until(lambda: screen.app.job_table.row_count == 20)
 
     drive(tsq, scenario)
 

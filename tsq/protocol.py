@@ -66,10 +66,17 @@ class Add(TypedDict):
     dry_run: NotRequired[bool]
 
 
+class AddJobs(Add):
+    """An add that the first release would refuse, or carry out wrongly."""
+
+    like: NotRequired[int]  # A clone of this job, with its options, parameters and environment.
+
+
 class Added(TypedDict):
     first: int
     count: int
     notes: list[str]
+    ids: NotRequired[list[int]]  # With --once: one for each job asked for, whether new or not.
 
 
 class Edit(TypedDict):

@@ -62,12 +62,26 @@ class Live(NamedTuple):
     progress: Sequence[Any] | None = None
 
 
+class Summary(NamedTuple):
+    """What the runner has learned of the job's work. The first release's runners wrote none."""
+
+    metrics: Mapping[str, float] = {}  # From the log alone.
+    result: Mapping[str, Any] | None = None
+    complaint: str | None = None  # About the result.
+    port: int | None = None
+    is_ready: bool = False
+    argv: Sequence[str] | None = None  # If placeholders made it differ from the task's.
+    commit: str | None = None
+    dirty: bool | None = None
+
+
 class Attempt:
     def __init__(self, home: Home, job: int, number: int, path: str | None = None) -> None:
         self.home, self.job, self.number = home, job, number
         self.path = path or f"{job_directory(home, job)}/{number}"
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
+        self.result_file = f"{self.path}/returned.json"  # The job's own, in TSQ_RESULT.
         self.slurm_id_file = f"{self.path}/slurm.id"
         self._lock = f"{self.path}/lock"
         self._control = f"{self.path}/control"
@@ -204,6 +218,15 @@ class Attempt:
             return unpack(Live, self._read("live.json"))
         except (ValueError, NewerFormat):
             return Live()
+
+    def write_summary(self, summary: Summary) -> None:
+        self._write("summary.json", pack(summary))
+
+    def summary(self) -> Summary | None:
+        try:
+            return unpack(Summary, self._read("summary.json"))
+        except (ValueError, NewerFormat):
+            return None
 
     def write_stop(self, stop: Stop) -> None:
         """For a runner on another host, which no FIFO reaches."""

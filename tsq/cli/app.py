@@ -1,19 +1,46 @@
 """Puts the typer commands together."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from tsq import __version__
-from tsq.cli import job_commands, listing, queue_commands
+from tsq.cli import job_commands, listing, queue_commands, reading_commands
 from tsq.core.errors import UsageError
 
+PURPOSES = {
+    "Queue jobs": "add run clone retry",
+    "Watch them": "list top tail wait",
+    "See how they went": "report results show log grep",
+    "Steer them": "kill hold release urgent edit rm clean",
+    "Look after the queue": "pause resume slots gpus daemon service doctor",
+}
+ALIASES = {"ls": "list", "status": "list", "logs": "log", "cancel": "kill"}
+
+
+class _ByPurpose(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return super().get_command(ctx, ALIASES.get(cmd_name, cmd_name))
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        def row(name: str) -> tuple[str, str]:
+            names = ", ".join([name, *(alias for alias in ALIASES if ALIASES[alias] == name)])
+            return f"{names:<16}", self.commands[name].get_short_help_str(formatter.width)
+
+        for purpose, names in PURPOSES.items():
+            with formatter.section(purpose):
+                formatter.write_dl([row(name) for name in names.split()])
+
+
 app = typer.Typer(
+    cls=_ByPurpose,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.add_typer(job_commands.commands)
+app.add_typer(reading_commands.commands)
 app.add_typer(queue_commands.commands)
 app.add_typer(queue_commands.gpu_commands, name="gpus")
 app.add_typer(queue_commands.daemon_commands, name="daemon")
@@ -32,6 +59,7 @@ def tsq(
       tsq add -G 1 python train.py   queue a job that needs one GPU
       tsq list                       see what runs, and why the rest waits
       tsq tail 1                     follow its log
+      tsq results --max val_acc      find the best run
 
     See tsq COMMAND --help, and man tsq.
     """
@@ -48,7 +76,7 @@ def run(words: list[str]) -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         message = " ".join(error.format_message().split()).removesuffix(".")
-        raise UsageError(
-            f"{message}; see {context.command_path if context else 'tsq'} --help"
-        ) from None
+        see = " See" if message.endswith("?") else "; see"
+        path = context.command_path if context else "tsq"
+        raise UsageError(f"{message}{see} {path} --help") from None
     return status or 0

@@ -1,30 +1,31 @@
-"""The commands that add, read and steer jobs."""
+"""The commands that add and steer jobs."""
 
-import os
 from typing import Annotated, Any
 
 import typer
 
 from tsq import console
 from tsq.cli import add as adding
-from tsq.cli import listing, showing
-from tsq.cli import tail as tailing
 from tsq.cli.parameters import (
     TAKES_A_COMMAND,
     Command,
-    DefaultJob,
+    Commands,
+    DryRun,
     Jobs,
     Json,
     KeepsDashes,
+    NewCommand,
     OneJob,
     SomeJobs,
     States,
+    job_argument,
+    mention_left_out,
     switch,
     typed,
     with_job_options,
 )
-from tsq.client import logs
 from tsq.client.changes import Removed
+from tsq.client.clone import Clone
 from tsq.client.details import retry_advice
 from tsq.client.queue import Queue
 from tsq.core.errors import UsageError
@@ -32,15 +33,16 @@ from tsq.core.job.states import UNFINISHED
 from tsq.core.parse.values import id_range
 from tsq.core.text import count, name_jobs
 from tsq.core.units import parse_duration
+from tsq.home.paths import Home
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command(context_settings=TAKES_A_COMMAND)
 @with_job_options
 def add(
     command: Command = None,
-    dry_run: Annotated[bool, switch("--dry-run", help="Print the commands; add nothing.")] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
     **given: Any,
 ) -> int:
@@ -50,6 +52,7 @@ def add(
     Examples:
       tsq add -G 1 -n baseline python train.py --lr 1e-3
       tsq add -G 1 -n grid --param lr=1e-3,1e-4 python train.py --lr {lr}
+      tsq add -G 1 --after-each grid python eval.py --lr {lr}
       tsq add --after grid --shell 'python eval.py | tee scores.txt'
     """
     return adding.add(command or [], typed(given), dry_run=dry_run, as_json=as_json)
@@ -69,90 +72,26 @@ def run(command: Command = None, **given: Any) -> int:
     return waiting.run(command or [], typed(given))
 
 
-@commands.command("list")
-def list_jobs(
-    jobs: SomeJobs = None,
-    everything: Annotated[bool, switch("-a", "--all", help="Every job, one to a row.")] = False,
-    state: States = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="TEXT", help="Only jobs or sweeps of this name.")
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Only the newest N.")
-    ] = None,
-    quiet: Annotated[bool, switch("-q", "--quiet", help="Print ids alone.")] = False,
+@commands.command()
+@with_job_options
+def clone(
+    job: Annotated[str, job_argument("JOB", "The job to start from.")],
+    command: NewCommand = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
+    **given: Any,
 ) -> int:
-    """Show running jobs, the head of the queue and the latest finished.
+    """Queue a job like an earlier one, and print its id.
+
+    It has that one's command, options, environment and snapshot, but for what you give.
 
     \b
     Examples:
-      tsq list grid --state failed
-      tsq list --json | jq '.[].exit_code'
+      tsq clone 4 --param lr=1e-4,3e-5
+      tsq clone 4 -G 2 -- python train.py --bs 64
     """
-    filters: dict[str, Any] = typed({"jobs": jobs, "state": state, "name": name, "limit": limit})
-    if not (filters or everything or quiet or as_json):
-        return listing.print_overview()
-    queue = Queue()
-    listing.revive_daemon(queue.home)
-    if as_json:
-        console.print_json([job.to_json() for job in queue.list(**filters)])
-    elif quiet:
-        console.print_lines(queue.ids(**filters))
-    else:
-        listing.print_table(queue.list(**filters))
-    return 0
-
-
-@commands.command()
-def tail(
-    job: DefaultJob = None,
-    lines: Annotated[int, typer.Option("-n", "--lines", min=0, metavar="N", help="Lines.")] = 10,
-    follow: Annotated[
-        bool | None,
-        switch("--follow/--no-follow", "-f", help="Go on until the job ends (on a terminal: yes)."),
-    ] = None,
-) -> int:
-    """Print the end of a job's log, and follow it.
-
-    \b
-    Example:
-      tsq tail -n 50 baseline
-    """
-    return tailing.tail(job, lines, follow)
-
-
-@commands.command()
-def log(
-    job: DefaultJob = None,
-    attempt: Annotated[int | None, typer.Option(metavar="N", help="An earlier attempt.")] = None,
-    path: Annotated[bool, switch("--path", help="Print the log's path.")] = False,
-) -> None:
-    """Print a job's log, byte for byte.
-
-    \b
-    Example:
-      tsq log 7 | grep loss
-    """
-    home = Queue().home
-    if path:
-        console.copy_out([os.fsencode(logs.log_path(home, job, attempt)) + b"\n"])
-    else:
-        console.copy_out(logs.read_log(home, job, attempt))
-
-
-@commands.command()
-def show(
-    job: DefaultJob = None,
-    env: Annotated[bool, switch("--env", help="Add the environment.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Show everything about one job."""
-    fields = Queue().show(job, env=env)
-    if as_json:
-        console.print_json(fields)
-    else:
-        console.print_lines(showing.job_lines(fields))
+    submission = Clone(Home(), job, command or [], typed(given))
+    return adding.submit(submission, dry_run=dry_run, as_json=as_json)
 
 
 def _chosen(queue: Queue, jobs: list[str] | None, everything: bool) -> list[int] | None:
@@ -170,7 +109,7 @@ def wait(
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Wait for jobs, or for the whole queue, and exit with their status.
+    """Wait for jobs, or all, and exit with their status.
 
     \b
     Example:
@@ -183,6 +122,7 @@ def wait(
     except ValueError as error:
         raise UsageError(f"--timeout: {error}") from None
     queue = Queue()
+    mention_left_out(jobs)
     return waiting.wait(queue, _chosen(queue, jobs, everything), seconds, as_json)
 
 
@@ -198,6 +138,7 @@ def kill(
     Example:
       tsq kill --grace 0 3-9
     """
+    mention_left_out(jobs)
     Queue().kill(jobs or None, grace=grace, all=everything)
 
 
@@ -229,12 +170,14 @@ def retry(
 @commands.command()
 def hold(jobs: Jobs) -> None:
     """Keep waiting jobs from starting."""
+    mention_left_out(jobs)
     Queue().hold(jobs)
 
 
 @commands.command()
 def release(jobs: Jobs) -> None:
     """Let held jobs start."""
+    mention_left_out(jobs)
     Queue().release(jobs)
 
 
@@ -246,7 +189,7 @@ def urgent(jobs: Jobs) -> None:
 
 @commands.command(cls=KeepsDashes)
 @with_job_options
-def edit(job: OneJob, command: Command = None, **given: Any) -> int:
+def edit(job: OneJob, command: NewCommand = None, **given: Any) -> int:
     """Change jobs that are not running. A new command follows --.
 
     \b
@@ -263,6 +206,7 @@ def edit(job: OneJob, command: Command = None, **given: Any) -> int:
     if "--" in words:
         words.remove("--")
     Queue().edit(jobs, words, **typed(given))
+    mention_left_out([each for key in ("after", "after_any") for each in given[key] or () if each])
     return 0
 
 

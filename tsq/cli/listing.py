@@ -1,11 +1,14 @@
 """`tsq list`."""
 
+import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from tsq import console
 from tsq.cli import table
 from tsq.client import daemon
 from tsq.client.jobs import Job
+from tsq.client.outlook import ending
 from tsq.client.overview import Sweep, other_hosts, overview
 from tsq.core.errors import TsqError
 from tsq.core.job.states import STATES
@@ -27,17 +30,36 @@ def progress_text(job: Job) -> str | None:
     return ", ".join(filter(None, (done, left))) or None
 
 
+def _time_to_start(job: Job) -> str:
+    seconds = (
+        job.expected_start and datetime.fromisoformat(job.expected_start).timestamp() - time.time()
+    )
+    return f"in {format_duration(seconds)}" if seconds and seconds >= 1 else ""
+
+
 def cells(row: Job | Sweep) -> tuple[str, ...]:
     if isinstance(row, Sweep):
         job, note = row.example, tally_text(row.tally)
-        if job.state == "queued" and not row.tally.get("running"):
+        has_failures = row.tally.get("failed") or row.tally.get("lost")
+        if (job.state == "queued" and not row.tally.get("running")) or (
+            job.state == "held" and has_failures
+        ):
             note += f"; {job.reason}"
-        return f"{row.ids[0]}-{row.ids[-1]}", row.state, "", "", job.sweep or "", job.command, note
+        start = "" if row.tally.get("running") else _time_to_start(job)
+        return (
+            f"{row.ids[0]}-{row.ids[-1]}",
+            row.state,
+            "",
+            start,
+            job.sweep or "",
+            row.command,
+            note,
+        )
     return (
         str(row.id),
         row.state,
         ",".join(map(str, row.gpus)),
-        "" if row.seconds is None else format_duration(row.seconds),
+        _time_to_start(row) if row.seconds is None else format_duration(row.seconds),
         row.name or "",
         row.command,
         "; ".join(filter(None, (row.reason, progress_text(row)))),
@@ -67,6 +89,8 @@ def print_overview() -> int:
     print_table(view.rows)
     if view.hidden:
         print(f"and {tally_text(view.hidden)}; see tsq list --all")
+    if view.end:
+        print(ending(view.end, "held" in view.tally))
     if not view.rows:
         for host in other_hosts(home):
             console.say(f"{host} has a queue of its own; log in there to see it")

@@ -46,7 +46,7 @@ def _dispatch(words: list[str]) -> int:
             from tsq.cli.add import add
 
             return add(*plain)
-        if words in ([], ["list"]):
+        if words in ([], ["list"], ["ls"], ["status"]):
             from tsq.cli.listing import print_overview
 
             return print_overview()
@@ -65,6 +65,8 @@ def _fail(error: Exception) -> int:
         return 2
     if isinstance(error, WaitTimeout):
         return 124
+    if sys.argv[1:2] == ["grep"]:  # Its 1 means that nothing matched.
+        return 2
     # These two pass on a job's own status, so tsq's failure needs one that jobs rarely use.
     return 125 if sys.argv[1:2] in (["wait"], ["run"]) else 1
 

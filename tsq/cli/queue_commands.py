@@ -8,7 +8,7 @@ import typer
 
 from tsq import console
 from tsq.cli import showing, table
-from tsq.cli.parameters import Json, switch
+from tsq.cli.parameters import Commands, Json, switch
 from tsq.client import daemon, gpus
 from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
@@ -17,10 +17,10 @@ from tsq.home import programs
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
-commands = typer.Typer()
-gpu_commands = typer.Typer()
-daemon_commands = typer.Typer(help="Control the daemon. None of these touches a job.")
-service_commands = typer.Typer(help="Run the daemon as a systemd user service.")
+commands = Commands()
+gpu_commands = Commands()
+daemon_commands = Commands(help="Control the daemon. None of these touches a job.")
+service_commands = Commands(help="Run the daemon as a systemd user service.")
 
 Cards = Annotated[list[str], typer.Argument(metavar="GPU...", help="Indices or UUIDs.")]
 
@@ -54,7 +54,7 @@ def slots(
 
 @commands.command()
 def top() -> None:
-    """Watch the GPUs, the queue and a log."""
+    """Watch the GPUs, the queue, and a job's log and metric."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise TsqError("top needs a terminal; use tsq list in scripts")
     from tsq.cli.top.app import Top

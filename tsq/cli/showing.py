@@ -1,13 +1,15 @@
 """`tsq show` and `tsq gpus`, for people."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tsq.cli import table
+from tsq.cli.results import figure
 from tsq.client.gpus import Gpu
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
-from tsq.core.text import count, id_ranges, inert, name_jobs
+from tsq.core.text import assignments, count, id_ranges, inert, name_jobs
 from tsq.core.units import format_duration, format_size
 
 _BAR_CELLS = 10
@@ -53,6 +55,10 @@ def _edits(job: Mapping[str, Any], edited: Mapping[str, Any]) -> str:
 
 def _summary(job: Mapping[str, Any]) -> dict[str, object]:
     request, copy = job["request"], job["snapshot"]
+    ran = (
+        job["attempts"][-1]["command"] if job["attempts"] and job["started_at"] else job["command"]
+    )
+    metrics = {name: "nan" if v is None else figure(v) for name, v in job["metrics"].items()}
     asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
     if request["vram"]:
         asked.insert(1, f"{format_size(request['vram'])} on each")
@@ -64,22 +70,30 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "signal": job["signal"] and signal_name(job["signal"]),
         "name": job["name"],
         "command": job["command"],
+        "ran": None if ran == job["command"] else ran,
         "directory": job["cwd"],
         "sweep": job["sweep"],
-        "params": " ".join(f"{key}={value}" for key, value in job["params"].items()),
+        "params": assignments(job["params"]),
         "after": id_ranges(job["after"]),
         "asked for": ", ".join(asked),
         "priority": job["priority"] or None,
         "options": _options(job["options"]),
         "snapshot": copy and copy["path"],
-        "commit": copy and f"{copy['commit'] or 'none yet'}{' (dirty)' * copy['dirty']}",
+        "commit": (copy or job["commit"])
+        and f"{job['commit'] or 'none yet'}{' (dirty)' * bool(job['dirty'])}",
         "Slurm id": job["slurm_id"],
         "node": job["slurm_id"] and job["node"],
         "GPUs": " ".join([",".join(map(str, job["gpus"])), *job["gpu_uuids"]]),
+        "port": job["port"],
         "pid": job["pid"] and f"{job['pid']} (runner {job['runner_pid']})",
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),
         "progress": job["progress"] and f"{job['progress']:.0%}",
         "time left": job["seconds_left"] and format_duration(job["seconds_left"]),
+        "to start": _clock(job["expected_start"]),
+        "to end": _clock(job["expected_end"]),
+        "metrics": assignments(metrics),
+        "result": job["result_error"]
+        or (job["result"] and json.dumps(job["result"], ensure_ascii=False)),
         "usage": ", ".join(f"{_USAGE_LABELS[k]} {_value(k, v)}" for k, v in usage if v is not None),
         "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
         "log": job["log"],

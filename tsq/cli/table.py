@@ -1,5 +1,6 @@
 """Plain tables that fit the terminal. `list` cannot afford to import rich."""
 
+import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -95,3 +96,25 @@ def render(
             indent = " " * min(widths[0] + len(_GAP), room // 4)
             for part in _wrap(below, max(1, room - len(indent))):
                 yield indent + paint(part, "skipped")
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(cell_width(inert(cell)) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def columns_that_fit(rows: Sequence[Sequence[str]], room: int | None) -> int:
+    ends = itertools.accumulate(width + len(_GAP) for width in _widths(rows))
+    return sum(room is None or end - len(_GAP) <= room for end in ends)
+
+
+def render_whole(rows: Sequence[Sequence[str]], begins_with_id_and_state: bool) -> Iterator[str]:
+    """With no cell cut, since half a number misleads."""
+    widths = _widths(rows)
+    for row in rows:
+        cells = [
+            (text := inert(cell)) + " " * (width - cell_width(text))
+            for cell, width in zip(row, widths, strict=True)
+        ]
+        if begins_with_id_and_state:
+            cells[:2] = row[0].rjust(widths[0]), paint(cells[1], row[1])
+        yield _GAP.join(cells).rstrip()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypedDict
 
 from tsq.client.jobs import Job
+from tsq.core.parse.options import JOB_OPTIONS
 
 Path = str | os.PathLike[str]
 Command = str | Sequence[Path]
@@ -30,7 +31,12 @@ class Options(TypedDict, total=False):
     snapshot: bool
     after: Selection
     after_any: Selection
+    after_each: Selection
+    ready: str
+    needs: Selector
     max_parallel: int
+    max_failures: int
+    once: bool
     retries: int
     timeout: Duration
     stall: Duration
@@ -57,7 +63,7 @@ def plain(options: Mapping[str, object]) -> dict[str, object]:
     """With jobs turned into ids, and any mapping into a dict."""
     plain: dict[str, object] = {}
     for key, value in options.items():
-        if key in ("after", "after_any") and isinstance(value, Selector | Iterable):
+        if key in JOB_OPTIONS and isinstance(value, Selector | Iterable):
             value = selectors(value)
         plain[key] = dict(value) if isinstance(value, Mapping) else value
     return plain

@@ -122,6 +122,6 @@ def exchange(
     if "error" in answer:
         # The first release says so in words alone.
         if answer["error"].endswith("_jobs; run tsq daemon restart"):
-            raise UnknownVerb(answer["error"])
+            raise UnknownVerb("the daemon is too old for this; run tsq daemon restart (jobs go on)")
         raise (UsageError if answer["usage"] else TsqError)(answer["error"])
     return answer["result"], descriptors

@@ -2,21 +2,20 @@
 
 from typing import Any
 
-from tsq.attempt.directory import Attempt
+from tsq.attempt.directory import Attempt, Summary
 from tsq.client.jobs import Viewer, json_safe
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
 from tsq.core.job.changes import Archive
-from tsq.core.job.record import Launch, Outcome, Record, Task
-from tsq.core.parse.options import OPTIONS
-from tsq.core.stored import pack
+from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
+from tsq.core.parse.tasks import options_of
 from tsq.core.text import name_jobs
 from tsq.core.units import format_time
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
-_SHOWN_ELSEWHERE = {"cwd", "snapshot", "gpus", "vram", "slots", "backend"}
+_SHOWN_ELSEWHERE = {"gpus", "vram", "slots", "backend"}
 
 
 def _task_in(attempt: Attempt) -> Task | None:
@@ -27,11 +26,11 @@ def _task_in(attempt: Attempt) -> Task | None:
 
 
 def _settings(task: Task) -> dict[str, Any]:
-    # The values that -e set are as secret as any others.
-    shown = OPTIONS.keys() - _SHOWN_ELSEWHERE - {"env"}
-    copy = task.snapshot
+    options, copy = options_of(task), task.snapshot
+    if task.server is not None:
+        options["needs"] = task.server
     return {
-        "options": {key: value for key, value in pack(task).items() if key in shown},
+        "options": {key: value for key, value in options.items() if key not in _SHOWN_ELSEWHERE},
         "snapshot": copy and {key: value for key, value in copy.items() if key != "name"},
     }
 
@@ -40,7 +39,8 @@ def _attempt(
     home: Home, job: Record, number: int, launch: Launch, ending: Outcome | None
 ) -> dict[str, Any]:
     started_at = ending.started_at if ending else launch.at
-    task = launch.task or _task_in(Attempt(home, job.id, number)) or job.task
+    attempt = Attempt(home, job.id, number)
+    task, summary = launch.task or _task_in(attempt) or job.task, attempt.summary() or Summary()
     return {
         "attempt": number,
         "state": ending.state if ending else "running",
@@ -51,8 +51,10 @@ def _attempt(
         "gpus": list(launch.gpus),
         "started_at": started_at and format_time(started_at),
         "ended_at": ending and format_time(ending.ended_at),
-        "log": Attempt(home, job.id, number).log,
-        "command": task.command,
+        "log": attempt.log,
+        "command": command_line(summary.argv or task.argv),
+        "commit": task.snapshot["commit"] if task.snapshot else summary.commit,
+        "dirty": task.snapshot["dirty"] if task.snapshot else summary.dirty,
         "cwd": task.cwd,
     }
 
@@ -87,6 +89,9 @@ def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str,
     extras = {
         **_settings(job.shown_task),
         "on_retry": None if job.task == job.shown_task else edited,
+        "result_error": (Attempt.of(home, job).summary() or Summary()).complaint
+        if job.launch
+        else None,
         "leftovers": list(job.outcome.leftovers) if job.outcome else [],
         "attempts": [_attempt(home, job, *each) for each in attempts],
         "history": _history(job, attempts, events),

@@ -1,25 +1,29 @@
 """A job as users and scripts see it."""
 
 import dataclasses
+import functools
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tsq.attempt.directory import Attempt, Live, Started
+from tsq.attempt.directory import Attempt, Live, Started, Summary
 from tsq.attempt.log import last_bytes
+from tsq.client.outlook import Outlook, Progress
 from tsq.client.status import current, shown_state
 from tsq.core.job.record import SUBMITTING, Ended, Outcome, Pending, Record, Running
 from tsq.core.job.states import FINAL, Cause, State
 from tsq.core.schedule.needs import Need
-from tsq.core.text import name_jobs, valid_unicode
+from tsq.core.text import name_jobs, quote, valid_unicode
 from tsq.core.units import format_clock, format_time
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import Reader
+from tsq.index.reader import Reader, read_index
 from tsq.linux.machine import uptime
 
 USAGE_KEYS = ("cpu_seconds", "peak_rss", "read_bytes", "write_bytes", "peak_vram", "mean_gpu_util")
 _PROGRESS_WINDOW = 16384
+_LAST_MOMENT = 2**37
 
 
 def json_safe(value: Any) -> Any:
@@ -27,6 +31,8 @@ def json_safe(value: Any) -> Any:
         return {valid_unicode(key): json_safe(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [json_safe(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
     return valid_unicode(value) if isinstance(value, str) else value
 
 
@@ -66,6 +72,13 @@ class Job:
     usage: dict[str, float | None]
     node: str | None
     slurm_id: str | None
+    port: int | None = None
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    result: dict[str, Any] | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    expected_start: str | None = None
+    expected_end: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = json_safe(vars(self))
@@ -83,6 +96,14 @@ def _progress_in(log: str) -> Sequence[Any]:
     return reader.progress(0)
 
 
+def _progress_of(attempt: Attempt, live: Live) -> Sequence[Any]:
+    return live.progress or _progress_in(attempt.log)
+
+
+def moment_or_none(moment: float | None) -> str | None:
+    return format_time(moment) if moment and moment < _LAST_MOMENT else None
+
+
 def _news_of(live: Live) -> str | None:
     return live.stuck or live.silent or live.warning
 
@@ -90,13 +111,31 @@ def _news_of(live: Live) -> str | None:
 class Viewer:
     """Makes jobs out of rows, as of one moment."""
 
-    def __init__(self, home: Home, index: Reader) -> None:
-        self._home, self._index = home, index
-        reasons: dict[str, str] = index.fact("reasons") or {}
-        self._reasons = {Need.from_key(key): reason for key, reason in reasons.items()}
+    def __init__(self, home: Home, index: Reader, *, for_table: bool = False) -> None:
+        """A table of jobs has no use for their metrics, results, ports or commits."""
+        self._home, self._index, self._for_table = home, index, for_table
         self._last_parents: tuple[list[int], str] = [], ""
         self.daemon_is_running = presence.daemon_pid(home) is not None
         self.standstill = self._find_standstill()
+
+    @functools.cached_property
+    def _reasons(self) -> dict[Need | None, str]:
+        reasons: dict[str, str] = self._index.fact("reasons") or {}
+        return {Need.from_key(key): reason for key, reason in reasons.items()}
+
+    @functools.cached_property
+    def outlook(self) -> Outlook:
+        running = []
+        for job in self._index.running():
+            assert isinstance(job.phase, Running)
+            attempt = Attempt.of(self._home, job)
+            live = attempt.live()
+            if shown_state(self._home, job) == "queued":
+                running.append(Progress(job, None, None))
+            else:
+                seconds = self._so_far(job, job.phase, live).seconds
+                running.append(Progress(job, seconds, _progress_of(attempt, live)[1]))
+        return Outlook(self._index, running, is_stalled=bool(self.standstill))
 
     def _find_standstill(self) -> str | None:
         """Why no job at all can start."""
@@ -124,11 +163,15 @@ class Viewer:
 
     def _held_back(self, job: Record, phase: Pending) -> str | None:
         """Why the scheduler does not even look at it."""
+        if phase.held and phase.note and job.task.max_failures and job.sweep:
+            return f"held, as {phase.note}; run tsq release {quote(job.sweep)}"
         if phase.held:
             return f"held; run tsq release {job.id}"
         if phase.note and self.daemon_is_running:
             return phase.note
         if open_parents := self._index.parents(job.id, still_open=True):
+            if open_parents == [job.task.server]:
+                return f"waits for its server, job {job.task.server}, to be ready"
             if open_parents is not self._last_parents[0]:  # A sweep behind a gate shares the list.
                 words = name_jobs(open_parents)
                 if self._is_overlooked(job, open_parents[0]):
@@ -151,7 +194,9 @@ class Viewer:
             case Running(note=note) if state == "queued":
                 return (note or SUBMITTING) if self.daemon_is_running else self.standstill
             case Running(stop=stop, note=note):
-                return f"stopping: {stop.reason}" if stop else _news_of(live) or note
+                serving = job.serves_on and f"ready on port {job.serves_on}"
+                serving = serving or (job.task.ready and "not ready yet") or None
+                return f"stopping: {stop.reason}" if stop else _news_of(live) or note or serving
 
     def jobs(self, records: Iterable[Record]) -> Iterator[Job]:
         return map(self.job, records)
@@ -170,6 +215,23 @@ class Viewer:
             elapsed=max(0, uptime() - live.born) if live.born and job.task.is_local else None,
         )
 
+    def _work(self, job: Record) -> dict[str, Any]:
+        """Of the attempt that its row describes."""
+        if self._for_table:
+            return {}
+        from tsq.attempt.metrics import metrics_of
+
+        attempt, copy = Attempt.of(self._home, job), job.shown_task.snapshot
+        found = attempt.summary() if job.launch else Summary()
+        summary = found or Summary()
+        return {
+            "port": summary.port,
+            "metrics": metrics_of(attempt, found),
+            "result": summary.result,
+            "commit": copy["commit"] if copy else summary.commit,
+            "dirty": copy["dirty"] if copy else summary.dirty,
+        }
+
     def job(self, record: Record) -> Job:
         job = current(self._home, self._index, record)
         task, launch, attempt = job.shown_task, job.launch, Attempt.of(self._home, job)
@@ -178,8 +240,9 @@ class Viewer:
         if isinstance(job.phase, Running) and state == "running":
             live = attempt.live()
             ending = self._so_far(job, job.phase, live)
-            progress = live.progress or _progress_in(attempt.log)
+            progress = _progress_of(attempt, live)
         fraction, seconds_left = progress or (None, None)
+        span = None if job.outcome or job.state == "held" else self.outlook.of(job)
         return Job(
             id=job.id,
             finished=job.state in FINAL,
@@ -213,4 +276,12 @@ class Viewer:
             usage={key: ending.usage.get(key) for key in USAGE_KEYS},
             node=ending.host,
             slurm_id=launch.slurm_id if launch else None,
+            expected_start=moment_or_none(span.start) if span and state == "queued" else None,
+            expected_end=moment_or_none(span.end) if span else None,
+            **self._work(job),
         )
+
+
+def view(home: Home, ids: Sequence[int], *, for_table: bool = False) -> list[Job]:
+    with read_index(home) as index:
+        return [*Viewer(home, index, for_table=for_table).jobs(index.jobs(ids))]

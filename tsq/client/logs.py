@@ -10,19 +10,35 @@ from tsq.client.status import current, pick_one, shown_state
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Record
 from tsq.core.job.states import WAITING
+from tsq.core.text import name_some_jobs
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
 _POLL = 0.1
+Say = Callable[[str], object]
 
 
-def _look_up(home: Home, selector: int | str | None) -> Record:
+def _be_quiet(note: str) -> None:
+    pass
+
+
+def _look_up(home: Home, selector: int | str | None, say: Say = _be_quiet) -> Record:
     with read_index(home) as index:
-        return current(home, index, pick_one(index, selector))
+        job = current(home, index, pick_one(index, selector))
+        others = (
+            [each.id for each in index.running()]
+            if selector is None
+            else index.select([str(selector)])
+        )
+    if len(others) > 1:
+        say(f"this is job {job.id}, of {name_some_jobs(others)}; tsq tail --each shows all")
+    return job
 
 
-def log_path(home: Home, selector: int | str | None, attempt: int | None = None) -> str:
-    job = _look_up(home, selector)
+def log_path(
+    home: Home, selector: int | str | None, attempt: int | None = None, say: Say = _be_quiet
+) -> str:
+    job = _look_up(home, selector, say)
     if attempt is not None and not 1 <= attempt <= job.attempt:
         raise TsqError(f"job {job.id} has no attempt {attempt}; see tsq show {job.id}")
     if not job.attempt:
@@ -30,8 +46,10 @@ def log_path(home: Home, selector: int | str | None, attempt: int | None = None)
     return Attempt(home, job.id, attempt or job.attempt).log
 
 
-def read_log(home: Home, selector: int | str | None, attempt: int | None = None) -> Iterator[bytes]:
-    with LogReader(log_path(home, selector, attempt)) as log:
+def read_log(
+    home: Home, selector: int | str | None, attempt: int | None = None, say: Say = _be_quiet
+) -> Iterator[bytes]:
+    with LogReader(log_path(home, selector, attempt, say)) as log:
         yield from log.news()
 
 
@@ -44,10 +62,10 @@ def tail(
     selector: int | str | None,
     lines: int | None,
     follow: bool,
-    say: Callable[[str], object] = lambda _: None,
+    say: Say = _be_quiet,
 ) -> Iterator[bytes]:
     """The last lines, or all for None. Following goes through retries, and ends with the job."""
-    job = _look_up(home, selector)
+    job = _look_up(home, selector, say)
     if (state := shown_state(home, job)) in WAITING or not job.attempt:
         say(f"job {job.id} is {state}" + ("; waiting for it" if follow and not job.outcome else ""))
     log = _open(home, job)

@@ -1,5 +1,6 @@
 """What `list` and `top` show of a queue of any size, in a fixed number of queries."""
 
+import itertools
 import math
 import os
 from collections import Counter
@@ -7,8 +8,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from tsq.client.jobs import Job, Viewer
-from tsq.core.job.record import Record
+from tsq.core.job.record import Record, command_line
 from tsq.core.job.states import FINAL, WAITING, State
+from tsq.core.schedule.estimates import Span
+from tsq.core.text import assignments, is_plain_word, quote
 from tsq.home import paths
 from tsq.index.reader import Reader, read_index
 from tsq.index.schema import UNFOLDED
@@ -24,6 +27,7 @@ class Sweep(NamedTuple):
     ids: range
     tally: dict[str, int]
     example: Job  # Its next job, or else the last to end.
+    command: str  # With its `{K}`, where the template was kept.
 
     @property
     def state(self) -> State:
@@ -40,15 +44,20 @@ class Sweep(NamedTuple):
 
 
 class Overview(NamedTuple):
-    rows: list[Job | Sweep]  # Finished, then running, then in the order that they will start.
+    rows: list[Job | Sweep]  # Those that wait are in the order in which they will start.
     hidden: dict[str, int]
     tally: dict[str, int]
     standstill: str | None
+    end: Span | None
 
 
 class _Group(NamedTuple):
     job: Record  # Decides where the rows go.
     rows: list[Job | Sweep]
+
+
+def _quote_but_braces(word: str) -> str:
+    return word if is_plain_word(word.replace("{", "").replace("}", "")) else quote(word)
 
 
 def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opened: bool) -> _Group:
@@ -58,16 +67,23 @@ def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opene
     if opened:
         ended = [job for job in index.last_ended(_OPENED, fold) if job not in members]
         members += [*ended, *index.next_in_line(_OPENED, fold)]
-    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.job(example))
+    argv = (example.task.template or {}).get("argv", example.task.argv)
+    command = command_line(argv, _quote_but_braces)
+    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.job(example), command)
     return _Group(example, [summary, *viewer.jobs(members)])
 
 
 def overview(
-    home: paths.Home, waiting: int = 10, finished: int = 10, opened: Collection[int] = ()
+    home: paths.Home,
+    waiting: int = 10,
+    finished: int = 10,
+    opened: Collection[int] = (),
+    *,
+    finished_last: bool = False,
 ) -> Overview:
     """Sweeps whose batch is in `opened` show more of their jobs."""
     with read_index(home) as index:
-        viewer = Viewer(home, index)
+        viewer = Viewer(home, index, for_table=True)
         folds = {fold: Counter(tally) for fold, tally in index.tallies().items()}
         running = [(record, viewer.job(record)) for record in index.running()]
         for record, job in running:
@@ -86,15 +102,14 @@ def overview(
         behind += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
         )
+        end = viewer.outlook.end()
     behind.sort(key=lambda group: group.job.outcome.ended_at if group.job.outcome else math.inf)
     running.sort(key=lambda pair: (not pair[1].finished, pair[1].state != "running"))
-    rows = [
-        *(row for _, group in behind[-finished:] for row in group),
-        *(job for _, job in running),
-        *(row for _, group in ahead[:waiting] for row in group),
-    ]
+    coming = [job for _, job in running] + [row for _, group in ahead[:waiting] for row in group]
+    past = [row for _, group in behind[-finished:][:: -1 if finished_last else 1] for row in group]
+    rows = [*coming, *past] if finished_last else [*past, *coming]
     tally = sum(folds.values(), Counter[str]())
-    return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill)
+    return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill, end)
 
 
 def _hidden(tally: Counter[str], rows: list[Job | Sweep]) -> dict[str, int]:
@@ -106,6 +121,28 @@ def _hidden(tally: Counter[str], rows: list[Job | Sweep]) -> dict[str, int]:
     return dict(tally - shown)
 
 
+def search(home: paths.Home, text: str, limit: int = 200) -> list[Job]:
+    """The newest jobs with every word of the text in their id, state, name, command or reason."""
+
+    def holds_all(job: Job) -> bool:
+        parts = (
+            job.id,
+            job.state,
+            job.name,
+            job.sweep,
+            assignments(job.params),
+            job.command,
+            job.reason,
+        )
+        whole = " ".join(str(each) for each in parts if each is not None).lower()
+        return all(word in whole for word in text.lower().split())
+
+    with read_index(home) as index:
+        found = index.mentioning(text.replace("=", " ").split(), 10 * limit)
+        jobs = filter(holds_all, Viewer(home, index, for_table=True).jobs(found))
+        return list(itertools.islice(jobs, limit))[::-1]
+
+
 class Tagged(NamedTuple):
     job: Job
     tags: Mapping[str, Any]
@@ -115,7 +152,7 @@ class Tagged(NamedTuple):
 def tagged_jobs(home: paths.Home, finished: int) -> list[Tagged]:
     """For front ends: every unfinished job and the latest finished, with what they stored there."""
     with read_index(home) as index:
-        viewer = Viewer(home, index)
+        viewer = Viewer(home, index, for_table=True)
         records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
         return [Tagged(viewer.job(job), job.task.tags, job.position) for job in records]
 

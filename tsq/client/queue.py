@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from tsq import protocol
-from tsq.client import changes, details, gpus, logs, snapshot, waiting
+from tsq.client import changes, details, gpus, logs, many_logs, report, results, snapshot, waiting
 from tsq.client.arguments import Command, Duration, Options, Path, Selection, plain, selectors
-from tsq.client.jobs import Job, Viewer
+from tsq.client.clone import Clone
+from tsq.client.jobs import Job, Viewer, view
 from tsq.client.preview import preview
 from tsq.client.requests import ask
 from tsq.client.status import current, pick_one, shown_state
-from tsq.client.submission import Submission, check_start, prepare
+from tsq.client.submission import Submission, check_start, needs_new_verb, prepare
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import FINAL, RETRYABLE, STATES, UNFINISHED, State
 from tsq.core.parse import values
@@ -61,7 +62,7 @@ class Queue:
     # Adding
 
     def add(self, command: Command, **options: Unpack[Options]) -> Job:
-        if options.keys() & {"param", "from_file"}:
+        if options.keys() & {"param", "from_file", "after_each"}:
             raise UsageError("add() makes one job; use sweep() for several")
         return self.sweep(command, **options)[0]
 
@@ -75,7 +76,20 @@ class Queue:
     ) -> Jobs:
         """One job for each combination in `param`, and each line of `from_file`; or none at all."""
         submission = Submission(command, plain({**options, "param": param, "from_file": from_file}))
-        return self._view(submission.send(self.home))
+        return view(self.home, submission.send(self.home))
+
+    def clone(
+        self,
+        job: int | str | Job,
+        command: Command = (),
+        *,
+        param: Mapping[str, object] | Sequence[str] | None = None,
+        **options: Unpack[Options],
+    ) -> Jobs:
+        """One new job like this one, or one for each combination in `param`."""
+        selector = job.id if isinstance(job, Job) else job
+        clone = Clone(self.home, selector, command, plain({**options, "param": param}))
+        return view(self.home, clone.send(self.home))
 
     def edit(self, jobs: Selection, command: Command = (), **options: Unpack[Options]) -> None:
         argv, parsed = prepare(command, plain(options), "edit")
@@ -96,7 +110,9 @@ class Queue:
             if parsed.get("snapshot"):
                 copy = stack.enter_context(snapshot.snapshot_for(self.home, cwd))
             result = ask(
-                self.home, "edit", {"ids": ids, "options": parsed, "argv": argv, "snapshot": copy}
+                self.home,
+                "edit_jobs" if needs_new_verb([argv], parsed) else "edit",
+                {"ids": ids, "options": parsed, "argv": argv, "snapshot": copy},
             )
         for name in result["snapshots"]:
             snapshot.discard(self.home, name)
@@ -106,10 +122,6 @@ class Queue:
     def select(self, jobs: Selection) -> Ids:
         with read_index(self.home) as index:
             return index.select(selectors(jobs))
-
-    def _view(self, ids: Sequence[int]) -> Jobs:
-        with read_index(self.home) as index:
-            return [*Viewer(self.home, index).jobs(index.jobs(ids))]
 
     def job(self, job: int | str | Job | None = None) -> Job:
         with read_index(self.home) as index:
@@ -121,12 +133,18 @@ class Queue:
         *,
         state: str | Sequence[str] | None = None,
         name: str | None = None,
+        since: Duration | None = None,
         limit: int | None = None,
     ) -> Ids:
-        """Of the jobs that match, oldest first. `limit` keeps the newest."""
-        states = _states(state, STATES)
+        """Of the jobs that match, oldest first.
+
+        `since` leaves out those that ended longer ago, and `limit` keeps the newest.
+        """
+        states, seconds = _states(state, STATES), _parse("--since", parse_duration, since)
         with read_index(self.home) as index:
             found = set(index.matching(states, name))
+            if seconds is not None:
+                found &= set(index.active_since(time.time() - seconds))
             if states:
                 now = (current(self.home, index, job) for job in index.running())
                 running = {job.id: shown_state(self.home, job) for job in now}
@@ -142,9 +160,10 @@ class Queue:
         *,
         state: str | Sequence[str] | None = None,
         name: str | None = None,
+        since: Duration | None = None,
         limit: int | None = None,
     ) -> Jobs:
-        return self._view(self.ids(jobs, state=state, name=name, limit=limit))
+        return view(self.home, self.ids(jobs, state=state, name=name, since=since, limit=limit))
 
     def show(self, job: int | str | Job | None = None, *, env: bool = False) -> dict[str, Any]:
         return details.details(self.home, _one(job), env)
@@ -156,6 +175,45 @@ class Queue:
         self, job: int | str | Job | None = None, *, lines: int = 10, follow: bool = False
     ) -> Iterator[bytes]:
         return logs.tail(self.home, _one(job), lines, follow)
+
+    def tail_each(
+        self, jobs: Selection, *, lines: int = 10, follow: bool = False
+    ) -> Iterator[many_logs.LogLine]:
+        return many_logs.tail(self.home, self.select(jobs), lines, follow)
+
+    def grep(
+        self,
+        pattern: str,
+        jobs: Selection | None = None,
+        *,
+        ignore_case: bool = False,
+        fixed: bool = False,
+        max_count: int | None = None,
+    ) -> Iterator[many_logs.LogLine]:
+        """`max_count` is for each job."""
+        compiled = many_logs.compile_pattern(pattern, ignore_case, fixed)
+        most = _parse("--max-count", values.integer(0), max_count)
+        return many_logs.grep(self.home, compiled, self.ids(jobs), most)
+
+    def results(
+        self,
+        jobs: Selection | None = None,
+        *,
+        metric: str | Sequence[str] = (),
+        mean_over: str | Sequence[str] = (),
+        max: str | None = None,
+        min: str | None = None,
+    ) -> builtins.list[dict[str, Any]]:
+        """The rows of `tsq results --json`, in which NaN stays NaN."""
+        chosen = None if jobs is None else selectors(jobs)
+        table = results.table(self.home, chosen, metric, mean_over, max, min)
+        return [row._asdict() for row in table.rows]
+
+    def report(
+        self, jobs: Selection | None = None, *, since: Duration | None = None
+    ) -> dict[str, Any]:
+        """As `tsq report --json`. Without `jobs`, `since` is a day."""
+        return report.make(self.home, self.ids(jobs, since=report.period(jobs, since))).to_json()
 
     @overload
     def wait(self, jobs: int | Job, *, timeout: Duration | None = None) -> Job: ...
@@ -171,7 +229,7 @@ class Queue:
         seconds = _parse("--timeout", parse_duration, timeout)
         ids = None if jobs is None else self.select(jobs)
         ids = waiting.wait_for(self.home, ids, seconds)
-        return self.job(ids[0]) if isinstance(jobs, int | Job) else self._view(ids)
+        return self.job(ids[0]) if isinstance(jobs, int | Job) else view(self.home, ids)
 
     # Steering
 
@@ -229,8 +287,8 @@ class Queue:
         if (age := _parse("--older-than", parse_duration, older_than)) is not None:
             selection["ended_before"] = time.time() - age
         if dry_run:
-            with preview(self.home) as view:
-                return changes.Removed(view.choose(selection), [])
+            with preview(self.home) as planned:
+                return changes.Removed(planned.choose(selection), [])
         return changes.remove(self.home, selection)
 
     # The queue as a whole

@@ -44,7 +44,8 @@ def steer(home: Home, asked: protocol.Steer) -> None:
     with preview(home) as view:
         ids, how = view.choose(asked["selection"]), asked["how"]
     if ids and not sum(ask(home, how, {"ids": some})["waiting"] for some in _portions(ids[::-1])):
-        raise nothing_waits(how, ids)
+        with preview(home) as view:
+            raise nothing_waits(how, view.index, ids)
 
 
 def remove(home: Home, asked: protocol.Remove) -> protocol.Removed:

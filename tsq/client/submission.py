@@ -17,15 +17,17 @@ from tsq.home import paths
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
-    from typing import Any
+    from typing import Any, Literal
 
+    from tsq.core.job.record import Task
     from tsq.core.parse.options import Options
-    from tsq.protocol import Add, FrontEnd, Submitter
+    from tsq.protocol import AddJobs, FrontEnd, Submitter
 
     Command = str | Sequence[str | os.PathLike[str]]
 
 MAX_WORD_BYTES = 131_071  # The kernel's limit for one argument.
 _MAX_FILE_CHARACTERS = 32 << 20
+_NOT_IN_THE_FIRST_RELEASE = {"after_each", "max_failures", "needs", "once", "ready"}
 
 
 def _portable(text: str) -> str:
@@ -71,7 +73,7 @@ def _absolute(directory: str) -> str:
 def prepare(command: Command, given: Mapping[str, Any], verb: str) -> tuple[list[str], Options]:
     """The command's words and the options, checked and in the form that the daemon takes."""
     given = dict(given)
-    if verb == "edit":
+    if verb in ("edit", "clone"):
         given |= {key: [] for key in ("after", "after_any") if given.get(key) == [""]}
     try:
         at = given.get("at")
@@ -92,7 +94,7 @@ def prepare(command: Command, given: Mapping[str, Any], verb: str) -> tuple[list
     if options.get("shell") and len(argv) != 1 and "from_file" not in options:
         raise UsageError("--shell takes the command as one argument; put it in quotes")
     _check_lengths(argv)
-    if "cwd" in options or verb != "edit":
+    if "cwd" in options or verb not in ("edit", "clone"):
         cwd = options.get("cwd", ".")
         # /./ marks where the typed part starts, since a {K} there may turn out to be absolute.
         options["cwd"] = f"{_absolute('.')}/./{cwd}" if cwd.startswith("{") else _absolute(cwd)
@@ -148,8 +150,10 @@ def _find_missing(program: str, cwd: str, search_path: str) -> tuple[str, bool] 
     )
 
 
-def check_start(commands: Sequence[Sequence[str]], options: Options) -> tuple[str, bool] | None:
-    search_path = options.get("env", {}).get("PATH", os.environ.get("PATH", os.defpath))
+def check_start(
+    commands: Sequence[Sequence[str]], options: Options, env: Mapping[str, str] = os.environ
+) -> tuple[str, bool] | None:
+    search_path = options.get("env", {}).get("PATH", env.get("PATH", os.defpath))
     starts = [("bash" if options.get("shell") else commands[0][0], options["cwd"], search_path)]
     if "param" in options and "{" in "".join(starts[0]):
         from tsq.core.parse.sweep import expand
@@ -161,8 +165,21 @@ def check_start(commands: Sequence[Sequence[str]], options: Options) -> tuple[st
     return next(filter(None, (_find_missing(*start) for start in dict.fromkeys(starts))), None)
 
 
+def needs_new_verb(commands: Sequence[Sequence[str]], options: Options) -> bool:
+    """Whether a released daemon would get this wrong. It then refuses the verb instead."""
+    parameters = options.get("param", {})
+    words = *commands, options.get("env", {}).values(), *parameters.values()
+    return bool(
+        options.keys() & _NOT_IN_THE_FIRST_RELEASE
+        or any("." in key for key in parameters)
+        or any("{tsq." in word for some in words for word in some)
+    )
+
+
 class Submission:
     """One `add`, ready to send."""
+
+    like: tuple[int, Task] | None = None  # The job that it is a clone of.
 
     def __init__(self, command: Command, given: Mapping[str, Any], verb: str = "add") -> None:
         argv, self.options = prepare(command, given, verb)
@@ -176,19 +193,22 @@ class Submission:
         if not argv:
             self.commands = _read_lines(self.options["from_file"])
             self.options["shell"] = True
-        if "param" in self.options or not argv:
-            from tsq.core.parse.sweep import size
+        self._check_sweep(given)
+
+    def _check_sweep(self, given: Mapping[str, Any]) -> None:
+        self.notes: list[str] = []
+        if self.options.keys() & {"param", "from_file"}:
+            from tsq.client import hydra
+            from tsq.core.parse.sweep import false_ranges, size
 
             size(self.commands, self.options)  # Refuses one that is too big to send.
-        self.notes: list[str] = []
+            self.notes += hydra.warnings(self.commands, self.options)
+            if not isinstance(given.get("param") or {}, dict):
+                self.notes += false_ranges(self.options["param"])
 
-    def send(
-        self, home: paths.Home, *, dry_run: bool = False, front_end: FrontEnd | None = None
-    ) -> range:
-        """The new ids, once they are on disk. `notes` then holds what the person should know."""
-        verbatim = front_end and front_end.get("verbatim")
+    def _request(self, verbatim: bool) -> AddJobs:
         missing = None if verbatim else check_start(self.commands, self.options)
-        asked: Add = {
+        return {
             "commands": self.commands,
             "options": self.options,
             "context": _context(),
@@ -196,16 +216,29 @@ class Submission:
             "settings": ["" if verbatim else paths.read_settings_text(), paths.settings_path()],
             "missing": missing[0] if missing else None,
             "may_be_built": bool(missing and missing[1]),
-            "front_end": front_end,
-            "dry_run": dry_run,
         }
+
+    def send(
+        self, home: paths.Home, *, dry_run: bool = False, front_end: FrontEnd | None = None
+    ) -> Sequence[int]:
+        """The jobs' ids, once they are on disk. `new` and `notes` then say more of them."""
+        verbatim = bool(front_end and front_end.get("verbatim"))
+        asked: AddJobs = {**self._request(verbatim), "front_end": front_end, "dry_run": dry_run}
+        is_new = self.like or (not verbatim and needs_new_verb(self.commands, self.options))
+        verb: Literal["add", "add_jobs"] = "add_jobs" if is_new else "add"
         if self.options.get("snapshot") and not dry_run:
-            from tsq.client.snapshot import snapshot_for, warnings
+            from tsq.client.snapshot import discard, snapshot_for, warnings
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
-                result = ask(home, "add", {**asked, "snapshot": snapshot})
+                result = ask(home, verb, {**asked, "snapshot": snapshot})
             result["notes"] += warnings(snapshot, self.commands[0])
+            if not result["count"]:
+                discard(home, snapshot["name"])
         else:
-            result = ask(home, "add", asked)
-        self.notes = result["notes"]
-        return range(result["first"], result["first"] + result["count"])
+            result = ask(home, verb, asked)
+        self.notes += result["notes"]
+        self.new = range(result["first"], result["first"] + result["count"])
+        ids: Sequence[int] = result.get("ids", self.new)
+        if left_out := len(ids) - len(self.new):
+            self.notes.append(f"--once left out {left_out:,} of {len(ids):,}, which the queue has")
+        return ids

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
 
 _SHELL_SAFE = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-")
 
@@ -77,6 +77,18 @@ def id_ranges(ids: Iterable[int]) -> str:
 def name_jobs(ids: Iterable[int]) -> str:
     ids = list(ids)
     return f"{'job' if len(ids) == 1 else 'jobs'} {id_ranges(ids)}"
+
+
+def name_some_jobs(ids: Iterable[int], most: int = 20) -> str:
+    """At most so many runs of ids, and how many jobs that leaves unnamed."""
+    spans = to_spans(ids)
+    rest = sum(high - low + 1 for low, high in spans[most:])
+    return name_jobs(from_spans(spans[:most])) + (f" and {rest:,} more" if rest else "")
+
+
+def assignments(params: Mapping[str, str]) -> str:
+    """`lr=0.1 seed=2`."""
+    return " ".join(f"{key}={value}" for key, value in params.items())
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

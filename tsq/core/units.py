@@ -106,5 +106,14 @@ def format_time(moment: float, timespec: str = "milliseconds") -> str:
     return datetime.datetime.fromtimestamp(moment).astimezone().isoformat(timespec=timespec)
 
 
+def format_soon(moment: float, now: float) -> str:
+    """`06:40`, with as much of the date as it takes."""
+    import datetime
+
+    ahead = moment - now
+    form = "%H:%M" if ahead < 20 * HOUR else "%H:%M on %a" if ahead < 6 * DAY else "%H:%M on %F"
+    return datetime.datetime.fromtimestamp(min(moment, 2**37) + 30).strftime(form)
+
+
 def format_clock(moment: float) -> str:
     return format_time(moment)[:19].replace("T", " ")

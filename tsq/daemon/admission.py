@@ -6,8 +6,7 @@ import importlib.util
 import itertools
 import json
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tsq import protocol
@@ -15,18 +14,25 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.job import events
 from tsq.core.job.record import BackendName, Context, Record, Task
 from tsq.core.parse import launchers, sweep, tasks, values
-from tsq.core.parse.options import OPTIONS, parse_options
+from tsq.core.parse.options import JOB_OPTIONS, OPTIONS, parse_options
+from tsq.core.parse.placeholders import keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
+from tsq.core.schedule.needs import Need
 from tsq.core.stored import unpack
+from tsq.core.text import name_some_jobs
+from tsq.daemon import batches
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.server import Request
+from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
 from tsq.home import contexts, paths
 from tsq.home.programs import TOKEN
-from tsq.index.dependencies import Standing, standing_of
+from tsq.index.bases import bases_for
+from tsq.index.dependencies import standing_of
 from tsq.index.plans import moves
+from tsq.index.schema import AFTER, AFTER_ANY, NEEDS
 from tsq.linux import inheritance
 
 # How long a first add may wait to learn whether the machine has GPUs.
@@ -68,64 +74,84 @@ class Admission:
     ) -> None:
         self._shared, self._index, self._fleet = shared, shared.index, fleet
         self._lifecycle, self._backends = lifecycle, backends
+        self._servers = Servers(shared, fleet)
 
-    def add(self, request: Request, asked: protocol.Add) -> protocol.Added:
+    def add(self, request: Request, asked: protocol.AddJobs) -> protocol.Added:
         given, commands = parse_options(asked["options"]), asked["commands"]
         if not (commands and all(commands) and "cwd" in given and len(asked["settings"]) == 2):
             raise UsageError("an add needs a command, a directory and settings")
         for argv in commands:
             _check_words(argv)
         options = tasks.with_defaults(given, _parse_settings(*asked["settings"]).defaults)
-        size = sweep.size(commands, options)
+        like = self._index.job(asked["like"]).shown_task if "like" in asked else None
+        bases = bases_for(self._index, options, like)
+        size = sweep.size(commands, options, bases)
         submitter = tasks.check_context(unpack(Context, asked["context"]))
-        name = hashlib.sha256(json.dumps(submitter, sort_keys=True).encode()).hexdigest()[:32]
-        front_end: dict[str, Any] = dict(asked.get("front_end") or {})
-        is_verbatim = front_end.pop("verbatim", False)
-        blank = Task((), options["cwd"], name, snapshot=asked.get("snapshot"))
-        task = tasks.apply(blank, options, _inherited_gpu_ids(submitter))._replace(**front_end)
-        notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
-        if not is_verbatim:
-            notes += self._check(request, task, given)
-            variants = itertools.islice(sweep.expand(commands, options), _COMMANDS_LOOKED_AT)
-            notes += launchers.warnings((each.argv for each in variants), task.gpus)
-            if task.is_local:
-                notes += self._gpu_hint(request) if not (task.gpus or "gpus" in options) else []
-                notes += [] if task.waiter else _inheritance_notes(request, submitter)
+        task = self._task(asked, options, like, submitter)
+        is_sweep = bool(options.keys() & {"from_file", "after_each"}) or (
+            size > 1 if like else "param" in options
+        )
+        batch = batches.Batch(commands, options, bases, size, task, is_sweep)
         parents = self._parents(options)
-        if asked.get("dry_run"):
-            return {"first": 0, "count": 0, "notes": notes}
-        first = self._insert(commands, options, task, size)
-        self._index.note_snapshot_uses()
-        for strict, standings in parents.items():
-            self._index.dependencies.replace(range(first, first + size), strict, standings)
+        notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
+        if not (asked.get("front_end") or {}).get("verbatim"):
+            notes += self._check(request, task, given) + self._advice(request, batch, submitter)
+        if task.server is not None:
+            followed = [each.parent for each in bases if each.parent and not like]
+            self._check_client(task, {*followed}.union(*parents.values()))
+            parents[NEEDS] = {task.server: standing_of(self._index.job(task.server), NEEDS)}
+        added = batches.plan(self._index, batch)
+        added["notes"] = notes
+        if asked.get("dry_run") or not added["count"]:
+            return added
+        batches.store(self._index, batch, added, parents)
         if task.waiter:
             waiters = self._index.fact("waiters") or {}
-            self._index.set_fact("waiters", waiters | {task.waiter: first})
+            self._index.set_fact("waiters", waiters | {task.waiter: added["first"]})
         if self._index.fact("paused"):
             notes.append("the queue is paused; run tsq resume")
-        contexts.store(self._shared.home, name, submitter)  # Last, as no rollback undoes it.
-        return {"first": first, "count": size, "notes": notes}
+        contexts.store(self._shared.home, task.context, submitter)  # Last: no rollback undoes it.
+        return added
 
-    def _insert(
-        self, commands: Sequence[Sequence[str]], options: Mapping[str, Any], task: Task, size: int
-    ) -> int:
-        first: int = self._index.fact("next_id")
-        is_sweep = "param" in options or "from_file" in options
-        self._index.set_fact("next_id", first + size)
-        self._index.insert(
-            (
-                (number, variant.name, tasks.for_variant(task, variant))
-                for number, variant in enumerate(sweep.expand(commands, options), start=first)
-            ),
-            size,
-            batch=first,
-            state="held" if options.get("hold") else "queued",
-            sweep=options.get("name", f"sweep-{first}") if is_sweep else None,
-            priority=options.get("priority", 0),
-            created_at=time.time(),
-            not_before=options.get("at"),
-        )
-        return first
+    def _task(
+        self, asked: protocol.AddJobs, options: Mapping[str, Any], like: Task | None, by: Context
+    ) -> Task:
+        """What the jobs have in common."""
+        name = hashlib.sha256(json.dumps(by, sort_keys=True).encode()).hexdigest()[:32]
+        task = Task((), options["cwd"], name, snapshot=asked.get("snapshot"))
+        if like:
+            task = task._replace(**tasks.options_of(like), server=like.server)
+            task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
+        if words := options.get("needs", [str(task.server)] * (task.server is not None)):
+            task = task._replace(server=self._servers.named(words).id)
+        front_end: dict[str, Any] = dict(asked.get("front_end") or {})
+        if not front_end.pop("verbatim", False):
+            keys = keys_of(asked["commands"], options)
+            has_parent = "after_each" in options or bool(like and tasks.base_of(like).parent)
+            task = tasks.with_placeholders(task, keys, has_parent)
+        return tasks.apply(task, options, _inherited_gpu_ids(by))._replace(**front_end)
+
+    def _check_client(self, task: Task, parents: Collection[int]) -> None:
+        assert task.server is not None
+        self._servers.check_order(task.server, parents)
+        self._servers.check_room(self._index.job(task.server), Need.of(task, 0))
+
+    def _advice(self, request: Request, batch: batches.Batch, submitter: Context) -> list[str]:
+        task, options = batch.task, batch.options
+        variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
+        notes = launchers.warnings((each.argv for each in variants), task.gpus)
+        notes += misspelt(keys_of(batch.commands, options))
+        notes += self._index.left_out([w for key in JOB_OPTIONS for w in options.get(key, ())])
+        ids = self._index.select(options.get("after", ())) if "param" in options else []
+        if len(ids) > 1 and options["param"].keys() & self._index.job(ids[-1]).task.params.keys():
+            notes.append(
+                f"each of these waits for all of {name_some_jobs(ids)}; to wait for its own "
+                "alone, use --after-each in place of --after and the shared --param"
+            )
+        if task.is_local:
+            notes += self._gpu_hint(request) if not (task.gpus or "gpus" in options) else []
+            notes += [] if task.waiter else _inheritance_notes(request, submitter)
+        return notes
 
     def edit(self, request: Request, asked: protocol.Edit) -> protocol.Edited:
         options, ids, argv = (
@@ -149,6 +175,9 @@ class Admission:
             is_only_max_parallel = options.keys() == {"max_parallel"} and not argv
             if not is_only_max_parallel:
                 self._check(request, task, options)
+                self._servers.check_edit(job, task)
+                if task.server is not None and parents:
+                    self._servers.check_order(task.server, set().union(*parents.values()))
             return job, events.Edit(
                 task,
                 what,
@@ -165,9 +194,12 @@ class Admission:
             self._index.dependencies.replace(ids, strict, standings)
         return {"snapshots": self._index.snapshots.unused(snapshots)}
 
-    def _parents(self, options: Mapping[str, Any]) -> dict[bool, dict[int, Standing]]:
+    def _parents(self, options: Mapping[str, Any]) -> batches.Parents:
         """By whether they must succeed: each parent, and its standing so far."""
-        kinds = {False: "after_any", True: "after"}  # For a parent given as both, the last wins.
+        kinds = {
+            AFTER_ANY: "after_any",
+            AFTER: "after",
+        }  # For a parent given as both, the last wins.
         return {
             strict: {
                 job.id: standing_of(job, strict)
@@ -182,9 +214,7 @@ class Admission:
     ) -> list[str]:
         if not missing:
             return []
-        if options.keys() & {"after", "after_any"} or (
-            may_be_built and self._index.has_unfinished()
-        ):
+        if options.keys() & JOB_OPTIONS or (may_be_built and self._index.has_unfinished()):
             return [f"{missing}; queued, since an earlier job may make it"]
         raise TsqError(f"{missing}; check it, or add --after JOB if that job makes it")
 

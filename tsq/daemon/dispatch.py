@@ -1,6 +1,5 @@
 """Asks the scheduler what to start, and starts it."""
 
-import math
 import os
 import time
 from collections import Counter
@@ -8,17 +7,21 @@ from collections.abc import Mapping, Sequence
 
 from tsq.attempt.directory import next_attempt
 from tsq.attempt.log import SPARE_ROOM
+from tsq.core.gpu.cards import LEASE_UNIT
+from tsq.core.gpu.occupancy import Offer
 from tsq.core.job import events as job_events
 from tsq.core.job.record import BackendName, Launch, Record
 from tsq.core.schedule import waits
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
-from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Policy, Start, Waiting, schedule
+from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Start, Waiting, schedule
+from tsq.core.text import name_jobs
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
+from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
 from tsq.linux import files
 from tsq.linux.machine import boot_id, has_only_amd_gpus
@@ -26,6 +29,13 @@ from tsq.linux.machine import boot_id, has_only_amd_gpus
 _LEAST_FREE_SPACE = SPARE_ROOM + MIB
 _FAILED_LAUNCHES = 3
 _LONGEST_PAUSE = 30
+_SERVERS_PAUSE = 2
+
+
+def _occupant(job: Record) -> Occupant:
+    assert job.launch
+    server = job.id if job.task.ready else None
+    return Occupant(Need.of(job.task, job.batch), job.launch.at, job.batch, server)
 
 
 class Dispatcher:
@@ -37,7 +47,7 @@ class Dispatcher:
         backends: Mapping[BackendName, Backend],
         local: LocalBackend,
     ) -> None:
-        self._lifecycle = lifecycle
+        self._lifecycle, self._servers = lifecycle, Servers(shared, fleet)
         self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
         self._gpu_jobs: object = None
         self._born_at = time.time()
@@ -85,13 +95,12 @@ class Dispatcher:
         if self.trouble:
             events.wake_in(1)
             return
-        plan = schedule(
-            lines,
-            [Occupant(Need.of(j.task, j.batch), j.launch.at, j.batch) for j in running if j.launch],
-            self._fleet.offers(running) if waits_for_gpus else (),
-            self._policy(),
-            now,
-        )
+        offers = self._fleet.offers(running) if waits_for_gpus else []
+        # A settings file that cannot be read might have kept this queue off some cards.
+        trouble = self._shared.settings_error or self._fleet.survey.trouble
+        policy = self._shared.policy._replace(gpu_trouble=trouble)
+        plan = schedule(lines, list(map(_occupant, running)), offers, policy, now)
+        self._publish_machine(offers)
         for start in plan.starts:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
@@ -117,16 +126,18 @@ class Dispatcher:
         self._gpu_jobs, self.gpus_in_use = (heads, holders), bool(heads or holders)
         return bool(heads)
 
-    def _policy(self) -> Policy:
-        settings = self._shared.settings
-        return Policy(
-            slots=self._shared.index.fact("slots"),
-            reserve_after=settings.gpu.reserve_after,
-            max_cards=math.inf if settings.gpu.max is None else settings.gpu.max,
-            max_submitted=settings.slurm.max_submitted,
-            # A file that cannot be read might have kept this queue off some cards.
-            gpu_trouble=self._shared.settings_error or self._fleet.survey.trouble,
+    def _publish_machine(self, offers: Sequence[Offer]) -> None:
+        """For a client's forecast, which can see neither the cards nor the settings."""
+        gpu, cards = (
+            self._shared.settings.gpu,
+            (self._shared.index.fact("machine") or {}).get("cards"),
         )
+        if offers:
+            # In whole leases, or a desktop's changing use would cost a write at every reading.
+            usable = (each for each in offers if each.usable and not each.foreign)
+            cards = {each.card.uuid: each.capacity // LEASE_UNIT * LEASE_UNIT for each in usable}
+        machine = {"cards": cards, "max_cards": gpu.max, "reserve_after": gpu.reserve_after}
+        self._shared.index.set_fact("machine", machine)
 
     def _start(self, start: Start) -> bool:
         if why := self._shared.try_for(start.job, lambda: self._launch(start)):
@@ -135,7 +146,14 @@ class Dispatcher:
 
     def _launch(self, start: Start) -> None:
         shared, need, cards = self._shared, start.need, [offer.card for offer in start.offers]
+        job = shared.index.job(start.job)
+        if job.task.ready and (others := self._servers.in_the_way(job, [c.uuid for c in cards])):
+            why = f"beside the server of {name_jobs(others)}, it would leave their clients no room"
+            self._lifecycle.move(job, job_events.Postpone(time.time() + _SERVERS_PAUSE, why))
+            return
         launch = Launch(time.time(), boot_id(), os.urandom(16).hex())
+        if job.task.server is not None:
+            launch = launch._replace(server_port=shared.index.job(job.task.server).serves_on)
         if cards:
             launch = launch._replace(
                 gpus=[card.index or 0 for card in cards],
@@ -148,7 +166,6 @@ class Dispatcher:
             launch = launch._replace(visible_devices=None)
         if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
             return
-        job = shared.index.job(start.job)
         job = self._lifecycle.move(job, job_events.Start(launch, next_attempt(shared.home, job)))
         self._backends[job.task.backend].start(job, leases)
         shared.events.wake_in(1)

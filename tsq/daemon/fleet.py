@@ -13,6 +13,7 @@ from tsq.core.gpu.cards import Card, CardState, Reading, Scan, indices_are_safe,
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.job.record import Outcome, Record
 from tsq.core.schedule import quick_failures
+from tsq.core.schedule.machine import idle_offer
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.stored import pack
@@ -159,6 +160,14 @@ class Fleet:
             else:
                 offers.append(make_offer(card, reading, tenants, others, settings))
         return offers
+
+    def idle_offers(self) -> list[Offer]:
+        """Every card that this queue may use, as it would be if it were well and free."""
+        capacities = {uuid: reading.capacity for uuid, reading in self.readings.items()}
+        allowed = (card for card in self.cards if card.among(self._shared.settings.gpu.allow))
+        return [
+            idle_offer(c, capacities.get(c.uuid)) for c in sorted(allowed, key=self._preference)
+        ]
 
     def _preference(self, card: Card) -> tuple[float, float]:
         allow = self._shared.settings.gpu.allow or []

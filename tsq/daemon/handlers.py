@@ -17,7 +17,7 @@ from tsq.daemon.shared import NotYet, Shared, is_the_disks_fault, log
 _Asked = TypeVar("_Asked")
 _Answer = Mapping[str, object]
 # A client sends these without having looked at any running job.
-_NEED_NO_NEWS = ("add", "claim", "configure", "gpus", "ping", "switch_gpus")
+_NEED_NO_NEWS = ("add", "add_jobs", "claim", "configure", "gpus", "ping", "switch_gpus")
 
 
 def needs_news(request: Request) -> bool:
@@ -36,8 +36,10 @@ class Handlers:
         self._shared, self._index, self._local = shared, shared.index, local
         self.is_retiring = False  # The daemon is to exit once it has no work.
         self._verbs: dict[str, tuple[object, Callable[[Request, Any], _Answer]]] = {}
-        self._serve("add", protocol.Add, admission.add)
+        self._serve("add", protocol.AddJobs, admission.add)
+        self._serve("add_jobs", protocol.AddJobs, admission.add)
         self._serve("edit", protocol.Edit, admission.edit)
+        self._serve("edit_jobs", protocol.Edit, admission.edit)
         self._serve("kill_jobs", protocol.Kill, jobs.kill)
         self._serve("retry_jobs", protocol.Retry, jobs.retry)
         self._serve("steer_jobs", protocol.Steer, jobs.steer)

@@ -10,17 +10,17 @@ from functools import partial
 from typing import Any
 
 from tsq.attempt.directory import Attempt
+from tsq.core import report
 from tsq.core.job.record import Record
-from tsq.core.job.states import FINAL
 from tsq.core.text import inert
 from tsq.core.units import MINUTE, format_duration
 from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared, log
 from tsq.home import programs
+from tsq.index.reports import groups_of
 from tsq.linux.machine import host_name
 
 _AT_ONCE = 4
-_FAILURES_NAMED = 10
 _LONGEST_UPGRADE = 10 * MINUTE
 
 
@@ -56,6 +56,7 @@ class Hooks:
                 "TSQ_STATE": job.state,
                 "TSQ_EXIT_CODE": "" if outcome.exit_code is None else str(outcome.exit_code),
                 "TSQ_LOG": self._log_path(job),
+                "TSQ_RESULT": Attempt.of(self._shared.home, job).result_file if job.launch else "",
             }
             hook = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
             self._shared.index.add_hook(job.id, hook)
@@ -65,15 +66,18 @@ class Hooks:
                 lines.append(f"It ran for {format_duration(outcome.seconds)}.")
             self.announce(f"{_title(job)} {job.state}", "\n".join(filter(None, lines)), job)
         elif task.notify and self._shared.index.batch_is_finished(job.batch):
-            self._sweep_ended(job)
+            self._announce_sweep(job, "ended")
 
-    def _sweep_ended(self, last: Record) -> None:
-        tally = self._shared.index.batch_tally(last)
-        summary = ", ".join(f"{tally[state]} {state}" for state in FINAL if state in tally)
-        failures = self._shared.index.failures_in(last.batch, _FAILURES_NAMED)
-        lines = [f"{_title(job)}: {job.outcome and job.outcome.reason}" for job in failures]
-        body = "\n".join([summary, *lines])
-        self.announce(f"sweep {last.sweep} ended: {summary}", body, (*failures, last)[0])
+    def sweep_held(self, member: Record) -> None:
+        if member.task.notify:
+            self._announce_sweep(member, "is held by --max-failures")
+
+    def _announce_sweep(self, member: Record, what: str) -> None:
+        index = self._shared.index
+        (group,) = groups_of(index, index.jobs(index.members(member.batch)))
+        quoted = index.job(group.failures[0].ids[0]) if group.failures else member
+        body = "\n".join(report.lines([group]))
+        self.announce(f"sweep {member.sweep} {what}: {group.tally}", body, quoted)
 
     def _announce_stuck_jobs(self) -> None:
         for job in self._shared.index.running():

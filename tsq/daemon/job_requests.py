@@ -49,7 +49,7 @@ class JobRequests:
     def steer(self, request: Request, asked: protocol.Steer) -> protocol.Nothing:
         ids = self._index.choose(asked["selection"])
         if ids and not self._steer(ids, asked["how"]):
-            raise plans.nothing_waits(asked["how"], ids)
+            raise plans.nothing_waits(asked["how"], self._index, ids)
         return {}
 
     def _steer(self, ids: Sequence[int], how: protocol.Steering) -> int:

@@ -1,13 +1,14 @@
 """Stores the changes that `step` decides, and performs their effects."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import assert_never
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job import changes, events
-from tsq.core.job.record import BackendName, Record
-from tsq.core.job.step import Facts
+from tsq.core.job.record import BackendName, Record, Stop
+from tsq.core.job.step import Facts, server_loss
+from tsq.core.text import count
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.hooks import Hooks
@@ -27,6 +28,9 @@ class _Followups:
         self.to_check: list[int] = []
         self.to_forgive: list[int] = []
         self.contexts: set[str] = set()
+        self.servers_gone: list[Record] = []
+        self.servers_left: set[int] = set()
+        self.sweeps_to_hold: dict[int, int] = {}  # How many have failed, by batch.
 
 
 class Lifecycle:
@@ -63,7 +67,24 @@ class Lifecycle:
         dependencies.refresh(later.to_check)
         for name in later.contexts:
             self._shared.on_commit(partial(self._drop_context, name))
+        for server in later.servers_gone:
+            stop = events.AskToStop(Stop(server_loss(server), "server_lost"))
+            self._move_each(self._index.clients(server.id, "state = 'running'"), stop)
+        unneeded = [each for each in later.servers_left if not self._index.clients(each, limit=1)]
+        self._move_each(unneeded, events.Dismiss())
+        for batch, failures in later.sweeps_to_hold.items():
+            self._hold_sweep(batch, failures)
         return moved
+
+    def _move_each(self, ids: Sequence[int], event: events.Event) -> None:
+        if ids:
+            self.apply(moves(((job, event) for job in self._index.jobs(ids)), self.facts))
+
+    def _hold_sweep(self, batch: int, failures: int) -> None:
+        if ids := self._index.members(batch, ["queued"]):
+            why = f"{count(failures, 'job')} of its sweep failed (--max-failures)"
+            self._move_each(ids, events.SetHeld(True, why))
+            self._hooks.sweep_held(self._index.job(ids[0]))
 
     def _perform(
         self, effect: changes.Effect, before: Record, job: Record, later: _Followups
@@ -83,10 +104,17 @@ class Lifecycle:
                 later.to_check.append(job.id)
                 later.to_forgive += [job.id] * forgive
             case changes.UnskipDependents(reason):
-                dependents = self._index.jobs(sorted(self._index.descendants([job.id])))
-                self.apply(
-                    moves(((each, events.Unskip(reason)) for each in dependents), self.facts)
-                )
+                self._move_each(sorted(self._index.descendants([job.id])), events.Unskip(reason))
+            case changes.TellClients(is_over):
+                self._index.dependencies.tell_clients(job)
+                later.servers_gone += [job] * is_over
+            case changes.LeaveServer(server):
+                later.servers_left.add(server)
+            case changes.CountFailure():
+                if (failures := self._index.count_failure(job)) >= job.task.max_failures:
+                    later.sweeps_to_hold[job.batch] = failures
+            case changes.ForgetFailures(of_sweep):
+                self._index.forget_failures(job, of_sweep)
             case changes.SendStop():
                 self._shared.on_commit(partial(self._backends[job.task.backend].stop, job))
             case changes.DiscardAttempt(number):

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import sqlite3
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
 from tsq.core.parse.settings import Settings, parse_settings
+from tsq.core.schedule.scheduler import Policy
 from tsq.daemon.events import Events
 from tsq.home import paths
 from tsq.index.writer import Writer
@@ -37,6 +39,15 @@ class Shared:
         self._on_commit: list[Callable[[], object]] = []
         self._cleanups = contextlib.ExitStack()
         self._logged: deque[tuple[int, str]] = deque(maxlen=256)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(
+            slots=self.index.fact("slots"),
+            reserve_after=self.settings.gpu.reserve_after,
+            max_cards=math.inf if self.settings.gpu.max is None else self.settings.gpu.max,
+            max_submitted=self.settings.slurm.max_submitted,
+        )
 
     def reload_settings(self) -> None:
         path = paths.settings_path()

@@ -15,7 +15,14 @@ RUNNER = "tsq-runner"
 # The hook helper prints this once its code is loaded, which fails in the middle of an upgrade.
 HOOK_BEGAN = "tsq-hook began"
 
-_JOB_VARIABLES = (TOKEN, "TSQ_JOB_ID", "TSQ_ATTEMPT", "TSQ_PORT", "CUDA_VISIBLE_DEVICES")
+_JOB_VARIABLES = (
+    TOKEN,
+    "TSQ_JOB_ID",
+    "TSQ_ATTEMPT",
+    "TSQ_PORT",
+    "TSQ_RESULT",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 def command(module: str, *arguments: str) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tsq.core.errors import TsqError
 from tsq.linux import files
@@ -13,6 +13,7 @@ from tsq.linux import files
 _BYTECODE = "__pycache__"
 _MOST_PATHSPECS = 100
 _COARSEST_TICK = 10**9
+_PATIENCE = 1  # A job's start waits for git.
 
 
 def git(directory: str, *arguments: str, check: bool = True) -> str:
@@ -29,6 +30,33 @@ def git(directory: str, *arguments: str, check: bool = True) -> str:
         said = os.fsdecode(done.stderr).strip().partition("\n")[0]
         raise TsqError(f"--snapshot needs a git work tree at {directory}: {said}")
     return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _is_in_a_work_tree(directory: str) -> bool:
+    """Much quicker than asking git, which most short jobs can then do without."""
+    while not os.path.lexists(f"{directory}/.git"):
+        if directory == (directory := os.path.dirname(directory)):
+            return False
+    return True
+
+
+def head(directory: str, env: Mapping[str, str]) -> tuple[str | None, bool | None]:
+    """The commit, and whether tracked files differ from it. None for what git is slow to say."""
+
+    def ask(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+        argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", "-C", directory, *arguments]
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_PATIENCE
+        )
+
+    if not _is_in_a_work_tree(directory):
+        return None, None
+    commit = dirty = None
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        commit = os.fsdecode(ask("rev-parse", "--quiet", "--verify", "HEAD").stdout).strip() or None
+        status = ask("status", "--porcelain", "--untracked-files=no")
+        dirty = None if status.returncode else bool(status.stdout)
+    return commit, dirty if commit else None
 
 
 def _listed(root: str, *flags: str) -> list[str]:

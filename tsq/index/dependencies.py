@@ -2,7 +2,8 @@
 
 Each dependency has a standing, in the column `fate`: NULL while the parent is unfinished, '' once
 it is met, and otherwise the reason to skip the job. Many jobs that wait for many others do so
-through a gate, which takes N + M rows in place of N x M.
+through a gate, which takes N + M rows in place of N x M. A job that needs a server has a dependency
+on it that is met only while that server is ready.
 """
 
 import sqlite3
@@ -11,14 +12,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tsq.core.job.record import Record
-from tsq.core.job.step import skip_reason
-from tsq.index.schema import IS_UNFINISHED, IS_WAITING
+from tsq.core.job.step import server_loss, skip_reason
+from tsq.index.schema import AFTER, IS_UNFINISHED, IS_WAITING, NEEDS
 
 Standing = str | None
 _OPEN, _MET = None, ""
 # A released client cannot see through a gate, so none is made while the rows are few.
 _MOST_DIRECT = 10_000
-_SETTLE = "SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END WHERE parent = ?2"
+_SETTLE = f"""
+    SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END
+    WHERE parent = ?2 AND strict != {NEEDS}
+"""
 _REFRESH = f"""
     UPDATE jobs SET
         blocked = EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate IS NULL)
@@ -29,8 +33,12 @@ _REFRESH = f"""
 """
 
 
-def standing_of(parent: Record, strict: bool = True) -> Standing:
-    return _OPEN if parent.outcome is None else (strict and skip_reason(parent)) or _MET
+def standing_of(parent: Record, kind: int = AFTER) -> Standing:
+    if parent.outcome is None:
+        return _MET if kind == NEEDS and parent.serves_on else _OPEN
+    if kind == NEEDS:
+        return server_loss(parent)
+    return (kind == AFTER and skip_reason(parent)) or _MET
 
 
 class Dependencies:
@@ -40,7 +48,7 @@ class Dependencies:
     def _column(self, sql: str, *values: object) -> list[int]:
         return [row[0] for row in self._run(sql, values)]
 
-    def replace(self, ids: Sequence[int], strict: bool, parents: Mapping[int, Standing]) -> None:
+    def replace(self, ids: Sequence[int], strict: int, parents: Mapping[int, Standing]) -> None:
         """Give these jobs these parents of one kind, in place of any of the other kind too."""
         self._many(
             "DELETE FROM dependencies WHERE job = ? AND strict = ?", ((j, strict) for j in ids)
@@ -50,10 +58,22 @@ class Dependencies:
         self.drop_unused_gates()
         self.refresh(ids)
 
+    def pair(self, pairs: Sequence[tuple[int, int, Standing]]) -> None:
+        """Each of these new jobs waits for one parent of its own to succeed."""
+        self._many(f"REPLACE INTO dependencies VALUES (?, ?, {AFTER}, ?)", pairs)
+        self.refresh(job for job, _, _ in pairs)
+
+    def tell_clients(self, server: Record) -> None:
+        where = f"WHERE parent = ? AND strict = {NEEDS}"
+        self._run(
+            f"UPDATE dependencies SET fate = ? {where}", (standing_of(server, NEEDS), server.id)
+        )
+        self.refresh(self._column(f"SELECT job FROM dependencies {where}", server.id))
+
     def forgive(self, ids: Sequence[int]) -> None:
         self._rewrite(ids, lambda old: {p: fate and _MET for p, fate in old.items()})
 
-    def _add(self, ids: Sequence[int], strict: bool, parents: Mapping[int, Standing]) -> None:
+    def _add(self, ids: Sequence[int], strict: int, parents: Mapping[int, Standing]) -> None:
         if len(ids) * len(parents) > max(_MOST_DIRECT, len(ids) + len(parents)):
             gate = self._run("INSERT INTO gates DEFAULT VALUES").lastrowid or 0
             self._many(
@@ -72,10 +92,9 @@ class Dependencies:
     ) -> None:
         """For these jobs alone. Others behind the same gate keep it as it is."""
         jobs_by_row = defaultdict(list)
+        sql = f"SELECT parent, strict, fate FROM dependencies WHERE job = ? AND strict != {NEEDS}"
         for job in ids:
-            for row in self._run(
-                "SELECT parent, strict, fate FROM dependencies WHERE job = ?", (job,)
-            ):
+            for row in self._run(sql, (job,)):
                 jobs_by_row[row].append(job)
         for (parent, strict, fate), jobs in jobs_by_row.items():
             sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"

@@ -72,8 +72,18 @@ class Planner:
         return self._each(ids, events.Remove())
 
     def retry(self, named: set[int], others: set[int], force: bool) -> Iterator[Move]:
-        jobs = self._jobs(sorted(named | others))
-        return moves(((job, events.Retry(force, job.id in named)) for job in jobs), self._facts)
+        """A job's server comes back with it, even one that succeeded."""
+        clients = self._jobs(self._index.clients_among(named | others))
+        again = (job for job in clients if force or job.state != "succeeded")
+        servers = {job.task.server for job in again if job.task.server is not None}
+        jobs = self._jobs(sorted(named | others | servers))
+
+        def retry(job: Record) -> events.Retry:
+            if job.id in servers and not (force and job.id in named):
+                return events.Retry(force=True, is_named=False)
+            return events.Retry(force, job.id in named)
+
+        return moves(((job, retry(job)) for job in jobs), self._facts)
 
     def waiting(self, ids: Sequence[int]) -> list[int]:
         return [job.id for job in self._index.jobs(ids) if isinstance(job.phase, Pending)]
@@ -87,8 +97,12 @@ class Planner:
         return moves(pairs, self._facts)
 
 
-def nothing_waits(how: Steering, ids: Sequence[int]) -> TsqError:
+def nothing_waits(how: Steering, index: Reader, ids: Sequence[int]) -> TsqError:
+    def what(job: Record) -> str:
+        return "ended" if job.outcome else "started" if job.task.is_local else "gone to Slurm"
+
+    done = " or ".join(sorted(set(map(what, index.jobs(ids))), reverse=True)) or "gone"
     return TsqError(
         f"{how} is for jobs that wait in this queue, and {name_jobs(ids)} "
-        "went to Slurm, started or ended"
+        f"{'has' if len(ids) == 1 else 'have'} {done}"
     )

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tsq.core.errors import TsqError
@@ -14,19 +14,21 @@ from tsq.core.job.record import (
     Outcome,
     Record,
 )
+from tsq.core.job.states import STATES
 from tsq.core.parse.values import id_range
 from tsq.core.stored import unpack
-from tsq.core.text import inert
+from tsq.core.text import inert, name_some_jobs, quote
 from tsq.home.paths import Home
 from tsq.index import rows, schema
 from tsq.index.opening import open_to_read
-from tsq.index.schema import IS_UNFINISHED, IS_WAITING, UNFOLDED
+from tsq.index.schema import IS_UNFINISHED, IS_WAITING, NEEDS, UNFOLDED
 
 if TYPE_CHECKING:
     from tsq.protocol import Selection
 
 _FACTS = {"next_id": 1, "slots": 1, "paused": False, "front": 0}
 _AT_ONCE = 500
+_LONGEST_PATTERN = 2000
 
 
 class DamagedIndex(TsqError):
@@ -98,31 +100,53 @@ class Reader:
             yield from (found[each] for each in some if each in found)
 
     def select(self, selectors: Iterable[str]) -> list[int]:
-        """The ids that `7`, `3-9` and names stand for. Each must match something."""
+        """The ids that `7`, `3-9`, names and patterns stand for. Each must match something."""
         ids: list[int] = []
         for word in selectors:
             if ends := id_range(word):
                 found = self._column("SELECT id FROM jobs WHERE id BETWEEN ? AND ?", *ends)
             else:
-                found = self._latest_named(inert(word))
+                found = self._latest_named(inert(word)) or self._like(inert(word))
             if not found:
                 what = word if ends else f"named {word!r}"
                 raise TsqError(f"there is no job {what}; see tsq list --all")
             ids += found
         return list(dict.fromkeys(ids))
 
-    def _latest_named(self, name: str) -> list[int]:
+    def _named(self, condition: str, *values: object) -> list[int]:
+        """By their own name, or their sweep's."""
+        either = (f"SELECT id FROM jobs WHERE {each} {condition}" for each in ("name", "sweep"))
+        return sorted(self._column(" UNION ".join(either), *values))
+
+    def _latest_batch(self, name: str) -> int | None:
         batches = [
             self._value(f"SELECT max(batch) FROM jobs WHERE {column} = ?", name)
             for column in ("name", "sweep")
         ]
-        latest = max((batch for batch in batches if batch is not None), default=None)
-        return self._column(
-            "SELECT id FROM jobs WHERE name = ?1 AND batch = ?2 "
-            "UNION SELECT id FROM jobs WHERE sweep = ?1 AND batch = ?2",
-            name,
-            latest,
-        )
+        return max((batch for batch in batches if batch is not None), default=None)
+
+    def _latest_named(self, name: str) -> list[int]:
+        return self._named("= ?1 AND batch = ?2", name, self._latest_batch(name))
+
+    def _like(self, pattern: str) -> list[int]:
+        if "*" not in pattern or len(pattern) > _LONGEST_PATTERN:
+            return []
+        return self._named("GLOB ?1", pattern.replace("[", "[[]").replace("?", "[?]"))
+
+    def left_out(self, selectors: Sequence[str]) -> list[str]:
+        """A note for each name that earlier jobs have too, unless another word selects those."""
+        names = [word for word in selectors if not id_range(word)]
+        earlier = {
+            name: self._named("= ?1 AND batch < ?2", inert(name), self._latest_batch(inert(name)))
+            for name in names
+        }
+        chosen = set(self.select(selectors) if any(earlier.values()) else ())
+        return [
+            f"{name} means its latest add, which leaves out {name_some_jobs(rest)}; "
+            f"{quote(name + '*')} takes those too"
+            for name, ids in earlier.items()
+            if (rest := set(ids) - chosen)
+        ]
 
     def choose(self, selection: "Selection") -> list[int]:
         """In the order of its words or ids, and else oldest first."""
@@ -149,12 +173,26 @@ class Reader:
             self._column(f"SELECT id FROM jobs WHERE {' AND '.join(conditions)}", *values)
         )
 
+    def active_since(self, moment: float) -> list[int]:
+        """Those that are unfinished, or have ended since then."""
+        sql = "SELECT id FROM jobs INDEXED BY jobs_ended WHERE ended_at >= ?"
+        return sorted([*self.unfinished(), *self._column(sql, moment)])
+
+    def mentioning(self, pieces: Sequence[str], limit: int) -> list[Record]:
+        """The newest with all of these somewhere in their rows, in any ASCII case."""
+        parts = "id, state, name, sweep, task, outcome"
+        row = " || ' ' || ".join(f"coalesce({each}, '')" for each in parts.split(", "))
+        holds = f"(instr(lower({row}), lower(?)) OR instr(lower({row}), lower(?)))"
+        spellings = [form for each in pieces for form in (inert(each), json.dumps(each)[1:-1])]
+        where = " AND ".join(["1", *[holds] * len(pieces)])
+        return self._records(f"WHERE {where} ORDER BY id DESC LIMIT ?", *spellings, limit)
+
     def running(self) -> list[Record]:
         return sorted(self._records("WHERE state = 'running'"))
 
-    def unfinished_among(self, ids: Sequence[int]) -> list[int]:
+    def unfinished_among(self, ids: Sequence[int], states: str = IS_UNFINISHED) -> list[int]:
         # The plus keeps the planner on the primary key.
-        sql = f"SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND +{IS_UNFINISHED}"
+        sql = f"SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND +{states}"
         found = set(self._column(sql, min(ids, default=0), max(ids, default=-1)))
         return [each for each in ids if each in found]
 
@@ -191,11 +229,12 @@ class Reader:
         newest: int | None = max(running)[1] if running else self._value("SELECT max(id) FROM jobs")
         return newest
 
-    def next_in_line(self, limit: int, fold: int = UNFOLDED) -> list[Record]:
+    def next_in_line(self, limit: int, fold: int = UNFOLDED, *, held: bool = True) -> list[Record]:
         return self._records(
-            f"INDEXED BY jobs_waiting WHERE fold = ? AND {IS_WAITING} "
+            f"INDEXED BY jobs_waiting WHERE fold = ? AND {IS_WAITING} AND (? OR state = 'queued') "
             "ORDER BY priority DESC, position LIMIT ?",
             fold,
+            held,
             limit,
         )
 
@@ -206,6 +245,20 @@ class Reader:
     def failed_since(self, moment: float, limit: int) -> list[Record]:
         rest = "WHERE state IN ('failed', 'lost') AND ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
         return self._records(rest, moment, limit)
+
+    def members(self, batch: int, states: Sequence[str] = STATES) -> list[int]:
+        sql = "SELECT id FROM jobs WHERE state = ? AND batch = ?"
+        return sorted(job for state in states for job in self._column(sql, state, batch))
+
+    def times_taken(self, batch: int, limit: int) -> list[float]:
+        """By the newest of its jobs that succeeded."""
+        found = self._column(
+            "SELECT json_extract(outcome, '$.elapsed') FROM jobs WHERE state = 'succeeded' "
+            "AND batch = ? AND json_valid(outcome) ORDER BY id DESC LIMIT ?",
+            batch,
+            limit,
+        )
+        return [each for each in found if isinstance(each, int | float)]
 
     def failures_in(self, batch: int, limit: int) -> list[Record]:
         return self._records(
@@ -233,11 +286,31 @@ class Reader:
         lists = [self._gate(-p)[still_open] if p < 0 else [p] for p in self._column(sql, job)]
         return lists[0] if len(lists) == 1 else sorted({each for some in lists for each in some})
 
+    def open_parents(self, job: int, kind: int) -> list[int]:
+        sql = "SELECT parent FROM dependencies WHERE job = ? AND strict = ? AND fate IS NULL"
+        found = self._column(sql, job, kind)
+        return [each for p in found for each in (self._gate(-p)[True] if p < 0 else [p])]
+
+    def clients(self, server: int, states: str = IS_UNFINISHED, limit: int = -1) -> list[int]:
+        """The jobs that need it."""
+        return self._column(
+            "SELECT id FROM dependencies CROSS JOIN jobs ON id = job "
+            f"WHERE parent = ? AND strict = {NEEDS} AND +{states} LIMIT ?",
+            server,
+            limit,
+        )
+
+    def clients_among(self, ids: Collection[int]) -> list[int]:
+        sql = f"SELECT job FROM dependencies WHERE job BETWEEN ? AND ? AND strict = {NEEDS}"
+        found = self._column(sql, min(ids, default=0), max(ids, default=-1))
+        return [job for job in found if job in ids]
+
     def is_behind_a_gate(self, job: int) -> bool:
         return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))
 
-    def descendants(self, ids: Iterable[int]) -> set[int]:
+    def descendants(self, ids: Iterable[int], *, through_servers: bool = True) -> set[int]:
         sql = "SELECT job FROM dependencies WHERE parent = ?1"
+        sql += "" if through_servers else f" AND strict != {NEEDS}"
         if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):
             sql += " UNION ALL SELECT -gate FROM gate_parents WHERE parent = ?1"
         found, pending = set[int](), list(ids)

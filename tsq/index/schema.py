@@ -9,6 +9,9 @@ IS_READY = "state = 'queued' AND NOT blocked AND not_before IS NULL"
 IS_WAITING = "state IN ('queued', 'held')"
 IS_UNFINISHED = "state IN ('queued', 'held', 'running')"
 
+# A dependency's `strict`: whether its parent must end, must succeed, or must be a ready server.
+AFTER_ANY, AFTER, NEEDS = range(3)
+
 # The `fold` of a job that is not part of a long sweep.
 UNFOLDED = -1
 
@@ -155,6 +158,13 @@ CREATE TABLE IF NOT EXISTS snapshot_uses (  -- by any attempt, and by any path i
 ) WITHOUT ROWID
 
 CREATE INDEX IF NOT EXISTS snapshot_uses_by_snapshot ON snapshot_uses (snapshot)
+
+CREATE TABLE IF NOT EXISTS failures (   -- those that count towards --max-failures
+    job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    batch INTEGER NOT NULL
+)
+
+CREATE INDEX IF NOT EXISTS failures_by_batch ON failures (batch)
 """
 
 ADDITIONS = _ADDITIONS.strip().split("\n\n")

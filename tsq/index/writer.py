@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlite_utils
@@ -20,7 +20,7 @@ from tsq.home.paths import Home
 from tsq.index import rows, schema
 from tsq.index.dependencies import Dependencies
 from tsq.index.reader import Reader, check_version, translate
-from tsq.index.schema import IS_READY, IS_UNFINISHED, UNFOLDED
+from tsq.index.schema import IS_READY, IS_UNFINISHED, NEEDS, UNFOLDED
 from tsq.index.snapshots import SnapshotUses
 from tsq.linux import files
 
@@ -177,9 +177,31 @@ class Writer(Reader):
         sql = f"SELECT 1 FROM jobs WHERE {IS_UNFINISHED} AND batch = ? LIMIT 1"
         return not self._column(sql, batch)
 
-    def batch_tally(self, job: Record) -> dict[str, int]:
-        sql = "SELECT state, count(*) FROM jobs WHERE sweep = ? AND batch = ? GROUP BY state"
-        return dict(self._run(sql, job.sweep, job.batch))
+    def with_commands(self, commands: Iterable[Sequence[str]]) -> list[int]:
+        """The jobs that wait, run or have succeeded, and whose command is one of these."""
+        return self._column(
+            f"SELECT id FROM jobs WHERE ({IS_UNFINISHED} OR state = 'succeeded') AND "
+            "iif(json_valid(task), json_extract(task, '$.argv'), NULL) "
+            "IN (SELECT value FROM json_each(?)) ORDER BY id",
+            json.dumps(list(commands)),
+        )
+
+    def needs_of_clients(self, server: int) -> list[Need]:
+        keys = self._column(
+            "SELECT DISTINCT need FROM dependencies CROSS JOIN jobs ON id = job "
+            f"WHERE parent = ? AND strict = {NEEDS} AND +{IS_UNFINISHED}",
+            server,
+        )
+        return list(filter(None, map(Need.from_key, keys)))
+
+    def count_failure(self, job: Record) -> int:
+        """Returns how many of its sweep count, with it."""
+        self._run("REPLACE INTO failures VALUES (?, ?)", job.id, job.batch)
+        return int(self._value("SELECT count(*) FROM failures WHERE batch = ?", job.batch))
+
+    def forget_failures(self, job: Record, of_sweep: bool) -> None:
+        column, value = ("batch", job.batch) if of_sweep else ("job", job.id)
+        self._run(f"DELETE FROM failures WHERE {column} = ?", value)
 
     def uses_context(self, name: str) -> bool:
         return bool(

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import psutil
 
 from tsq.attempt.directory import Spec
-from tsq.core.job.record import Context
+from tsq.core.job.record import Context, Task
+from tsq.core.parse.placeholders import AT_START, fill
 from tsq.core.slurm import translation
 from tsq.home.programs import MARK, TOKEN
 from tsq.runner import snapshot
@@ -30,7 +31,30 @@ def _submitters(env: Mapping[str, str]) -> dict[str, str | None]:
     return inherited
 
 
-def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str]:
+def wants_port(task: Task) -> bool:
+    words = " ".join(filter(None, (*task.argv, *task.env.values())))
+    is_named = "$TSQ_PORT" in words or (task.has_placeholders and "{tsq.port}" in words)
+    return bool(task.gpus or task.ready or is_named)
+
+
+def with_placeholders_filled(
+    spec: Spec, env: Mapping[str, str], port: int | None
+) -> tuple[Spec, dict[str, str]]:
+    """In the command, and in the variables that `-e` set."""
+    values = (
+        spec.job,
+        spec.attempt,
+        port,
+        env.get("CUDA_VISIBLE_DEVICES", ""),
+        spec.launch.server_port,
+    )
+    known = dict(zip(AT_START, map(str, values), strict=True))
+    task = spec.task._replace(argv=[fill(word, known) for word in spec.task.argv])
+    own = {name: fill(env[name], known) for name in task.env.keys() & env.keys()}
+    return spec._replace(task=task), {**env, **own}
+
+
+def environment(spec: Spec, context: Context, port: int | None, result_file: str) -> dict[str, str]:
     task, env = spec.task, _submitters(context.env)
     if (directory := env.get("PWD")) and os.path.realpath(directory) != task.cwd:
         env["PWD"] = task.cwd
@@ -46,6 +70,8 @@ def environment(spec: Spec, context: Context, port: int | None) -> dict[str, str
     defaults = {name: value for name, value in defaults.items() if name not in env}
     env |= {_DEFAULTED: " ".join(map("=".join, defaults.items())) or None, **defaults}
     env |= {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
+    server_port = spec.launch.server_port
+    env |= {"TSQ_RESULT": result_file, "TSQ_SERVER_PORT": str(server_port) if server_port else None}
     env.setdefault("PYTHONUNBUFFERED", "1")
     if task.tty and env.get("TERM") in (None, "dumb"):
         env["TERM"] = "xterm-256color"

@@ -1,8 +1,9 @@
-"""Feeds a job's output to the progress reader, without ever holding the job up for long."""
+"""Feeds a job's output to a reader, without ever holding the job up for long."""
 
 import time
+from collections.abc import Callable
+from typing import Protocol
 
-from tsq.core.output.progress import Progress, ProgressReader
 from tsq.core.units import KIB
 
 _PIECE = 16 * KIB
@@ -10,11 +11,18 @@ _PIECE = 16 * KIB
 _BURST, _SHARE = 0.04, 0.02
 
 
-class PacedReader:
+class Reader(Protocol):
+    def read(self, data: bytes, now: float) -> None: ...
+
+    def skip(self) -> None:
+        """Some output will not be read."""
+
+
+class Pacer:
     """All of an ordinary job's output is read. Of a flood, what there is time for, and its end."""
 
-    def __init__(self) -> None:
-        self._reader = ProgressReader()
+    def __init__(self, reader: Reader, end_bytes: int = _PIECE) -> None:
+        self._reader, self._end_bytes = reader, end_bytes
         self._allowance, self._counted_at = _BURST, time.monotonic()
         self._unread = bytearray()  # A short job ends before any is read.
         self._skipped = 0
@@ -41,12 +49,11 @@ class PacedReader:
         self._reader.read(data, self._counted_at)
         self._allowance = min(_BURST, self._allowance + earned) - (time.process_time() - began)
 
-    def progress(self, tail: bytes) -> Progress:
-        """`tail` is the end of the output."""
+    def catch_up(self, tail: Callable[[int], bytes]) -> None:
+        """`tail` gives so many bytes of the end of the output."""
         self._read_what_waits()
         if self._skipped:
-            if self._skipped > min(len(tail), _PIECE):
+            if self._skipped > self._end_bytes:
                 self._reader.skip()
-            self._read(tail[-min(self._skipped, _PIECE) :])
+            self._read(tail(min(self._skipped, self._end_bytes)))
             self._skipped = 0
-        return self._reader.progress(time.monotonic())

@@ -12,13 +12,13 @@ from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Outcome, Stop
 from tsq.core.output.diagnosis import judge
 from tsq.core.text import inert
-from tsq.home import contexts, presence
+from tsq.home import contexts, presence, worktree
 from tsq.home.programs import RUNNER, TOKEN
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree
 from tsq.linux.machine import host_name
 from tsq.runner import snapshot, spawn
-from tsq.runner.environment import environment
+from tsq.runner.environment import environment, wants_port, with_placeholders_filled
 from tsq.runner.supervisor import Foreground, Handover, Supervisor
 from tsq.runner.teardown import end_processes, is_tsq
 
@@ -88,8 +88,14 @@ def _execute(
         if (context := contexts.load(attempt.home, spec.task.context)) is None:
             raise spawn.LaunchError(f"its environment in {attempt.home.contexts} is unreadable")
         snapshot.prepare(spec.task)
-        port, reservation = spawn.reserve_port() if spec.task.gpus else (None, None)
-        env = environment(spec, context, port)
+        port, reservation = spawn.reserve_port() if wants_port(spec.task) else (None, None)
+        result_file = Attempt(attempt.home, spec.job, spec.attempt).result_file
+        env = environment(spec, context, port, result_file)
+        if spec.task.has_placeholders:
+            spec, env = with_placeholders_filled(spec, env, port)
+        commit, dirty = (None, None) if spec.task.snapshot else worktree.head(spec.task.cwd, env)
+        argv = spec.task.argv if spec.task.has_placeholders else None
+        supervisor.summariser.note(port=port, argv=argv, commit=commit, dirty=dirty)
         start = partial(spawn.spawn, spec, context, env, sinks, handover.leases, bool(foreground))
         if console := supervisor.console:
             with console.launching() as detach:
@@ -203,6 +209,7 @@ def _run(attempt: Attempt, handover: Handover, foreground: Foreground | None) ->
             env = _execute(attempt, spec, handover, supervisor, foreground)
             leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
             supervisor.output.drain()
+            supervisor.summariser.update(supervisor.output.tail, is_over=True)
             snapshot.restore_environments(spec.task, env)
             outcome = _outcome(spec, supervisor, started, leftovers)
             _publish(attempt, outcome, handover)

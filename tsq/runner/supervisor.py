@@ -14,6 +14,7 @@ from tsq.attempt.directory import Attempt, Live, Spec, receive_stops
 from tsq.core.job.record import Stop
 from tsq.core.job.stopping import signal_name
 from tsq.core.output.lines import lines_of
+from tsq.core.output.progress import ProgressReader
 from tsq.core.output.stuck import StuckWatch
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
@@ -22,7 +23,8 @@ from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
 from tsq.runner.output import Output
-from tsq.runner.pace import PacedReader
+from tsq.runner.pace import Pacer
+from tsq.runner.summary import Summariser
 from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
 from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
@@ -65,7 +67,8 @@ class Supervisor:
         self.console = Console() if foreground and foreground.interactive else None
         of_console = (signal.SIGWINCH, signal.SIGCONT) if self.console else ()
         self.signals = SignalPipe(signal.SIGCHLD, *heeded, *self._relayed, *of_console)
-        self.limits, self._progress = Limits(spec.task), PacedReader()
+        self.limits, self._progress = Limits(spec.task), ProgressReader()
+        self._pacer, self.summariser = Pacer(self._progress), Summariser(attempt, spec.task)
         echo = foreground is not None and foreground.echo
         self.output = Output(attempt, spec.task, echo, self.console, self._read)
         self.usage = Usage(self.processes)
@@ -86,7 +89,8 @@ class Supervisor:
 
     def _read(self, data: memoryview) -> None:
         self.limits.watch(data)
-        self._progress.take(data)
+        self._pacer.take(data)
+        self.summariser.take(data)
 
     @property
     def saw_ctrl_c(self) -> bool:
@@ -205,12 +209,13 @@ class Supervisor:
     def warning(self) -> str | None:
         log = self.output.log
         gap = log.dropped and f"{format_size(log.dropped)} of its log were lost: {log.error}"
-        return gap or self.limits.warning or self.usage.warning
+        return gap or self.limits.warning or self.summariser.warning or self.usage.warning
 
     def _report(self) -> None:
         stuck = self._stuck.verdict(time.monotonic())
         silent = self.limits.stall_warning(self._silent_since)
-        progress = self._progress.progress(self.output.tail())
+        self._pacer.catch_up(self.output.tail)
+        progress = self._progress.progress(time.monotonic())
         usage = dict(self.usage.totals)
         live = Live(self.pid, usage, stuck, self.warning, self._born, silent, list(progress))
         try:
@@ -227,6 +232,7 @@ class Supervisor:
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self.output.log.mark_gap()
+        self.summariser.update(self.output.tail)
         self._report()
 
     def watch(self, pid: int) -> None:

@@ -1,17 +1,21 @@
-"""The three parts of the screen. Users' text reaches them as `Text`, never as markup."""
+"""The parts of the screen. Users' text reaches them as `Text`, never as markup."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import ClassVar
 
 from rich.text import Text
-from textual.widgets import DataTable, Static
+from textual.binding import Binding, BindingType
+from textual.widgets import DataTable, Sparkline, Static
 
 from tsq.cli import listing, showing
+from tsq.cli.results import figure
 from tsq.cli.table import COLOURS, clip
 from tsq.client.gpus import Report
 from tsq.client.jobs import Job
 from tsq.client.overview import Sweep
-from tsq.core.text import inert
+from tsq.core.text import assignments, inert
 
 Row = Job | Sweep
 
@@ -52,7 +56,17 @@ class GpuPanel(Static):
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 
+def _cells(row: Row) -> list[str]:
+    """The members of a sweep differ in their parameters, which a cut command would not show."""
+    cells = dict(zip(listing.HEADER, listing.cells(row), strict=True))
+    if isinstance(row, Job) and row.params:
+        cells["COMMAND"] = assignments(row.params)
+    return list(map(inert, cells.values()))
+
+
 class JobTable(DataTable[Text]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "app.log", "log")]
+
     def __init__(self) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
         self._jobs: list[Row] = []
@@ -64,14 +78,14 @@ class JobTable(DataTable[Text]):
 
     def _widths(self, table: Sequence[Sequence[str]]) -> list[int]:
         widths = [max(map(len, column)) for column in zip(listing.HEADER, *table, strict=True)]
-        widths[3], widths[4] = 6, min(widths[4], 14)
+        widths[3], widths[4] = max(6, widths[3]), min(widths[4], 14)
         spare = max(16, self.size.width - sum(widths[:5]) - 2 * len(widths) - 1)
-        widths[5] = min(widths[5], spare // 2)
+        widths[5] = min(widths[5], max(spare * 3 // 5, spare - widths[6]))
         widths[6] = spare - widths[5]
         return widths
 
     def show(self, rows: list[Row]) -> None:
-        table = [[inert(cell) for cell in listing.cells(row)] for row in rows]
+        table = list(map(_cells, rows))
         keys, widths = [cells[0] for cells in table], self._widths(table)
         texts = [
             [
@@ -96,11 +110,17 @@ class JobTable(DataTable[Text]):
         # The cursor stays on its job, so that a key press never hits another that took its row.
         if earlier and selector(earlier) in keys:
             place = keys.index(selector(earlier))
-        elif not earlier:
-            running = (at for at, row in enumerate(rows) if row.state == "running")
-            place = next(running, len(rows) - 1)
         self.scroll_y = scrolled
         self.move_cursor(row=place)
+
+
+class Chart(Sparkline):
+    def show(self, name: str | None, values: Sequence[float]) -> None:
+        self.data = finite = [each for each in values if math.isfinite(each)]
+        self.display = bool(name and values)
+        if name and values:
+            span = f", between {figure(min(finite))} and {figure(max(finite))}" if finite else ""
+            self.border_title = Text(inert(f"{name} {figure(values[-1])}{span}"))
 
 
 class LogPanel(Static):

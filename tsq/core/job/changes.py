@@ -53,6 +53,32 @@ class CheckParents:
 
 
 @dataclass(frozen=True)
+class TellClients:
+    """This server is ready, or is no longer. Stop those that use it if its attempt `is_over`."""
+
+    is_over: bool = False
+
+
+@dataclass(frozen=True)
+class LeaveServer:
+    """Dismiss it, if no other job needs it."""
+
+    server: int
+
+
+@dataclass(frozen=True)
+class CountFailure:
+    """Hold the rest of the sweep, if this is one too many."""
+
+
+@dataclass(frozen=True)
+class ForgetFailures:
+    """A person has seen to them: to the job's own, or to those of its whole sweep."""
+
+    of_sweep: bool
+
+
+@dataclass(frozen=True)
 class RunHooks:
     pass
 
@@ -71,7 +97,8 @@ class Note:
 
 Effect = (
     SendStop | Archive | DiscardAttempt | CountRun | SettleDependents | UnskipDependents
-    | CheckParents | RunHooks | DeleteFiles | Note
+    | CheckParents | TellClients | LeaveServer | CountFailure | ForgetFailures | RunHooks
+    | DeleteFiles | Note
 )  # fmt: skip
 
 

@@ -34,6 +34,18 @@ class Observe:
 
 
 @dataclass(frozen=True)
+class Ready:
+    """A server's output has matched `--ready`."""
+
+    port: int
+
+
+@dataclass(frozen=True)
+class Dismiss:
+    """The last job that needed this server has ended."""
+
+
+@dataclass(frozen=True)
 class Finish:
     outcome: Outcome
     launch: Launch | None = None  # With what was learned of it since it started.
@@ -72,6 +84,7 @@ class Retry:
 @dataclass(frozen=True)
 class SetHeld:
     held: bool
+    why: str | None = None  # Where it was not a person's doing.
 
 
 @dataclass(frozen=True)
@@ -101,5 +114,5 @@ class Remove:
 
 Event = (
     Start | Postpone | NeverRan | Observe | Finish | LateResult | AskToStop | Skip | Unskip
-    | Retry | SetHeld | Reorder | Edit | Remove
+    | Retry | SetHeld | Reorder | Edit | Remove | Ready | Dismiss
 )  # fmt: skip

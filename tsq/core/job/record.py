@@ -4,7 +4,7 @@ These are named tuples because `dataclasses` would double the time of `tsq tail`
 as JSON objects, so a field may be added, but its name and default are part of the stored format.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from tsq.core.job.states import Blame, Cause, FinalState, State
@@ -12,6 +12,16 @@ from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
 BackendName = Literal["local", "slurm"]
+
+
+def is_shell_line(argv: Sequence[str]) -> bool:
+    return tuple(argv[:-1]) == SHELL
+
+
+def command_line(argv: Sequence[str], quote: Callable[[str], str] = quote) -> str:
+    if is_shell_line(argv) and argv[-1].isprintable():
+        return argv[-1]
+    return " ".join(map(quote, argv))
 
 
 class Context(NamedTuple):
@@ -32,6 +42,16 @@ class Snapshot(TypedDict):
     dirty: bool
 
 
+class Template(TypedDict, total=False):
+    """The parts of a task that held a `{K}`, as they were typed."""
+
+    argv: Sequence[str]
+    cwd: str
+    env: dict[str, str]
+    name: str
+    parent: int  # The job that `--after-each` made it for.
+
+
 class Task(NamedTuple):
     """What was asked for. Most fields are the options of `add`; zero switches a limit off."""
 
@@ -45,6 +65,9 @@ class Task(NamedTuple):
     gpu_ids: Sequence[str] | None = None
     slots: int | None = None
     max_parallel: int = 0
+    max_failures: int = 0
+    ready: str = ""
+    server: int | None = None  # The job that `--needs` named.
     retries: int = 0
     timeout: float = 0
     stall: float = 0
@@ -60,6 +83,8 @@ class Task(NamedTuple):
     backend: BackendName = "local"
     sbatch: Sequence[str] | None = None
     snapshot: Snapshot | None = None
+    template: Template | None = None
+    has_placeholders: bool = False  # Else a `{tsq.id}` is text, as it is for task-spooler.
     waiter: str | None = None  # The lock that `tsq run` holds while it waits.
     split_stderr: bool = False
     tags: Mapping[str, Any] = {}  # For front ends; tsq only stores them.
@@ -74,9 +99,7 @@ class Task(NamedTuple):
 
     @property
     def command(self) -> str:
-        if tuple(self.argv[:-1]) == SHELL and self.argv[-1].isprintable():
-            return self.argv[-1]
-        return " ".join(map(quote, self.argv))
+        return command_line(self.argv)
 
 
 # Stands in for a task that the index has garbled.
@@ -97,6 +120,8 @@ class Launch(NamedTuple):
     slurm_id: str | None = None
     whole: Sequence[str] = ()  # The cards that it took whole, although it would have shared.
     task: Task | None = None  # What it ran, once an edit has changed what the next will.
+    serves_on: int | None = None  # A server's port, once it is ready.
+    server_port: int | None = None  # That of the server which it needs.
 
 
 class Stop(NamedTuple):
@@ -105,11 +130,16 @@ class Stop(NamedTuple):
     reason: str
     cause: Cause | None = None
     grace: float | None = None
+    is_done: bool = False  # A server has served all that needed it.
 
     @property
-    def then(self) -> Literal["cancel", "fail"]:
+    def then(self) -> Literal["cancel", "fail", "succeed"]:
         """What follows the stop. Only a job that fails can be retried by itself."""
-        return "fail" if self.cause else "cancel"
+        return "fail" if self.cause else "succeed" if self.is_done else "cancel"
+
+    @property
+    def state(self) -> FinalState:
+        return "failed" if self.cause else "succeeded" if self.is_done else "cancelled"
 
 
 class Outcome(NamedTuple):
@@ -204,6 +234,12 @@ class Record(NamedTuple):
     @property
     def note(self) -> str | None:
         return None if isinstance(self.phase, Ended) else self.phase.note
+
+    @property
+    def serves_on(self) -> int | None:
+        """A server's port, while jobs that need it may start."""
+        phase = self.phase
+        return phase.launch.serves_on if isinstance(phase, Running) and not phase.stop else None
 
     @property
     def shown_task(self) -> Task:

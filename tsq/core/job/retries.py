@@ -9,7 +9,7 @@ from tsq.core.units import MINUTE
 
 
 def will_retry(job: Record, outcome: Outcome) -> bool:
-    is_cancelled = job.stop is not None and job.stop.then == "cancel"
+    is_cancelled = job.stop is not None and job.stop.then != "fail"
     return outcome.state in RETRYABLE and job.retried < job.task.retries and not is_cancelled
 
 

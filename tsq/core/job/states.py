@@ -12,6 +12,7 @@ Cause = Literal[
     "fatal_output",
     "cuda_oom",
     "gpu_lost",
+    "server_lost",
     "runner_died",
     "reboot",
     "node_failure",

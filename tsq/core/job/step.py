@@ -4,13 +4,16 @@ The daemon stores each change and performs its effects. A client that reads ahea
 takes the same change, and drops them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tsq.core.gpu.cards import Card, lost_card
 from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
-from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running
+from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
+from tsq.core.job.states import RETRYABLE
+
+_UNNEEDED = "the jobs that needed it have ended"
 
 
 class Facts(NamedTuple):
@@ -20,11 +23,35 @@ class Facts(NamedTuple):
 def step(job: Record, event: events.Event, facts: Facts, now: float) -> Change | Refusal:
     match job.phase:
         case Pending() as phase:
-            return _from_pending(job, phase, event, now)
+            change = _from_pending(job, phase, event, now)
         case Running() as phase:
-            return _from_running(job, phase, event, facts, now)
+            change = _from_running(job, phase, event, facts, now)
         case Ended() as phase:
-            return _from_ended(job, phase, event, facts, now)
+            change = _from_ended(job, phase, event, facts, now)
+    if isinstance(change, Refusal):
+        return change
+    others = [*_for_servers(job, change.job), *_for_the_sweep(job, change.job)]
+    return Change(change.job, [*change.effects, *others]) if others else change
+
+
+def _for_servers(before: Record, job: Record) -> Iterator[Effect]:
+    """These follow from the move, whichever event made it."""
+    if before.task.ready and (before.state, before.serves_on) != (job.state, job.serves_on):
+        yield changes.TellClients(is_over=before.state == "running" != job.state)
+    if job.task.server is not None and before.state != job.state:
+        if job.outcome:
+            yield changes.LeaveServer(job.task.server)
+        elif before.state == "running":
+            yield changes.CheckParents()
+
+
+def _for_the_sweep(before: Record, job: Record) -> Iterator[Effect]:
+    if not job.task.max_failures or before.state == job.state:
+        return
+    if job.state in RETRYABLE:
+        yield changes.CountFailure()
+    elif before.state in RETRYABLE or (before.state, job.state) == ("held", "queued"):
+        yield changes.ForgetFailures(of_sweep=before.state == "held")
 
 
 def _from_pending(job: Record, phase: Pending, event: events.Event, now: float) -> Change | Refusal:
@@ -37,19 +64,22 @@ def _from_pending(job: Record, phase: Pending, event: events.Event, now: float) 
             return _end(job, Outcome("cancelled", now, reason=stop.reason), None)
         case events.Skip(reason):
             return _end(job, Outcome("skipped", now, reason=reason), None)
-        case events.SetHeld(held) if held != phase.held:
-            moved = job._replace(phase=phase._replace(held=held, since=now))
-            return Change(moved, [Note("held" if held else "released")])
+        case events.Dismiss() if not phase.held:
+            return _end(job, Outcome("skipped", now, reason=_UNNEEDED), None)
+        case events.SetHeld(held, why) if held != phase.held:
+            moved = job._replace(phase=phase._replace(held=held, since=now, note=why))
+            said = f"held: {why}" if why else "held" if held else "released"
+            return Change(moved, [Note(said)])
         case events.Reorder(priority, position, note):
             moved = job._replace(priority=priority, position=position)
             return Change(moved, [Note(note)] if note else [])
         case events.Edit(held=held, not_before=not_before):
             if held is not None and held != phase.held:
-                phase = phase._replace(held=held, since=now)
+                phase = phase._replace(held=held, since=now, note=None)
             if not_before is not None:
                 phase = phase._replace(not_before=not_before)
             return _edit(job._replace(phase=phase), event)
-        case events.SetHeld() | events.Unskip() | events.Retry(is_named=False):
+        case events.SetHeld() | events.Unskip() | events.Dismiss() | events.Retry(is_named=False):
             return Change(job)
         case events.Retry() | events.Remove():
             return Refusal.UNFINISHED
@@ -63,12 +93,18 @@ def _from_running(
         case events.Observe(note, launch, gpu_use):
             seen = Running(launch or phase.launch, phase.stop, gpu_use or phase.gpu_use, note)
             return Change(job._replace(phase=seen))
+        case events.Ready(port):
+            ready = phase._replace(launch=phase.launch._replace(serves_on=port))
+            return Change(job._replace(phase=ready), [Note(f"ready on port {port}")])
+        case events.Dismiss() if phase.stop is None:
+            done = phase._replace(stop=Stop(_UNNEEDED, is_done=True))
+            return Change(job._replace(phase=done), [changes.SendStop()])
         case events.Finish(outcome, launch):
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
             back = job._replace(attempt=job.attempt - 1, phase=Pending(now))
             tidy = changes.DiscardAttempt(job.attempt)
-            if phase.stop and phase.stop.then == "cancel":
+            if phase.stop and phase.stop.then != "fail":
                 return _end(back, Outcome("cancelled", now, reason=phase.stop.reason), None, tidy)
             return Change(back, [tidy])
         case events.AskToStop(stop) if stop.then == "cancel":
@@ -78,7 +114,7 @@ def _from_running(
             return Change(job._replace(phase=phase._replace(stop=stop)), [changes.SendStop()])
         case events.Edit():
             return _edit(job, event) if event.is_only_max_parallel else Refusal.RUNNING
-        case events.AskToStop() | events.Unskip() | events.Retry(is_named=False):
+        case events.AskToStop() | events.Unskip() | events.Dismiss() | events.Retry(is_named=False):
             return Change(job)
         case events.Retry() | events.Remove():
             return Refusal.UNFINISHED
@@ -118,7 +154,7 @@ def _from_ended(
             return Refusal.ENDED
         case events.Remove():
             return Change(job, [changes.DeleteFiles()])
-        case events.AskToStop() | events.Unskip():
+        case events.AskToStop() | events.Unskip() | events.Dismiss():
             return Change(job)
         case events.SetHeld() | events.Reorder():
             return Refusal.NOT_WAITING
@@ -132,6 +168,14 @@ def skip_reason(parent: Record) -> str | None:
     if parent.state == "skipped":  # The job that began a chain of skips is the one worth naming.
         return parent.outcome.reason
     return f"job {parent.id} {'failed' if parent.state == 'failed' else f'was {parent.state}'}"
+
+
+def server_loss(server: Record) -> str:
+    """Why a job that needs this one is stopped or skipped."""
+    if server.state in ("failed", "cancelled", "skipped", "lost"):
+        how = "failed" if server.state == "failed" else f"was {server.state}"
+        return f"its server, job {server.id}, {how}"
+    return f"its server, job {server.id}, ended"
 
 
 def _end(job: Record, outcome: Outcome, launch: Launch | None, *effects: Effect) -> Change:

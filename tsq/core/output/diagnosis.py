@@ -4,7 +4,7 @@ import re
 import signal
 
 from tsq.core.job.record import Outcome, Stop, Task
-from tsq.core.job.states import Blame, Cause, FinalState
+from tsq.core.job.states import Blame, Cause
 from tsq.core.job.stopping import signal_name
 from tsq.core.output.errors import Finding
 from tsq.core.output.lines import lines_of, shorten
@@ -68,8 +68,7 @@ def _blame(task: Task, finding: Finding | None, exit_code: int | None) -> Blame 
 def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outcome:
     """Fill in the state, cause and reason."""
     if stop and stop.cause != "fatal_output":
-        state: FinalState = "cancelled" if stop.then == "cancel" else "failed"
-        return ending._replace(state=state, cause=stop.cause, reason=stop.reason)
+        return ending._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
     if ending.exit_code == 0 and not stop:
         return ending._replace(state="succeeded")
     finding = root_cause(lines_of(output))

@@ -77,7 +77,7 @@ _RULES: dict[str, Callable[[str, str, int], str | None]] = {
 }
 
 
-def _simple_commands(argv: Sequence[str]) -> Iterator[Sequence[str]]:
+def simple_commands(argv: Sequence[str]) -> Iterator[Sequence[str]]:
     """The command, or those of the line that it gives a shell."""
     if posixpath.basename(argv[0]) not in SHELLS or not re.fullmatch(r"-\w*c", argv[-2:][0]):
         yield argv
@@ -113,7 +113,7 @@ def warnings(commands: Iterable[Sequence[str]], gpus: int) -> list[str]:
     """The first that any of these commands earns."""
     for argv in commands:
         if any(map(_WORTH_A_LOOK.search, argv)):
-            for words in _simple_commands(argv):
+            for words in simple_commands(argv):
                 if warning := next(filter(None, _warnings(words, gpus)), None):
                     return [warning]
     return []

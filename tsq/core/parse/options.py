@@ -1,4 +1,4 @@
-"""The options of `add`, `run` and `edit`, defined once.
+"""The options of `add`, `run`, `edit` and `clone`, defined once.
 
 The quick parser, typer, the settings file, the Python API and the daemon all read this table.
 """
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class Option:
     """`usage` reads as in a manual: flags, then a value's name, with `...` if it repeats.
 
-    `scope` lists where it applies besides `add`: run, edit and the settings' defaults.
+    `scope` lists where it applies besides `add`: run, edit, clone and the settings' defaults.
+    What can be edited can be changed in a clone.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class Option:
         self.negation = None if self.metavar else "--no-" + self.flag[2:]
         self.repeats = usage.endswith("...")
         self.parse = parse
-        self.scope = {"add", *scope.split()}
+        self.scope = {"add", *scope.replace("edit", "edit clone").split()}
         self.help = help
 
 
@@ -84,12 +85,22 @@ OPTIONS = {option.name: option for option in [
            "Start once these succeeded; else be skipped."),
     Option("after_any", "--after-any JOB...", values.comma_list, "run edit",
            "Start once these ended."),
-    Option("param", "--param K=A,B...", _parameters, "",
-           "One job for each value of {K}; K=1..20 is a range."),
+    Option("after_each", "--after-each JOB", values.comma_list, "",
+           "One job for each member of that sweep, with its parameters, after it alone."),
+    Option("ready", "--ready REGEX", values.sign_of_life, "edit",
+           "It is a server, and ready once its output matches."),
+    Option("needs", "--needs JOB", values.comma_list, "run clone",
+           "Start once that server is ready. It is stopped after the last such job."),
+    Option("param", "--param K=A,B...", _parameters, "clone",
+           "One job for each value of {K}; K=1..20 and K=0..100..10 are ranges."),
     Option("from_file", "--from FILE", values.text, "",
            "One job for each shell line of the file, or of stdin with -."),
     Option("max_parallel", "--max-parallel N", values.integer(0), "edit",
            "Run at most so many of the sweep at once."),
+    Option("max_failures", "--max-failures N", values.integer(0), "edit",
+           "Hold the rest of the sweep once so many have failed."),
+    Option("once", "--once", values.switch, "clone",
+           "Leave out a job that waits, runs or has succeeded already."),
     Option("retries", "--retries N", values.integer(0, 1000), "edit defaults",
            "Further attempts after a failure, with a growing delay."),
     Option("timeout", "--timeout D", parse_duration, _ALL,
@@ -120,6 +131,9 @@ OPTIONS = {option.name: option for option in [
            "An option for sbatch, as in --sbatch=--mem=32G."),
 ]}
 # fmt: on
+
+# Those whose values are other jobs.
+JOB_OPTIONS = ("after", "after_any", "after_each", "needs")
 
 
 def parse_options(given: Mapping[str, object], command: str = "add") -> Options:

@@ -4,20 +4,31 @@ import itertools
 import math
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.errors import UsageError
-from tsq.core.job.record import SHELL
+from tsq.core.job.record import SHELL, Template
 from tsq.core.parse import values
-from tsq.core.text import is_plain_word, quote
+from tsq.core.parse.placeholders import PARENT_ID, PLACEHOLDER, fill, fill_shell, keys_in
 
 MAX_JOBS = 100_000
 _MAX_TEXT = 256 << 20
 _TOO_MANY = f"over the limit of {MAX_JOBS:,} jobs in one sweep"
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
-_RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})")
-_SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()'"]|""" + _PLACEHOLDER.pattern, re.DOTALL)
+_RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.-?(?!0+$)(\d{1,18}))?")
+_LIKE_A_RANGE = re.compile(r"[{(\[]?[-\d.e]{0,40}\d ?\.\.[-\d.e =]{0,40}[})\]]?")
+_KEY = re.compile(r"[A-Za-z_]\w*(?:\.\w+)*", re.ASCII)
+
+
+class Base(NamedTuple):
+    """What a job starts from: the parameters of the job that it follows or is a clone of."""
+
+    params: Mapping[str, str] = {}
+    parent: int | None = None
+
+
+ALONE = (Base(),)
 
 
 class Variant(NamedTuple):
@@ -26,6 +37,7 @@ class Variant(NamedTuple):
     env: Mapping[str, str]
     name: str | None
     params: Mapping[str, str]
+    template: Template
 
 
 def _split(listing: str) -> list[str]:
@@ -51,13 +63,24 @@ def _values(listing: str) -> list[str]:
         if not (match := _RANGE.fullmatch(part)):
             found.append(part)
             continue
-        first, last = int(match[1]), int(match[2])
-        if len(found) + abs(last - first) >= MAX_JOBS:
+        first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
+        if len(found) + abs(last - first) // step >= MAX_JOBS:
             raise ValueError(f"{part} is {_TOO_MANY}")
-        step = 1 if first <= last else -1
+        sign = 1 if first <= last else -1
         width = len(match[1]) if match[1].startswith("0") else 0
-        found += (f"{number:0{width}}" for number in range(first, last + step, step))
+        found += (f"{number:0{width}}" for number in range(first, last + sign, sign * step))
     return found
+
+
+def false_ranges(parameters: Mapping[str, Sequence[str]]) -> list[str]:
+    """Warnings about values that were probably meant as several."""
+    return [
+        f"--param {key}={value} is one value; a range is of whole numbers, as in 1..5 or 0..100..10"
+        for key, options in parameters.items()
+        for value in options
+        if _LIKE_A_RANGE.fullmatch(value)
+        or (len(options) == 1 and re.fullmatch(r"\d{1,3}[-:]\d{1,3}", value))
+    ][:3]
 
 
 def parse_parameters(value: object) -> dict[str, list[str]]:
@@ -77,7 +100,9 @@ def parse_parameters(value: object) -> dict[str, list[str]]:
             pairs.append((key, _values(listing) if equals else []))
     parameters = {}
     for key, options in pairs:
-        if not (key.isascii() and key.isidentifier() and options):
+        if key.startswith("tsq."):
+            raise ValueError(f"{key} cannot be set, as names that begin so are tsq's own")
+        if not (_KEY.fullmatch(key) and options):
             raise ValueError(f"{key!r} is not a name with values, as in lr=0.1,0.01 or seed=1..5")
         if key in parameters:
             raise ValueError(f"{key} is given twice; put its values in one list")
@@ -100,12 +125,6 @@ def shell_lines(text: str) -> list[str]:
     return [line for line in (*lines, "".join(pieces).strip()) if line]
 
 
-def fill(template: str, params: Mapping[str, str]) -> str:
-    if "{" not in template:
-        return template
-    return _PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), template)
-
-
 def fill_name(template: str | None, params: Mapping[str, str]) -> str | None:
     try:
         return template and values.name(fill(template, params))
@@ -113,71 +132,65 @@ def fill_name(template: str | None, params: Mapping[str, str]) -> str | None:
         raise UsageError(f"--name: {error}") from None
 
 
-def _fill_shell(line: str, params: Mapping[str, str]) -> str:
-    """Values that bash could misread go through variables.
-
-    Quoting in place would be right only if this scan followed every nesting that bash allows.
-    With a variable, a wrong guess about the quotes still cannot turn data into code.
-    """
-    plain = {key: value for key, value in params.items() if is_plain_word(value)}
-    line = fill(line, plain)
-    risky = [key for key in params if key not in plain and key in _PLACEHOLDER.findall(line)]
-    if not risky:
-        return line
-    nesting = [""]
-
-    def replace(match: re.Match[str]) -> str:
-        token, inside = match[0], nesting[-1]
-        if match[1] in risky:
-            variable = "${tsq_" + match[1] + "}"
-            return {'"': variable, "'": f"'\"{variable}\"'"}.get(inside, f'"{variable}"')
-        if inside == "'":
-            if token.endswith("'"):
-                nesting.pop()
-        elif (inside, token) in (('"', '"'), ("(", ")")):
-            nesting.pop()
-        elif token == "$(" or (inside != '"' and token in ("(", "'", '"')):
-            nesting.append(token[-1])
-        return token
-
-    assignments = "".join(f"tsq_{key}={quote(params[key])}; " for key in risky)
-    return assignments + _SHELL_TOKEN.sub(replace, line)
-
-
 def _filled_length(templates: Sequence[str], lengths: Mapping[str, float]) -> float:
-    keys = (key for each in templates if lengths for key in _PLACEHOLDER.findall(each))
+    keys = (key for each in templates if lengths for key in PLACEHOLDER.findall(each))
     return sum(map(len, templates)) + sum(lengths.get(key, 0) for key in keys)
 
 
-def size(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> int:
+def size(
+    commands: Sequence[Sequence[str]], options: Mapping[str, Any], bases: Sequence[Base] = ALONE
+) -> int:
     """How many jobs this makes. Refuses a sweep that is too big, or has a key it never uses."""
     parameters = options.get("param", {})
-    total = len(commands) * math.prod(map(len, parameters.values()))
+    total = len(bases) * len(commands) * math.prod(map(len, parameters.values()))
     if total > MAX_JOBS:
         raise UsageError(f"{total:,} jobs are {_TOO_MANY}; split it")
     shared = [options.get("name", ""), options["cwd"], *options.get("env", {}).values()]
     own, common = list(itertools.chain(*commands)), [*shared, *options.get("env", {})]
-    mean_length = {key: sum(map(len, each)) / len(each) for key, each in parameters.items()}
+    mean_length = defaultdict[str, float](float)
+    for key, value in (pair for base in bases for pair in base.params.items()):
+        mean_length[key] += len(value) / len(bases)
+    mean_length |= {key: sum(map(len, each)) / len(each) for key, each in parameters.items()}
     per_job = _filled_length(own, mean_length) / max(1, len(commands))
     per_job += _filled_length(common, mean_length) + sum(mean_length.values())
     if total * per_job > _MAX_TEXT:
         raise UsageError("the sweep's commands are over the limit of 256M together; split it")
-    if parameters:
-        used = {key for template in (*own, *shared) for key in _PLACEHOLDER.findall(template)}
-        for key in parameters.keys() - used:
-            raise UsageError(f"--param {key} is never used; put {{{key}}} in the command")
+    for key in parameters.keys() - keys_in([*own, *shared] if parameters else ()):
+        raise UsageError(f"--param {key} is never used; put {{{key}}} in the command")
     return total
 
 
-def expand(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> Iterator[Variant]:
+def _template(command: Sequence[str], options: Mapping[str, Any], base: Base) -> Template:
+    keys = {*base.params, *options.get("param", {}), *[PARENT_ID] * (base.parent is not None)}
+
+    def varies(*words: str) -> bool:
+        return bool(keys) and not keys.isdisjoint(keys_in(words))
+
+    template: Template = {} if base.parent is None else {"parent": base.parent}
+    if varies(*command):
+        template["argv"] = [*SHELL, command[0]] if options.get("shell") else command
+    if varies(options["cwd"]):
+        template["cwd"] = options["cwd"]
+    if env := {key: value for key, value in options.get("env", {}).items() if varies(value)}:
+        template["env"] = env
+    if varies(options.get("name", "")):
+        template["name"] = options["name"]
+    return template
+
+
+def expand(
+    commands: Sequence[Sequence[str]], options: Mapping[str, Any], bases: Sequence[Base] = ALONE
+) -> Iterator[Variant]:
     parameters, name = options.get("param", {}), options.get("name")
-    for command in commands:
+    for base, command in itertools.product(bases, commands):
+        template = _template(command, options, base)
         for combination in itertools.product(*parameters.values()):
-            params = dict(zip(parameters, combination, strict=True))
+            params = {**base.params, **dict(zip(parameters, combination, strict=True))}
+            known = params if base.parent is None else {**params, PARENT_ID: str(base.parent)}
             if options.get("shell"):
-                argv = [*SHELL, _fill_shell(command[0], params) if params else command[0]]
+                argv = [*SHELL, fill_shell(command[0], known) if known else command[0]]
             else:
-                argv = [fill(word, params) for word in command]
-            env = {key: fill(value, params) for key, value in options.get("env", {}).items()}
-            cwd = posixpath.join(*fill(options["cwd"], params).split("/./", 1))
-            yield Variant(argv, cwd, env, fill_name(name, params), params)
+                argv = [fill(word, known) for word in command]
+            env = {key: fill(value, known) for key, value in options.get("env", {}).items()}
+            cwd = posixpath.join(*fill(options["cwd"], known).split("/./", 1))
+            yield Variant(argv, cwd, env, fill_name(name, known), params, template)

@@ -1,16 +1,19 @@
 """How options, defaults and edits combine into a task."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import Context, Snapshot, Task
+from tsq.core.job.record import Context, Snapshot, Task, Template
 from tsq.core.parse import values
 from tsq.core.parse.options import OPTIONS
+from tsq.core.parse.placeholders import AT_START, PARENT_ID, keys_in
 from tsq.core.parse.settings import GpuSettings
-from tsq.core.parse.sweep import Variant, expand
+from tsq.core.parse.sweep import Base, Variant, expand
 from tsq.core.slurm import translation
+from tsq.core.stored import pack
 from tsq.core.text import count
 from tsq.core.units import format_size
 
@@ -46,6 +49,14 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
             raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
     if not task.is_local:
+        if task.server is not None or task.ready:
+            raise UsageError(
+                "--ready and --needs do not work with --backend slurm, as the nodes differ"
+            )
+        if task.max_failures and not task.max_parallel:
+            raise UsageError(
+                "--max-failures cannot hold jobs that Slurm already has; add --max-parallel"
+            )
         for key in translation.LOCAL_ONLY:
             if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
                 raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
@@ -73,7 +84,41 @@ def for_variant(task: Task, variant: Variant) -> Task:
         cwd=_rebase(variant.cwd, copy["root"], copy["path"]) if copy else variant.cwd,
         env={**variant.env, **task.env},
         params=variant.params,
+        template=variant.template or None,
     )
+
+
+def base_of(task: Task) -> Base:
+    return Base(task.params, (task.template or {}).get("parent"))
+
+
+def as_typed(task: Task) -> Template:
+    """Its command, directory and variables, with each `{K}` back in its place."""
+    template = task.template or {}
+    env = {name: value for name, value in task.env.items() if value is not None}
+    filled: Template = {"argv": task.argv, "cwd": original_cwd(task)}
+    return {**filled, **template, "env": env | template.get("env", {})}
+
+
+def options_of(task: Task) -> dict[str, Any]:
+    """Those that are not at their defaults."""
+    return {key: value for key, value in pack(task).items() if key in _COPIED}
+
+
+def identity(task: Task) -> str:
+    """Equal for jobs that `--once` takes to be the same."""
+    return json.dumps([task.argv, original_cwd(task), task.env, task.params], sort_keys=True)
+
+
+def with_placeholders(task: Task, keys: Collection[str], has_parent: bool) -> Task:
+    """Refuses one that nothing would fill."""
+    if "tsq.server_port" in keys and task.server is None:
+        raise UsageError("{tsq.server_port} is the port of a server; name one with --needs")
+    if PARENT_ID in keys and not has_parent:
+        raise UsageError(
+            f"{{{PARENT_ID}}} is the job that it follows; name those with --after-each"
+        )
+    return task._replace(has_placeholders=any(key in keys for key in AT_START))
 
 
 def edited(
@@ -86,21 +131,28 @@ def edited(
     """The job keeps its place in its sweep: `{K}` in a new command is still filled in."""
     if task.waiter and options.get("backend") == "slurm":
         raise UsageError("a job of tsq run stays in its terminal")
-    template = {
-        "param": {key: [value] for key, value in task.params.items()},
-        "cwd": options.get("cwd", original_cwd(task)),
-        "env": options.get("env", {}),
+    typed = as_typed(task)
+    parts = {
+        "cwd": options.get("cwd", typed["cwd"]),
+        "env": (task.template or {}).get("env", {}) | options.get("env", {}),
+        "name": options.get("name", typed.get("name", "")),
         "shell": argv and options.get("shell"),
     }
-    variant = next(expand([argv or ()], template))
-    variant = variant._replace(argv=variant.argv or task.argv)
+    variant = next(expand([argv or ()], parts, [base_of(task)]))
+    if not argv:
+        variant = variant._replace(argv=task.argv)
+        if typed["argv"] != task.argv:
+            variant.template["argv"] = typed["argv"]
     copy = snapshot if "snapshot" in options else task.snapshot
     if snapshot and not f"{variant.cwd}/".startswith(f"{snapshot['root'].rstrip('/')}/"):
         raise UsageError(f"--snapshot: {variant.cwd} is in another work tree; edit that job alone")
     task = apply(
         task._replace(env={**task.env, **variant.env}, snapshot=copy), options, inherited_gpu_ids
     )
-    return for_variant(task, variant)
+    task = for_variant(task, variant)
+    if not (argv or "env" in options):
+        return task
+    return with_placeholders(task, keys_in([*task.argv, *task.env.values()]), has_parent=False)
 
 
 def gpu_shortage(

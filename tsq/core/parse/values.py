@@ -151,7 +151,13 @@ def pattern(value: object) -> str:
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{source!r} is not a regular expression: {error}") from None
     if source and matches_nothing:
-        raise ValueError(f"{source!r} matches empty output, so it would stop any job")
+        raise ValueError(f"{source!r} matches empty output, so any job would match it at once")
+    return source
+
+
+def sign_of_life(value: object) -> str:
+    if not (source := pattern(value)):
+        raise ValueError("give a pattern of what the server prints once it is ready")
     return source
 
 

@@ -30,6 +30,7 @@ class Occupant(NamedTuple):
     need: Need
     started_at: float
     batch: int | None = None  # Its sweep may have got its limit since it started.
+    server: int | None = None  # Its id if it is one. It stays until other jobs have run.
 
 
 class Policy(NamedTuple):
@@ -70,6 +71,7 @@ class _Pool:
         self._submitted = len(running) - len(self._local)
         self._by_batch = Counter(each.batch or each.need.batch for each in running)
         self._reservations: list[_Reservation] = []
+        self._servers = {each.server: each.need for each in running if each.server is not None}
 
     @property
     def _free_slots(self) -> int:
@@ -133,12 +135,18 @@ class _Pool:
             self._offers[offer.card.uuid] = moved_in
 
     def reserve(self, job: int, need: Need) -> None:
-        """Keep for an overdue job what comes free soonest, of what is kept for no other."""
+        """Keep for an overdue job what comes free soonest, of what is kept for no other.
+
+        Nothing that a server holds is counted on, as its clients may need what would be kept.
+        """
+        lasting = [
+            o for o in self._offers.values() if any(t.job in self._servers for t in o.tenants)
+        ]
         if (
             not need.is_local
             or self._sweep_is_full(need)
-            or need.slots > self._policy.slots
-            or need.gpus > self._policy.max_cards
+            or need.slots > self._policy.slots - sum(each.slots for each in self._servers.values())
+            or need.gpus > self._policy.max_cards - len(lasting)
             or (need.gpus and self._policy.gpu_trouble)
         ):
             return
@@ -146,6 +154,7 @@ class _Pool:
             (self._card_free_at(need, offer), len(offer.tenants), offer.card.uuid)
             for offer in self._candidates(need)
             if placement.fits_once_tenants_leave(need, offer)
+            and offer not in lasting
             and not any(offer.card.uuid in each.cards for each in self._reservations)
         )[: need.gpus]
         if len(soonest) == need.gpus:

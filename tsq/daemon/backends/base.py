@@ -7,7 +7,7 @@ from tsq.core.job import events
 from tsq.core.job.record import Record, Task
 from tsq.daemon.server import Request
 
-News = events.Observe | events.Finish | events.NeverRan | None
+News = events.Observe | events.Ready | events.Finish | events.NeverRan | None
 
 
 class Backend(Protocol):

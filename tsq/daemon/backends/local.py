@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tsq.attempt.directory import Attempt, Spec, Started, send_stop
 from tsq.attempt.observe import observe
-from tsq.core.job.events import LateResult
+from tsq.core.job.events import LateResult, Ready
 from tsq.core.job.record import Record, Task
 from tsq.daemon.backends import local_checks
 from tsq.daemon.backends.base import News
@@ -116,6 +116,11 @@ class LocalBackend:
         seen = observe(self._shared.home, job)
         if seen.verdict == "running":
             self._connect(job)
+            if job.task.ready and job.launch and not job.launch.serves_on:
+                summary = Attempt.of(self._shared.home, job).summary()
+                return (
+                    Ready(summary.port) if summary and summary.is_ready and summary.port else None
+                )
         elif seen.verdict == "runner_died":
             self._clean_up_after(job)
         else:

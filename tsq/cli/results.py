@@ -1,0 +1,77 @@
+"""`tsq results`, as a table and as CSV."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from tsq import console
+from tsq.cli import table
+from tsq.client.results import Table
+from tsq.core.results import Mean, Result, names_in
+from tsq.core.text import inert, name_some_jobs
+
+_MOST_COLUMNS = 6
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def figure(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def _cell(row: Result | Mean, name: str) -> str:
+    if name not in row.metrics:
+        return ""
+    spread = row.stdev[name] if isinstance(row, Mean) else None
+    return figure(row.metrics[name]) + ("" if spread is None else f" ± {figure(spread, 2)}")
+
+
+def _leading(row: Result | Mean, keys: Sequence[str]) -> list[str]:
+    params = [row.params.get(key, "") for key in keys]
+    return (
+        [*params, str(len(row.ids))] if isinstance(row, Mean) else [str(row.id), row.state, *params]
+    )
+
+
+def _header(results: Table) -> tuple[list[str], list[str]]:
+    """The parameters' keys, and the headings before the metrics'."""
+    keys = names_in(row.params for row in results.rows)
+    return keys, [*keys, "runs"] if results.is_folded else ["id", "state", *keys]
+
+
+def print_table(results: Table, is_chosen: bool) -> None:
+    """Unless the columns were chosen, only as many as fit."""
+    keys, header = _header(results)
+    names = results.metrics if is_chosen else results.metrics[:_MOST_COLUMNS]
+    rows = [[each.upper() for each in (*header, *names)]]
+    rows += ([*_leading(row, keys), *(_cell(row, name) for name in names)] for row in results.rows)
+    room = None if is_chosen else console.terminal_width()
+    shown = max(table.columns_that_fit(rows, room), len(header) + 1)
+    console.print_lines(table.render_whole([row[:shown] for row in rows], not results.is_folded))
+    if hidden := results.metrics[shown - len(header) :]:
+        console.say(f"there is also {', '.join(hidden[:12])}; choose with --metric, or use --csv")
+    if results.left_out:
+        console.say(f"the means leave out {name_some_jobs(results.left_out)}: not succeeded")
+    if not names and results.rows:
+        console.say("no metrics were found; print them as loss=0.25, or use --metric NAME=REGEX")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run one that begins like a formula."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+    return "'" * is_formula + inert(cell)
+
+
+def _csv_rows(results: Table) -> Iterator[Sequence[object]]:
+    keys, header = _header(results)
+    suffixes = ("", "_stdev") if results.is_folded else ("",)
+    names = [name + suffix for name in results.metrics for suffix in suffixes]
+    yield [_as_text(each) for each in (*header, *names)]
+    for row in results.rows:
+        figures = (row.metrics, row.stdev) if isinstance(row, Mean) else (row.metrics,)
+        values = [each.get(name) for name in results.metrics for each in figures]
+        yield [*map(_as_text, _leading(row, keys)), *values]
+
+
+def print_csv(results: Table) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(_csv_rows(results))

@@ -1,0 +1,139 @@
+"""Searches and follows the logs of several jobs, a line at a time."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tsq.attempt.directory import Attempt
+from tsq.attempt.log import CHUNK, LogReader
+from tsq.client.daemon import revive
+from tsq.client.status import current
+from tsq.core.errors import UsageError
+from tsq.core.job.record import Record
+from tsq.core.output.lines import without_escapes
+from tsq.home.paths import Home
+from tsq.index.reader import read_index
+from tsq.index.schema import IS_WAITING
+
+_POLL = 0.1
+
+
+class LogLine(NamedTuple):
+    id: int
+    params: dict[str, str]
+    line: str  # Without colours or its newline. Of one that was redrawn, one frame.
+
+
+class Lines:
+    """Text out of pieces, each ending where a line or a frame does."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def take(self, chunks: Iterable[bytes], *, is_last: bool) -> Iterator[str]:
+        for chunk in chunks:
+            data = self._rest + chunk
+            end = data.rfind(b"\n") + 1
+            if len(data) - end > CHUNK:
+                end = data.rfind(b"\r", end) + 1 or len(data)
+            self._rest = data[end:]
+            yield from [_text(data[:end]).removesuffix("\n")] if end else ()
+        if is_last and self._rest:
+            yield _text(self._rest)
+
+
+def _text(data: bytes) -> str:
+    text = data.decode("utf-8", "surrogateescape")
+    return without_escapes(text) if b"\x1b" in data or b"\x08" in data else text
+
+
+def _frames(line: str) -> list[str]:
+    """The last first."""
+    return [each for each in reversed(line.split("\r")) if each.strip()] or [""]
+
+
+def last_frame(line: str) -> str:
+    return _frames(line)[0]
+
+
+def _matching(log: LogReader, pattern: re.Pattern[str]) -> Iterator[str]:
+    for text in Lines().take(log.news(), is_last=True):
+        if pattern.search(text.replace("\r", "\n")):  # Most pieces need no closer look.
+            for line in text.split("\n"):
+                yield from itertools.islice(filter(pattern.search, _frames(line)), 1)
+
+
+def compile_pattern(source: str, ignore_case: bool, fixed: bool) -> re.Pattern[str]:
+    flags = re.MULTILINE | (re.IGNORECASE if ignore_case else 0)
+    try:
+        return re.compile(re.escape(source) if fixed else source, flags)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"{source!r} is not a regular expression: {error}; or use -F") from None
+
+
+def grep(
+    home: Home, pattern: re.Pattern[str], ids: Sequence[int], most: int | None
+) -> Iterator[LogLine]:
+    with read_index(home) as index:
+        jobs = [job for job in index.jobs(ids) if job.attempt]
+    for job in jobs:
+        with LogReader(Attempt.of(home, job).log) as log:
+            for line in itertools.islice(_matching(log, pattern), most):
+                yield LogLine(job.id, dict(job.shown_task.params), line)
+
+
+class _Follower:
+    def __init__(self, home: Home, job: Record) -> None:
+        self._home, self._attempt, self._lines = home, job.attempt, Lines()
+        self.log = self._open(job)
+
+    def _open(self, job: Record) -> LogReader:
+        return LogReader(Attempt(self._home, job.id, self._attempt).log, job.shown_task.max_log)
+
+    def read(self, job: Record, chunks: Iterable[bytes], is_last: bool) -> Iterator[LogLine]:
+        for text in self._lines.take(chunks, is_last=is_last):
+            for line in text.split("\n"):
+                yield LogLine(job.id, dict(job.shown_task.params), last_frame(line))
+
+    def news(self, job: Record) -> Iterator[LogLine]:
+        while self._attempt < job.attempt:
+            yield from self.read(job, self.log.news(), is_last=True)
+            self.log.close()
+            self._attempt += 1
+            self.log, self._lines = self._open(job), Lines()
+        yield from self.read(job, self.log.news(), is_last=bool(job.outcome))
+
+
+def tail(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[LogLine]:
+    """Following goes through retries, takes in each job as it starts, and ends with the last."""
+    followers: dict[int, _Follower] = {}
+    with read_index(home) as index:
+        jobs = [current(home, index, job) for job in index.jobs(ids)]
+    pending = {job.id: job.attempt for job in jobs if follow and not job.outcome}
+    try:
+        for job in (job for job in jobs if job.attempt):
+            follower = followers[job.id] = _Follower(home, job)
+            yield from follower.read(job, follower.log.last_lines(lines), job.id not in pending)
+            if job.id not in pending:
+                followers.pop(job.id).log.close()
+        while pending:
+            time.sleep(_POLL)
+            revive(home)
+            with read_index(home) as index:
+                waiting = set(index.unfinished_among(list(pending), IS_WAITING)) - followers.keys()
+                jobs = [
+                    current(home, index, j) for j in index.jobs(sorted(pending.keys() - waiting))
+                ]
+            pending = {job: pending[job] for job in (*waiting, *(job.id for job in jobs))}
+            for job in jobs:
+                if job.id not in followers:
+                    followers[job.id] = _Follower(home, job._replace(attempt=pending[job.id]))
+                yield from followers[job.id].news(job)
+                if job.outcome:
+                    del pending[job.id]
+                    followers.pop(job.id).log.close()
+    finally:
+        for follower in followers.values():
+            follower.log.close()

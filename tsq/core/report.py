@@ -1,0 +1,93 @@
+"""What became of some jobs, by sweep or name. A sweep's message and `tsq report` both say it so."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tsq.core.job.record import Launch, Outcome, Record, Task
+from tsq.core.job.states import FINAL, RETRYABLE, State
+from tsq.core.text import assignments, inert, name_some_jobs
+from tsq.core.units import HOUR
+
+_ORDER: tuple[State, ...] = (*FINAL, "running", "queued", "held")
+_REASONS_SHOWN = 5
+_WIDEST_NAME = 24
+# Sizes, addresses and steps differ between jobs that failed in one way. An exit code is no such.
+_FIGURE = re.compile(r"(?<!code )(?<![\w.])(?:0x[0-9a-f]+|\d[\d.]*)")
+
+
+class Failure(NamedTuple):
+    reason: str  # That of the first.
+    ids: list[int]
+    params: Mapping[str, str]
+
+
+class Group(NamedTuple):
+    name: str | None
+    ids: list[int]
+    states: dict[State, int]
+    failures: list[Failure]  # The commonest first.
+    gpu_hours: float
+
+    @property
+    def tally(self) -> str:
+        return ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
+
+
+def gpu_hours(
+    task: Task, launch: Launch, seconds: float, memory: Mapping[str, int | None]
+) -> float:
+    """A shared card counts by the part of it that was asked for."""
+
+    def share(uuid: str) -> float:
+        total = memory.get(uuid) if task.vram and uuid not in launch.whole else None
+        return min(1, task.vram / total) if total else 1
+
+    cards = sum(map(share, launch.gpu_uuids)) if task.is_local else task.gpus
+    return cards * seconds / HOUR
+
+
+def _reason(outcome: Outcome) -> str:
+    return "CUDA out of memory" if outcome.cause == "cuda_oom" else outcome.reason or outcome.state
+
+
+def groups(jobs: Iterable[tuple[Record, State, float]]) -> list[Group]:
+    """From each job with the state that it shows and its GPU hours, oldest first."""
+    ids, hours = defaultdict[str | None, list[int]](list), defaultdict[str | None, float](float)
+    states = defaultdict[str | None, Counter[State]](Counter)
+    failures = defaultdict[str | None, dict[str, Failure]](dict)
+    for job, state, used in jobs:
+        name = job.sweep or job.name
+        ids[name].append(job.id)
+        states[name][state] += 1
+        hours[name] += used
+        if job.outcome and state in RETRYABLE:
+            first = Failure(_reason(job.outcome), [], job.shown_task.params)
+            failures[name].setdefault(_FIGURE.sub("", first.reason), first).ids.append(job.id)
+    return [
+        Group(
+            name,
+            ids[name],
+            {state: states[name][state] for state in _ORDER if states[name][state]},
+            sorted(failures[name].values(), key=lambda each: -len(each.ids)),
+            hours[name],
+        )
+        for name in ids
+    ]
+
+
+def lines(found: Sequence[Group], notes: Mapping[str | None, str] = {}) -> Iterator[str]:
+    """`notes` follow the tallies of the groups that they name."""
+    names = [inert(each.name or "(no name)") for each in found]
+    width = min(max(map(len, names), default=0), _WIDEST_NAME)
+    indent = " " * (width + 4)
+    for name, group in zip(names, found, strict=True):
+        yield "; ".join(filter(None, (f"{name:<{width}}  {group.tally}", notes.get(group.name))))
+        for reason, ids, params in group.failures[:_REASONS_SHOWN]:
+            which = f" ({assignments(params)})" if params and len(ids) == 1 else ""
+            yield inert(f"{indent}{len(ids):,} x {reason}: {name_some_jobs(ids, 8)}{which}")
+        if rest := [job for each in group.failures[_REASONS_SHOWN:] for job in each.ids]:
+            yield f"{indent}{len(rest):,} for other reasons: {name_some_jobs(rest, 8)}"
+    if (hours := sum(each.gpu_hours for each in found)) >= 0.005:
+        yield f"GPU hours: {hours:,.{2 if hours < 10 else 1}f}"

@@ -1,0 +1,29 @@
+"""Gathers what a report needs from the index."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from tsq.core import report
+from tsq.core.job.record import Record
+from tsq.core.job.states import State
+from tsq.index.reader import Reader
+
+
+def groups_of(
+    index: Reader,
+    jobs: Iterable[Record],
+    state_of: Callable[[Record], State] = lambda job: job.state,
+) -> list[report.Group]:
+    memory, now = {card.uuid: card.memory_total for card in index.cards()}, time.time()
+
+    def row(job: Record) -> tuple[Record, State, float]:
+        state, has_earlier = state_of(job), job.attempt > bool(job.launch)
+        earlier = index.earlier_attempts(job.id) if has_earlier else ()
+        runs = [(launch, ending.seconds or 0) for _, launch, ending in earlier]
+        if job.launch and state != "queued":
+            seconds = job.outcome.seconds if job.outcome else now - job.launch.at
+            runs.append((job.launch, seconds or 0))
+        hours = (report.gpu_hours(each.task or job.task, each, s, memory) for each, s in runs)
+        return job, state, sum(hours)
+
+    return report.groups(map(row, jobs))
