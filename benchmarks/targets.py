@@ -168,7 +168,8 @@ def packing(scale):
 def forecasting(scale):
     for name, spread in forecast.SPREADS.items():
         errors = sorted(forecast.error(seed, spread) for seed in range(scale(200)))
-        result = f"{median(errors):.1%} at the median; {errors[len(errors) * 9 // 10]:.0%} at the 90th percentile"
+        high = errors[len(errors) * 9 // 10]
+        result = f"{median(errors):.1%} at the median; {high:.0%} at the 90th percentile"
         yield f"Error of the forecast, jobs {name}", result, "15%"
 
 

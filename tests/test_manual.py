@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import typer
 
 from tests.support.harness import ROOT, until
@@ -53,7 +54,7 @@ def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
     tree = {" ".join(path): each for path, each in commands(typer.main.get_command(app)) if path}
     assert entries.keys() == tree.keys() - {"daemon", "service"}
     for name, entry in entries.items():
-        takes_job_options = name in ("add", "run", "edit")
+        takes_job_options = name in ("add", "run", "clone", "edit")
         own = [p for p in tree[name].params if not (takes_job_options and p.name in OPTIONS)]
         assert set().union(*map(flags_of, own)) - {"--json"} <= flags_in(entry), name
         known = set().union(*map(flags_of, tree[name].params))
@@ -98,49 +99,69 @@ PROJECT = {
     "prepare.py": "import os\nos.mkdir('data'); os.mkdir('runs'); open('data/set', 'w').close()\n",
     "train.py": """import os, sys
 WARMUP = 0
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+lr, seed = given.get("--lr"), int(given.get("--seed", 2))
 open("data/set").close()
 os.system(os.environ["GATE"])
-if not WARMUP and sys.argv[2::2] == ["1e-3", "512", "1"]:
+if not WARMUP and (lr, seed) == ("1e-3", 3):
+    print("step 2: loss=nan")
     raise ValueError("loss is nan")
-with open("runs/log", "a") as log:
-    print(*sys.argv[1:], file=log)
+acc = (0.902 if lr == "1e-3" else 0.931) + (seed - 2) * 0.004
+print(f"step 9: loss={2 - 2 * acc:.3f} val_acc={acc:.3f}")
+if "--out" in given:
+    open(given["--out"], "w").write(str(acc))
 """,
-    "evaluate.py": "print(len(set(open('runs/log'))), 'of', len(list(open('runs/log'))))\n",
+    "evaluate.py": """import sys
+acc = float(open(sys.argv[1]).read())
+print({"val_acc": acc, "val_loss": 2 - 2 * acc})
+""",
+    "serve.py": """import socket, sys, time
+server = socket.create_server(("127.0.0.1", int(sys.argv[2])))
+print("listening on", sys.argv[2])
+time.sleep(600)
+""",
+    "bench.py": "import socket, sys\nsocket.create_connection(('127.0.0.1', int(sys.argv[2])))\n",
 }
 
 
-def test_the_guide_works_through_a_daemon_crash(tsq, make_gpus, inbox, monkeypatch):
+@pytest.fixture
+def project(tsq, make_gpus, inbox, monkeypatch):
+    """Its training waits at the gate that this returns."""
     make_gpus(4, inbox.settings)
     gate = tsq.gate()
     monkeypatch.setenv("GATE", gate.line)
     for name, text in PROJECT.items():
         Path(name).write_text(text)
     subprocess.run(["git", "init", "-q"], check=True)
-    guide = (ROOT / "docs/guide.md").read_text()
-    sessions = "".join(re.findall(r"```console\n(.*?)```", guide, re.DOTALL))
+    return gate
 
+
+def replay(page):
+    """Runs each command, checks any output that the page shows, and yields the command."""
+    sessions = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions):
-        if command == "tsq list":
-            tsq("wait", "grid", status=1)
-        done = subprocess.run(
-            ["env", "-u", "COLUMNS", "bash", "-c", command],
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
+        done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=90)
         assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
-        if command == "tsq list":
-            assert re.search(r"2-25 +failed .* 23 succeeded, 1 failed\n.*loss is nan", done.stdout)
-        elif shown:
-            assert done.stdout + done.stderr == shown
-        if "-n evaluate" in command:
-            until(lambda: len([job for job in tsq.queue.list("grid") if job.pid]) == 4)
-            tsq.kill_daemon()
-            gate.open()
+        # How long the jobs took is up to the machine.
+        assert not shown or re.sub("GPU hours.*\n", "", done.stdout) + done.stderr == shown
+        yield command
 
-    assert tsq.log(26) == "24 of 24\n"
-    assert "ValueError: loss is nan" in inbox.expect("sweep grid ended: 23 succeeded, 1 failed")
-    inbox.expect("job 26 (evaluate) succeeded")
-    program = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
+
+def test_the_readmes_sweep_gives_its_table(tsq, project):
+    project.open()
+    subprocess.run([sys.executable, "prepare.py"], check=True)
+    Path("train.py").write_text(PROJECT["train.py"].replace("WARMUP = 0", "WARMUP = 1"))
+    assert len([tsq("wait") for _ in replay("README.md")]) == 2
+
+
+def test_the_guide_works_through_a_daemon_crash(tsq, project, inbox):
+    for command in replay("docs/guide.md"):
+        if "-n eval" in command:
+            until(lambda: len([job for job in tsq.queue.list("train") if job.pid]) == 4)
+            tsq.kill_daemon()
+            project.open()
+    assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
+    assert len(tsq.queue.select("train*")) == 8
+    program = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)[1]
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=90)
-    assert printed == "succeeded 0 b''\n[{'s': '0'}, {'s': '1'}, {'s': '2'}]\n"
+    assert printed.splitlines()[2] == "succeeded {'s': '2'} 0.138"

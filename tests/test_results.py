@@ -121,7 +121,7 @@ def test_a_report_groups_failures_and_counts_gpu_hours(tsq, make_gpus):
     line = f"case {{n}} in 1) ;; 2|3) echo '{oom}'; exit 1;; 4) echo 'KeyError: 4'; exit 1;; esac"
     tsq("add", "-G", 2, "-n", "train", "--param", "n=1..4", "--shell", line)
     tsq("add", "-G", 0, "-n", "eval", "--after-each", "train", "true")
-    tsq("wait", status=1)
+    tsq("wait", "eval", status=1)
     assert tsq("report").stdout.splitlines() == [
         "train  1 succeeded, 3 failed",
         "         2 x CUDA out of memory: jobs 2-3",

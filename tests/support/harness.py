@@ -98,7 +98,9 @@ class Tsq:
         return done.stderr
 
     def json(self, *words, **options):
-        return json.loads(self(*words, "--json", **options).stdout)
+        # Options end at the first word of a job's command.
+        words = ("add", "--json", *words[1:]) if words[0] == "add" else (*words, "--json")
+        return json.loads(self(*words, **options).stdout)
 
     def add(self, *words, **options):
         return int(self("add", *words, **options).stdout)

@@ -10,8 +10,8 @@ Metrics = dict[str, float]
 MOST_NAMES = 100
 
 _NUMBER = r"[-+]?(?:(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|nan|NaN|inf|Infinity)"
-# Not the start of a date, a version, a size or a count such as 3/10.
-_WHOLE = r"(?![\w/]|[-:.]\d|,\d{3}\b)"
+# Not the start of a date, a version, a size, a count such as 3/10, or a bar.
+_WHOLE = r"(?![\w/]|[-:.]\d|,\d{3}\b|%(?:\|| [━─╸]| \d+/\d))"
 _NAME = r"[A-Za-z][\w/@.-]{0,60}(?:\([\w.-]{1,12}\))?"
 _SPLIT = r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval(?:uation)?"
 _QUALIFIER = rf"(?i:{_SPLIT}|best|final|mean|avg|average|total|top-?\d|macro|micro|learning|grad)"
