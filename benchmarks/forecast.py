@@ -17,10 +17,13 @@ from tsq.core.units import HOUR
 from tsq.home.paths import Home
 from tsq.index.writer import Writer
 
-SIZES = 40, 100, 400
-SPREADS = {
-    "alike": lambda chance: HOUR * chance.lognormvariate(0, 0.25),
-    "from 5 minutes to 2 hours": simulation.log_uniform,
+CASES = {
+    "600 jobs of 5 minutes to 2 hours": (600, simulation.log_uniform),
+    "60 such jobs": (60, simulation.log_uniform),
+    "60 jobs within about 25% of an hour": (
+        60,
+        lambda chance: HOUR * chance.lognormvariate(0, 0.25),
+    ),
 }
 
 
@@ -40,10 +43,10 @@ def _store(index, need, starts, ends, moment):
     return [Progress(job, moment - starts[job.id][0], None) for job in index.running()]
 
 
-def error(seed, spread):
+def error(seed, size, spread):
     """As a share of the time that was really left."""
     chance = random.Random(seed)
-    size, need = chance.choice(SIZES), chance.choices(*zip(*simulation.MIX.items(), strict=True))[0]
+    need = chance.choices(*zip(*simulation.MIX.items(), strict=True))[0]
     seconds = [spread(chance) for _ in range(size)]
     starts = simulation.run([need] * size, seconds)
     ends = [start + taken for (start, _), taken in zip(starts, seconds, strict=True)]

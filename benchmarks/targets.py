@@ -166,11 +166,11 @@ def packing(scale):
 
 
 def forecasting(scale):
-    for name, spread in forecast.SPREADS.items():
-        errors = sorted(forecast.error(seed, spread) for seed in range(scale(200)))
+    for name, case in forecast.CASES.items():
+        errors = sorted(forecast.error(seed, *case) for seed in range(scale(100)))
         high = errors[len(errors) * 9 // 10]
         result = f"{median(errors):.1%} at the median; {high:.0%} at the 90th percentile"
-        yield f"Error of the forecast, jobs {name}", result, "15%"
+        yield f"Error of the forecast, {name}", result, "15%"
 
 
 def experiments(scale):
@@ -187,7 +187,13 @@ def experiments(scale):
             for path in Path(queue.env["TSQ_HOME"]).glob("jobs/*/1/summary.json"):
                 path.unlink()
         queue.run(
-            *queue.add, "--timeout", "1h", "--param", f"n=1..{scale(100_000) + 10}", "sleep", "9{n}"
+            *queue.add,
+            "--timeout",
+            "1h",
+            "--param",
+            f"n=1..{max(20, scale(100_000))}",
+            "sleep",
+            "9{n}",
         )
         yield (
             "`tsq list` with a forecast of 100,000 jobs",

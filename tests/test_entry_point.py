@@ -40,7 +40,11 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
     assert not imports(TSQ, "add", "-G0", "-n", "x", "--timeout=2h", "true") & (NEVER | heavy)
     assert "re" in imports(TSQ, "list")
     assert not imports(TSQ, "tail", "1") & (NEVER | {"dataclasses", "tomllib"})
-    assert not imports(TSQ, "list") & (NEVER | {"tomllib"})
+    tsq.started(tsq.add("sleep", "600"))
+    tsq.add("true")
+    listing = imports(TSQ, "list")
+    assert "tsq.core.schedule.forecast" in listing
+    assert not listing & (NEVER | {"dataclasses", "tomllib"})
     assert not imports("tsq.compat.main:debian", "true") & {"typer", "rich", "textual"}
 
 

@@ -55,8 +55,10 @@ def test_what_follows_a_time_limit_is_only_a_bound():
 def test_members_that_still_run_count_as_longer_than_they_have_taken():
     assert Times([], [50]).left_after(0).seconds == math.inf
     assert Times([10, 30], []).left_after(15).seconds == 15
-    assert Times([10, 30], [20]).left_after(0).seconds == pytest.approx((10 + 30 + 30) / 3)
-    assert Times([10], [100]).left_after(100).seconds > 0
+    assert Times([10, 10], [5]).left_after(5).seconds == pytest.approx(5, rel=0.01)
+    assert Times([10, 12], [12] * 6).left_after(0).seconds > 12
+    assert 10 < Times([10], [100]).left_after(100).seconds < 200
+    assert Times([0, 0, 3600, 3600], [1]).left_after(0).seconds > 1400
 
 
 @pytest.mark.parametrize(

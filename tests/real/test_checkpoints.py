@@ -86,8 +86,8 @@ def test_lightning_gets_two_ranks_and_resumes_under_slurm(tsq, cluster):
     check_that_it_resumes(tsq, 2)
 
 
-def test_the_guides_lines_are_those_that_are_tested():
-    page = (ROOT / "docs/guide.md").read_text()
+def test_the_manuals_lines_are_those_that_are_tested():
+    page = (ROOT / "docs/stopping.md").read_text()
     scripts = "".join(path.read_text() for path in Path().glob("with_*.py"))
     lines = "".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL)).splitlines()
     assert lines

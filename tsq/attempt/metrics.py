@@ -11,7 +11,7 @@ from tsq.core.output.lines import without_escapes
 from tsq.core.units import KIB
 
 # So much of a log is read where no runner has: little enough for a thousand logs in a moment.
-_TAIL_BYTES, _TAIL_LINES = 64 * KIB, 40
+_TAIL_BYTES, _TAIL_LINES = 32 * KIB, 30
 _POINT_BYTES = 32 * KIB
 
 

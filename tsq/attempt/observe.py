@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Outcome, Record
 from tsq.core.job.states import Cause
-from tsq.core.slurm.translation import needs_slurms_word
 from tsq.home.paths import Home
 from tsq.linux.machine import boot_id
 
@@ -41,6 +40,8 @@ def observe(home: Home, job: Record) -> Seen:
     assert job.launch
     attempt = Attempt.of(home, job)
     if not job.task.is_local:
+        from tsq.core.slurm.translation import needs_slurms_word
+
         result = attempt.result()
         settled = result is not None and not needs_slurms_word(result)
         return Seen("finished", result) if settled else Seen("with_slurm")

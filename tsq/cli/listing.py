@@ -1,17 +1,16 @@
 """`tsq list`."""
 
 import time
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Mapping, Sequence
 
 from tsq import console
 from tsq.cli import table
 from tsq.client import daemon
-from tsq.client.jobs import Job
 from tsq.client.outlook import ending
 from tsq.client.overview import Sweep, other_hosts, overview
+from tsq.client.rows import Row, RowViewer
 from tsq.core.errors import TsqError
-from tsq.core.job.states import STATES
+from tsq.core.job.states import RETRYABLE, STATES
 from tsq.core.units import format_duration
 from tsq.home import paths, presence
 from tsq.index.reader import read_index
@@ -24,50 +23,56 @@ def tally_text(tally: Mapping[str, int]) -> str:
     return ", ".join(f"{tally[state]:,} {state}" for state in STATES if tally.get(state))
 
 
-def progress_text(job: Job) -> str | None:
-    done = None if job.progress is None else f"{int(job.progress * 100)}%"
-    left = None if job.seconds_left is None else f"{format_duration(job.seconds_left)} left"
+def progress_text(row: Row) -> str | None:
+    done = None if row.progress is None else f"{int(row.progress * 100)}%"
+    left = None if row.seconds_left is None else f"{format_duration(row.seconds_left)} left"
     return ", ".join(filter(None, (done, left))) or None
 
 
-def _time_to_start(job: Job) -> str:
-    seconds = (
-        job.expected_start and datetime.fromisoformat(job.expected_start).timestamp() - time.time()
-    )
-    return f"in {format_duration(seconds)}" if seconds and seconds >= 1 else ""
+def _time_to_start(row: Row) -> str:
+    seconds = (row.expected_start or 0) - time.time()
+    return f"in {format_duration(seconds)}" if seconds >= 1 else ""
 
 
-def cells(row: Job | Sweep) -> tuple[str, ...]:
-    if isinstance(row, Sweep):
-        job, note = row.example, tally_text(row.tally)
-        has_failures = row.tally.get("failed") or row.tally.get("lost")
-        if (job.state == "queued" and not row.tally.get("running")) or (
-            job.state == "held" and has_failures
-        ):
-            note += f"; {job.reason}"
-        start = "" if row.tally.get("running") else _time_to_start(job)
-        return (
-            f"{row.ids[0]}-{row.ids[-1]}",
-            row.state,
-            "",
-            start,
-            job.sweep or "",
-            row.command,
-            note,
-        )
+def _sweep_cells(sweep: Sweep) -> tuple[str, ...]:
+    example, tally = sweep.example, sweep.tally
+    is_waiting = example.state == "queued" and not tally.get("running")
+    has_failures = any(tally.get(state) for state in RETRYABLE)
+    why = example.reason if is_waiting or (example.state == "held" and has_failures) else None
     return (
-        str(row.id),
+        f"{sweep.ids[0]}-{sweep.ids[-1]}",
+        sweep.state,
+        "",
+        _time_to_start(example) if is_waiting else "",
+        example.job.sweep or "",
+        sweep.command,
+        "; ".join(filter(None, (tally_text(tally), why))),
+    )
+
+
+def cells(row: Row | Sweep) -> tuple[str, ...]:
+    if isinstance(row, Sweep):
+        return _sweep_cells(row)
+    job, seconds = row.job, row.ending.seconds
+    return (
+        str(job.id),
         row.state,
-        ",".join(map(str, row.gpus)),
-        _time_to_start(row) if row.seconds is None else format_duration(row.seconds),
-        row.name or "",
-        row.command,
+        ",".join(map(str, job.launch.gpus if job.launch else ())),
+        _time_to_start(row) if seconds is None else format_duration(seconds),
+        job.name or "",
+        job.shown_task.command,
         "; ".join(filter(None, (row.reason, progress_text(row)))),
     )
 
 
-def print_table(rows: Sequence[Job | Sweep]) -> None:
+def print_table(rows: Iterable[Row | Sweep]) -> None:
     console.print_lines(table.render(HEADER, [cells(row) for row in rows], ("NAME", "COMMAND")))
+
+
+def print_jobs(home: paths.Home, ids: Sequence[int]) -> None:
+    with read_index(home) as index:
+        rows = list(RowViewer(home, index).rows(index.jobs(ids)))
+    print_table(rows)
 
 
 def revive_daemon(home: paths.Home) -> None:

@@ -10,8 +10,7 @@ from typer.core import TyperCommand
 from tsq import console
 from tsq.cli.table import clip
 from tsq.client.arguments import selectors
-from tsq.client.jobs import Job
-from tsq.client.overview import overview
+from tsq.client.overview import Sweep, overview
 from tsq.core.errors import TsqError
 from tsq.core.parse.options import OPTIONS, Option
 from tsq.core.text import inert
@@ -68,9 +67,9 @@ def complete_job(incomplete: str) -> list[tuple[str, str]]:
         rows = overview(Home(), waiting=100, finished=100).rows
     except TsqError:
         return []
-    jobs = [row if isinstance(row, Job) else row.example for row in rows]
+    jobs = [(row.example if isinstance(row, Sweep) else row).job for row in rows]
     return [
-        (str(job.id), clip(inert(f"{job.state}, {job.name or job.command}"), 60))
+        (str(job.id), clip(inert(f"{job.state}, {job.name or job.task.command}"), 60))
         for job in jobs
         if str(job.id).startswith(incomplete)
     ]

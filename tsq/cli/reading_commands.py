@@ -8,7 +8,6 @@ import typer
 
 from tsq import console
 from tsq.cli import listing, showing
-from tsq.cli import results as printing
 from tsq.cli import tail as tailing
 from tsq.cli.parameters import (
     Commands,
@@ -23,9 +22,8 @@ from tsq.cli.parameters import (
 )
 from tsq.client import logs
 from tsq.client import report as reports
-from tsq.client import results as comparing
 from tsq.client.arguments import selectors
-from tsq.client.jobs import json_safe, view
+from tsq.client.jobs import json_safe
 from tsq.client.queue import Queue
 from tsq.core.errors import UsageError
 from tsq.core.text import assignments, inert
@@ -68,7 +66,7 @@ def list_jobs(
     elif quiet:
         console.print_lines(queue.ids(**filters))
     else:
-        listing.print_table(view(queue.home, queue.ids(**filters), for_table=True))
+        listing.print_jobs(queue.home, queue.ids(**filters))
     return 0
 
 
@@ -192,6 +190,9 @@ def results(
       tsq results grid --mean-over seed --max val_acc
       tsq results grid --metric 'bleu=BLEU score is ([0-9.]+)' --csv
     """
+    from tsq.cli import results as printing
+    from tsq.client import results as comparing
+
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
     mention_left_out(jobs)

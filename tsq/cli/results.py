@@ -10,20 +10,19 @@ from tsq.cli import table
 from tsq.client.results import Table
 from tsq.core.results import Mean, Result, names_in
 from tsq.core.text import inert, name_some_jobs
+from tsq.core.units import format_figure
 
 _MOST_COLUMNS = 6
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-
-
-def figure(value: float, digits: int = 4) -> str:
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def _cell(row: Result | Mean, name: str) -> str:
     if name not in row.metrics:
         return ""
     spread = row.stdev[name] if isinstance(row, Mean) else None
-    return figure(row.metrics[name]) + ("" if spread is None else f" ± {figure(spread, 2)}")
+    return format_figure(row.metrics[name]) + (
+        "" if spread is None else f" ± {format_figure(spread, 2)}"
+    )
 
 
 def _leading(row: Result | Mean, keys: Sequence[str]) -> list[str]:

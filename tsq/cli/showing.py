@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tsq.cli import table
-from tsq.cli.results import figure
 from tsq.client.gpus import Gpu
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
 from tsq.core.text import assignments, count, id_ranges, inert, name_jobs
-from tsq.core.units import format_duration, format_size
+from tsq.core.units import format_duration, format_figure, format_size
 
 _BAR_CELLS = 10
 _SIZES = {"max_log", "peak_rss", "read_bytes", "write_bytes", "peak_vram"}
@@ -58,7 +57,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
     ran = (
         job["attempts"][-1]["command"] if job["attempts"] and job["started_at"] else job["command"]
     )
-    metrics = {name: "nan" if v is None else figure(v) for name, v in job["metrics"].items()}
+    metrics = {name: "nan" if v is None else format_figure(v) for name, v in job["metrics"].items()}
     asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
     if request["vram"]:
         asked.insert(1, f"{format_size(request['vram'])} on each")

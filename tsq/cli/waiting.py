@@ -56,7 +56,7 @@ class _Display:
         with read_index(self._home) as index:
             pending = set(left)
             records = [job for job in index.running() if job.id in pending] or index.jobs(left[:1])
-            jobs = list(Viewer(self._home, index).jobs(records))
+            jobs = list(Viewer(self._home, index).rows(records))
         done = len(waited) - len(left)
         filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)

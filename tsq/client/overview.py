@@ -4,10 +4,10 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
-from tsq.client.jobs import Job, Viewer
+from tsq.client.rows import Row, RowViewer
 from tsq.core.job.record import Record, command_line
 from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.schedule.estimates import Span
@@ -26,7 +26,7 @@ class Sweep(NamedTuple):
     batch: int
     ids: range
     tally: dict[str, int]
-    example: Job  # Its next job, or else the last to end.
+    example: Row  # Its next job, or else the last to end.
     command: str  # With its `{K}`, where the template was kept.
 
     @property
@@ -44,7 +44,7 @@ class Sweep(NamedTuple):
 
 
 class Overview(NamedTuple):
-    rows: list[Job | Sweep]  # Those that wait are in the order in which they will start.
+    rows: list[Row | Sweep]  # Those that wait are in the order in which they will start.
     hidden: dict[str, int]
     tally: dict[str, int]
     standstill: str | None
@@ -53,14 +53,16 @@ class Overview(NamedTuple):
 
 class _Group(NamedTuple):
     job: Record  # Decides where the rows go.
-    rows: list[Job | Sweep]
+    rows: list[Row | Sweep]
 
 
 def _quote_but_braces(word: str) -> str:
     return word if is_plain_word(word.replace("{", "").replace("}", "")) else quote(word)
 
 
-def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opened: bool) -> _Group:
+def _fold(
+    index: Reader, viewer: RowViewer, fold: int, tally: dict[str, int], opened: bool
+) -> _Group:
     example = next(iter(index.next_in_line(1, fold) or index.last_ended(1, fold)), None)
     example = example or next(job for job in index.running() if job.batch == fold)
     members = index.failures_in(fold, _OPENED if opened else _FAILURES_PER_SWEEP)
@@ -69,8 +71,8 @@ def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opene
         members += [*ended, *index.next_in_line(_OPENED, fold)]
     argv = (example.task.template or {}).get("argv", example.task.argv)
     command = command_line(argv, _quote_but_braces)
-    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.job(example), command)
-    return _Group(example, [summary, *viewer.jobs(members)])
+    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.row(example), command)
+    return _Group(example, [summary, *viewer.rows(members)])
 
 
 def overview(
@@ -83,9 +85,9 @@ def overview(
 ) -> Overview:
     """Sweeps whose batch is in `opened` show more of their jobs."""
     with read_index(home) as index:
-        viewer = Viewer(home, index, for_table=True)
+        viewer = RowViewer(home, index)
         folds = {fold: Counter(tally) for fold, tally in index.tallies().items()}
-        running = [(record, viewer.job(record)) for record in index.running()]
+        running = [(record, viewer.row(record)) for record in index.running()]
         for record, job in running:
             counts = folds[record.batch if record.batch in folds else UNFOLDED]
             counts["running"] -= 1
@@ -93,18 +95,18 @@ def overview(
         sweeps = {fold: +counts for fold, counts in sorted(folds.items()) if fold != UNFOLDED}
         done = [fold for fold, counts in sweeps.items() if set(counts) <= set(FINAL)]
         active = sorted(sweeps.keys() - set(done))
-        ahead = [_Group(job, [viewer.job(job)]) for job in index.next_in_line(waiting)]
+        ahead = [_Group(job, [viewer.row(job)]) for job in index.next_in_line(waiting)]
         ahead += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in active[:waiting]
         )
         ahead.sort(key=lambda group: (-group.job.priority, group.job.position))
-        behind = [_Group(job, [viewer.job(job)]) for job in index.last_ended(finished)]
+        behind = [_Group(job, [viewer.row(job)]) for job in index.last_ended(finished)]
         behind += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
         )
         end = viewer.outlook.end()
     behind.sort(key=lambda group: group.job.outcome.ended_at if group.job.outcome else math.inf)
-    running.sort(key=lambda pair: (not pair[1].finished, pair[1].state != "running"))
+    running.sort(key=lambda pair: (not pair[1].job.outcome, pair[1].state != "running"))
     coming = [job for _, job in running] + [row for _, group in ahead[:waiting] for row in group]
     past = [row for _, group in behind[-finished:][:: -1 if finished_last else 1] for row in group]
     rows = [*coming, *past] if finished_last else [*past, *coming]
@@ -112,49 +114,36 @@ def overview(
     return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill, end)
 
 
-def _hidden(tally: Counter[str], rows: list[Job | Sweep]) -> dict[str, int]:
+def _hidden(tally: Counter[str], rows: list[Row | Sweep]) -> dict[str, int]:
     sweeps = [row for row in rows if isinstance(row, Sweep)]
     shown = sum((Counter(sweep.tally) for sweep in sweeps), Counter[str]())
     for row in rows:
-        if isinstance(row, Job) and not any(row.id in sweep.ids for sweep in sweeps):
+        if isinstance(row, Row) and not any(row.id in sweep.ids for sweep in sweeps):
             shown[row.state] += 1
     return dict(tally - shown)
 
 
-def search(home: paths.Home, text: str, limit: int = 200) -> list[Job]:
+def search(home: paths.Home, text: str, limit: int = 200) -> list[Row]:
     """The newest jobs with every word of the text in their id, state, name, command or reason."""
 
-    def holds_all(job: Job) -> bool:
+    def holds_all(row: Row) -> bool:
+        job, task = row.job, row.job.shown_task
         parts = (
             job.id,
-            job.state,
+            row.state,
             job.name,
             job.sweep,
-            assignments(job.params),
-            job.command,
-            job.reason,
+            assignments(task.params),
+            task.command,
+            row.reason,
         )
         whole = " ".join(str(each) for each in parts if each is not None).lower()
         return all(word in whole for word in text.lower().split())
 
     with read_index(home) as index:
         found = index.mentioning(text.replace("=", " ").split(), 10 * limit)
-        jobs = filter(holds_all, Viewer(home, index, for_table=True).jobs(found))
+        jobs = filter(holds_all, RowViewer(home, index).rows(found))
         return list(itertools.islice(jobs, limit))[::-1]
-
-
-class Tagged(NamedTuple):
-    job: Job
-    tags: Mapping[str, Any]
-    position: int
-
-
-def tagged_jobs(home: paths.Home, finished: int) -> list[Tagged]:
-    """For front ends: every unfinished job and the latest finished, with what they stored there."""
-    with read_index(home) as index:
-        viewer = Viewer(home, index, for_table=True)
-        records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
-        return [Tagged(viewer.job(job), job.task.tags, job.position) for job in records]
 
 
 def other_hosts(home: paths.Home) -> list[str]:

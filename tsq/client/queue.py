@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from tsq import protocol
-from tsq.client import changes, details, gpus, logs, many_logs, report, results, snapshot, waiting
+from tsq.client import changes, details, gpus, logs, many_logs, report, snapshot, waiting
 from tsq.client.arguments import Command, Duration, Options, Path, Selection, plain, selectors
 from tsq.client.clone import Clone
 from tsq.client.jobs import Job, Viewer, view
@@ -205,6 +205,8 @@ class Queue:
         min: str | None = None,
     ) -> builtins.list[dict[str, Any]]:
         """The rows of `tsq results --json`, in which NaN stays NaN."""
+        from tsq.client import results  # Its patterns take a while to compile.
+
         chosen = None if jobs is None else selectors(jobs)
         table = results.table(self.home, chosen, metric, mean_over, max, min)
         return [row._asdict() for row in table.rows]

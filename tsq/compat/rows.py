@@ -4,8 +4,7 @@ import datetime
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tsq.client.jobs import Job
-from tsq.client.overview import tagged_jobs
+from tsq.client.jobs import Job, tagged_jobs
 from tsq.compat.arguments import number
 from tsq.compat.spool import Spool
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from tsq.core.errors import TsqError
 from tsq.core.job.states import State
-from tsq.core.output.metrics import is_bookkeeping, is_held_out, is_score
+from tsq.core.output.metric_names import is_bookkeeping, is_held_out, is_score
 from tsq.core.text import suggest
 
 

@@ -99,6 +99,10 @@ def format_size(size: float) -> str:
     return f"{size:.1f}T"
 
 
+def format_figure(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
 def format_time(moment: float, timespec: str = "milliseconds") -> str:
     """RFC 3339, in the local zone."""
     import datetime

@@ -112,7 +112,9 @@ class Dispatcher:
                 events.wake_in(0)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
         index.set_fact("reasons", {need.key: str(why) for need, why in plan.reasons.items()})
-        starting = [need.key for need, why in plan.reasons.items() if why == waits.LastCheck()]
+        starting = [
+            need.key for need, why in plan.reasons.items() if isinstance(why, waits.LastCheck)
+        ]
         index.set_fact("starting", starting)
 
     def _note_gpu_jobs(

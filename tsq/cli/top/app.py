@@ -12,7 +12,7 @@ from textual.widgets import Footer, Input
 from tsq.attempt.directory import Attempt
 from tsq.attempt.metrics import history
 from tsq.cli.listing import tally_text
-from tsq.cli.top.panels import Chart, GpuPanel, JobTable, LogPanel, Row, selector
+from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
 from tsq.cli.top.threads import REFRESH, in_thread
 from tsq.client import gpus
@@ -90,10 +90,10 @@ class Top(App[None]):
         self.run_worker(self._watch_jobs())
         self.run_worker(self._watch_gpus())
 
-    def _read_jobs(self) -> tuple[str, list[Row]]:
+    def _read_jobs(self) -> tuple[str, list[Entry]]:
         """A title, and the rows: what runs, what waits, and then what has ended, latest first."""
         if text := self.filter.value.strip():
-            rows: list[Row] = [*search(self._queue.home, text)]
+            rows: list[Entry] = [*search(self._queue.home, text)]
             title = f"the newest that match {text}" if rows else f"no job matches {text}"
             return title, sorted(rows, key=lambda row: (row.state in FINAL, row.state != "running"))
         view = overview(self._queue.home, 100, 50, set(self._opened), finished_last=True)
@@ -128,7 +128,7 @@ class Top(App[None]):
             )
             await asyncio.sleep(REFRESH)
 
-    def _read_selected(self, row: Row) -> _Selected:
+    def _read_selected(self, row: Entry) -> _Selected:
         job = self._queue.job(selector(row))
         lines = lines_of(b"".join(self._queue.tail(job, lines=100))[-_LOG_BYTES:])
         metrics, attempt = by_interest(job.metrics), Attempt(self._queue.home, job.id, job.attempt)
@@ -182,7 +182,7 @@ class Top(App[None]):
         self.run_worker(act())
 
     def action_log(self) -> None:
-        async def open_log(row: Row) -> None:
+        async def open_log(row: Entry) -> None:
             job = await in_thread(lambda: self._queue.job(selector(row)))
             if isinstance(job, Job) and job.log:
                 self.push_screen(FullLog(job, job.log))

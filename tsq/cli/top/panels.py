@@ -10,14 +10,14 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
 from tsq.cli import listing, showing
-from tsq.cli.results import figure
 from tsq.cli.table import COLOURS, clip
 from tsq.client.gpus import Report
-from tsq.client.jobs import Job
 from tsq.client.overview import Sweep
+from tsq.client.rows import Row
 from tsq.core.text import assignments, inert
+from tsq.core.units import format_figure
 
-Row = Job | Sweep
+Entry = Row | Sweep
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _HISTORY = 40
@@ -27,7 +27,7 @@ def _coloured(text: str, state: str) -> Text:
     return Text(text, COLOURS.get(state, (0, ""))[1])
 
 
-def selector(row: Row) -> str:
+def selector(row: Entry) -> str:
     return listing.cells(row)[0]
 
 
@@ -56,11 +56,11 @@ class GpuPanel(Static):
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Entry) -> list[str]:
     """The members of a sweep differ in their parameters, which a cut command would not show."""
     cells = dict(zip(listing.HEADER, listing.cells(row), strict=True))
-    if isinstance(row, Job) and row.params:
-        cells["COMMAND"] = assignments(row.params)
+    if isinstance(row, Row) and (params := row.job.shown_task.params):
+        cells["COMMAND"] = assignments(params)
     return list(map(inert, cells.values()))
 
 
@@ -69,11 +69,11 @@ class JobTable(DataTable[Text]):
 
     def __init__(self) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
-        self._jobs: list[Row] = []
+        self._jobs: list[Entry] = []
         self._shape: object = None
 
     @property
-    def selected(self) -> Row | None:
+    def selected(self) -> Entry | None:
         return self._jobs[self.cursor_row] if self.cursor_row < len(self._jobs) else None
 
     def _widths(self, table: Sequence[Sequence[str]]) -> list[int]:
@@ -84,7 +84,7 @@ class JobTable(DataTable[Text]):
         widths[6] = spare - widths[5]
         return widths
 
-    def show(self, rows: list[Row]) -> None:
+    def show(self, rows: list[Entry]) -> None:
         table = list(map(_cells, rows))
         keys, widths = [cells[0] for cells in table], self._widths(table)
         texts = [
@@ -119,8 +119,12 @@ class Chart(Sparkline):
         self.data = finite = [each for each in values if math.isfinite(each)]
         self.display = bool(name and values)
         if name and values:
-            span = f", between {figure(min(finite))} and {figure(max(finite))}" if finite else ""
-            self.border_title = Text(inert(f"{name} {figure(values[-1])}{span}"))
+            span = (
+                f", between {format_figure(min(finite))} and {format_figure(max(finite))}"
+                if finite
+                else ""
+            )
+            self.border_title = Text(inert(f"{name} {format_figure(values[-1])}{span}"))
 
 
 class LogPanel(Static):

@@ -1,9 +1,12 @@
 """The last value of each figure that a job prints."""
 
+import contextlib
+import heapq
 import re
 from collections.abc import Iterator
 
 from tsq.core.output.lines import LONGEST, plain
+from tsq.core.output.metric_names import SCORES, SPLITS, has_split, is_bookkeeping, is_held_out
 
 Metrics = dict[str, float]
 
@@ -13,34 +16,21 @@ _NUMBER = r"[-+]?(?:(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|nan|NaN|inf|Infinity
 # Not the start of a date, a version, a size, a count such as 3/10, or a bar.
 _WHOLE = r"(?![\w/]|[-:.]\d|,\d{3}\b|%(?:\|| [━─╸]| \d+/\d))"
 _NAME = r"[A-Za-z][\w/@.-]{0,60}(?:\([\w.-]{1,12}\))?"
-_SPLIT = r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval(?:uation)?"
-_QUALIFIER = rf"(?i:{_SPLIT}|best|final|mean|avg|average|total|top-?\d|macro|micro|learning|grad)"
-_SCORES = (
-    r"loss|acc|accuracy|ppl|perplexity|f1|auc|auroc|bleu|rouge\w*|wer|cer|m?iou|dice|psnr|ssim|fid"
-    r"|r?mse|mae|r2|reward|return|precision|recall|score|m?ap|err|error|nll|bpb|ndcg|mrr"
-)
+_QUALIFIER = rf"(?i:{SPLITS}|best|final|mean|avg|average|total|top-?\d|macro|micro|learning|grad)"
 _PAIR = re.compile(
     rf"(?<![\w/@.-])(?P<before>(?:{_QUALIFIER} ){{0,3}})(?:"
     rf"(?P<name>{_NAME})(?:['\"]?(?: ?= {{0,12}}| ?: {{1,12}})|['\"]:|:(?=-?\d+\.\d))"
     r"(?:['\"]|(?:tensor|Array|array|np\.float\d+)\(\[?|\d+/\d+ \()?"
     # Without a sign between them, only a well-known name and a fraction are a pair.
-    rf"|(?P<score>(?:\w{{1,20}}_)?(?i:{_SCORES})(?:@\d+)?|lr) {{1,8}}(?=-?\d+[.e]|nan)"
+    rf"|(?P<score>(?:\w{{1,20}}_)?(?i:{SCORES})(?:@\d+)?|lr) {{1,8}}(?=-?\d+[.e]|nan)"
     rf")(?P<value>{_NUMBER}){_WHOLE}"
 )
 # Lightning's table of test results, and the columns that `Trainer.log_metrics` pads.
 _ROW = re.compile(
-    rf"[│ ]*(?P<name>[A-Za-z]\w*[_/][\w/@.-]{{1,60}}|{_SCORES}) +[│=]? +(?P<value>{_NUMBER})[│ ]*"
+    rf"[│ ]*(?P<name>[A-Za-z]\w*[_/][\w/@.-]{{1,60}}|{SCORES}) +[│=]? +(?P<value>{_NUMBER})[│ ]*"
 )
 _HELD_OUT = re.compile(
     r"(?i)(?<![\w/.-])(val(?:id(?:ation)?)?|dev|test|eval(?:uation)?)(?![\w/.-])"
-)
-_HAS_SPLIT = re.compile(rf"(?i)(?<![a-z])(?:{_SPLIT})(?![a-z])")
-_IS_SCORE = re.compile(rf"(?i)(?<![a-z])(?:{_SCORES})(?![a-z])")
-_IS_BOOKKEEPING = re.compile(
-    r"(?i)(?<![a-z])(?:epochs?|steps?|iter(?:ation)?s?|it|batch(?:es)?|updates?|episodes?|fold|trial"
-    r"|(?:run)?time|timesteps|eta|elapsed|took|duration|sec(?:ond)?s?|ms|speed|throughput|fps|mfu"
-    r"|num|n|count|samples|examples|tokens|flos|params|parameters|size|mem(?:ory)?|progress"
-    r"|lr|learning_rate|norm|scale|seed|rank|pid|port|id|version|workers)(?![a-z])"
 )
 # Figures in these are about something that went wrong, or are source code.
 _TROUBLE = re.compile(
@@ -55,19 +45,6 @@ _MAY_HOLD_ONE = re.compile(
 _VARYING = b"0123456789 .-+#>\x08" + bytes(range(128, 256))
 
 
-def is_score(name: str) -> bool:
-    return bool(_IS_SCORE.search(name))
-
-
-def is_held_out(name: str) -> bool:
-    return bool((split := _HAS_SPLIT.search(name)) and not split[0].lower().startswith("train"))
-
-
-def is_bookkeeping(name: str) -> bool:
-    """A timing, a counter or a setting, as against a result."""
-    return bool(_IS_BOOKKEEPING.search(name)) and not is_score(name)
-
-
 def _pairs(line: str) -> Iterator[tuple[str, float]]:
     if row := _ROW.fullmatch(line):
         yield row["name"], float(row["value"])
@@ -80,7 +57,7 @@ def _pairs(line: str) -> Iterator[tuple[str, float]]:
             name = f"{match['before']}{name}".replace(" ", "_").lower()
         if spoken_of := _HELD_OUT.findall(line, place, match.end("before")):
             split = spoken_of[-1]
-        if _HAS_SPLIT.search(name):
+        if has_split(name):
             split = split if is_held_out(name) else None
         elif split and not is_bookkeeping(name):
             name = f"{split}_{name}".lower()
@@ -99,21 +76,23 @@ def last_values(output: bytes, most_lines: int = -1) -> Metrics:
     It reads from the end, and passes over lines that look like one which told nothing new.
     """
     output = output.replace(b"\r", b"\n")
-    lines, shapes = output.split(b"\n"), output.translate(None, _VARYING).split(b"\n")
+    lines = output.split(b"\n")[::-1]
+    shapes = [*output.translate(None, _VARYING).split(b"\n")[::-1], b""]
     found: Metrics = {}
-    told = {b""}
-    for place in reversed(range(len(lines))):
-        if (shape := shapes[place]) in told:
+    places = [0]  # A heap, of the latest line of each shape that may yet tell something.
+    for shape in list(dict.fromkeys(shapes[:-1]))[1:]:
+        places.append(shapes.index(shape, places[-1]))
+    while places and most_lines and len(found) < MOST_NAMES:
+        line, names = lines[place := heapq.heappop(places)], len(found)
+        is_source = b'File"' in shapes[place + 1] and b"  " in line
+        if is_source or not _MAY_HOLD_ONE.search(line, 0, LONGEST):
             continue
-        names = len(found)
-        is_source = place and b'File"' in shapes[place - 1] and b"  " in lines[place]
-        if _MAY_HOLD_ONE.search(lines[place], 0, LONGEST) and not is_source:
-            for name, value in reversed(in_line(lines[place].decode("utf-8", "replace")).items()):
-                found.setdefault(name, value)
-            if not (most_lines := most_lines - 1) or len(found) >= MOST_NAMES:
-                break
-        if len(found) == names:
-            told.add(shape)
+        most_lines -= 1
+        for name, value in reversed(in_line(line.decode("utf-8", "replace")).items()):
+            found.setdefault(name, value)
+        if len(found) > names:
+            with contextlib.suppress(ValueError):
+                heapq.heappush(places, shapes.index(shapes[place], place + 1, len(lines)))
     return dict(reversed(list(found.items())[:MOST_NAMES]))
 
 

@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# A job that has outlasted all that ended is taken to need this much of its time again.
-_OVERRUN = 0.25
+_SHORTEST = 0.001
+_SPREADS = 0.01, 1.0  # A few short times say little about a long tail.
+_ROUNDS = 40
+_FAR = 6  # In sigmas. Beyond this, the ratios of tails lose their precision.
+_LEAST_OVERRUN = 1.001
 
 
 class Estimate(NamedTuple):
@@ -23,20 +26,45 @@ class Span(NamedTuple):
     is_limit: bool = False  # It rests on a time limit, so may well come sooner.
 
 
+def _beyond(z: float) -> float:
+    """The share of a standard normal that lies above this."""
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def _fit(taken: Sequence[float], so_far: Sequence[float]) -> tuple[float, float]:
+    """A log-normal's mu and sigma, by expectation-maximisation. `so_far` are lower bounds."""
+    known, bounds = ([math.log(max(each, _SHORTEST)) for each in some] for some in (taken, so_far))
+    total, squares = sum(known), sum(each * each for each in known)
+    mu, sigma, size = total / len(known), _SPREADS[1], len(known) + len(bounds)
+    for _ in range(_ROUNDS):
+        first, second = total, squares
+        for bound in bounds:
+            z = (bound - mu) / sigma
+            hazard = math.exp(-z * z / 2) / math.sqrt(math.tau) / _beyond(z) if z < _FAR else z
+            first += mu + sigma * hazard
+            second += mu * mu + sigma * sigma + sigma * (bound + mu) * hazard
+        mu = first / size
+        sigma = min(math.sqrt(max(second / size - mu * mu, _SPREADS[0] ** 2)), _SPREADS[1])
+    return mu, sigma
+
+
 class Times:
     """Of one sweep's members.
 
     The first to end are the short ones. So each that still runs counts too, as the mean of those
-    that took longer than it has so far, which is Kaplan and Meier's estimate.
+    that last longer than it has so far, in a log-normal that is fitted to them all.
     """
 
     def __init__(self, taken: Sequence[float], so_far: Sequence[float]) -> None:
-        self._taken = list(taken)
-        for seconds in sorted(so_far, reverse=True) if taken else ():
-            self._taken.append(seconds + self.left_after(seconds).seconds)
+        self._times = list(taken)
+        if taken and so_far:
+            mu, sigma = _fit(taken, so_far)
+            for seconds in so_far:
+                z = (math.log(max(seconds, _SHORTEST)) - mu) / sigma
+                mean = math.exp(mu + sigma * sigma / 2)
+                likely = mean * _beyond(z - sigma) / _beyond(z) if z < _FAR else 0
+                self._times.append(max(likely, seconds * _LEAST_OVERRUN))
 
     def left_after(self, seconds: float) -> Estimate:
-        if not self._taken:
-            return Estimate()
-        longer = [each - seconds for each in self._taken if each >= seconds]
-        return Estimate(sum(longer) / len(longer) if longer else seconds * _OVERRUN)
+        longer = [each - seconds for each in self._times if each >= seconds]
+        return Estimate(sum(longer) / len(longer)) if longer else Estimate()

@@ -1,7 +1,10 @@
-"""Why a job waits, as values. `str` makes each into English, and no branch reads that."""
+"""Why a job waits, as values. `str` makes each into English, and no branch reads that.
+
+They are not dataclasses, which `list` cannot afford to import for its forecast.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tsq.core.gpu.cards import Card, CardState
 from tsq.core.text import count, name_jobs
@@ -10,8 +13,7 @@ from tsq.core.units import format_size
 # What keeps a job off one card. Each reads as following the card's name.
 
 
-@dataclass(frozen=True)
-class Unusable:
+class Unusable(NamedTuple):
     state: CardState
     reason: str | None
 
@@ -19,21 +21,18 @@ class Unusable:
         return f"{self.state}: {self.reason}" if self.reason else self.state
 
 
-@dataclass(frozen=True)
 class TooSmall:
     def __str__(self) -> str:
         return "too small"
 
 
-@dataclass(frozen=True)
-class Tenanted:
+class Tenanted(NamedTuple):
     """By this queue's jobs, which `NoCards` names for all cards at once."""
 
     jobs: Sequence[int]
 
 
-@dataclass(frozen=True)
-class Taken:
+class Taken(NamedTuple):
     by: str | None
     spare: int | None = None  # None for a job that would not share.
 
@@ -42,8 +41,7 @@ class Taken:
         return left if not self.by else f"{self.by}, and {left}" if self.spare else self.by
 
 
-@dataclass(frozen=True)
-class Kept:
+class Kept(NamedTuple):
     job: int
 
     def __str__(self) -> str:
@@ -55,8 +53,7 @@ Obstacle = Unusable | TooSmall | Tenanted | Taken | Kept
 # What keeps a job waiting.
 
 
-@dataclass(frozen=True)
-class NoCards:
+class NoCards(NamedTuple):
     wanted: int
     would_share: bool
     obstacles: Sequence[tuple[Card, Obstacle | None]]
@@ -82,24 +79,21 @@ class NoCards:
         return "; ".join(parts)
 
 
-@dataclass(frozen=True)
-class GpuTrouble:
+class GpuTrouble(NamedTuple):
     trouble: str
 
     def __str__(self) -> str:
         return self.trouble
 
 
-@dataclass(frozen=True)
-class CardLimit:
+class CardLimit(NamedTuple):
     most: int
 
     def __str__(self) -> str:
         return f"this queue may hold {count(self.most, 'GPU')} ([gpu] max)"
 
 
-@dataclass(frozen=True)
-class NoSlots:
+class NoSlots(NamedTuple):
     wanted: int
     taken: int
     total: int
@@ -110,37 +104,32 @@ class NoSlots:
         return f"waits for {count(self.wanted, 'slot')} ({self.taken} of {self.total} taken)"
 
 
-@dataclass(frozen=True)
-class SlotsKept:
+class SlotsKept(NamedTuple):
     job: int
 
     def __str__(self) -> str:
         return f"slots are kept for job {self.job}, which has waited long"
 
 
-@dataclass(frozen=True)
-class SweepLimit:
+class SweepLimit(NamedTuple):
     most: int
 
     def __str__(self) -> str:
         return f"its sweep runs at most {self.most} at once"
 
 
-@dataclass(frozen=True)
-class SubmissionLimit:
+class SubmissionLimit(NamedTuple):
     submitted: int
 
     def __str__(self) -> str:
         return f"{self.submitted} jobs are with Slurm ([slurm] max_submitted)"
 
 
-@dataclass(frozen=True)
 class LastCheck:
     def __str__(self) -> str:
         return "checking that its GPUs are still free"
 
 
-@dataclass(frozen=True)
 class Suspended:
     def __str__(self) -> str:
         return "its tsq run is suspended; resume it with fg"
