@@ -161,7 +161,7 @@ def test_the_guide_works_through_a_daemon_crash(tsq, project, inbox):
             tsq.kill_daemon()
             project.open()
     assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
-    assert len(tsq.queue.select("train*")) == 8
+    assert len(tsq.queue.select("train")) == 8
     program = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)[1]
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=90)
     assert printed.splitlines()[2] == "succeeded {'s': '2'} 0.138"

@@ -40,18 +40,36 @@ def test_the_best_run_is_found_with_no_change_to_the_script(tsq):
         "nan   2     nan ± nan       nan ± nan",
     ]
     assert tsq.json("results", 1, 5, "--metric", "loss,epoch") == [
-        {"id": n, "state": "succeeded", "params": params, "metrics": {"loss": loss, "epoch": 2}}
+        {
+            "id": n,
+            "state": "succeeded",
+            "name": "grid",
+            "params": params,
+            "metrics": {"loss": loss, "epoch": 2},
+        }
         for n, params, loss in (
             (1, {"lr": "0.5", "seed": "1"}, 0.5),
             (5, {"lr": "nan", "seed": "1"}, None),
         )
     ]
     best, _, worst = tsq.queue.results("grid", mean_over="seed", max="val_acc")
-    assert (best.keys(), best["ids"]) == ({"ids", "params", "metrics", "stdev"}, [3, 4])
+    assert (best["ids"], best["params"], best["stdev"]["loss"]) == ([3, 4], {"lr": "0.25"}, 0)
     assert math.isnan(worst["metrics"]["loss"])
     assert "did you mean val_acc?" in tsq.refuses("results", "--max", "valacc")
     assert "did you mean seed?" in tsq.refuses("results", "--mean-over", "sed")
     assert "not both" in tsq.refuses("results", "--max", "loss", "--min", "loss", status=2)
+
+
+def test_different_experiments_are_not_averaged_together(tsq):
+    for name, digit in (("base", 5), ("ours", 9)):
+        tsq("add", "-n", name, "--param", "seed=1,3", "echo", f"acc=0.{digit}{{seed}}")
+    tsq("clone", 4, "--param", "seed=2")
+    tsq("wait")
+    assert tsq("results", "--mean-over", "seed").stdout.splitlines() == [
+        "NAME  RUNS  ACC",
+        "base  2     0.52 ± 0.014",
+        "ours  3     0.92 ± 0.01",
+    ]
 
 
 def test_a_running_job_has_metrics_and_an_early_one_outlasts_a_long_log(tsq):
@@ -64,8 +82,10 @@ def test_a_running_job_has_metrics_and_an_early_one_outlasts_a_long_log(tsq):
 
 
 def test_an_odd_metric_is_read_by_a_pattern(tsq):
-    tsq.wait(tsq.shell("echo 'BLEU is 1'; echo 'BLEU is 27.5!'; seq 100000"))
-    assert tsq.json("results", "--metric", r"bleu=BLEU is ([\d.]+)")[0]["metrics"] == {"bleu": 27.5}
+    tsq.wait(tsq.shell("echo 'BLEU came to 1'; echo 'BLEU came to 27.5!'; seq 100000"))
+    assert tsq.json("results", "--metric", r"bleu=BLEU came to ([\d.]+)")[0]["metrics"] == {
+        "bleu": 27.5
+    }
     assert "no metrics were found" in tsq("results").stderr
     assert "regular expression" in tsq.refuses("results", "--metric", "a=(", status=2)
 

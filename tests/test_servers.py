@@ -104,6 +104,29 @@ def test_two_servers_do_not_take_the_cards_that_their_clients_need(tsq, make_gpu
     assert {job.state for job in tsq.queue.wait("1-4", timeout=40)} == {"succeeded"}
 
 
+def test_a_server_waits_for_what_its_clients_wait_for(tsq, make_gpus):
+    make_gpus(2)
+    server(tsq, "-G", 2, "--hold")
+    tsq.add("-G", 1, "--hold", "true")
+    tsq.add("-G", 0, "--needs", 1, "--after", 2, "true")
+    tsq("release", 1)
+    tsq.says(1, "no room for job 2")
+    tsq("release", 2)
+    assert tsq.wait(1).state == "succeeded"
+    tsq.started(server(tsq, "-G", 2))
+    tsq.add("-G", 1, "true")
+    assert "--hold" in tsq.refuses("add", "-G", 0, "--needs", 4, "--after", 5, "true")
+
+
+def test_once_repeats_an_evaluation_only_for_another_model(tsq):
+    found = []
+    for model in "aab":
+        number = server(tsq, "--once", "-e", f"MODEL={model}")
+        found += number, tsq.add("--once", "--needs", number, "true")
+        tsq.wait(number)
+    assert found == [1, 2, 1, 2, 3, 4]
+
+
 STEPS = {
     "noting that it is ready": ["serves_on", "COMMIT"],
     "starting a client": ["server_port", "send_fds"],

@@ -65,7 +65,13 @@ def test_once_leaves_out_what_waits_runs_or_succeeded(tsq):
     done = tsq("add", *again)
     assert (ids(done), "left out 3 of 5" in done.stderr) == ([1, 5, 3, 4, 6], True)
     assert [job["id"] for job in tsq.json("add", *again)] == [1, 5, 3, 4, 6]
-    assert ids(tsq("add", "-e", "A=1", *again))[0] == 7
+    tsq("add", "-n", "all", *again)
+    assert tsq.queue.select("all") == [1, 3, 4, 5, 6]
+    assert (
+        ids(tsq("add", "-n", "all", "-e", "A=1", *again))
+        == tsq.queue.select("all")
+        == [*range(7, 12)]
+    )
     assert ids(tsq("add", "--once", "--from", "-", input="é\nb\né\n")) == [12, 13, 12]
     assert tsq.add("--once", "--shell", "é") == 12
     assert tsq.add("--once", "--cwd", "/", "--shell", "é") == 14
@@ -126,6 +132,14 @@ def test_a_hydra_sweep_without_directories_gets_a_warning(tsq, words, mend):
     assert f"add {mend}=runs/{{tsq.id}}" in said if mend else "Hydra" not in said
 
 
+def test_hydra_jobs_that_follow_a_sweep_or_collide_in_pairs_get_it_too(tsq):
+    Path("app.py").write_text("@hydra.main()\ndef main(c): ...\n")
+    words = "--hold", "--param", "a=1,2", "--param", "b=1,2", "python", "app.py", "a={a}"
+    assert "Hydra" in tsq("add", *words, "hydra.run.dir=runs/{b}").stderr
+    said = tsq("add", "--after-each", "1-2", "python", "app.py", "{b}", "{tsq.parent}").stderr
+    assert ("Hydra" in said, "did you mean tsq.parent_id" in said) == (True, True)
+
+
 def git(line):
     identity = "git -c user.name=t -c user.email=t@localhost"
     return subprocess.check_output(line.replace("git", identity), shell=True, text=True).strip()
@@ -176,8 +190,9 @@ def test_a_clone_waits_for_what_the_original_still_waits_for(tsq):
 
 
 def test_a_folded_sweep_shows_its_template(tsq):
-    tsq("add", "--hold", "--param", "lr=1..11", "python", "train.py", "--lr={lr}")
-    assert "python train.py --lr={lr}  11 held" in tsq("list", env={"COLUMNS": "80"}).stdout
+    command = "python train.py --data /data/imagenet --model resnet50 --lr={lr}"
+    tsq("add", "--hold", "--param", "lr=1..11", *command.split())
+    assert command in tsq("list", env={"COLUMNS": "80"}).stdout
 
 
 def test_a_dry_run_shows_the_options(tsq):

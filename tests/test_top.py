@@ -139,6 +139,11 @@ def test_it_starts_and_quits_on_a_real_terminal(tsq):
     assert "needs a terminal" in tsq.refuses("top")
     with Terminal("tsq", "top") as terminal:
         terminal.expect("no jobs yet")
+        tsq.add("--at", "+1h", "true")
+        terminal.expect("queued")
+        terminal.type("/hi\r")
+        terminal.expect("no job matches hi")
+        assert tsq.job(1).state == "queued"
         terminal.type("q")
         terminal.read_to_end()
     assert terminal.process.returncode == 0

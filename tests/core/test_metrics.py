@@ -35,6 +35,20 @@ LINES = {
     "Acc@1 76.130 Acc@5 92.862": {"Acc@1": 76.13, "Acc@5": 92.862},
     "[2026-12-26 10:00:01,123][__main__][INFO] - mAP: 41.2%.": {"mAP": 41.2},
     "loss:0.5 reward=-inf": {"loss": 0.5, "reward": -math.inf},
+    '{"val": {"acc": 0.7}, "train": {"acc": 0.95}}': {"val.acc": 0.7, "train.acc": 0.95},
+    "[test] acc=0.7 [train] acc=0.99": {"test_acc": 0.7, "train_acc": 0.99},
+    "[4/5] D loss: 0.69 G loss: 2.31": {"d_loss": 0.69, "g_loss": 2.31},
+    "F1 score: 0.81\nMean Squared Error: 2": {"f1_score": 0.81, "squared_error": 2},
+    "[100]\ttraining's auc: 0.95\tvalid_1's auc:\t0.88": {
+        "training_auc": 0.95,
+        "valid_1_auc": 0.88,
+    },
+    "mAP@0.5: 0.61 mAP@0.5:0.95: 0.42": {"mAP@0.5": 0.61, "mAP@0.5:0.95": 0.42},
+    "Accuracy of the network on the 10000 test images: 54 %": {"test_accuracy": 54},
+    "|    ep_rew_mean     | 187.5    |": {"ep_rew_mean": 187.5},
+    "episodic_return=[500.] shape=[3, 4]": {"episodic_return": 500},
+    "The test accuracy is 0.93\nval acc 91%": {"test_accuracy": 0.93, "val_acc": 91},
+    "top1=0.7\ntop5=0.9\ntop5=0.9": {"top1": 0.7, "top5": 0.9},
     # None of these is a metric.
     "date: 2026-12-26 at: 10:00:01 version=2.13.0 on cuda:0, http://host:8080/": {},
     "size=3x224 took: 3ms params: 1,234,567 train.py:12 --lr=0.1": {},
@@ -126,7 +140,7 @@ def test_a_results_numbers_are_named_by_their_path():
 
 def runs(*metrics):
     return [
-        Result(n, "succeeded", {"width": str(n // 2), "seed": str(n % 2)}, each)
+        Result(n, "succeeded", {"width": str(n // 2), "seed": str(n % 2)}, each, "s")
         for n, each in enumerate(metrics)
     ]
 
@@ -141,7 +155,9 @@ def test_default_columns_are_what_varies_and_no_timing_counter_or_parameter():
     )
     assert results.default_metrics(rows, ()) == ["val_acc", "loss", "kl"]
     assert results.default_metrics(rows[:1], ()) == ["val_acc", "loss"]
-    assert results.default_metrics(rows, ["kl"])[0] == "kl"
+    assert results.default_metrics(rows, ["global_step"])[0] == "global_step"
+    rows = [row._replace(params={"loss": "mse"}) for row in rows]
+    assert "loss" in results.default_metrics(rows, ())
 
 
 @pytest.mark.parametrize(("is_max", "order"), [(True, [3, 2, 1, 0]), (False, [2, 3, 1, 0])])
@@ -153,7 +169,9 @@ def test_nan_sorts_after_every_number(is_max, order):
 def test_means_fold_the_runs_that_succeeded():
     rows = runs({"a": 1}, {"a": 3}, {"a": 5}, {"a": 99}, {"a": 1}, {"a": math.nan})
     rows[3] = rows[3]._replace(state="failed")
-    first, second, third = results.means(rows, ["seed"])
-    assert first == ([0, 1], {"width": "0"}, {"a": 2}, {"a": pytest.approx(2**0.5)})
-    assert second == ([2], {"width": "1"}, {"a": 5}, {"a": None})
+    first, second, third = results.means(rows, ["seed"], {})
+    assert first[:4] == ([0, 1], {"width": "0"}, {"a": 2}, {"a": pytest.approx(2**0.5)})
+    assert second[:4] == ([2], {"width": "1"}, {"a": 5}, {"a": None})
     assert math.isnan(third.metrics["a"])
+    (same,) = results.means(runs(*[{"a": 0.905}] * 3, {}), ["seed", "width"], {})
+    assert (same.metrics, same.stdev, same.runs) == ({"a": 0.905}, {"a": 0}, {"a": 3})

@@ -15,7 +15,7 @@ _TAIL_BYTES, _TAIL_LINES = 32 * KIB, 30
 _POINT_BYTES = 32 * KIB
 
 
-def metrics_of(attempt: Attempt, summary: Summary | None) -> metrics.Metrics:
+def metrics_of(attempt: Attempt, summary: Summary | None) -> dict[str, float]:
     if summary is not None:
         return {**summary.metrics, **returned.numbers_in(summary.result or {})}
     tail = last_bytes(attempt.log, _TAIL_BYTES)

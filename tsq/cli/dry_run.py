@@ -8,13 +8,10 @@ from tsq.client.jobs import json_safe
 from tsq.client.submission import Submission
 from tsq.core.job.record import command_line
 from tsq.core.parse.settings import parse_settings
-from tsq.core.parse.sweep import expand
 from tsq.core.parse.tasks import options_of, with_defaults
 from tsq.core.text import count, inert, quote
 from tsq.core.units import format_time
 from tsq.home import paths
-from tsq.index.bases import bases_for
-from tsq.index.reader import read_index
 
 _SHOWN_BY_JOB = {"cwd", "env", "name", "param", "from_file", "after_each", "shell"}
 
@@ -31,10 +28,8 @@ def _options(submission: Submission) -> dict[str, Any]:
 
 
 def _plan(submission: Submission, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    with read_index(paths.Home()) as index:
-        bases = bases_for(index, submission.options, submission.like and submission.like[1])
     options, unseen = _options(submission), set(submission.new)
-    for place, job in enumerate(expand(submission.commands, submission.options, bases)):
+    for place, job in enumerate(submission.variants(paths.Home())):
         if submission.options.get("once"):
             if ids[place] not in unseen:
                 continue

@@ -1,7 +1,7 @@
 """`tsq list`."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tsq import console
 from tsq.cli import table
@@ -65,8 +65,10 @@ def cells(row: Row | Sweep) -> tuple[str, ...]:
     )
 
 
-def print_table(rows: Iterable[Row | Sweep]) -> None:
-    console.print_lines(table.render(HEADER, [cells(row) for row in rows], ("NAME", "COMMAND")))
+def print_table(rows: Sequence[Row | Sweep]) -> None:
+    sweeps = [place for place, row in enumerate(rows) if isinstance(row, Sweep)]
+    lines = table.render(HEADER, list(map(cells, rows)), ("NAME", "COMMAND"), in_full=sweeps)
+    console.print_lines(lines)
 
 
 def print_jobs(home: paths.Home, ids: Sequence[int]) -> None:

@@ -19,31 +19,36 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 def _cell(row: Result | Mean, name: str) -> str:
     if name not in row.metrics:
         return ""
-    spread = row.stdev[name] if isinstance(row, Mean) else None
-    return format_figure(row.metrics[name]) + (
-        "" if spread is None else f" ± {format_figure(spread, 2)}"
-    )
+    text = format_figure(row.metrics[name])
+    if isinstance(row, Mean):
+        text += "" if (spread := row.stdev[name]) is None else f" ± {format_figure(spread, 2)}"
+        text += f" (of {row.runs[name]})" * (row.runs[name] < len(row.ids))
+    return text
 
 
-def _leading(row: Result | Mean, keys: Sequence[str]) -> list[str]:
-    params = [row.params.get(key, "") for key in keys]
-    return (
-        [*params, str(len(row.ids))] if isinstance(row, Mean) else [str(row.id), row.state, *params]
-    )
-
-
-def _header(results: Table) -> tuple[list[str], list[str]]:
-    """The parameters' keys, and the headings before the metrics'."""
+def _leading(results: Table) -> list[list[str]]:
+    """The headings and each row's cells, before the metrics'. Names are shown if they differ."""
     keys = names_in(row.params for row in results.rows)
-    return keys, [*keys, "runs"] if results.is_folded else ["id", "state", *keys]
+    named = len({row.name for row in results.rows}) > 1
+    middle = [*["name"] * named, *keys]
+    cells = [[*middle, "runs"] if results.is_folded else ["id", "state", *middle]]
+    for row in results.rows:
+        middle = [*[row.name or ""] * named, *(row.params.get(key, "") for key in keys)]
+        cells.append(
+            [*middle, str(len(row.ids))]
+            if isinstance(row, Mean)
+            else [str(row.id), row.state, *middle]
+        )
+    return cells
 
 
 def print_table(results: Table, is_chosen: bool) -> None:
     """Unless the columns were chosen, only as many as fit."""
-    keys, header = _header(results)
+    header, *leading = _leading(results)
     names = results.metrics if is_chosen else results.metrics[:_MOST_COLUMNS]
     rows = [[each.upper() for each in (*header, *names)]]
-    rows += ([*_leading(row, keys), *(_cell(row, name) for name in names)] for row in results.rows)
+    for cells, row in zip(leading, results.rows, strict=True):
+        rows.append([*cells, *(_cell(row, name) for name in names)])
     room = None if is_chosen else console.terminal_width()
     shown = max(table.columns_that_fit(rows, room), len(header) + 1)
     console.print_lines(table.render_whole([row[:shown] for row in rows], not results.is_folded))
@@ -51,7 +56,7 @@ def print_table(results: Table, is_chosen: bool) -> None:
         console.say(f"there is also {', '.join(hidden[:12])}; choose with --metric, or use --csv")
     if results.left_out:
         console.say(f"the means leave out {name_some_jobs(results.left_out)}: not succeeded")
-    if not names and results.rows:
+    if results.rows and not any(name in row.metrics for row in results.rows for name in names):
         console.say("no metrics were found; print them as loss=0.25, or use --metric NAME=REGEX")
 
 
@@ -62,14 +67,14 @@ def _as_text(cell: str) -> str:
 
 
 def _csv_rows(results: Table) -> Iterator[Sequence[object]]:
-    keys, header = _header(results)
+    header, *leading = _leading(results)
     suffixes = ("", "_stdev") if results.is_folded else ("",)
     names = [name + suffix for name in results.metrics for suffix in suffixes]
     yield [_as_text(each) for each in (*header, *names)]
-    for row in results.rows:
+    for cells, row in zip(leading, results.rows, strict=True):
         figures = (row.metrics, row.stdev) if isinstance(row, Mean) else (row.metrics,)
         values = [each.get(name) for name in results.metrics for each in figures]
-        yield [*map(_as_text, _leading(row, keys)), *values]
+        yield [*map(_as_text, cells), *values]
 
 
 def print_csv(results: Table) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tsq import console
 from tsq.core.text import inert
@@ -64,9 +64,16 @@ def _wrap(note: str, width: int) -> Iterator[str]:
 
 
 def render(
-    header: Sequence[str], rows: Sequence[Sequence[str]], elastic: Sequence[str] = ()
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    elastic: Sequence[str] = (),
+    *,
+    in_full: Collection[int] = (),
 ) -> Iterator[str]:
-    """The last column is a note. One that does not fit goes under its row, as it matters most."""
+    """The last column is a note. One that does not fit goes under its row, as it matters most.
+
+    So does the cell before it, of the rows at the places `in_full`.
+    """
     room = console.terminal_width()
     table = [[clip(inert(cell), _WIDEST_IN_A_PIPE) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_width, column)) for column in zip(*table, strict=True)]
@@ -76,7 +83,7 @@ def render(
     note_column = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
     state_column = header.index("STATE")
     note_above = None
-    for *cells, note in table:
+    for place, (*cells, note) in enumerate(table, start=-1):
         below = ""
         if room and note is not table[0][-1] and note_column + cell_width(note) > room:
             note, below, note_above = (
@@ -92,9 +99,11 @@ def render(
         line = _GAP.join([*padded, note]).rstrip()
         line = clip(line, room) if room else line
         yield line.replace(cells[state_column], paint(cells[state_column], cells[state_column]), 1)
-        if below and room:
+        is_cut = place in in_full and cell_width(cells[-1]) > widths[-2]
+        for text in filter(None, (cells[-1] * is_cut, below)):
+            assert room
             indent = " " * min(widths[0] + len(_GAP), room // 4)
-            for part in _wrap(below, max(1, room - len(indent))):
+            for part in _wrap(text, max(1, room - len(indent))):
                 yield indent + paint(part, "skipped")
 
 

@@ -2,10 +2,11 @@
 
 import datetime
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
 from tsq.client.jobs import Job
+from tsq.core.errors import UsageError
 from tsq.core.parse.options import JOB_OPTIONS
 
 Path = str | os.PathLike[str]
@@ -51,6 +52,13 @@ class Options(TypedDict, total=False):
     notify: bool
     backend: Literal["local", "slurm"]
     sbatch: str | Sequence[str]
+
+
+def parse(what: str, parser: Callable[[object], Any], value: object) -> Any:
+    try:
+        return None if value is None else parser(value)
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from None
 
 
 def selectors(selection: Selection) -> list[str]:

@@ -7,13 +7,13 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from tsq.core.parse.launchers import simple_commands
-from tsq.core.parse.sweep import Variant, expand
+from tsq.core.parse.sweep import Variant
 
 _MOST_BYTES = 1 << 18
+_JOBS_LOOKED_AT = 100
 _ENTRY_POINT = re.compile(rb"(?m)^[ \t]*@hydra\.main\b|^[^#\n]*\bhydra\.main\(")
 
 
@@ -49,13 +49,16 @@ def _directory(job: Variant) -> tuple[str, str] | None:
     return None
 
 
-def warnings(commands: Sequence[Sequence[str]], options: Mapping[str, Any]) -> list[str]:
-    first, *others = itertools.islice(expand(commands, options), 2)
-    if not others or others[0].cwd != first.cwd or not (found := _directory(first)):
+def warnings(jobs: Iterator[Variant]) -> list[str]:
+    first, *others = itertools.islice(jobs, _JOBS_LOOKED_AT)
+    if not others or not (found := _directory(first)):
         return []
     key, given = found
     is_its_own = re.search(r"\{tsq\.id\}|TSQ_JOB_ID|\$\{(?!now:)", given)
-    if is_its_own or _directory(others[0]) != found:
+    places = {
+        (each.cwd, _directory(each) or number) for number, each in enumerate((first, *others))
+    }
+    if is_its_own or len(places) > len(others):
         return []
     return [
         "Hydra jobs that start together will overwrite each other's outputs; "

@@ -30,6 +30,8 @@ def _look_up(home: Home, selector: int | str | None, say: Say = _be_quiet) -> Re
             if selector is None
             else index.select([str(selector)])
         )
+        for note in index.left_out([] if selector is None else [str(selector)]):
+            say(note)
     if len(others) > 1:
         say(f"this is job {job.id}, of {name_some_jobs(others)}; tsq tail --each shows all")
     return job

@@ -3,12 +3,21 @@
 import builtins
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 from tsq import protocol
 from tsq.client import changes, details, gpus, logs, many_logs, report, snapshot, waiting
-from tsq.client.arguments import Command, Duration, Options, Path, Selection, plain, selectors
+from tsq.client.arguments import (
+    Command,
+    Duration,
+    Options,
+    Path,
+    Selection,
+    parse,
+    plain,
+    selectors,
+)
 from tsq.client.clone import Clone
 from tsq.client.jobs import Job, Viewer, view
 from tsq.client.preview import preview
@@ -28,16 +37,9 @@ Ids = list[int]
 _KILL_WHAT = "say which jobs to kill, or use --all"
 
 
-def _parse(what: str, parse: Callable[[object], Any], value: object) -> Any:
-    try:
-        return None if value is None else parse(value)
-    except ValueError as error:
-        raise UsageError(f"{what}: {error}") from None
-
-
 def _states(state: str | Sequence[str] | None, allowed: Sequence[str]) -> list[State]:
-    words = _parse("--state", values.comma_list, state) or ()
-    return [_parse("--state", values.choice(*allowed), word) for word in words]
+    words = parse("--state", values.comma_list, state) or ()
+    return [parse("--state", values.choice(*allowed), word) for word in words]
 
 
 def _selection(jobs: Selection | None, states: Sequence[State] = ()) -> protocol.Selection:
@@ -140,7 +142,7 @@ class Queue:
 
         `since` leaves out those that ended longer ago, and `limit` keeps the newest.
         """
-        states, seconds = _states(state, STATES), _parse("--since", parse_duration, since)
+        states, seconds = _states(state, STATES), parse("--since", parse_duration, since)
         with read_index(self.home) as index:
             found = set(index.matching(states, name))
             if seconds is not None:
@@ -191,8 +193,10 @@ class Queue:
         max_count: int | None = None,
     ) -> Iterator[many_logs.LogLine]:
         """`max_count` is for each job."""
-        compiled = many_logs.compile_pattern(pattern, ignore_case, fixed)
-        most = _parse("--max-count", values.integer(0), max_count)
+        compiled = many_logs.compile_pattern(
+            parse("the pattern", values.text, pattern), ignore_case, fixed
+        )
+        most = parse("--max-count", values.integer(0), max_count)
         return many_logs.grep(self.home, compiled, self.ids(jobs), most)
 
     def results(
@@ -228,7 +232,7 @@ class Queue:
     ) -> Jobs: ...
     def wait(self, jobs: Selection | None = None, *, timeout: Duration | None = None) -> Job | Jobs:
         """One job for an id or a `Job`, else a list. With no argument, until the queue is empty."""
-        seconds = _parse("--timeout", parse_duration, timeout)
+        seconds = parse("--timeout", parse_duration, timeout)
         ids = None if jobs is None else self.select(jobs)
         ids = waiting.wait_for(self.home, ids, seconds)
         return self.job(ids[0]) if isinstance(jobs, int | Job) else view(self.home, ids)
@@ -241,7 +245,7 @@ class Queue:
         """Returns once the wish is stored. `wait` returns once the job has gone."""
         if all == (jobs is not None):
             raise UsageError("give jobs or --all, not both" if all else _KILL_WHAT)
-        seconds = _parse("--grace", parse_duration, grace)
+        seconds = parse("--grace", parse_duration, grace)
         selection = _selection(jobs, UNFINISHED if all else ())
         changes.kill(self.home, {"selection": selection, "grace": seconds})
 
@@ -286,7 +290,7 @@ class Queue:
         if older_than is None and not state and not all:
             raise UsageError("say what to clean: --older-than 7d, --state succeeded or --all")
         selection = _selection(None, _states(state, FINAL) or FINAL)
-        if (age := _parse("--older-than", parse_duration, older_than)) is not None:
+        if (age := parse("--older-than", parse_duration, older_than)) is not None:
             selection["ended_before"] = time.time() - age
         if dry_run:
             with preview(self.home) as planned:
@@ -304,7 +308,7 @@ class Queue:
     def slots(self, number: int | None = None) -> int:
         """Sets it if a number is given, and returns it."""
         if number is not None:
-            ask(self.home, "configure", {"slots": _parse("slots", values.integer(0), number)})
+            ask(self.home, "configure", {"slots": parse("slots", values.integer(0), number)})
         with read_index(self.home) as index:
             return int(index.fact("slots"))
 
@@ -312,7 +316,7 @@ class Queue:
         return gpus.report(self.home).gpus
 
     def _switch(self, gpu: int | str | Sequence[int | str], enabled: bool) -> None:
-        words = _parse("GPU", values.gpu_list, gpu)
+        words = parse("GPU", values.gpu_list, gpu)
         ask(self.home, "switch_gpus", {"gpus": words, "enabled": enabled})
 
     def enable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:

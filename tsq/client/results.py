@@ -1,14 +1,16 @@
 """`tsq results`: each job's parameters beside its metrics."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import last_match, metrics_of
+from tsq.client.arguments import parse
 from tsq.client.status import current, shown_state
 from tsq.core import results
 from tsq.core.errors import TsqError, UsageError
+from tsq.core.job.record import Record
 from tsq.core.output.returned import numbers_in
 from tsq.core.parse import values
 from tsq.core.results import Mean, Result
@@ -17,24 +19,37 @@ from tsq.index.reader import read_index
 
 
 class Table(NamedTuple):
-    rows: list[Result] | list[Mean]
+    rows: Sequence[Result | Mean]
     metrics: list[str]  # The columns that were asked for, or else that a person would want.
     is_folded: bool = False
     left_out: Sequence[int] = ()  # Of the means, since they have not succeeded.
 
 
-def _wanted(metric: str | Sequence[str]) -> dict[str, re.Pattern[str] | None]:
+def _wanted(metric: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
     wanted: dict[str, re.Pattern[str] | None] = {}
-    for word in values.texts(metric):
+    for word in metric:
         name, equals, source = word.partition("=")
-        try:
-            if equals and name:
-                wanted[name] = re.compile(values.pattern(source), re.MULTILINE)
-            else:
-                wanted |= dict.fromkeys(values.comma_list(word))
-        except ValueError as error:
-            raise UsageError(f"--metric: {error}") from None
+        if equals and name:
+            wanted[name] = re.compile(parse("--metric", values.pattern, source), re.MULTILINE)
+        else:
+            wanted |= dict.fromkeys(parse("--metric", values.comma_list, word))
     return wanted
+
+
+def _result(
+    home: Home, job: Record, patterns: Mapping[str, re.Pattern[str]], returned: set[str]
+) -> Result:
+    """Adds the names in its `$TSQ_RESULT` to `returned`."""
+    attempt, task = Attempt.of(home, job), job.shown_task
+    summary = attempt.summary() if job.launch else Summary()
+    metrics = {n: each for n, each in metrics_of(attempt, summary).items() if n not in patterns}
+    returned.update(numbers_in(summary.result) if summary and summary.result else ())
+    for name, pattern in patterns.items() if job.launch else ():
+        if (value := last_match(attempt, pattern)) is not None:
+            metrics[name] = value
+    # A sweep that was given no name has a new one at each add.
+    typed = (task.template or {}).get("name") or (job.name and (job.sweep or job.name))
+    return Result(job.id, shown_state(home, job), dict(task.params), metrics, typed)
 
 
 def table(
@@ -47,44 +62,33 @@ def table(
 ) -> Table:
     if highest and lowest:
         raise UsageError("give --max or --min, not both")
-    wanted, rows, returned = _wanted(metric), list[Result](), set[str]()
+    wanted = _wanted(parse("--metric", values.texts, metric))
+    over = parse("--mean-over", values.comma_list, mean_over)
+    goal = parse("--max" if highest else "--min", values.text, highest or lowest)
     with read_index(home) as index:
         ids = index.matching() if selectors is None else sorted(index.select(selectors))
         jobs = [current(home, index, job) for job in index.jobs(ids)]
-    for job in jobs:
-        attempt = Attempt.of(home, job)
-        summary = attempt.summary() if job.launch else Summary()
-        metrics = metrics_of(attempt, summary)
-        returned.update(numbers_in(summary.result) if summary and summary.result else ())
-        for name, pattern in wanted.items() if job.launch else ():
-            if pattern and (value := last_match(attempt, pattern)) is not None:
-                metrics[name] = value
-            elif pattern:
-                metrics.pop(name, None)
-        rows.append(Result(job.id, shown_state(home, job), dict(job.shown_task.params), metrics))
+    patterns, returned = {name: each for name, each in wanted.items() if each}, set[str]()
+    rows = [_result(home, job, patterns, returned) for job in jobs]
 
-    known = results.names_in(
-        [*(row.metrics for row in rows), {n: p for n, p in wanted.items() if p}]
-    )
-    names = [results.resolve(name, known, "metric") for name in wanted]
-    goal = (highest or lowest) and results.resolve(highest or lowest or "", known, "metric")
-    if names:
-        names += [goal] if goal and goal not in names else []
+    known = results.names_in([*(row.metrics for row in rows), patterns])
+    goals = [results.resolve(goal, known, "metric")] if goal else []
+    if wanted:
+        names = [*(results.resolve(name, known, "metric") for name in wanted), *goals]
         rows = [
-            row._replace(metrics={n: row.metrics[n] for n in names if n in row.metrics})
-            for row in rows
+            r._replace(metrics={n: r.metrics[n] for n in names if n in r.metrics}) for r in rows
         ]
     else:
-        names = list(
-            dict.fromkeys([*filter(None, [goal]), *results.default_metrics(rows, returned)])
-        )
-    if not mean_over:
-        return Table(results.best_first(rows, goal, bool(highest)) if goal else rows, names)
+        names = [*goals, *results.default_metrics(rows, returned)]
+    names = list(dict.fromkeys(names))
+    if not over:
+        return Table(results.best_first(rows, goals[0], bool(highest)) if goal else rows, names)
+
     if not (keys := results.names_in(row.params for row in rows)) and rows:
         raise TsqError("--mean-over folds a --param, and these jobs have none")
-    over = [key for word in values.texts(mean_over) for key in word.split(",")]
-    folded = results.means(rows, [results.resolve(key, keys, "parameter") for key in over])
-    left_out = [row.id for row in rows if row.state != "succeeded"]
-    return Table(
-        results.best_first(folded, goal, bool(highest)) if goal else folded, names, True, left_out
+    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in jobs}
+    folded = results.means(
+        rows, [results.resolve(key, keys, "parameter") for key in over], commands
     )
+    folded = results.best_first(folded, goals[0], bool(highest)) if goal else folded
+    return Table(folded, names, True, [row.id for row in rows if row.state != "succeeded"])

@@ -16,11 +16,12 @@ from tsq.home import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
     from typing import Any, Literal
 
     from tsq.core.job.record import Task
     from tsq.core.parse.options import Options
+    from tsq.core.parse.sweep import Variant
     from tsq.protocol import AddJobs, FrontEnd, Submitter
 
     Command = str | Sequence[str | os.PathLike[str]]
@@ -198,13 +199,23 @@ class Submission:
     def _check_sweep(self, given: Mapping[str, Any]) -> None:
         self.notes: list[str] = []
         if self.options.keys() & {"param", "from_file"}:
-            from tsq.client import hydra
             from tsq.core.parse.sweep import false_ranges, size
 
             size(self.commands, self.options)  # Refuses one that is too big to send.
-            self.notes += hydra.warnings(self.commands, self.options)
             if not isinstance(given.get("param") or {}, dict):
                 self.notes += false_ranges(self.options["param"])
+
+    def variants(self, home: paths.Home) -> Iterator[Variant]:
+        from tsq.core.parse.sweep import expand
+
+        if not (self.like or "after_each" in self.options):
+            return expand(self.commands, self.options)
+        from tsq.index.bases import bases_for
+        from tsq.index.reader import read_index
+
+        with read_index(home) as index:
+            bases = bases_for(index, self.options, self.like[1] if self.like else None)
+        return expand(self.commands, self.options, bases)
 
     def _request(self, verbatim: bool) -> AddJobs:
         missing = None if verbatim else check_start(self.commands, self.options)
@@ -225,6 +236,10 @@ class Submission:
         verbatim = bool(front_end and front_end.get("verbatim"))
         asked: AddJobs = {**self._request(verbatim), "front_end": front_end, "dry_run": dry_run}
         is_new = self.like or (not verbatim and needs_new_verb(self.commands, self.options))
+        if self.options.keys() & {"param", "from_file", "after_each"}:
+            from tsq.client import hydra
+
+            self.notes += hydra.warnings(self.variants(home))
         verb: Literal["add", "add_jobs"] = "add_jobs" if is_new else "add"
         if self.options.get("snapshot") and not dry_run:
             from tsq.client.snapshot import discard, snapshot_for, warnings

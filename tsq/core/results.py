@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tsq.core.errors import TsqError
@@ -16,6 +16,7 @@ class Result(NamedTuple):
     state: State
     params: dict[str, str]
     metrics: dict[str, float]
+    name: str | None  # As typed, with any `{K}`.
 
 
 class Mean(NamedTuple):
@@ -25,6 +26,8 @@ class Mean(NamedTuple):
     params: dict[str, str]
     metrics: dict[str, float]
     stdev: dict[str, float | None]  # The sample's; None for one value.
+    name: str | None
+    runs: dict[str, int]  # How many of the jobs have each metric.
 
 
 _Row = TypeVar("_Row", Result, Mean)
@@ -65,7 +68,8 @@ def default_metrics(rows: Sequence[Result], returned: Collection[str]) -> list[s
     plausible = [
         name
         for name in values
-        if name.lower().rpartition(".")[2] not in keys and not is_bookkeeping(name)
+        if (is_score(name) or name.lower().rpartition(".")[2] not in keys)
+        and (name in returned or not is_bookkeeping(name))
     ]
     varying = [name for name in plausible if len(set(values[name])) > 1]
     # With one job, or the same figures in all, nothing tells a setting from a result.
@@ -80,30 +84,36 @@ def default_metrics(rows: Sequence[Result], returned: Collection[str]) -> list[s
 
 def _mean_and_stdev(values: Sequence[float]) -> tuple[float, float | None]:
     """`statistics` raises at NaN and infinity, which a run that diverged has."""
-    mean = sum(values) / len(values)
+    mean = values[0] if len(set(values)) == 1 else sum(values) / len(values)
     if len(values) < 2:
         return mean, None
     return mean, math.hypot(*(each - mean for each in values)) / math.sqrt(len(values) - 1)
 
 
-def means(rows: Sequence[Result], over: Collection[str]) -> list[Mean]:
-    groups = defaultdict[frozenset[tuple[str, str]], list[Result]](list)
+def means(
+    rows: Sequence[Result], over: Collection[str], commands: Mapping[int, Hashable]
+) -> list[Mean]:
+    """Jobs of different names, or whose `commands` had different templates, stay apart."""
+    groups = defaultdict[Hashable, list[Result]](list)
     for row in rows:
         if row.state == "succeeded":
-            groups[frozenset(each for each in row.params.items() if each[0] not in over)].append(
-                row
-            )
-    folded = []
-    for runs in groups.values():
-        figures = {
-            name: _mean_and_stdev([run.metrics[name] for run in runs if name in run.metrics])
-            for name in names_in(run.metrics for run in runs)
-        }
-        params = {key: value for key, value in runs[0].params.items() if key not in over}
-        metrics = {name: mean for name, (mean, _) in figures.items()}
-        stdev = {name: spread for name, (_, spread) in figures.items()}
-        folded.append(Mean([run.id for run in runs], params, metrics, stdev))
-    return folded
+            params = frozenset(each for each in row.params.items() if each[0] not in over)
+            groups[row.name, commands.get(row.id), params].append(row)
+    return [_mean(runs, over) for runs in groups.values()]
+
+
+def _mean(runs: Sequence[Result], over: Collection[str]) -> Mean:
+    names = names_in(run.metrics for run in runs)
+    values = {name: [run.metrics[name] for run in runs if name in run.metrics] for name in names}
+    figures = {name: _mean_and_stdev(each) for name, each in values.items()}
+    return Mean(
+        [run.id for run in runs],
+        {key: value for key, value in runs[0].params.items() if key not in over},
+        {name: mean for name, (mean, _) in figures.items()},
+        {name: spread for name, (_, spread) in figures.items()},
+        runs[0].name,
+        {name: len(each) for name, each in values.items()},
+    )
 
 
 def best_first(rows: Sequence[_Row], name: str, is_max: bool) -> list[_Row]:

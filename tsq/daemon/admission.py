@@ -6,7 +6,7 @@ import importlib.util
 import itertools
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tsq import protocol
@@ -15,9 +15,8 @@ from tsq.core.job import events
 from tsq.core.job.record import BackendName, Context, Record, Task
 from tsq.core.parse import launchers, sweep, tasks, values
 from tsq.core.parse.options import JOB_OPTIONS, OPTIONS, parse_options
-from tsq.core.parse.placeholders import keys_of, misspelt
+from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
-from tsq.core.schedule.needs import Need
 from tsq.core.stored import unpack
 from tsq.core.text import name_some_jobs
 from tsq.daemon import batches
@@ -25,7 +24,7 @@ from tsq.daemon.backends.base import Backend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.server import Request
-from tsq.daemon.servers import Servers
+from tsq.daemon.servers import Servers, check_is_up
 from tsq.daemon.shared import Shared
 from tsq.home import contexts, paths
 from tsq.home.programs import TOKEN
@@ -95,16 +94,21 @@ class Admission:
         parents = self._parents(options)
         notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
         if not (asked.get("front_end") or {}).get("verbatim"):
-            notes += self._check(request, task, given) + self._advice(request, batch, submitter)
-        if task.server is not None:
-            followed = [each.parent for each in bases if each.parent and not like]
-            self._check_client(task, {*followed}.union(*parents.values()))
-            parents[NEEDS] = {task.server: standing_of(self._index.job(task.server), NEEDS)}
+            notes += self._check(request, task, given) + self._advice(
+                request, batch, submitter, bool(like)
+            )
         added = batches.plan(self._index, batch)
         added["notes"] = notes
-        if asked.get("dry_run") or not added["count"]:
+        if task.server is not None and added["count"]:
+            check_is_up(server := self._index.job(task.server))
+            followed = {each.parent for each in bases if each.parent and not like}
+            self._servers.check_client(task, followed.union(*parents.values()))
+            parents[NEEDS] = {server.id: standing_of(server, NEEDS)}
+        if asked.get("dry_run"):
             return added
         batches.store(self._index, batch, added, parents)
+        if not added["count"]:
+            return added
         if task.waiter:
             waiters = self._index.fact("waiters") or {}
             self._index.set_fact("waiters", waiters | {task.waiter: added["first"]})
@@ -122,25 +126,28 @@ class Admission:
         if like:
             task = task._replace(**tasks.options_of(like), server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
-        if words := options.get("needs", [str(task.server)] * (task.server is not None)):
-            task = task._replace(server=self._servers.named(words).id)
+        if "needs" in options:
+            task = task._replace(server=self._servers.named(options["needs"]).id)
+        elif task.server is not None and not self._index.find(task.server):
+            raise TsqError(f"its server, job {task.server}, was removed; name another with --needs")
         front_end: dict[str, Any] = dict(asked.get("front_end") or {})
         if not front_end.pop("verbatim", False):
             keys = keys_of(asked["commands"], options)
             has_parent = "after_each" in options or bool(like and tasks.base_of(like).parent)
             task = tasks.with_placeholders(task, keys, has_parent)
+            for key in keys_in([options["cwd"]]).intersection(AT_START):
+                raise UsageError(f"--cwd: {{{key}}} is filled in only in the command and in -e")
         return tasks.apply(task, options, _inherited_gpu_ids(by))._replace(**front_end)
 
-    def _check_client(self, task: Task, parents: Collection[int]) -> None:
-        assert task.server is not None
-        self._servers.check_order(task.server, parents)
-        self._servers.check_room(self._index.job(task.server), Need.of(task, 0))
-
-    def _advice(self, request: Request, batch: batches.Batch, submitter: Context) -> list[str]:
+    def _advice(
+        self, request: Request, batch: batches.Batch, submitter: Context, is_clone: bool
+    ) -> list[str]:
         task, options = batch.task, batch.options
         variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
         notes = launchers.warnings((each.argv for each in variants), task.gpus)
-        notes += misspelt(keys_of(batch.commands, options))
+        notes += misspelt(
+            keys_of(batch.commands, options), [*options.get("param", ()), *batch.bases[0].params]
+        )
         notes += self._index.left_out([w for key in JOB_OPTIONS for w in options.get(key, ())])
         ids = self._index.select(options.get("after", ())) if "param" in options else []
         if len(ids) > 1 and options["param"].keys() & self._index.job(ids[-1]).task.params.keys():
@@ -149,7 +156,9 @@ class Admission:
                 "alone, use --after-each in place of --after and the shared --param"
             )
         if task.is_local:
-            notes += self._gpu_hint(request) if not (task.gpus or "gpus" in options) else []
+            notes += (
+                self._gpu_hint(request) if not (task.gpus or "gpus" in options or is_clone) else []
+            )
             notes += [] if task.waiter else _inheritance_notes(request, submitter)
         return notes
 
@@ -175,9 +184,7 @@ class Admission:
             is_only_max_parallel = options.keys() == {"max_parallel"} and not argv
             if not is_only_max_parallel:
                 self._check(request, task, options)
-                self._servers.check_edit(job, task)
-                if task.server is not None and parents:
-                    self._servers.check_order(task.server, set().union(*parents.values()))
+                self._servers.check_edit(job, task, set().union(*parents.values()))
             return job, events.Edit(
                 task,
                 what,

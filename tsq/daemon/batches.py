@@ -1,5 +1,6 @@
 """Makes the jobs of one `add`, and stores them with what they wait for."""
 
+import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,13 +31,23 @@ def _ids_once(index: Writer, batch: Batch, first: int) -> list[int]:
     wanted = [tasks.for_variant(batch.task, each) for each in batch.variants()]
     found = index.jobs(index.with_commands(each.argv for each in wanted))
     is_doomed = {job for job, _ in index.dependencies.to_skip()}
+
+    @functools.cache
+    def of_server(number: int | None) -> str:
+        server = None if number is None else index.find(number)
+        return tasks.identity(server.shown_task) if server else ""
+
+    def identity_of(task: Task) -> str:
+        """The same evaluation of another model is another job."""
+        return tasks.identity(task) + of_server(task.server)
+
     known = {
-        tasks.identity(job.shown_task): job.id
+        identity_of(job.shown_task): job.id
         for job in found
-        if not (job.id in is_doomed or (job.stop and job.stop.then != "succeed"))
+        if not (job.id in is_doomed or (job.stop and job.stop.then == "cancel"))
     }
     ids = []
-    for identity in map(tasks.identity, wanted):
+    for identity in map(identity_of, wanted):
         if identity not in known:
             known[identity], first = first, first + 1
         ids.append(known[identity])
@@ -54,6 +65,11 @@ def plan(index: Writer, batch: Batch) -> protocol.Added:
 def store(index: Writer, batch: Batch, planned: protocol.Added, parents: Parents) -> None:
     first, options = planned["first"], batch.options
     new = range(first, first + planned["count"])
+    if "ids" in planned and "name" in options:
+        reused = {job for job in planned["ids"] if job < first}
+        index.name_reused(options["name"], reused, first if new else first - 0.5)
+    if not new:
+        return
     followed: dict[int, int] = {}
 
     def jobs() -> Iterator[tuple[int, str | None, Task]]:

@@ -15,7 +15,6 @@ from tsq.core.schedule import waits
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Start, Waiting, schedule
-from tsq.core.text import name_jobs
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
@@ -149,8 +148,8 @@ class Dispatcher:
     def _launch(self, start: Start) -> None:
         shared, need, cards = self._shared, start.need, [offer.card for offer in start.offers]
         job = shared.index.job(start.job)
-        if job.task.ready and (others := self._servers.in_the_way(job, [c.uuid for c in cards])):
-            why = f"beside the server of {name_jobs(others)}, it would leave their clients no room"
+        if job.task.ready and (other := self._servers.in_the_way_of(job, [c.uuid for c in cards])):
+            why = f"this server would leave no room for job {other}, which must run first"
             self._lifecycle.move(job, job_events.Postpone(time.time() + _SERVERS_PAUSE, why))
             return
         launch = Launch(time.time(), boot_id(), os.urandom(16).hex())

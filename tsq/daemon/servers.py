@@ -1,6 +1,6 @@
 """Keeps servers and the jobs that need them from waiting for each other for ever."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record, Task
@@ -28,21 +28,18 @@ class Servers:
         server = self._index.job(ids[0])
         if not server.task.ready:
             raise TsqError(f"job {server.id} is no server; add it with --ready, or use --after")
-        if server.outcome or server.stop:
-            raise TsqError(
-                f"the server, job {server.id}, {'has ended' if server.outcome else 'is ending'}; "
-                f"tsq retry --force {server.id} starts it again"
-            )
         return server
 
     def _leave_room(self, servers: Sequence[Resident], client: Need) -> bool:
-        idle = self._fleet.idle_offers()
+        if not client.is_local:
+            return True
+        idle, client = self._fleet.idle_offers(), client._replace(max_parallel=0)
         if not idle:  # The cards are not known yet.
             servers = [each._replace(need=each.need._replace(gpus=0)) for each in servers]
             client = client._replace(gpus=0)
         return fit_together([*servers, Resident(_CLIENT, client)], idle, self._shared.policy)
 
-    def check_room(self, server: Record, client: Need) -> None:
+    def _check_room(self, server: Record, client: Need) -> None:
         if self._leave_room([_resident(server)], client):
             return
         slots, wanted = self._shared.policy.slots, server.task.slots_taken + client.slots
@@ -56,23 +53,44 @@ class Servers:
             f"the server, job {server.id}, and its client could never run at once: {why}"
         )
 
-    def check_edit(self, job: Record, task: Task) -> None:
-        if task.server is not None and (server := self._index.find(task.server)):
-            self.check_room(server, Need.of(task, job.batch))
-        for client in self._index.needs_of_clients(job.id) if task.ready else ():
-            self.check_room(job._replace(task=task), client)
-
-    def check_order(self, server: int, parents: Collection[int]) -> None:
+    def check_client(self, task: Task, parents: Collection[int]) -> None:
         """A client may wait for other clients, but for nothing that waits for the server's end."""
-        others = self._index.descendants([server], through_servers=False)
-        if not {server, *others}.isdisjoint(parents):
-            raise TsqError(f"that would wait for job {server} to end, and also need it to run")
+        assert task.server is not None
+        if not (server := self._index.find(task.server)):
+            return
+        others = self._index.descendants([server.id], through_servers=False)
+        if not {server.id, *others}.isdisjoint(parents):
+            raise TsqError(f"that would wait for job {server.id} to end, and also need it to run")
+        self._check_room(server, Need.of(task, 0))
+        earlier = self._index.unfinished_among([*parents, *self._index.open_ancestors(parents)])
+        if server.state == "running" and (job := self._crowded_out([_resident(server)], earlier)):
+            raise TsqError(
+                f"that would wait for job {job}, which has no room while the server runs; "
+                f"add the server with --hold, and release it after its clients"
+            )
 
-    def in_the_way(self, job: Record, cards: Sequence[str]) -> list[int]:
-        """The running servers beside which this one would leave some client no room."""
+    def check_edit(self, job: Record, task: Task, parents: Collection[int]) -> None:
+        if task.server is not None:
+            self.check_client(task, parents)
+        for client in self._index.needs_of(self._index.clients(job.id)) if task.ready else ():
+            self._check_room(job._replace(task=task), client)
+
+    def _crowded_out(self, servers: Sequence[Resident], ids: Iterable[int]) -> int | None:
+        """One of these jobs that could not run beside those servers."""
+        needs = self._index.needs_of({*ids} - {each.job for each in servers})
+        return next((j for need, j in needs.items() if not self._leave_room(servers, need)), None)
+
+    def in_the_way_of(self, job: Record, cards: Sequence[str]) -> int | None:
+        """A job that this server would leave no room, while a server waits for it."""
         running = [each for each in self._index.running() if each.task.ready and not each.stop]
         servers = [*map(_resident, running), _resident(job)._replace(cards=cards)]
-        clients = {need for each in servers for need in self._index.needs_of_clients(each.job)}
-        if running and not all(self._leave_room(servers, need) for need in clients):
-            return [each.id for each in running]
-        return []
+        clients = [client for each in servers for client in self._index.clients(each.job)]
+        return self._crowded_out(servers, [*clients, *self._index.open_ancestors(clients)])
+
+
+def check_is_up(server: Record) -> None:
+    if server.outcome or server.stop:
+        raise TsqError(
+            f"the server, job {server.id}, {'has ended' if server.outcome else 'is ending'}; "
+            f"tsq retry --force {server.id} starts it again"
+        )

@@ -113,15 +113,22 @@ class Reader:
             ids += found
         return list(dict.fromkeys(ids))
 
-    def _named(self, condition: str, *values: object) -> list[int]:
-        """By their own name, or their sweep's."""
-        either = (f"SELECT id FROM jobs WHERE {each} {condition}" for each in ("name", "sweep"))
-        return sorted(self._column(" UNION ".join(either), *values))
+    @functools.cached_property
+    def _name_columns(self) -> list[tuple[str, str]]:
+        """A job answers to its own name, its sweep's, and that of an `add --once` that found it."""
+        has_reused = self._column("SELECT 1 FROM sqlite_master WHERE name = 'reused'")
+        return [("jobs", "name"), ("jobs", "sweep"), *[("reused", "name")] * len(has_reused)]
 
-    def _latest_batch(self, name: str) -> int | None:
+    def _named(self, condition: str, *values: object) -> list[int]:
+        each = (
+            f"SELECT id FROM {t} WHERE {column} {condition}" for t, column in self._name_columns
+        )
+        return sorted(self._column(" UNION ".join(each), *values))
+
+    def _latest_batch(self, name: str) -> float | None:
         batches = [
-            self._value(f"SELECT max(batch) FROM jobs WHERE {column} = ?", name)
-            for column in ("name", "sweep")
+            self._value(f"SELECT max(batch) FROM {table} WHERE {column} = ?", name)
+            for table, column in self._name_columns
         ]
         return max((batch for batch in batches if batch is not None), default=None)
 
@@ -304,6 +311,15 @@ class Reader:
         sql = f"SELECT job FROM dependencies WHERE job BETWEEN ? AND ? AND strict = {NEEDS}"
         found = self._column(sql, min(ids, default=0), max(ids, default=-1))
         return [job for job in found if job in ids]
+
+    def open_ancestors(self, ids: Iterable[int]) -> set[int]:
+        """All that these still wait for, however indirectly."""
+        found, pending, last = set[int](), list(ids), None
+        while pending:
+            if (parents := self.parents(pending.pop(), still_open=True)) is not last:
+                pending += (each for each in parents if each not in found)
+                found.update(last := parents)
+        return found
 
     def is_behind_a_gate(self, job: int) -> bool:
         return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))

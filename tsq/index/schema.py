@@ -165,6 +165,15 @@ CREATE TABLE IF NOT EXISTS failures (   -- those that count towards --max-failur
 )
 
 CREATE INDEX IF NOT EXISTS failures_by_batch ON failures (batch)
+
+CREATE TABLE IF NOT EXISTS reused (     -- jobs that --once found, under the name of that add
+    id INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    batch REAL NOT NULL,                -- between two batches, if the add made no job
+    PRIMARY KEY (id, name)
+) WITHOUT ROWID
+
+CREATE INDEX IF NOT EXISTS reused_by_name ON reused (name, batch)
 """
 
 ADDITIONS = _ADDITIONS.strip().split("\n\n")

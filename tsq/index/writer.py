@@ -20,7 +20,7 @@ from tsq.home.paths import Home
 from tsq.index import rows, schema
 from tsq.index.dependencies import Dependencies
 from tsq.index.reader import Reader, check_version, translate
-from tsq.index.schema import IS_READY, IS_UNFINISHED, NEEDS, UNFOLDED
+from tsq.index.schema import IS_READY, IS_UNFINISHED, UNFOLDED
 from tsq.index.snapshots import SnapshotUses
 from tsq.linux import files
 
@@ -181,18 +181,23 @@ class Writer(Reader):
         """The jobs that wait, run or have succeeded, and whose command is one of these."""
         return self._column(
             f"SELECT id FROM jobs WHERE ({IS_UNFINISHED} OR state = 'succeeded') AND "
-            "iif(json_valid(task), json_extract(task, '$.argv'), NULL) "
+            "CASE WHEN json_valid(task) THEN json_extract(task, '$.argv') END "
             "IN (SELECT value FROM json_each(?)) ORDER BY id",
             json.dumps(list(commands)),
         )
 
-    def needs_of_clients(self, server: int) -> list[Need]:
-        keys = self._column(
-            "SELECT DISTINCT need FROM dependencies CROSS JOIN jobs ON id = job "
-            f"WHERE parent = ? AND strict = {NEEDS} AND +{IS_UNFINISHED}",
-            server,
+    def needs_of(self, ids: Iterable[int]) -> dict[Need, int]:
+        """Each need among these jobs, and one that has it."""
+        sql = (
+            "SELECT need, min(id) FROM jobs WHERE id IN (SELECT value FROM json_each(?)) GROUP BY 1"
         )
-        return list(filter(None, map(Need.from_key, keys)))
+        found = ((Need.from_key(key), job) for key, job in self._run(sql, json.dumps(list(ids))))
+        return {need: job for need, job in found if need}
+
+    def name_reused(self, name: str, ids: Iterable[int], batch: float) -> None:
+        self._run("DELETE FROM reused WHERE name = ?", inert(name))
+        rows = ((job, inert(name), batch) for job in ids)
+        self._connection.executemany("INSERT INTO reused VALUES (?, ?, ?)", rows)
 
     def count_failure(self, job: Record) -> int:
         """Returns how many of its sweep count, with it."""

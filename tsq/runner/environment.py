@@ -33,7 +33,7 @@ def _submitters(env: Mapping[str, str]) -> dict[str, str | None]:
 
 def wants_port(task: Task) -> bool:
     words = " ".join(filter(None, (*task.argv, *task.env.values())))
-    is_named = "$TSQ_PORT" in words or (task.has_placeholders and "{tsq.port}" in words)
+    is_named = "TSQ_PORT" in words or (task.has_placeholders and "{tsq.port}" in words)
     return bool(task.gpus or task.ready or is_named)
 
 

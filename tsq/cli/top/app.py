@@ -24,14 +24,20 @@ from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
 from tsq.core.output.lines import lines_of
 from tsq.core.results import by_interest
-from tsq.core.text import inert
+from tsq.core.text import assignments, inert
 from tsq.home import presence
 
 _LOG_BYTES = 1 << 16
 _POINTS = 60
 _KEYS = [
     Binding("enter", "log", "log", tooltip="Open the job's whole log"),
-    Binding("slash", "filter", "filter", tooltip="Find jobs by name, state, parameter or command"),
+    Binding(
+        "slash",
+        "filter",
+        "filter",
+        priority=True,
+        tooltip="Find jobs by name, state, parameter or command",
+    ),
     Binding("escape", "show_all", show=False, tooltip="Clear the filter"),
     Binding("o", "open", show=False, tooltip="Open or fold a long sweep"),
     Binding("m", "metric", show=False, tooltip="Chart the next metric"),
@@ -155,9 +161,9 @@ class Top(App[None]):
             self.log_panel.show(found, [])
             self.chart.show(None, [])
         else:
-            self.log_panel.show(
-                f"job {found.job.id}: {found.job.reason or found.job.command}", found.lines
-            )
+            job = found.job
+            about = job.reason or assignments(job.params) or job.command
+            self.log_panel.show(f"job {job.id}: {about}", found.lines)
             self.chart.show(found.metric, found.values)
 
     def on_data_table_row_highlighted(self) -> None:
@@ -195,7 +201,10 @@ class Top(App[None]):
 
     def action_filter(self) -> None:
         self.filter.display = True
-        self.filter.focus()
+        self.set_focus(self.filter)  # At once, or keys that came with the slash would act on jobs.
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "filter" or self.focused is self.job_table
 
     def action_show_all(self) -> None:
         self.filter.clear()

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from rich.text import Text
@@ -56,12 +56,22 @@ class GpuPanel(Static):
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 
-def _cells(row: Entry) -> list[str]:
-    """The members of a sweep differ in their parameters, which a cut command would not show."""
-    cells = dict(zip(listing.HEADER, listing.cells(row), strict=True))
-    if isinstance(row, Row) and (params := row.job.shown_task.params):
-        cells["COMMAND"] = assignments(params)
-    return list(map(inert, cells.values()))
+def _spellings(rows: Sequence[Entry]) -> Iterator[dict[int, str]]:
+    """The jobs' parameters by their places, in ever shorter forms.
+
+    The members of a sweep differ only in those, which a cut command would not show.
+    """
+    params = {at: row.job.shown_task.params for at, row in enumerate(rows) if isinstance(row, Row)}
+    params = {at: each for at, each in params.items() if each}
+    yield {at: assignments(each) for at, each in params.items()}
+    for length in (20, 4):
+        yield {
+            at: " ".join(
+                f"{key.rpartition('.')[2][:length]}={value}" for key, value in each.items()
+            )
+            for at, each in params.items()
+        }
+    yield {at: " ".join(each.values()) for at, each in params.items()}
 
 
 class JobTable(DataTable[Text]):
@@ -78,15 +88,21 @@ class JobTable(DataTable[Text]):
 
     def _widths(self, table: Sequence[Sequence[str]]) -> list[int]:
         widths = [max(map(len, column)) for column in zip(listing.HEADER, *table, strict=True)]
-        widths[3], widths[4] = max(6, widths[3]), min(widths[4], 14)
+        widths[3], widths[4] = max(6, widths[3]), min(widths[4], self.size.width // 8)
         spare = max(16, self.size.width - sum(widths[:5]) - 2 * len(widths) - 1)
-        widths[5] = min(widths[5], max(spare * 3 // 5, spare - widths[6]))
+        widths[5] = min(widths[5], max(spare * 2 // 3, spare - widths[6]))
         widths[6] = spare - widths[5]
         return widths
 
     def show(self, rows: list[Entry]) -> None:
-        table = list(map(_cells, rows))
-        keys, widths = [cells[0] for cells in table], self._widths(table)
+        table = [list(map(inert, listing.cells(row))) for row in rows]
+        for spelt in _spellings(rows):
+            for place, text in spelt.items():
+                table[place][5] = inert(text)
+            widths = self._widths(table)
+            if all(len(text) <= widths[5] for text in spelt.values()):
+                break
+        keys = [cells[0] for cells in table]
         texts = [
             [
                 _coloured(clip(cell, width), cell if name == "STATE" else "")

@@ -2,7 +2,7 @@
 
 import re
 
-SPLITS = r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test|eval(?:uation)?"
+SPLITS = r"train(?:ing)?|val(?:id(?:ation|ating)?)?|dev|test(?:ing)?|eval(?:uation)?"
 SCORES = (
     r"loss|acc|accuracy|ppl|perplexity|f1|auc|auroc|bleu|rouge\w*|wer|cer|m?iou|dice|psnr|ssim|fid"
     r"|r?mse|mae|r2|reward|return|precision|recall|score|m?ap|err|error|nll|bpb|ndcg|mrr"

@@ -23,11 +23,16 @@ def keys_of(commands: Iterable[Sequence[str]], options: Mapping[str, Any]) -> se
     return keys_in(word for words in (*commands, *values) for word in words)
 
 
-def misspelt(keys: Iterable[str]) -> list[str]:
+def misspelt(keys: Iterable[str], params: Iterable[str]) -> list[str]:
     """Only warnings, since `f"{tsq.name}"` may be a line of Python."""
-    known = (*AT_START, PARENT_ID)
-    odd = sorted(key for key in keys if key.startswith("tsq.") and key not in known)
-    return [f"{{{key}}} is left as it is{suggest(key, known)}" for key in odd[:3]]
+    known = (*AT_START, PARENT_ID, *params)
+    hints = {key: suggest(key, known) for key in sorted({*keys} - {*known})[:100]}
+    odd = [
+        key
+        for key, hint in hints.items()
+        if key.startswith("tsq.") or (hint and "tsq." not in hint)
+    ]
+    return [f"{{{key}}} is left as it is{hints[key]}" for key in odd[:3]]
 
 
 def fill(template: str, params: Mapping[str, str]) -> str:
