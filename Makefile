@@ -7,7 +7,7 @@ PYTEST := pytest --numprocesses 3 --dist loadgroup
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd or Slurm, fills disks, or waits out real delays.
 SLOW := chaos changes compat damage entry_point install machines manual releases slurm
-SLOW += storage_faults systemd top
+SLOW += neighbours storage_faults systemd top
 SLOW := $(SLOW:%=tests/test_%.py)
 
 .PHONY: test test-slow test-real demo lint bench

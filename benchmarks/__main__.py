@@ -67,6 +67,7 @@ def main():
         targets.long_life(scale),
         targets.packing(scale),
         targets.forecasting(scale),
+        targets.fairness(scale),
         targets.experiments(scale),
     ):
         for cells in rows if wanted(rows.__name__) else ():

@@ -3,13 +3,13 @@
 import sys
 import time
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
-from benchmarks import forecast, simulation
+from benchmarks import forecast, sharing, simulation
 from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
-from tsq.core.units import MIB
+from tsq.core.units import DAY, MIB
 
 _SERVICE = ("tsq-daemon", "tsq-launcher")
 
@@ -200,3 +200,15 @@ def experiments(scale):
             _against_python(queue, scale, "tsq", "list"),
             "7 x",
         )
+
+
+def fairness(scale):
+    runs = [sharing.run(seed, scale(10) * DAY) for seed in range(scale(3))]
+    for name in sharing.BACKLOGGED:
+        shares = [each[0][name] for each in runs]
+        result = f"{min(shares):.0%} to {max(shares):.0%} of an equal share"
+        yield f"Five users: the one with {name}", result, "90% to 110%"
+    handovers, gathering, alone = (mean(each[part] for each in runs) for part in (1, 2, 3))
+    yield "Five users: cards idle at handovers", f"{handovers:.2%}", "2%"
+    result = f"{gathering:.1%}; in one queue {alone:.1%}"
+    yield "Five users: cards idle while gathered", result, "5 points more"

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import nvml
-from tests.support.harness import BIN, ROOT, Tsq, end_descendants
+from tests.support.harness import BIN, ROOT, Neighbour, Tsq, end_descendants
 from tests.support.inbox import Inbox
 from tests.support.slurm import Cluster
 from tsq.linux.process import adopt_orphans
@@ -42,6 +42,7 @@ def tsq(tmp_path, monkeypatch, fake_library):
         "XDG_CONFIG_HOME": tmp_path / "config",
         "TSQ_HOME": tmp_path / "queue",
         "TSQ_CONFIG": tmp_path / "config.toml",
+        "TSQ_SITE_CONFIG": tmp_path / "site.toml",
         "TSQ_LEASE_DIR": tmp_path / "leases",
         "LD_LIBRARY_PATH": fake_library,
         "FAKE_NVML": tmp_path / "nvml",
@@ -112,6 +113,29 @@ def public_install(needs, wheel):
     place.chmod(0o755)
     yield install(SYSTEM_PYTHON, place / "100% venv", wheel)
     shutil.rmtree(place)
+
+
+@pytest.fixture
+def share(tsq, public_install, fake_library, monkeypatch):
+    """Makes a machine with so many cards, and returns the queue of a second user of it.
+
+    Both run their jobs in one directory.
+    """
+
+    def make(cards, more_settings=""):
+        place = Path(tempfile.mkdtemp(dir=public_install.parents[1]))
+        place.chmod(0o1777)
+        shutil.copy(fake_library / nvml.LIBRARY, place)
+        nvml.FakeGpus(place / "nvml", cards)
+        (place / "config.toml").write_text(QUICK_GPU_SETTINGS + more_settings)
+        tsq.settings(QUICK_GPU_SETTINGS + more_settings)
+        files = {"FAKE_NVML": "nvml", "TSQ_LEASE_DIR": "leases", "TSQ_SITE_CONFIG": "site.toml"}
+        for variable, name in (files | {"LD_LIBRARY_PATH": ""}).items():
+            monkeypatch.setenv(variable, str(place / name))
+        monkeypatch.chdir(place)
+        return Neighbour("nobody", place, public_install / "tsq")
+
+    return make
 
 
 @pytest.fixture

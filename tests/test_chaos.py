@@ -1,8 +1,10 @@
 """Kills daemons, launchers, probes and runners at random under load, then checks the promises.
 
+Two Unix users share the cards, and one of them requeues jobs at random.
 TSQ_CHAOS_KILLS and TSQ_CHAOS_SEED make it longer, or different.
 """
 
+import contextlib
 import os
 import random
 import signal
@@ -25,7 +27,7 @@ BACKLOG = 30
 JOB = """
 echo {key} >> started
 for card in ${{CUDA_VISIBLE_DEVICES//,/ }}; do
-    exec {{held}}> card$card; flock -n $held || echo {key} >> collided
+    exec {{held}}< card$card; flock -n $held || echo {key} >> collided
 done
 setsid sleep 600 &
 sleep {seconds}; exit {code}
@@ -42,53 +44,86 @@ def reap():
             os.waitpid(child.pid, os.WNOHANG)
 
 
-def submit(tsq, is_done, acknowledged):
-    chance = random.Random(SEED)
+def submit(queue, is_done, acknowledged):
+    chance = random.Random(f"{SEED} {queue.home.parent.name == 'nobody'}")
     while not is_done():
         key, code = f"{chance.getrandbits(64):x}", chance.choice([0, 0, 1, 7, 200])
         line = JOB.format(key=key, code=code, seconds=chance.choice([0, 0.05, 0.3, 0.8]))
-        try:
-            job = tsq.queue.add(line, shell=True, gpus=chance.choice([0, 1, 1, 2]), name=f"k{key}")
-            acknowledged[job.id] = key, code
-        except TsqError:
-            continue  # It may or may not be queued, but it was not promised.
-        while not is_done() and len(tsq.queue.ids(state="queued")) > BACKLOG and tsq.daemon:
+        gpus = chance.choice([0, 1, 1, 2])
+        options = [
+            "-G",
+            gpus,
+            "-n",
+            f"k{key}",
+            *["--preemptible"] * (gpus and chance.random() < 0.2),
+        ]
+        # Without an id, it may or may not be queued, but it was not promised.
+        if number := queue("add", *options, "--shell", line, status=None).stdout:
+            acknowledged[int(number)] = key, code
+        while not is_done() and len(queue.queue.ids(state="queued")) > BACKLOG and queue.daemon:
             time.sleep(0.05)
 
 
-def test_no_promise_is_broken_by_random_kills(tsq, make_gpus):
-    make_gpus(4)
-    earlier = set(processes())
-    tsq("slots", 3)
-    chance, kills, acknowledged = random.Random(SEED), Counter(), {}
-    with ThreadPoolExecutor(1) as pool:
-        submitter = pool.submit(submit, tsq, lambda: kills.total() >= KILLS, acknowledged)
-        while kills.total() < KILLS and not submitter.done():
-            time.sleep(chance.uniform(0, 0.4))
-            name = chance.choices(["daemon", "runner", "launcher", "probe"], [4, 5, 1, 1])[0]
-            if victims := [p for p in set(processes()) - earlier if name_of(p) == f"tsq-{name}"]:
-                tree.send([chance.choice(victims)], signal.SIGKILL)
-                kills[name] += 1
-            reap()
-        submitter.result()
-    tsq("daemon", "restart")
-    tsq.queue.wait(timeout=120)
+def requeue_one(tsq, chance):
+    with contextlib.suppress(TsqError, IndexError):
+        tsq.queue.requeue(chance.choice(tsq.queue.ids(state="running")))
 
-    jobs = {job.id: job for job in tsq.queue.list()}
-    starts = Counter(Path("started").read_text().split())
-    assert max(starts.values()) == 1
+
+def check(queue, acknowledged, starts):
+    """Returns how its jobs ended, and how the attempts before their last did."""
+    jobs, ends = {job.id: job for job in queue.queue.list()}, Counter()
     assert len({job.name for job in jobs.values()}) == len(jobs)
+    for job in jobs.values():
+        shown = queue.queue.show(job.id)
+        asked = sum(each["event"].startswith("asked to stop: ") for each in shown["history"])
+        assert starts[job.name[1:]] <= job.attempt <= 1 + asked
+        ends.update([job.state, *(each["cause"] for each in shown["attempts"][:-1])])
     for number, (key, code) in acknowledged.items():
         job = jobs[number]
         assert job.name == f"k{key}"
         if job.state == "lost":
             assert (job.cause, job.exit_code) == ("runner_died", None)
         else:
-            assert (job.exit_code, starts[key]) == (code, 1), job
-    states = Counter(job.state for job in jobs.values())
-    assert states["lost"] <= kills["runner"] + kills["launcher"]
-    assert not Path("collided").exists()
+            assert (job.exit_code, starts[key] > 0) == (code, True), job
+    return ends
+
+
+def test_no_promise_is_broken_by_random_kills(tsq, share):
+    acknowledged = {tsq: {}, share(4, "reserve_after = 5\n"): {}}
+    for name in ("started", "collided", *(f"card{card}" for card in range(4))):
+        Path(name).touch()
+        Path(name).chmod(0o666)
+    earlier = set(processes())
+    for queue in acknowledged:
+        queue("slots", 3)
+    chance, kills = random.Random(SEED), Counter()
+    with ThreadPoolExecutor(2) as pool:
+        submitters = [
+            pool.submit(submit, queue, lambda: kills.total() >= KILLS, promised)
+            for queue, promised in acknowledged.items()
+        ]
+        while kills.total() < KILLS and not any(each.done() for each in submitters):
+            time.sleep(chance.uniform(0, 0.4))
+            name = chance.choices(["daemon", "runner", "launcher", "probe"], [4, 5, 1, 1])[0]
+            if victims := [p for p in set(processes()) - earlier if name_of(p) == f"tsq-{name}"]:
+                tree.send([chance.choice(victims)], signal.SIGKILL)
+                kills[name] += 1
+            if chance.random() < 0.5:
+                requeue_one(tsq, chance)
+            reap()
+        for each in submitters:
+            each.result()
+    for queue in acknowledged:
+        queue("daemon", "restart")
+    until(lambda: not any(each.queue.ids(state="queued,running") for each in acknowledged), 180)
+
+    starts = Counter(Path("started").read_text().split())
+    ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
+    assert ends["lost"] <= kills["runner"] + kills["launcher"]
+    assert not Path("collided").read_text()
     assert min(kills["daemon"], kills["runner"]) >= KILLS // 10
-    tsq("daemon", "stop")
+    assert ends["requeued"] and all(acknowledged.values())
+    for queue in acknowledged:
+        queue("daemon", "stop")
     until(lambda: not set(processes()) - earlier)
-    print(f"\n{kills.total()} kills {dict(kills)}; {len(jobs)} jobs {dict(states)}")
+    print(f"\n{kills.total()} kills {dict(kills)}; endings {dict(ends)}")

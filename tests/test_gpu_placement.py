@@ -2,11 +2,6 @@
 
 import getpass
 import os
-import pwd
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
@@ -189,33 +184,6 @@ def test_gpu_use_is_measured_and_waste_is_noted(tsq, make_gpus):
 
 
 @pytest.mark.xdist_group("installed")
-def test_two_users_never_collide_on_a_card(tsq, public_install, fake_library):
-    place = Path(tempfile.mkdtemp(dir=public_install.parents[1]))
-    place.chmod(0o1777)
-    shutil.copy(fake_library / nvml.LIBRARY, place)
-    nvml.FakeGpus(place / "nvml", 2)
-    (place / "config.toml").write_text("[gpu]\npoll = 0.1")
-
-    def as_user(name, *words):
-        user = pwd.getpwnam(name)
-        env = {"PATH": os.defpath, "HOME": f"{place}/{name}", "LD_LIBRARY_PATH": str(place)}
-        env |= {"FAKE_NVML": f"{place}/nvml", "TSQ_LEASE_DIR": f"{place}/leases"}
-        env["TSQ_CONFIG"] = f"{place}/config.toml"
-        identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": [], "umask": 0o077}
-        argv = [public_install / "tsq", *words]
-        return subprocess.check_output(argv, env=env, cwd=place, text=True, timeout=90, **identity)
-
-    as_user("nobody", "add", "-G", "2", "sleep", "600")
-    until(lambda: "leased by nobody (job 1)" in as_user("daemon", "gpus"))
-    line = "mkdir on$CUDA_VISIBLE_DEVICES && sleep 0.05 && rmdir on$CUDA_VISIBLE_DEVICES # {n}"
-    for name in ("nobody", "daemon"):
-        as_user(name, "add", "-G", "1", "-n", "s", "--param", "n=1..15", "--shell", line)
-    as_user("nobody", "kill", "1")
-    for name in ("nobody", "daemon"):
-        as_user(name, "wait", "s")
-        assert len(as_user(name, "list", "-q", "--state", "succeeded").split()) == 15
-
-
 def test_memory_that_is_taken_is_never_promised_again(tsq, make_gpus):
     gpus, gate = make_gpus(1), tsq.gate()
     gpus.set(0, hidden=2 * GIB)

@@ -92,6 +92,34 @@ def test_the_releases_jobs_have_results_and_its_daemon_refuses_what_it_would_get
     assert tsq.wait(int(tsq("clone", 2).stdout)).metrics == {"loss": 0.2}
 
 
+def test_a_released_neighbour_takes_no_turns_and_shares_no_card(tsq, old, share):
+    other = share(2, "reserve_after = 0\n")
+    old.started(old.add("-G", 1, "sleep", "600"))
+    other.add("-G", 2, "true")
+    line = "mkdir on$CUDA_VISIBLE_DEVICES && sleep 0.05 && rmdir on$CUDA_VISIBLE_DEVICES # {n}"
+    for each in (other, old):
+        each("add", "-G", 1, "-n", "s", "--param", "n=1..8", "--shell", line)
+    for each in (other, old):
+        each("wait", "s")
+    assert [(user["user"], user["gpus"]) for user in other.json("users")][-1] == ("root", 1)
+
+
+def test_a_released_daemon_leaves_a_groups_jobs_waiting(tsq, old):
+    tsq("pause")
+    tsq.add("--group", "io", "true")
+    old("daemon", "restart")
+    old("resume")
+    old.started(old.add("sleep", "600"))
+    assert "tsq daemon restart" in tsq.refuses("requeue", 2)
+    assert "tsq daemon restart" in tsq.refuses("pause", "--group", "io")
+    assert tsq.job(1).state == "queued"
+    tsq("daemon", "restart")
+    assert tsq.wait(1).state == "succeeded"
+    assert "earlier tsq" in tsq.refuses("edit", 2, "--timeout", 1)
+    tsq("requeue", "--hold", 2)
+    tsq.says(2, "held")
+
+
 def test_jobs_behind_a_gate_wait_out_a_released_daemon(tsq, old):
     tsq("add", "-n", "a", "--hold", "--param", "n=1..101", "true", "{n}")
     tsq("add", "-n", "b", "--after", "a", "--param", "n=1..100", "true", "{n}")

@@ -1,11 +1,11 @@
 """A GPU-aware job queue. Start with `tsq.Queue`."""
 
 __version__ = "0.1.0"
-__all__ = ["Gpu", "Job", "Queue", "TsqError", "UsageError", "WaitTimeout"]
+__all__ = ["Gpu", "Job", "Queue", "TsqError", "UsageError", "User", "WaitTimeout"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tsq.client.api import Gpu, Job, Queue, TsqError, UsageError, WaitTimeout
+    from tsq.client.api import Gpu, Job, Queue, TsqError, UsageError, User, WaitTimeout
 else:
 
     def __getattr__(name: str) -> object:

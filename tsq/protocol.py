@@ -95,6 +95,10 @@ class Kill(TypedDict):
     grace: float | None
 
 
+class Requeue(Kill):
+    hold: bool
+
+
 class Retry(TypedDict):
     selection: Selection
     force: bool
@@ -132,6 +136,12 @@ class Configure(TypedDict, total=False):
     retire: bool
 
 
+class ConfigureGroup(TypedDict):
+    group: str
+    slots: NotRequired[int]
+    paused: NotRequired[bool]
+
+
 class AwaitTurn(TypedDict):
     job: int
 
@@ -162,6 +172,7 @@ class GpuReport(TypedDict):
     gpus: list[GpuFields]
     trouble: str | None
     no_driver: bool
+    lease_directory: NotRequired[str]
 
 
 class SwitchGpus(TypedDict):

@@ -9,7 +9,8 @@ from tsq.core.schedule.estimates import Estimate, Times
 from tsq.core.schedule.forecast import Coming, Going, forecast
 from tsq.core.schedule.machine import Resident, fit_together, idle_offer, with_tenants
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import Occupant, Policy, Waiting, schedule
+from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.units import GIB
 
 CARDS = [idle_offer(Card(f"GPU-{n}", n, memory_total=24 * GIB)) for n in range(2)]

@@ -10,7 +10,8 @@ from tsq.core.gpu.cards import Card, GpuProcess, Reading
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.parse.settings import GpuSettings
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import Occupant, Policy, Waiting, schedule
+from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.units import GIB
 
 TOTAL = 24 * GIB
@@ -109,6 +110,8 @@ machines = st.builds(
         slots=st.integers(1, 3),
         reserve_after=st.sampled_from([0, 5]),
         gpu_trouble=st.none(),
+        site_max=st.just(math.inf),
+        groups=st.just({}),
         max_cards=st.sampled_from([math.inf, math.inf, 2, 4]),
     ),
 )

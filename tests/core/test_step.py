@@ -17,6 +17,7 @@ from tsq.index import rows
 TASK = Task(["train"], "/", "context")
 LAUNCH = Launch(1, "boot", "token", gpu_uuids=["GPU-0"])
 KILL = events.AskToStop(Stop("cancelled by tsq kill"))
+REQUEUE = events.AskToStop(Stop("put back", "requeued"))
 OOM = Outcome("failed", 2, "cuda_oom")
 MOVES = {
     "queued": {"running", "held", "cancelled", "skipped"},
@@ -55,6 +56,12 @@ def test_a_killed_job_is_not_retried_or_started_again():
     assert after(killed, events.Finish(OOM)).state == "failed"
     never = after(killed, events.NeverRan())
     assert (never.state, never.attempt, never.launch) == ("cancelled", 0, None)
+
+
+def test_a_job_that_succeeded_before_it_heard_of_a_requeue_is_not_run_again():
+    asked = after(job(Running(LAUNCH)), REQUEUE)
+    assert after(asked, events.Finish(Outcome("succeeded", 2))).state == "succeeded"
+    assert after(asked, events.Finish(Outcome("lost", 2))).phase == Pending(10)
 
 
 def test_a_kill_outranks_a_limit_whichever_came_first():
@@ -109,6 +116,7 @@ EVENTS = st.one_of(
         [
             *(KILL, events.AskToStop(Stop("idle", "gpu_idle")), events.NeverRan()),
             *(events.Skip("why"), events.Unskip("why"), events.Observe("note"), events.Remove()),
+            *(REQUEUE, events.Dismiss(), events.Ready(1)),
             *(events.Postpone(99, "why"), events.Reorder(1, -1)),
         ]
     ),
@@ -141,7 +149,9 @@ class Life(RuleBasedStateMachine):
         if before.stop and before.stop.then == "cancel":
             assert self.job.outcome or self.job.stop.then == "cancel"
         if moved and self.job.state == "queued" and isinstance(event, events.Finish):
-            assert before.retried < self.job.retried <= self.job.task.retries
+            spent = 0 if before.stop and before.stop.then == "requeue" else 1
+            assert self.job.retried == before.retried + spent
+            assert not spent or self.job.retried <= self.job.task.retries
         if changes.SettleDependents in kinds:
             self.dependents_know_it_ended = bool(self.job.outcome)
         if isinstance(event, events.Start):

@@ -92,3 +92,18 @@ def test_the_manuals_lines_are_those_that_are_tested():
     lines = "".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL)).splitlines()
     assert lines
     assert [line for line in lines if line not in scripts] == []
+
+
+def test_lightning_preempted_twice_by_another_user_loses_no_step(tsq, share):
+    scripts = Path.cwd()
+    other = share(1)
+    tsq.add("-G", 1, "--preemptible", "--cwd", scripts, "python", "preempted_lightning.py")
+    for attempt in (1, 2):
+        until(lambda n=attempt: tsq.job(1).attempt == n and "step" in tsq.log(1), SLOW)
+        assert other.wait(other.add("-G", 1, "true")).state == "succeeded"
+    assert tsq.queue.wait(1, timeout=SLOW).state == "succeeded"
+    assert [each["cause"] for each in tsq.queue.show(1)["attempts"]] == ["preempted"] * 2 + [None]
+    logs = b"".join(tsq.queue.log(1, attempt=attempt) for attempt in (1, 2, 3)).decode()
+    steps = list(map(int, re.findall(r"(?m)^step (\d+)$", logs)))
+    assert steps == list(range(len(steps)))
+    assert f"{len(steps)} updates are in the weights" in logs

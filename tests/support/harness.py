@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import pwd
 import signal
 import sqlite3
 import subprocess
@@ -179,6 +180,23 @@ class Tsq:
                 "EXISTS (SELECT 1 FROM dependencies WHERE job = id AND fate IS NOT '')"
             )
             assert not self.sql("PRAGMA foreign_key_check")
+
+
+class Neighbour(Tsq):
+    """Another Unix user's queue. Only its commands change it."""
+
+    def __init__(self, name, place, program):
+        self.user = pwd.getpwnam(name)
+        super().__init__(place, place / name / "queue")
+        self.program = program
+        self._identity = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []}
+
+    def __call__(self, *words, env=None, **options):
+        own = {"HOME": str(self.home.parent), "PATH": os.defpath}
+        own |= {"TSQ_CONFIG": str(self.directory / "config.toml")}
+        own |= dict.fromkeys(("XDG_STATE_HOME", "XDG_CONFIG_HOME"))
+        options = {"cwd": self.directory, "umask": 0o077, **self._identity, **options}
+        return super().__call__(*words, env=own | (env or {}), **options)
 
 
 def end_descendants(is_spared):

@@ -12,10 +12,9 @@ from tsq.admin import service
 from tsq.admin.repair import check_index
 from tsq.client import daemon, gpus
 from tsq.core.errors import TsqError
-from tsq.core.parse.settings import parse_settings
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
-from tsq.home import leases, paths, presence, startup
+from tsq.home import leases, paths, presence, settings, startup
 from tsq.linux import files, inheritance
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
@@ -38,8 +37,10 @@ class Check(NamedTuple):
 
 def _settings(home: paths.Home) -> Iterator[Check]:
     path = paths.settings_path()
-    parse_settings(paths.read_settings_text(), path)
+    settings.load()
     yield Check("settings", "ok", path if os.path.exists(path) else f"defaults ({path} is absent)")
+    if os.path.exists(site := paths.site_settings_path()):
+        yield Check("site", "ok", site)
 
 
 def _index(home: paths.Home) -> Iterator[Check]:

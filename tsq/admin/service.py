@@ -15,7 +15,14 @@ from tsq.index.reader import read_index
 from tsq.linux import files
 
 # A service inherits nothing from the shell. These decide which queue, driver and Slurm it finds.
-_DIRECTORIES = ("TSQ_HOME", "TSQ_CONFIG", "TSQ_LEASE_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME")
+_DIRECTORIES = (
+    "TSQ_HOME",
+    "TSQ_CONFIG",
+    "TSQ_SITE_CONFIG",
+    "TSQ_LEASE_DIR",
+    "XDG_STATE_HOME",
+    "XDG_CONFIG_HOME",
+)
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.errors import NewerFormat
-from tsq.core.job.record import Launch, Outcome, Record, Stop, Task
+from tsq.core.job.record import LIMITS, Launch, Outcome, Record, Stop, Task
 from tsq.core.job.states import ENDINGS
 from tsq.core.stored import pack, unpack
 from tsq.home.paths import Home
@@ -47,6 +47,7 @@ class Started(NamedTuple):
     pipes: Sequence[str] = ()
     gpus: Sequence[int] = ()  # Those that Slurm gave it.
     reads_stop: bool = False  # It looks for stop.json, as the first release did not.
+    reads_limits: bool = False  # Likewise for limits.json.
 
 
 class Live(NamedTuple):
@@ -73,6 +74,10 @@ class Summary(NamedTuple):
     argv: Sequence[str] | None = None  # If placeholders made it differ from the task's.
     commit: str | None = None
     dirty: bool | None = None
+
+
+def limits_of(task: Task) -> dict[str, Any]:
+    return {name: getattr(task, name) for name in LIMITS}
 
 
 class Attempt:
@@ -238,6 +243,17 @@ class Attempt:
             return unpack(Stop, self._read("stop.json"))
         except (ValueError, OSError, NewerFormat):
             return None
+
+    def write_limits(self, task: Task) -> None:
+        self._write("limits.json", limits_of(task))
+
+    def edited(self, task: Task) -> Task:
+        """With the limits that an edit has given it since it started."""
+        try:
+            limits = self._read("limits.json")
+            return task if limits is None else unpack(Task, {**task._asdict(), **limits})
+        except (ValueError, TypeError, OSError, NewerFormat):
+            return task
 
     def set_room_aside(self) -> None:
         """Without its result a job could not be removed, and its log may be what fills the disk."""

@@ -13,8 +13,9 @@ PURPOSES = {
     "Queue jobs": "add run clone retry",
     "Watch them": "list top tail wait",
     "See how they went": "report results show log grep",
-    "Steer them": "kill hold release urgent edit rm clean",
-    "Look after the queue": "pause resume slots gpus daemon service doctor",
+    "Steer them": "kill requeue signal hold release urgent edit rm clean",
+    "Share the machine": "gpus users slots groups",
+    "Look after the queue": "pause resume daemon service doctor",
 }
 ALIASES = {"ls": "list", "status": "list", "logs": "log", "cancel": "kill"}
 

@@ -7,11 +7,10 @@ from tsq import console
 from tsq.client.jobs import json_safe
 from tsq.client.submission import Submission
 from tsq.core.job.record import command_line
-from tsq.core.parse.settings import parse_settings
 from tsq.core.parse.tasks import options_of, with_defaults
 from tsq.core.text import count, inert, quote
 from tsq.core.units import format_time
-from tsq.home import paths
+from tsq.home import paths, settings
 
 _SHOWN_BY_JOB = {"cwd", "env", "name", "param", "from_file", "after_each", "shell"}
 
@@ -20,7 +19,7 @@ def _options(submission: Submission) -> dict[str, Any]:
     if submission.like:
         options = options_of(submission.like[1]) | submission.options
     else:
-        defaults = parse_settings(paths.read_settings_text(), paths.settings_path()).defaults
+        defaults = settings.load().defaults
         options = with_defaults(submission.options, defaults)
     if "at" in options:
         options["at"] = format_time(options["at"])

@@ -37,6 +37,8 @@ from tsq.home.paths import Home
 
 commands = Commands()
 
+Grace = Annotated[str | None, typer.Option(metavar="D", help="Time before SIGKILL.")]
+
 
 @commands.command(context_settings=TAKES_A_COMMAND)
 @with_job_options
@@ -130,7 +132,7 @@ def wait(
 def kill(
     jobs: SomeJobs = None,
     everything: Annotated[bool, switch("--all", help="Every unfinished job.")] = False,
-    grace: Annotated[str | None, typer.Option(metavar="D", help="Time before SIGKILL.")] = None,
+    grace: Grace = None,
 ) -> None:
     """Cancel waiting or running jobs.
 
@@ -140,6 +142,40 @@ def kill(
     """
     mention_left_out(jobs)
     Queue().kill(jobs or None, grace=grace, all=everything)
+
+
+@commands.command()
+def requeue(
+    jobs: Jobs,
+    hold: Annotated[bool, switch("--hold", help="Keep it from starting until released.")] = False,
+    grace: Grace = None,
+) -> None:
+    """Stop running jobs, and put them back in their places.
+
+    \b
+    Example:
+      tsq urgent 12 && tsq requeue 7
+    """
+    mention_left_out(jobs)
+    Queue().requeue(jobs, hold=hold, grace=grace)
+
+
+@commands.command()
+def signal(
+    name: Annotated[str, typer.Argument(metavar="SIG", help="A name such as USR1, or a number.")],
+    jobs: Jobs,
+) -> None:
+    """Send a signal to the processes of a job that handle it.
+
+    \b
+    Example:
+      tsq signal USR1 baseline
+    """
+    mention_left_out(jobs)
+    if unhandled := [
+        job for job, is_handled in Queue().signal(name, jobs).items() if not is_handled
+    ]:
+        console.say(f"no process of {name_jobs(unhandled)} handles it, so all got it")
 
 
 @commands.command()
@@ -190,7 +226,9 @@ def urgent(jobs: Jobs) -> None:
 @commands.command(cls=KeepsDashes)
 @with_job_options
 def edit(job: OneJob, command: NewCommand = None, **given: Any) -> int:
-    """Change jobs that are not running. A new command follows --.
+    """Change jobs, or the limits of running ones.
+
+    A new command follows --.
 
     \b
     Examples:

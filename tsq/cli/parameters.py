@@ -92,6 +92,7 @@ Command = Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_defa
 NewCommand = Annotated[list[str] | None, typer.Argument(metavar="[-- CMD...]", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the commands; add nothing.")]
+InGroup = Annotated[str | None, typer.Option("--group", metavar="NAME", help="Only this group.")]
 Since = Annotated[
     str | None, typer.Option(metavar="D", help="Leave out jobs that ended longer ago.")
 ]

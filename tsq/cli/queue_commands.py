@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from tsq import console
-from tsq.cli import showing, table
-from tsq.cli.parameters import Commands, Json, switch
+from tsq.cli import sharing, showing, table
+from tsq.cli.parameters import Commands, InGroup, Json, switch
 from tsq.client import daemon, gpus
 from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
-from tsq.core.text import count, inert, name_jobs
+from tsq.core.text import count, inert, name_jobs, suggest
 from tsq.home import programs
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
@@ -25,31 +25,62 @@ service_commands = Commands(help="Run the daemon as a systemd user service.")
 Cards = Annotated[list[str], typer.Argument(metavar="GPU...", help="Indices or UUIDs.")]
 
 
+def _mention_if_new(queue: Queue, group: str | None) -> None:
+    known = [each["group"] for each in queue.groups()] if group else []
+    if group and known and group not in known:
+        console.say(f"{group} is a new group{suggest(group, known)}")
+
+
 @commands.command()
-def pause() -> None:
+def pause(group: InGroup = None) -> None:
     """Start nothing new. Running jobs go on."""
     queue = Queue()
-    queue.pause()
+    _mention_if_new(queue, group)
+    queue.pause(group=group)
     with read_index(queue.home) as index:
-        if submitted := [job.id for job in index.running() if not job.task.is_local]:
+        if not group and (
+            submitted := [job.id for job in index.running() if not job.task.is_local]
+        ):
             console.say(f"Slurm already has {name_jobs(submitted)}, and is not paused")
 
 
 @commands.command()
-def resume() -> None:
+def resume(group: InGroup = None) -> None:
     """Start jobs again after a pause."""
-    Queue().resume()
+    _mention_if_new(Queue(), group)
+    Queue().resume(group=group)
 
 
 @commands.command()
 def slots(
     number: Annotated[int | None, typer.Argument(metavar="[N]", show_default=False)] = None,
+    group: InGroup = None,
     as_json: Json = False,
 ) -> None:
-    """Print or set the number of slots: how many CPU jobs run at once."""
-    current = Queue().slots(number)
+    """Print or set how many CPU jobs, or jobs of a group, run at once."""
+    current = Queue().slots(number, group=group)
     if number is None or as_json:
         print(current)
+
+
+@commands.command()
+def groups(as_json: Json = False) -> None:
+    """Show each group's slots and jobs."""
+    found = Queue().groups()
+    if as_json:
+        console.print_json(found)
+    else:
+        console.print_lines(sharing.group_lines(found))
+
+
+@commands.command()
+def users(as_json: Json = False) -> None:
+    """Show who holds the GPUs, who waits, and whose turn is next."""
+    report = gpus.report(Home())
+    if as_json:
+        console.print_json([user.to_json() for user in report.users])
+    else:
+        console.print_lines(sharing.user_lines(report))
 
 
 @commands.command()
@@ -72,6 +103,7 @@ def show_gpus(context: typer.Context, as_json: Json = False) -> None:
         console.print_json([gpu.to_json() for gpu in report.gpus])
     elif report.gpus:
         console.print_lines(showing.gpu_lines(report.gpus))
+        console.print_lines(filter(None, [sharing.who_waits(report.users)]))
     if not report.gpus:
         console.say(report.trouble or "the driver lists no GPU")
 

@@ -12,6 +12,7 @@ from tsq.cli import tail as tailing
 from tsq.cli.parameters import (
     Commands,
     DefaultJob,
+    InGroup,
     Json,
     Since,
     SomeJobs,
@@ -39,6 +40,7 @@ def list_jobs(
     name: Annotated[
         str | None, typer.Option("--name", metavar="TEXT", help="Only jobs or sweeps of this name.")
     ] = None,
+    group: InGroup = None,
     since: Since = None,
     limit: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Only the newest N.")
@@ -54,7 +56,7 @@ def list_jobs(
       tsq list --json | jq '.[].exit_code'
     """
     filters: dict[str, Any] = typed(
-        {"jobs": jobs, "state": state, "name": name, "since": since, "limit": limit}
+        {"jobs": jobs, "state": state, "name": name, "group": group, "since": since, "limit": limit}
     )
     if not (filters or everything or quiet or as_json):
         return listing.print_overview()

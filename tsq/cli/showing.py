@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tsq.cli import table
+from tsq.cli.sharing import holder_text
 from tsq.client.gpus import Gpu
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
@@ -129,8 +130,12 @@ def memory_bar(gpu: Gpu) -> str:
 
 def gpu_note(gpu: Gpu) -> str:
     since = gpu.since and f"since {_clock(gpu.since)}"
-    jobs = name_jobs(gpu.jobs) if gpu.jobs else None
-    return "; ".join(filter(None, (jobs, gpu.reason, since)))
+    holders = [holder_text(each, gpu.jobs) for each in gpu.holders]
+    if not holders and gpu.jobs:
+        holders = [name_jobs(gpu.jobs)]
+    # That reason only names the holders.
+    is_said = gpu.state == "leased" and any(each["job"] not in gpu.jobs for each in gpu.holders)
+    return "; ".join(filter(None, (*holders, None if is_said else gpu.reason, since)))
 
 
 def gpu_cells(gpu: Gpu) -> tuple[str, ...]:

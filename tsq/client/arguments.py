@@ -22,6 +22,8 @@ class Options(TypedDict, total=False):
     vram: Size
     gpu_ids: str | Sequence[int | str]
     slots: int
+    group: str
+    preemptible: bool
     name: str
     priority: int
     hold: bool

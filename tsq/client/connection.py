@@ -121,7 +121,9 @@ def exchange(
     answer = wire.decode_reply(reply)
     if "error" in answer:
         # The first release says so in words alone.
-        if answer["error"].endswith("_jobs; run tsq daemon restart"):
+        if answer["error"].endswith(
+            ("_jobs; run tsq daemon restart", "_group; run tsq daemon restart")
+        ):
             raise UnknownVerb("the daemon is too old for this; run tsq daemon restart (jobs go on)")
         raise (UsageError if answer["usage"] else TsqError)(answer["error"])
     return answer["result"], descriptors

@@ -64,6 +64,8 @@ class Job:
     usage: dict[str, float | None]
     node: str | None
     slurm_id: str | None
+    group: str | None = None
+    preemptible: bool = False
     port: int | None = None
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     result: dict[str, Any] | None = None
@@ -126,6 +128,8 @@ class Viewer(RowViewer):
             usage={key: ending.usage.get(key) for key in USAGE_KEYS},
             node=ending.host,
             slurm_id=launch.slurm_id if launch else None,
+            group=task.group or None,
+            preemptible=task.preemptible,
             port=summary.port,
             metrics=metrics_of(attempt, noted),
             result=None if summary.result is None else dict(summary.result),

@@ -42,6 +42,10 @@ class _Rest(NamedTuple):
     blocks: list[int]  # Negative ids.
 
 
+def _is_put_back(job: Record) -> bool:
+    return job.stop is not None and job.stop.then == "requeue"
+
+
 def _limit(job: Record) -> float:
     return job.task.timeout or math.inf
 
@@ -114,7 +118,7 @@ class Outlook:
         known = {job.id for job in self._waiting} | {each.job.id for each in self._running}
         for job in self._waiting:
             assert isinstance(job.phase, Pending)
-            if not job.task.is_local:  # Only Slurm knows when it will start.
+            if not job.task.is_local or job.task.preemptible:  # Others decide when it starts.
                 continue
             place = Waiting((-job.priority, job.position), job.id, job.phase.since)
             need, takes = Need.of(job.task, job.batch), self._left(job)
@@ -129,7 +133,7 @@ class Outlook:
     def _run(self) -> Mapping[int, Span]:
         spans = {}
         for job, seconds, stated in self._running:
-            if seconds is not None:
+            if seconds is not None and not (job.task.preemptible or _is_put_back(job)):
                 left = self._left(job, seconds, stated)
                 spans[job.id] = Span(self._now - seconds, self._now + left.seconds, left.is_limit)
         is_known = any(span.end < math.inf for span in spans.values()) or any(
@@ -151,7 +155,9 @@ class Outlook:
             resident = Resident(job.id, need, cards, start, job.batch)
             going.append(Going(resident, end, is_limit, job.task.server))
         machine = self._index.fact("machine") or {}
-        idle, policy = as_published(machine, self._index.cards(), self._index.fact("slots"))
+        idle, policy = as_published(
+            machine, self._index.cards(), self._index.fact("slots"), self._index.groups()
+        )
         return forecast(going, list(self._coming()), idle, policy, self._now)
 
     def of(self, job: Record) -> Span | None:

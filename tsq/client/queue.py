@@ -19,6 +19,7 @@ from tsq.client.arguments import (
     selectors,
 )
 from tsq.client.clone import Clone
+from tsq.client.gpus import User
 from tsq.client.jobs import Job, Viewer, view
 from tsq.client.preview import preview
 from tsq.client.requests import ask
@@ -28,6 +29,7 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import FINAL, RETRYABLE, STATES, UNFINISHED, State
 from tsq.core.parse import values
 from tsq.core.parse.tasks import original_cwd
+from tsq.core.schedule.needs import Group
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
@@ -135,6 +137,7 @@ class Queue:
         *,
         state: str | Sequence[str] | None = None,
         name: str | None = None,
+        group: str | None = None,
         since: Duration | None = None,
         limit: int | None = None,
     ) -> Ids:
@@ -152,6 +155,10 @@ class Queue:
                 running = {job.id: shown_state(self.home, job) for job in now}
                 named = running.keys() & index.matching(["running"], name)
                 found = found - named | {each for each in named if running[each] in states}
+            if group is not None:
+                found &= {
+                    job.id for job in index.jobs(sorted(found)) if job.shown_task.group == group
+                }
             if jobs is not None:
                 found &= set(index.select(selectors(jobs)))
         return sorted(found)[0 if limit is None else max(0, len(found) - limit) :]
@@ -162,10 +169,13 @@ class Queue:
         *,
         state: str | Sequence[str] | None = None,
         name: str | None = None,
+        group: str | None = None,
         since: Duration | None = None,
         limit: int | None = None,
     ) -> Jobs:
-        return view(self.home, self.ids(jobs, state=state, name=name, since=since, limit=limit))
+        return view(
+            self.home, self.ids(jobs, state=state, name=name, group=group, since=since, limit=limit)
+        )
 
     def show(self, job: int | str | Job | None = None, *, env: bool = False) -> dict[str, Any]:
         return details.details(self.home, _one(job), env)
@@ -249,6 +259,25 @@ class Queue:
         selection = _selection(jobs, UNFINISHED if all else ())
         changes.kill(self.home, {"selection": selection, "grace": seconds})
 
+    def requeue(
+        self, jobs: Selection, *, hold: bool = False, grace: Duration | None = None
+    ) -> None:
+        """Returns once the wish is stored."""
+        seconds = parse("--grace", parse_duration, grace)
+        ask(
+            self.home,
+            "requeue_jobs",
+            {"selection": _selection(jobs), "grace": seconds, "hold": bool(hold)},
+        )
+
+    def signal(self, signal: int | str, jobs: Selection) -> dict[int, bool]:
+        """For each job that got it, whether any of its processes handles it."""
+        from tsq.client import signals  # It imports psutil.
+
+        return signals.send(
+            self.home, self.select(jobs), parse("signal", values.stop_signal, signal)
+        )
+
     def retry(
         self,
         jobs: Selection | None = None,
@@ -299,18 +328,47 @@ class Queue:
 
     # The queue as a whole
 
-    def pause(self) -> None:
-        ask(self.home, "configure", {"paused": True})
+    def _set_paused(self, paused: bool, group: str | None) -> None:
+        if group:
+            ask(
+                self.home,
+                "configure_group",
+                {"group": parse("--group", values.group, group), "paused": paused},
+            )
+        else:
+            ask(self.home, "configure", {"paused": paused})
 
-    def resume(self) -> None:
-        ask(self.home, "configure", {"paused": False})
+    def pause(self, *, group: str | None = None) -> None:
+        self._set_paused(True, group)
 
-    def slots(self, number: int | None = None) -> int:
+    def resume(self, *, group: str | None = None) -> None:
+        self._set_paused(False, group)
+
+    def slots(self, number: int | None = None, *, group: str | None = None) -> int:
         """Sets it if a number is given, and returns it."""
-        if number is not None:
-            ask(self.home, "configure", {"slots": parse("slots", values.integer(0), number)})
+        number, group = (
+            parse("slots", values.integer(0), number),
+            parse("--group", values.group, group),
+        )
+        if number is not None and group:
+            ask(self.home, "configure_group", {"group": group, "slots": number})
+        elif number is not None:
+            ask(self.home, "configure", {"slots": number})
         with read_index(self.home) as index:
-            return int(index.fact("slots"))
+            return index.groups().get(group, Group()).slots if group else int(index.fact("slots"))
+
+    def groups(self) -> builtins.list[dict[str, Any]]:
+        """The rows of `tsq groups --json`."""
+        with read_index(self.home) as index:
+            found, counts = index.groups(), index.unfinished_by_group()
+        return [
+            {"group": name, **found.get(name, Group())._asdict()}
+            | {state: counts.get((name, state), 0) for state in UNFINISHED}
+            for name in sorted({*found, *(name for name, _ in counts)})
+        ]
+
+    def users(self) -> builtins.list[User]:
+        return [*gpus.report(self.home).users]
 
     def gpus(self) -> builtins.list[gpus.Gpu]:
         return gpus.report(self.home).gpus

@@ -28,7 +28,15 @@ if TYPE_CHECKING:
 
 MAX_WORD_BYTES = 131_071  # The kernel's limit for one argument.
 _MAX_FILE_CHARACTERS = 32 << 20
-_NOT_IN_THE_FIRST_RELEASE = {"after_each", "max_failures", "needs", "once", "ready"}
+_NOT_IN_THE_FIRST_RELEASE = {
+    "after_each",
+    "group",
+    "max_failures",
+    "needs",
+    "once",
+    "preemptible",
+    "ready",
+}
 
 
 def _portable(text: str) -> str:
@@ -224,7 +232,10 @@ class Submission:
             "options": self.options,
             "context": _context(),
             # The daemon parses these, which saves this process from importing a TOML parser.
-            "settings": ["" if verbatim else paths.read_settings_text(), paths.settings_path()],
+            "settings": [
+                "" if verbatim else paths.read_settings_text(paths.settings_path()),
+                paths.settings_path(),
+            ],
             "missing": missing[0] if missing else None,
             "may_be_built": bool(missing and missing[1]),
         }

@@ -10,13 +10,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tsq import protocol
+from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job import events
-from tsq.core.job.record import BackendName, Context, Record, Task
+from tsq.core.job.record import LIMITS, BackendName, Context, Record, Task
 from tsq.core.parse import launchers, sweep, tasks, values
 from tsq.core.parse.options import JOB_OPTIONS, OPTIONS, parse_options
 from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
+from tsq.core.schedule.needs import Group
+from tsq.core.schedule.waits import GroupPaused
 from tsq.core.stored import unpack
 from tsq.core.text import name_some_jobs
 from tsq.daemon import batches
@@ -81,7 +84,11 @@ class Admission:
             raise UsageError("an add needs a command, a directory and settings")
         for argv in commands:
             _check_words(argv)
-        options = tasks.with_defaults(given, _parse_settings(*asked["settings"]).defaults)
+        is_verbatim = (asked.get("front_end") or {}).get("verbatim", False)
+        site = {} if is_verbatim or "like" in asked else self._shared.settings.site.defaults
+        options = tasks.with_defaults(
+            given, {**site, **_parse_settings(*asked["settings"]).defaults}
+        )
         like = self._index.job(asked["like"]).shown_task if "like" in asked else None
         bases = bases_for(self._index, options, like)
         size = sweep.size(commands, options, bases)
@@ -93,7 +100,7 @@ class Admission:
         batch = batches.Batch(commands, options, bases, size, task, is_sweep)
         parents = self._parents(options)
         notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
-        if not (asked.get("front_end") or {}).get("verbatim"):
+        if not is_verbatim:
             notes += self._check(request, task, given) + self._advice(
                 request, batch, submitter, bool(like)
             )
@@ -114,6 +121,8 @@ class Admission:
             self._index.set_fact("waiters", waiters | {task.waiter: added["first"]})
         if self._index.fact("paused"):
             notes.append("the queue is paused; run tsq resume")
+        elif task.group and self._index.groups().get(task.group, Group()).paused:
+            notes.append(str(GroupPaused(task.group)))
         contexts.store(self._shared.home, task.context, submitter)  # Last: no rollback undoes it.
         return added
 
@@ -181,8 +190,9 @@ class Admission:
         def edit_of(job: Record) -> tuple[Record, events.Edit]:
             snapshot = asked.get("snapshot")
             task = tasks.edited(job.task, options, argv, snapshot, allowed(job.task.context))
-            is_only_max_parallel = options.keys() == {"max_parallel"} and not argv
-            if not is_only_max_parallel:
+            if job.state == "running":
+                task = self._while_running(job, task, options)
+            elif argv or options.keys() != {"max_parallel"}:
                 self._check(request, task, options)
                 self._servers.check_edit(job, task, set().union(*parents.values()))
             return job, events.Edit(
@@ -192,7 +202,7 @@ class Admission:
                 priority=options.get("priority"),
                 held=options.get("hold"),
                 not_before=options.get("at"),
-                is_only_max_parallel=is_only_max_parallel,
+                suits_running=not argv and options.keys() <= tasks.WHILE_RUNNING,
             )
 
         snapshots = self._index.snapshots.of(ids)
@@ -200,6 +210,19 @@ class Admission:
         for strict, standings in parents.items():
             self._index.dependencies.replace(ids, strict, standings)
         return {"snapshots": self._index.snapshots.unused(snapshots)}
+
+    def _while_running(self, job: Record, edited: Task, options: Mapping[str, Any]) -> Task:
+        if "timeout" in options and not job.task.is_local:
+            raise TsqError(
+                f"Slurm has the time limit of job {job.id}; use tsq requeue --hold first"
+            )
+        started = Attempt.of(self._shared.home, job).started()
+        if options.keys() & LIMITS and started and started.at and not started.reads_limits:
+            raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
+        self._check_messages(edited)
+        return job.task._replace(
+            **{key: getattr(edited, key) for key in options.keys() & Task._fields}
+        )
 
     def _parents(self, options: Mapping[str, Any]) -> batches.Parents:
         """By whether they must succeed: each parent, and its standing so far."""
@@ -227,11 +250,14 @@ class Admission:
 
     def _check(self, request: Request, task: Task, given: Mapping[str, Any]) -> list[str]:
         """Refuse the task, or return notes for the person who added it."""
+        self._check_messages(task)
+        return self._backends[task.backend].admit(request, task, given)
+
+    def _check_messages(self, task: Task) -> None:
         if task.notify and not self._shared.settings.notify.urls:
             raise TsqError(f"--notify needs [notify] urls in {paths.settings_path()}")
         if task.notify and not importlib.util.find_spec("apprise"):
             raise TsqError("--notify needs Apprise; install tsq again as '.[notify]'")
-        return self._backends[task.backend].admit(request, task, given)
 
     def _gpu_hint(self, request: Request) -> list[str]:
         if self._index.fact("cards") is None and not self._fleet.survey.scan:

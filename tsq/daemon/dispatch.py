@@ -10,16 +10,19 @@ from tsq.attempt.log import SPARE_ROOM
 from tsq.core.gpu.cards import LEASE_UNIT
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.job import events as job_events
-from tsq.core.job.record import BackendName, Launch, Record
+from tsq.core.job.record import BackendName, Launch, Record, Stop
 from tsq.core.schedule import waits
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
-from tsq.core.schedule.scheduler import MAX_STARTS, Occupant, Start, Waiting, schedule
+from tsq.core.schedule.pool import Occupant, Pool
+from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting, schedule
+from tsq.core.schedule.turns import Neighbours
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
+from tsq.daemon.neighbourhood import Neighbourhood
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
 from tsq.linux import files
@@ -48,6 +51,7 @@ class Dispatcher:
     ) -> None:
         self._lifecycle, self._servers = lifecycle, Servers(shared, fleet)
         self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
+        self.neighbourhood = Neighbourhood(shared, fleet)
         self._gpu_jobs: object = None
         self._born_at = time.time()
         self._unlaunched: Counter[int] = Counter()  # Failures by job, since one last worked.
@@ -89,56 +93,84 @@ class Dispatcher:
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
         running = index.running()
-        waits_for_gpus = self._note_gpu_jobs(lines, running)
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
             events.wake_in(1)
-            return
-        offers = self._fleet.offers(running) if waits_for_gpus else []
+            lines = {}
+        for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
+        is_choosy = bool(for_gpus) or any(job.task.preemptible for job in running)
+        neighbours = self.neighbourhood.look(running) if is_choosy else ALONE
+        self._note_gpu_jobs(for_gpus, running, neighbours)
+        offers = self._fleet.offers(running) if is_choosy else []
         # A settings file that cannot be read might have kept this queue off some cards.
         trouble = self._shared.settings_error or self._fleet.survey.trouble
         policy = self._shared.policy._replace(gpu_trouble=trouble)
-        plan = schedule(lines, list(map(_occupant, running)), offers, policy, now)
-        self._publish_machine(offers)
+        plan = schedule(lines, list(map(_occupant, running)), offers, policy, now, neighbours)
+        self.neighbourhood.note_turns(plan.offered, neighbours)
+        started = self._carry_out(plan)
+        plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
+        self._publish_reasons(plan.reasons)
+        self._publish_machine(offers, neighbours)
+
+        if any(start.offers for start in started) or plan.preempt:
+            running = index.running()
+            offers = self._fleet.offers(running)
+        gone = {start.job for start in started}
+        left = {need: [j for j in jobs if j.job not in gone] for need, jobs in for_gpus.items()}
+        pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, now)
+        self.neighbourhood.publish({} if trouble else left, running, pool, neighbours)
+
+    def _carry_out(self, plan: Plan) -> list[Start]:
+        """Returns the starts that it made."""
+        started, events = [], self._shared.events
         for start in plan.starts:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
                 plan.reasons[start.need] = waits.LastCheck()
-            elif not self._start(start):
+            elif self._start(start):
+                started.append(start)
+            else:
                 events.wake_in(0.05)
                 break
-            elif len(plan.starts) == MAX_STARTS:
-                events.wake_in(0)
-        plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
-        index.set_fact("reasons", {need.key: str(why) for need, why in plan.reasons.items()})
-        starting = [
-            need.key for need, why in plan.reasons.items() if isinstance(why, waits.LastCheck)
-        ]
-        index.set_fact("starting", starting)
+        if len(plan.starts) == MAX_STARTS and started:
+            events.wake_in(0)
+        for job in self._shared.index.jobs(plan.preempt):
+            if not job.stop:
+                stop = Stop("another job needed its GPU", "preempted")
+                self._lifecycle.move(job, job_events.AskToStop(stop))
+        return started
 
     def _note_gpu_jobs(
-        self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record]
-    ) -> bool:
-        """Any change among the GPU jobs calls for a new scan. Returns whether one waits."""
-        heads = [jobs[0].job for need, jobs in lines.items() if need.gpus and need.is_local]
+        self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record], neighbours: Neighbours
+    ) -> None:
+        """Any change among the GPU jobs, of any queue, calls for a new scan."""
+        heads = [jobs[0].job for jobs in lines.values()]
         holders = [job.id for job in running if job.launch and job.launch.gpu_uuids]
-        if heads and (heads, holders) != self._gpu_jobs:
+        theirs = [
+            (each.uid, each.job, each.card) for each in neighbours.holders if not each.is_ours
+        ]
+        if heads and (heads, holders, theirs) != self._gpu_jobs:
             self._fleet.survey.want()
-        self._gpu_jobs, self.gpus_in_use = (heads, holders), bool(heads or holders)
-        return bool(heads)
+        self._gpu_jobs, self.gpus_in_use = (heads, holders, theirs), bool(heads or holders)
 
-    def _publish_machine(self, offers: Sequence[Offer]) -> None:
+    def _publish_reasons(self, reasons: Mapping[Need, waits.Wait]) -> None:
+        index = self._shared.index
+        index.set_fact("reasons", {need.key: str(why) for need, why in reasons.items()})
+        starting = [need.key for need, why in reasons.items() if isinstance(why, waits.LastCheck)]
+        index.set_fact("starting", starting)
+
+    def _publish_machine(self, offers: Sequence[Offer], neighbours: Neighbours) -> None:
         """For a client's forecast, which can see neither the cards nor the settings."""
-        gpu, cards = (
-            self._shared.settings.gpu,
-            (self._shared.index.fact("machine") or {}).get("cards"),
-        )
-        if offers:
+        gpu, index = self._shared.settings.gpu, self._shared.index
+        cards = (index.fact("machine") or {}).get("cards")
+        if any(each.wants for each in neighbours.others):
+            cards = {}  # There is no telling how many will be this queue's.
+        elif offers:
             # In whole leases, or a desktop's changing use would cost a write at every reading.
             usable = (each for each in offers if each.usable and not each.foreign)
             cards = {each.card.uuid: each.capacity // LEASE_UNIT * LEASE_UNIT for each in usable}
         machine = {"cards": cards, "max_cards": gpu.max, "reserve_after": gpu.reserve_after}
-        self._shared.index.set_fact("machine", machine)
+        index.set_fact("machine", machine)
 
     def _start(self, start: Start) -> bool:
         if why := self._shared.try_for(start.job, lambda: self._launch(start)):

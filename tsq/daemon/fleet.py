@@ -2,7 +2,6 @@
 
 import math
 import os
-import pwd
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -26,19 +25,12 @@ from tsq.home import leases, paths
 _RUNS_KEPT = 64
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return f"uid {uid}"
-
-
 class Fleet:
     def __init__(self, shared: Shared, hooks: Hooks) -> None:
         self._shared, self._hooks = shared, hooks
         self.survey = Survey(shared)
         self.readings: dict[str, Reading] = {}
-        self._lease_directory = paths.lease_directory()
+        self.lease_directory = paths.lease_directory()
         self._uncommitted: Scan | None = None
 
     @property
@@ -101,13 +93,13 @@ class Fleet:
         )
 
     def _other_leases(self, card: Card, tenants: Sequence[Tenant]) -> OtherLeases:
-        held = leases.holdings(self._lease_directory, card.uuid)
+        held = leases.holdings(self.lease_directory, card.uuid)
         mine = {(os.getuid(), each.job): each for each in tenants}
         units = held.units - sum(
             lease_units(mine[owner].vram) or leases.WHOLE for owner in set(held.owners) & set(mine)
         )
         owners = [owner for owner in held.owners if owner not in mine]
-        names = [f"{user_name(uid)} (job {job})" for uid, job in owners[:8]]
+        names = [f"{leases.user_name(uid)} (job {job})" for uid, job in owners[:8]]
         return OtherLeases(max(0, units), names, [uid for uid, _ in owners])
 
     def _barred(
@@ -120,7 +112,7 @@ class Fleet:
             enable = f"run tsq gpus enable {card.index}" if card.needs_enable else None
             mend = ", then ".join(filter(None, (card.mend, enable)))
             return card.fault, "; ".join(filter(None, (card.reason, mend)))
-        if not card.among(self._shared.settings.gpu.allow):
+        if not self._shared.settings.allows(card):
             return "disabled", "not in [gpu] allow"
         if self.survey.trouble or reading is None or reading.problem:
             return "unknown", self.survey.trouble or (reading and reading.problem) or "no reading"
@@ -155,7 +147,7 @@ class Fleet:
             try:
                 others = self._other_leases(card, tenants)
             except OSError as error:
-                problem = f"its lease in {self._lease_directory} is unusable: {error.strerror}"
+                problem = f"its lease in {self.lease_directory} is unusable: {error.strerror}"
                 offers.append(Offer(card, "unknown", problem, tenants))
             else:
                 offers.append(make_offer(card, reading, tenants, others, settings))
@@ -164,7 +156,7 @@ class Fleet:
     def idle_offers(self) -> list[Offer]:
         """Every card that this queue may use, as it would be if it were well and free."""
         capacities = {uuid: reading.capacity for uuid, reading in self.readings.items()}
-        allowed = (card for card in self.cards if card.among(self._shared.settings.gpu.allow))
+        allowed = filter(self._shared.settings.allows, self.cards)
         return [
             idle_offer(c, capacities.get(c.uuid)) for c in sorted(allowed, key=self._preference)
         ]
@@ -180,11 +172,11 @@ class Fleet:
         for offer in offers:
             units = lease_units(need.vram) if shares(need, offer) else 0
             capacity = lease_units(offer.card.memory_total or 0)
-            descriptor = leases.take(self._lease_directory, offer.card.uuid, job, units, capacity)
+            descriptor = leases.take(self.lease_directory, offer.card.uuid, job, units, capacity)
             if descriptor is None:
                 return None
             taken.append(self._shared.close_after_turn(descriptor))
-        if offers and (guard := leases.guard_directory(self._lease_directory)) is not None:
+        if offers and (guard := leases.guard_directory(self.lease_directory)) is not None:
             taken.append(self._shared.close_after_turn(guard))
         return taken
 

@@ -31,7 +31,12 @@ class GpuRequests:
         offers.sort(key=lambda offer: (offer.card.index is None, offer.card.index))
         no_driver = bool(survey.scan and survey.scan.no_driver)
         gpus = [self._describe(offer, measured=not trouble) for offer in offers]
-        return {"gpus": gpus, "trouble": trouble, "no_driver": no_driver}
+        return {
+            "gpus": gpus,
+            "trouble": trouble,
+            "no_driver": no_driver,
+            "lease_directory": self._fleet.lease_directory,
+        }
 
     def _describe(self, offer: Offer, measured: bool) -> protocol.GpuFields:
         card = offer.card

@@ -6,7 +6,9 @@ from typing import Any, TypeVar, get_args
 
 from tsq import __version__, protocol
 from tsq.core.errors import TsqError, UsageError
+from tsq.core.parse.options import parse_options
 from tsq.core.parse.values import MAX_INTEGER
+from tsq.core.schedule.needs import Group
 from tsq.daemon.admission import Admission
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.gpu_requests import GpuRequests
@@ -41,6 +43,7 @@ class Handlers:
         self._serve("edit", protocol.Edit, admission.edit)
         self._serve("edit_jobs", protocol.Edit, admission.edit)
         self._serve("kill_jobs", protocol.Kill, jobs.kill)
+        self._serve("requeue_jobs", protocol.Requeue, jobs.requeue)
         self._serve("retry_jobs", protocol.Retry, jobs.retry)
         self._serve("steer_jobs", protocol.Steer, jobs.steer)
         self._serve("remove_jobs", protocol.Remove, jobs.remove)
@@ -49,6 +52,7 @@ class Handlers:
         self._serve("switch_gpus", protocol.SwitchGpus, gpus.switch_gpus)
         self._serve("claim", protocol.AwaitTurn, self._await_turn)
         self._serve("configure", protocol.Configure, self._configure)
+        self._serve("configure_group", protocol.ConfigureGroup, self._configure_group)
         self._serve("ping", protocol.Nothing, self._ping)
         self._serve("kill", protocol.KillIds, jobs.kill_ids)
         self._serve("retry", protocol.RetryIds, jobs.retry_ids)
@@ -109,6 +113,15 @@ class Handlers:
             return {}
         self._local.waiters[job.task.waiter] = request
         raise NotYet
+
+    def _configure_group(
+        self, request: Request, asked: protocol.ConfigureGroup
+    ) -> protocol.Nothing:
+        checked = parse_options({"group": asked["group"], "slots": asked.get("slots")})
+        group = self._index.groups().get(checked["group"], Group())
+        group = Group(checked.get("slots", group.slots), asked.get("paused", group.paused))
+        self._index.set_fact("groups", self._index.groups() | {checked["group"]: group})
+        return {}
 
     def _configure(self, request: Request, asked: protocol.Configure) -> protocol.Nothing:
         if (slots := asked.get("slots")) is not None:

@@ -17,6 +17,12 @@ from tsq.daemon.shared import NotYet, Shared
 from tsq.index import plans
 
 
+def _grace(asked: protocol.Kill) -> float | None:
+    if not 0 <= (asked["grace"] or 0) <= MAX_DURATION:
+        raise UsageError("--grace: that is not a duration")
+    return asked["grace"]
+
+
 class JobRequests:
     def __init__(self, shared: Shared, lifecycle: Lifecycle) -> None:
         self._shared, self._index, self._lifecycle = shared, shared.index, lifecycle
@@ -26,10 +32,13 @@ class JobRequests:
         return plans.Planner(self._index, self._lifecycle.facts)
 
     def kill(self, request: Request, asked: protocol.Kill) -> protocol.Nothing:
-        if not 0 <= (asked["grace"] or 0) <= MAX_DURATION:
-            raise UsageError("--grace: that is not a duration")
         ids = self._index.choose(asked["selection"])
-        self._lifecycle.apply(self._plan.kill(ids, asked["grace"]))
+        self._lifecycle.apply(self._plan.kill(ids, _grace(asked)))
+        return {}
+
+    def requeue(self, request: Request, asked: protocol.Requeue) -> protocol.Nothing:
+        ids = self._index.choose(asked["selection"])
+        self._lifecycle.apply(self._plan.requeue(ids, _grace(asked), asked["hold"]))
         return {}
 
     def retry(self, request: Request, asked: protocol.Retry) -> protocol.Retried:

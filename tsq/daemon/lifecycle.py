@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import assert_never
 
-from tsq.attempt.directory import Attempt
+from tsq.attempt.directory import Attempt, limits_of
 from tsq.core.job import changes, events
 from tsq.core.job.record import BackendName, Record, Stop
 from tsq.core.job.step import Facts, server_loss
@@ -28,7 +28,7 @@ class _Followups:
         self.to_check: list[int] = []
         self.to_forgive: list[int] = []
         self.contexts: set[str] = set()
-        self.servers_gone: list[Record] = []
+        self.servers_gone: list[tuple[Record, bool]] = []  # And whether it was put back.
         self.servers_left: set[int] = set()
         self.sweeps_to_hold: dict[int, int] = {}  # How many have failed, by batch.
 
@@ -42,10 +42,8 @@ class Lifecycle:
 
     @property
     def facts(self) -> Facts:
-        allow = self._shared.settings.gpu.allow
-        return Facts(
-            [c if c.among(allow) else c._replace(disabled=True) for c in self._fleet.cards]
-        )
+        allows = self._shared.settings.allows
+        return Facts([c if allows(c) else c._replace(disabled=True) for c in self._fleet.cards])
 
     def move(self, job: Record, event: events.Event) -> Record:
         planned = list(moves([(job, event)], self.facts))
@@ -67,9 +65,8 @@ class Lifecycle:
         dependencies.refresh(later.to_check)
         for name in later.contexts:
             self._shared.on_commit(partial(self._drop_context, name))
-        for server in later.servers_gone:
-            stop = events.AskToStop(Stop(server_loss(server), "server_lost"))
-            self._move_each(self._index.clients(server.id, "state = 'running'"), stop)
+        for server, is_put_back in later.servers_gone:
+            self._stop_clients(server, is_put_back)
         unneeded = [each for each in later.servers_left if not self._index.clients(each, limit=1)]
         self._move_each(unneeded, events.Dismiss())
         for batch, failures in later.sweeps_to_hold.items():
@@ -79,6 +76,16 @@ class Lifecycle:
     def _move_each(self, ids: Sequence[int], event: events.Event) -> None:
         if ids:
             self.apply(moves(((job, event) for job in self._index.jobs(ids)), self.facts))
+
+    def _stop_clients(self, server: Record, is_put_back: bool) -> None:
+        def stop_for(client: Record) -> Stop:
+            if is_put_back and not client.task.waiter:
+                return Stop(f"its server, job {server.id}, was put back", "requeued")
+            return Stop(server_loss(server), "server_lost")
+
+        clients = self._index.jobs(self._index.clients(server.id, "state = 'running'"))
+        stops = [(job, events.AskToStop(stop_for(job))) for job in clients if not job.stop]
+        self.apply(moves(stops, self.facts))
 
     def _hold_sweep(self, batch: int, failures: int) -> None:
         if ids := self._index.members(batch, ["queued"]):
@@ -107,7 +114,8 @@ class Lifecycle:
                 self._move_each(sorted(self._index.descendants([job.id])), events.Unskip(reason))
             case changes.TellClients(is_over):
                 self._index.dependencies.tell_clients(job)
-                later.servers_gone += [job] * is_over
+                is_put_back = before.stop is not None and before.stop.then == "requeue"
+                later.servers_gone += [(job, is_put_back and not job.outcome)] * is_over
             case changes.LeaveServer(server):
                 later.servers_left.add(server)
             case changes.CountFailure():
@@ -117,6 +125,8 @@ class Lifecycle:
                 self._index.forget_failures(job, of_sweep)
             case changes.SendStop():
                 self._shared.on_commit(partial(self._backends[job.task.backend].stop, job))
+            case changes.SendLimits():
+                self._shared.on_commit(partial(self._send_limits, job))
             case changes.DiscardAttempt(number):
                 self._shared.on_commit(partial(self._discard, job.id, number))
             case changes.DeleteFiles():  # Its directory may be large, so the client deletes that.
@@ -131,6 +141,11 @@ class Lifecycle:
             self._shared.log_on_commit("job %d %s%s", job.id, job.state, why)
         elif job.retried > before.retried:
             self._shared.log_on_commit("job %d did not succeed, and will be retried", job.id)
+
+    def _send_limits(self, job: Record) -> None:
+        attempt = Attempt.of(self._shared.home, job)
+        if (spec := attempt.spec()) and limits_of(attempt.edited(spec.task)) != limits_of(job.task):
+            attempt.write_limits(job.task)
 
     def _discard(self, job: int, number: int) -> None:
         record = self._index.find(job)
@@ -151,7 +166,9 @@ class Lifecycle:
             self._shared.events.wake_in(0)
 
     def catch_up(self) -> None:
-        """A released daemon may have served this queue meanwhile, and it keeps neither up."""
+        """With what a crash cut short, and what a released daemon does not keep up."""
+        for job in self._index.running():
+            self._shared.on_commit(partial(self._send_limits, job))
         self._index.note_snapshot_uses()
         parents = self._index.dependencies.unsettled_gate_parents()
         found = {job.id: standing_of(job) for job in self._index.jobs(parents)}

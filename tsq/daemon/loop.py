@@ -81,6 +81,7 @@ class Daemon:
             self._supervision.keep_up(self._shared.events)
             if self._handlers.is_retiring and not self._shared.index.has_work():
                 break
+        self._dispatcher.neighbourhood.withdraw()
         presence.mark_stopped(self._home)
         self._supervision.tell("STOPPING=1")
         log.info("stopped; running jobs go on")

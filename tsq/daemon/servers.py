@@ -6,6 +6,7 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record, Task
 from tsq.core.schedule.machine import Resident, fit_together
 from tsq.core.schedule.needs import Need
+from tsq.core.schedule.waits import group_flag
 from tsq.core.text import count, name_jobs
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared
@@ -42,11 +43,11 @@ class Servers:
     def _check_room(self, server: Record, client: Need) -> None:
         if self._leave_room([_resident(server)], client):
             return
-        slots, wanted = self._shared.policy.slots, server.task.slots_taken + client.slots
+        slots, wanted = self._shared.policy.slots_of(client.group), client.slots
+        wanted += server.task.slots_taken * (server.task.group == client.group)
         if wanted > slots:
-            why = (
-                f"they take {count(wanted, 'slot')} of {slots}; run tsq slots {wanted}, or use -N 0"
-            )
+            mend = f"run tsq slots {wanted}{group_flag(client.group)}, or use -N 0"
+            why = f"they take {count(wanted, 'slot')} of {slots}; {mend}"
         else:
             why = "it leaves no room on the GPUs; give both a --vram, or use fewer or other cards"
         raise TsqError(
@@ -89,7 +90,7 @@ class Servers:
 
 
 def check_is_up(server: Record) -> None:
-    if server.outcome or server.stop:
+    if server.outcome or (server.stop and server.stop.then != "requeue"):
         raise TsqError(
             f"the server, job {server.id}, {'has ended' if server.outcome else 'is ending'}; "
             f"tsq retry --force {server.id} starts it again"

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
-from tsq.core.parse.settings import Settings, parse_settings
-from tsq.core.schedule.scheduler import Policy
+from tsq.core.parse.settings import Settings
+from tsq.core.schedule.pool import Policy
 from tsq.daemon.events import Events
-from tsq.home import paths
+from tsq.home import paths, settings
 from tsq.index.writer import Writer
 
 log = logging.getLogger("tsq")
@@ -22,6 +22,14 @@ log = logging.getLogger("tsq")
 def is_the_disks_fault(error: Exception) -> bool:
     """SQLite's other errors are about one statement."""
     return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        return error.errno
+    return status.st_ino, status.st_ctime_ns, status.st_size
 
 
 class NotYet(Exception):
@@ -42,24 +50,22 @@ class Shared:
 
     @property
     def policy(self) -> Policy:
+        own, site = self.settings.gpu.max, self.settings.site.gpu.max
         return Policy(
             slots=self.index.fact("slots"),
             reserve_after=self.settings.gpu.reserve_after,
-            max_cards=math.inf if self.settings.gpu.max is None else self.settings.gpu.max,
+            max_cards=math.inf if own is None else own,
             max_submitted=self.settings.slurm.max_submitted,
+            site_max=math.inf if site is None else site,
+            groups=self.index.groups(),
         )
 
     def reload_settings(self) -> None:
-        path = paths.settings_path()
-        try:
-            status = os.stat(path)
-            stamp: object = status.st_ino, status.st_ctime_ns, status.st_size
-        except OSError:
-            stamp = None
-        if stamp != self._settings_stamp:
-            self._settings_stamp, self.settings_error = stamp, None
+        stamps = _stamp(paths.settings_path()), _stamp(paths.site_settings_path())
+        if stamps != self._settings_stamp:
+            self._settings_stamp, self.settings_error = stamps, None
             try:
-                self.settings = parse_settings(paths.read_settings_text(), path)
+                self.settings = settings.load()
             except TsqError as error:
                 self.settings_error = str(error)
                 log.warning("%s", error)

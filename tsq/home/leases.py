@@ -5,16 +5,24 @@ bytes, each lease also locks one whose offset spells its uid and job id, which i
 its owner. Nothing is ever written to these files, and there is nothing to clean up.
 """
 
+import contextlib
 import fcntl
+import functools
 import os
+import pwd
 import stat
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tsq.core.gpu.cards import lease_units
+from tsq.core.schedule.notice import Lease
+from tsq.core.text import inert
 from tsq.linux import locks
 
 WHOLE = 1 << 20
 _JOB_BITS = 30
 _MOST_LOCKS = 4096
+_MOST_OWNERS = 128
 # systemd-tmpfiles deletes an old file even while it is locked, unless it is sticky.
 _FILE_MODE = 0o1666
 
@@ -43,6 +51,15 @@ def open_directory(path: str) -> int:
     return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
 
 
+@contextlib.contextmanager
+def directory(path: str) -> Iterator[int]:
+    descriptor = open_directory(path)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def guard_directory(path: str) -> int | None:
     """A descriptor that keeps systemd-tmpfiles out, whoever made the files. None if it is busy."""
     descriptor = open_directory(path)
@@ -57,13 +74,10 @@ def guard_directory(path: str) -> int | None:
 def _open(path: str, uuid: str) -> int:
     """Anyone may have put anything here, so follow no link and accept only a plain file."""
     name = uuid.replace("/", "_")
-    directory = open_directory(path)
-    try:
-        _make_public(name, directory)
+    with directory(path) as parent:
+        _make_public(name, parent)
         flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-        descriptor = os.open(name, flags, dir_fd=directory)
-    finally:
-        os.close(directory)
+        descriptor = os.open(name, flags, dir_fd=parent)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
         os.close(descriptor)
@@ -113,3 +127,24 @@ def holdings(path: str, uuid: str) -> Holdings:
         if len(each) == 1
     ]
     return Holdings(sum(map(len, units)), sorted(owners))
+
+
+def on_cards(path: str, memory: Mapping[str, int | None]) -> dict[str, Lease]:
+    """`memory` has each card's. One whose file is unusable is left out."""
+    found = {}
+    for uuid, total in memory.items():
+        with contextlib.suppress(OSError):
+            units, owners = holdings(path, uuid)
+            if units:
+                found[uuid] = Lease(
+                    min(1, units / (lease_units(total or 0) or 1)), owners[:_MOST_OWNERS]
+                )
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def user_name(uid: int) -> str:
+    try:
+        return inert(pwd.getpwuid(uid).pw_name)
+    except (KeyError, OverflowError):
+        return f"uid {uid}"

@@ -29,13 +29,16 @@ def settings_path() -> str:
     return os.path.abspath(_xdg("TSQ_CONFIG", os.path.join(config_root(), "tsq/config.toml")))
 
 
+def site_settings_path() -> str:
+    return os.path.abspath(os.environ.get("TSQ_SITE_CONFIG") or "/etc/tsq/config.toml")
+
+
 def lease_directory() -> str:
     # Not /run/lock, which only root may write on some systems, nor /dev/shm, which logout empties.
     return os.path.abspath(os.environ.get("TSQ_LEASE_DIR") or "/var/tmp/tsq-leases")
 
 
-def read_settings_text() -> str:
-    path = settings_path()
+def read_settings_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_SETTINGS_BYTES + 1)

@@ -37,5 +37,6 @@ def daemon_environment(home: paths.Home) -> dict[str, str]:
         MARK: "1",
         "TSQ_HOME": home.path,
         "TSQ_CONFIG": paths.settings_path(),
+        "TSQ_SITE_CONFIG": paths.site_settings_path(),
         "TSQ_LEASE_DIR": paths.lease_directory(),
     }

@@ -33,7 +33,14 @@ def _explain(refusal: Refusal, event: events.Event, jobs: Sequence[Record]) -> E
         return TsqError(f"{named} succeeded; use --failed for the others, or --force")
     if refusal is Refusal.RUNNING:
         where = "running" if jobs[0].task.is_local else "already with Slurm"
-        return TsqError(f"job {jobs[0].id} is {where}; kill it, edit it, then retry it")
+        return TsqError(
+            f"job {jobs[0].id} is {where}, so only its limits, name, priority and messages can "
+            "change; use tsq requeue --hold first"
+        )
+    if refusal is Refusal.IN_A_TERMINAL:
+        return TsqError(f"{named} of tsq run cannot go back to the queue; use tsq kill")
+    if refusal is Refusal.STOPPING:
+        return TsqError(f"{named} had been told to stop already; use tsq retry afterwards")
     if refusal is Refusal.ENDED:
         return TsqError(f"job {jobs[0].id} has ended, so it cannot wait; retry it first")
     return RuntimeError(f"job {jobs[0].id} is {jobs[0].state}, and cannot take {event}")
@@ -67,6 +74,14 @@ class Planner:
 
     def kill(self, ids: Sequence[int], grace: float | None) -> Iterator[Move]:
         return self._each(ids, events.AskToStop(Stop("cancelled by tsq kill", None, grace)))
+
+    def requeue(self, ids: Sequence[int], grace: float | None, hold: bool) -> Iterator[Move]:
+        """Of a sweep, the members that do not run are left as they are."""
+        chosen = set(ids)
+        if not (running := [job.id for job in self._index.running() if job.id in chosen]):
+            raise TsqError(f"requeue is for jobs that run, and not {name_jobs(ids)}; see tsq retry")
+        stop = Stop("put back by tsq requeue", "requeued", grace, hold=hold)
+        return self._each(running, events.AskToStop(stop))
 
     def remove(self, ids: Sequence[int]) -> Iterator[Move]:
         return self._each(ids, events.Remove())

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from tsq.core.job.record import (
 )
 from tsq.core.job.states import STATES
 from tsq.core.parse.values import id_range
+from tsq.core.schedule.needs import Group, Need
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
 from tsq.home.paths import Home
@@ -83,6 +85,19 @@ class Reader:
 
     def cards(self) -> list[Card]:
         return list(_parse_cards(self._value("SELECT value FROM facts WHERE key = 'cards'")))
+
+    def groups(self) -> dict[str, Group]:
+        """Those that were set up. Any other is as `Group()`."""
+        return {name: Group(*each) for name, each in (self.fact("groups") or {}).items()}
+
+    def unfinished_by_group(self) -> Counter[tuple[str, str]]:
+        """How many jobs each group has in each state."""
+        counts = Counter[tuple[str, str]]()
+        sql = f"SELECT need, state, count(*) FROM jobs WHERE {IS_UNFINISHED} GROUP BY 1, 2"
+        for key, state, jobs in self._run(sql):
+            if (need := Need.from_key(key)) and need.group:
+                counts[need.group, state] += jobs
+        return counts
 
     def find(self, job: int) -> Record | None:
         return next(iter(self._records("WHERE id = ?", job)), None)

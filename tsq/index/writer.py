@@ -256,6 +256,9 @@ class Writer(Reader):
             if need
         }
 
+    def line_length(self, need: Need) -> int:
+        return int(self._value(f"SELECT count(*) {_READY} AND need = ?", need.key))
+
     def end_delays(self, now: float) -> float | None:
         """Let in the jobs whose time has come. Returns when the next one's will."""
         sql = "SELECT min(not_before) FROM jobs WHERE not_before IS NOT NULL"

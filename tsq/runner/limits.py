@@ -16,13 +16,20 @@ _MEND = "have it print (for Lightning, add TQDMProgressBar), or use --tty or a l
 
 class Limits:
     def __init__(self, task: Task) -> None:
-        self._task = task
+        self._task = task._replace(fail_on="")
         self._began = time.monotonic()
-        self._fail_on = Matcher("--fail-on", task.fail_on) if task.fail_on else None
-        self._fatal = FatalWatch() if task.fail_fast else None
+        self._fail_on: Matcher | None = None
+        self._fatal: FatalWatch | None = None
+        self.change(task)
         self._silent_since: float | None = None
         self._written = 0.0
         self._writes_files = False
+
+    def change(self, task: Task) -> None:
+        """A new pattern applies to what the job prints from now on."""
+        if task.fail_on != self._task.fail_on:
+            self._fail_on = Matcher("--fail-on", task.fail_on) if task.fail_on else None
+        self._task, self._fatal = task, (self._fatal or FatalWatch()) if task.fail_fast else None
 
     def watch(self, data: memoryview) -> None:
         for reader in (self._fail_on, self._fatal):

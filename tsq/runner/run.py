@@ -13,14 +13,14 @@ from tsq.core.job.record import DAMAGED_RECORD, Outcome, Stop
 from tsq.core.output.diagnosis import judge
 from tsq.core.text import inert
 from tsq.home import contexts, presence, worktree
-from tsq.home.programs import RUNNER, TOKEN
+from tsq.home.programs import RUNNER
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree
 from tsq.linux.machine import host_name
 from tsq.runner import snapshot, spawn
 from tsq.runner.environment import environment, wants_port, with_placeholders_filled
 from tsq.runner.supervisor import Foreground, Handover, Supervisor
-from tsq.runner.teardown import end_processes, is_tsq
+from tsq.runner.teardown import end_processes, is_part_of, is_tsq
 
 
 class _Orphans:
@@ -34,11 +34,7 @@ class _Orphans:
     def _belongs(self, candidate: psutil.Process) -> bool:
         return (
             candidate in self._known
-            or tree.variable(candidate, TOKEN) == self._token
-            or (
-                candidate.pid == self._live.pid
-                and tree.was_born_at(candidate, self._live.born or 0)
-            )
+            or is_part_of(candidate, self._token, self._live)
             or bool(self._pipes & tree.output_names(candidate))
         )
 
@@ -63,7 +59,7 @@ def _end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
 def _marker(spec: Spec, supervisor: Supervisor) -> Started:
     # Not a terminal's name, which the next one to be opened may get.
     pipes = [stream.name for stream in supervisor.output.streams if not stream.is_pty]
-    started = Started(time.time(), host_name(), os.getpid(), pipes)
+    started = Started(time.time(), host_name(), os.getpid(), pipes, reads_limits=True)
     if spec.task.is_local:
         return started
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
@@ -113,7 +109,7 @@ def _execute(
     return env
 
 
-def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
+def _outcome(supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
     status = supervisor.wait_status
     code = None if status is None else os.waitstatus_to_exitcode(status)
     ending = Outcome(
@@ -136,7 +132,7 @@ def _outcome(spec: Spec, supervisor: Supervisor, started: Started, leftovers: li
         stop = Stop("interrupted from the terminal")
     elif not stop:
         stop = supervisor.limits.matched  # A caught traceback is no failure, but this is.
-    return judge(spec.task, ending, stop, supervisor.output.tail())
+    return judge(supervisor.task, ending, stop, supervisor.output.tail())
 
 
 def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
@@ -196,7 +192,7 @@ def _run(attempt: Attempt, handover: Handover, foreground: Foreground | None) ->
     if started := attempt.started():
         if handover.control is None:
             return None
-        outcome = _end_orphans(attempt, spec, started)
+        outcome = _end_orphans(attempt, spec._replace(task=attempt.edited(spec.task)), started)
         _publish(attempt, outcome, handover)
     else:
         process.adopt_orphans()
@@ -211,7 +207,7 @@ def _run(attempt: Attempt, handover: Handover, foreground: Foreground | None) ->
             supervisor.output.drain()
             supervisor.summariser.update(supervisor.output.tail, is_over=True)
             snapshot.restore_environments(spec.task, env)
-            outcome = _outcome(spec, supervisor, started, leftovers)
+            outcome = _outcome(supervisor, started, leftovers)
             _publish(attempt, outcome, handover)
             if supervisor.console:  # Before the terminal adds its own carriage returns again.
                 supervisor.output.finish_echo()

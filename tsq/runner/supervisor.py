@@ -57,7 +57,7 @@ class Supervisor:
     def __init__(
         self, attempt: Attempt, spec: Spec, handover: Handover, foreground: Foreground | None
     ) -> None:
-        self._attempt, self._spec, self._control = attempt, spec, handover.control
+        self._attempt, self.task, self._control = attempt, spec.task, handover.control
         self._foreground, self._kill_wait = foreground, handover.kill_wait
         # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
         endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -114,11 +114,20 @@ class Supervisor:
     def _allow(self, grace: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + grace)
 
+    def _take_edits(self) -> bool:
+        """Whether there were any."""
+        if self.stop or (task := self._attempt.edited(self.task)) == self.task:
+            return False
+        self.task, self.stop_signal = task, task.stop_signal
+        self.limits.change(task)
+        return True
+
     def request_stop(self, stop: Stop) -> None:
         """The first request is the reason; a later one can only shorten the grace."""
+        self._take_edits()
         if self.wait_status is None:
             self.stop = self.stop or stop
-        self._allow(self._spec.task.grace if stop.grace is None else stop.grace)
+        self._allow(self.task.grace if stop.grace is None else stop.grace)
 
     def _reap(self) -> None:
         while True:
@@ -162,7 +171,7 @@ class Supervisor:
             self.stop_signal = signal.SIGINT if number == signal.SIGINT else self.stop_signal
             self.request_stop(Stop(f"tsq run got {name}"))
         elif self._kill_wait is not None:
-            grace = min(self._spec.task.grace, longest_grace(self._kill_wait))
+            grace = min(self.task.grace, longest_grace(self._kill_wait))
             self.request_stop(Stop(f"its runner got {name} on the node", "reboot", grace))
         else:
             self.request_stop(Stop(f"its runner got {name}, as at a shutdown", "reboot"))
@@ -228,6 +237,7 @@ class Supervisor:
             pass  # The disk is full. The job goes on, and the next sample tries again.
 
     def _sample(self) -> None:
+        self._take_edits()
         self.usage.sample()
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
@@ -247,7 +257,8 @@ class Supervisor:
             now = time.monotonic()
             limit_at, limit = self.limits.next_stop(self._silent_since)
             if limit and now >= limit_at:
-                self.request_stop(limit)
+                if not self._take_edits():
+                    self.request_stop(limit)
             elif now >= sample_at:
                 self._sample()
                 interval = min(2 * interval, _SLOWEST_SAMPLE)
@@ -255,5 +266,5 @@ class Supervisor:
             else:
                 self.pause(min(limit_at, sample_at) - now)
         if not self.stop:
-            grace = self._spec.task.grace
+            grace = self.task.grace
             self._allow(grace if self.saw_ctrl_c else min(grace, LEFTOVER_GRACE))

@@ -9,9 +9,10 @@ from typing import Protocol
 
 import psutil
 
+from tsq.attempt.directory import Live
 from tsq.core.job.stopping import Member, first_to_ask
 from tsq.core.text import inert
-from tsq.home.programs import MARK
+from tsq.home.programs import MARK, TOKEN
 from tsq.linux import tree
 
 # For processes that outlive the job's own exit, such as a TensorBoard.
@@ -37,12 +38,18 @@ def is_tsq(process: psutil.Process) -> bool:
     return tree.variable(process, MARK) is not None
 
 
+def is_part_of(process: psutil.Process, token: str, live: Live) -> bool:
+    """Of the attempt, as seen from outside its runner."""
+    is_main = process.pid == live.pid and tree.was_born_at(process, live.born or 0)
+    return is_main or tree.variable(process, TOKEN) == token
+
+
 def _remaining(ending: Ending) -> list[psutil.Process]:
     # A scan can miss a process whose parent exits during it, so "none" takes two.
     return ending.processes() or ending.processes()
 
 
-def _members(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[Member]:
+def members_of(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[Member]:
     for process in processes:
         try:
             yield Member(
@@ -77,7 +84,7 @@ class _Asker:
     def _intruders(self, left: list[psutil.Process]) -> Iterator[psutil.Process]:
         """New processes that are no part of the saving, such as a driver's next run."""
         newcomers = {each.pid: each for each in left if each not in self._original}
-        parents = {each.pid: each.parent for each in _members(newcomers.values(), self._signal)}
+        parents = {each.pid: each.parent for each in members_of(newcomers.values(), self._signal)}
         for pid, ancestor in parents.items():
             while ancestor in parents and ancestor not in self._saving:
                 ancestor = parents[ancestor]
@@ -94,7 +101,7 @@ class _Asker:
         # A handler stays one, though it may restore or ignore the signal while it saves.
         members = [
             each._replace(catches=each.catches or each.pid in self._handlers)
-            for each in _members(by_pid.values(), self._signal)
+            for each in members_of(by_pid.values(), self._signal)
         ]
         shells, handlers = first_to_ask(members, self._signal)
         if handlers:

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
 from tsq.cli import listing, showing
+from tsq.cli.sharing import who_waits
 from tsq.cli.table import COLOURS, clip
 from tsq.client.gpus import Report
 from tsq.client.overview import Sweep
@@ -53,6 +54,7 @@ class GpuPanel(Static):
                     f" {utilization:>4}  {inert(note)}",
                 )
             )
+        self.border_title = Text("; ".join(filter(None, ("GPUs", who_waits(report.users)))))
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 

@@ -13,6 +13,11 @@ class SendStop:
 
 
 @dataclass(frozen=True)
+class SendLimits:
+    """Tell its runner of an edit."""
+
+
+@dataclass(frozen=True)
 class Archive:
     """Keep an attempt that the job's row no longer describes."""
 
@@ -96,9 +101,9 @@ class Note:
 
 
 Effect = (
-    SendStop | Archive | DiscardAttempt | CountRun | SettleDependents | UnskipDependents
-    | CheckParents | TellClients | LeaveServer | CountFailure | ForgetFailures | RunHooks
-    | DeleteFiles | Note
+    SendStop | SendLimits | Archive | DiscardAttempt | CountRun | SettleDependents
+    | UnskipDependents | CheckParents | TellClients | LeaveServer | CountFailure | ForgetFailures
+    | RunHooks | DeleteFiles | Note
 )  # fmt: skip
 
 
@@ -114,4 +119,6 @@ class Refusal(Enum):
     NOT_WAITING = auto()
     RUNNING = auto()
     ENDED = auto()
+    IN_A_TERMINAL = auto()
+    STOPPING = auto()
     IMPOSSIBLE = auto()  # No user can cause this one: the event is from a bug.

@@ -104,7 +104,7 @@ class Edit:
     priority: int | None = None
     held: bool | None = None
     not_before: float | None = None
-    is_only_max_parallel: bool = False  # Which has no bearing on an attempt that has begun.
+    suits_running: bool = False  # All that it changes can change under an attempt that has begun.
 
 
 @dataclass(frozen=True)

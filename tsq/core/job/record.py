@@ -7,7 +7,7 @@ as JSON objects, so a field may be added, but its name and default are part of t
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from tsq.core.job.states import Blame, Cause, FinalState, State
+from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
@@ -64,6 +64,8 @@ class Task(NamedTuple):
     vram: int = 0
     gpu_ids: Sequence[str] | None = None
     slots: int | None = None
+    group: str = ""
+    preemptible: bool = False
     max_parallel: int = 0
     max_failures: int = 0
     ready: str = ""
@@ -95,13 +97,15 @@ class Task(NamedTuple):
 
     @property
     def slots_taken(self) -> int:
-        return int(not self.gpus) if self.slots is None else self.slots
+        return int(bool(self.group) or not self.gpus) if self.slots is None else self.slots
 
     @property
     def command(self) -> str:
         return command_line(self.argv)
 
 
+# The fields of a task that a runner enforces, and that may change while it does.
+LIMITS = ("timeout", "stall", "fail_on", "fail_fast", "stop_signal", "grace")
 # Stands in for a task that the index has garbled.
 UNREADABLE = Task((), "/", "")
 SUBMITTING = "being submitted to Slurm"
@@ -131,15 +135,19 @@ class Stop(NamedTuple):
     cause: Cause | None = None
     grace: float | None = None
     is_done: bool = False  # A server has served all that needed it.
+    hold: bool = False  # Once it is back in the queue.
 
     @property
-    def then(self) -> Literal["cancel", "fail", "succeed"]:
+    def then(self) -> Literal["cancel", "fail", "succeed", "requeue"]:
         """What follows the stop. Only a job that fails can be retried by itself."""
+        if self.cause in PUT_BACK:
+            return "requeue"
         return "fail" if self.cause else "succeed" if self.is_done else "cancel"
 
     @property
     def state(self) -> FinalState:
-        return "failed" if self.cause else "succeeded" if self.is_done else "cancelled"
+        """That of the attempt."""
+        return "failed" if self.then == "fail" else "succeeded" if self.is_done else "cancelled"
 
 
 class Outcome(NamedTuple):

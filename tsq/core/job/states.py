@@ -16,6 +16,8 @@ Cause = Literal[
     "runner_died",
     "reboot",
     "node_failure",
+    "requeued",
+    "preempted",
 ]
 # What a failure's output points to: the program, its card, or the lack of a -G.
 Blame = Literal["job", "device", "request"]
@@ -25,6 +27,7 @@ FINAL: tuple[FinalState, ...] = get_args(FinalState)
 WAITING: tuple[State, ...] = ("queued", "held")
 UNFINISHED: tuple[State, ...] = (*WAITING, "running")
 RETRYABLE: tuple[State, ...] = ("failed", "lost")
+PUT_BACK: tuple[Cause, ...] = ("requeued", "preempted")  # Of an attempt alone.
 ENDINGS: tuple[State, ...] = ("succeeded", "failed", "cancelled", "lost")  # Of an attempt.
 
 

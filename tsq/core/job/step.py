@@ -11,7 +11,7 @@ from tsq.core.gpu.cards import Card, lost_card
 from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
-from tsq.core.job.states import RETRYABLE
+from tsq.core.job.states import PUT_BACK, RETRYABLE
 
 _UNNEEDED = "the jobs that needed it have ended"
 
@@ -102,18 +102,28 @@ def _from_running(
         case events.Finish(outcome, launch):
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
-            back = job._replace(attempt=job.attempt - 1, phase=Pending(now))
+            held = phase.stop is not None and phase.stop.hold
+            back = job._replace(attempt=job.attempt - 1, phase=Pending(now, held))
             tidy = changes.DiscardAttempt(job.attempt)
-            if phase.stop and phase.stop.then != "fail":
+            if phase.stop and phase.stop.then in ("cancel", "succeed"):
                 return _end(back, Outcome("cancelled", now, reason=phase.stop.reason), None, tidy)
             return Change(back, [tidy])
         case events.AskToStop(stop) if stop.then == "cancel":
             effects: list[Effect] = [changes.SendStop(), Note("asked to stop by tsq kill")]
             return Change(job._replace(phase=phase._replace(stop=stop)), effects)
+        case events.AskToStop(stop) if stop.then == "requeue":
+            if job.task.waiter:
+                return Refusal.IN_A_TERMINAL
+            if phase.stop and phase.stop.then != "requeue":
+                return Refusal.STOPPING
+            asked = job._replace(phase=phase._replace(stop=stop))
+            return Change(asked, [changes.SendStop(), Note(f"asked to stop: {stop.reason}")])
         case events.AskToStop(stop) if phase.stop is None:
             return Change(job._replace(phase=phase._replace(stop=stop)), [changes.SendStop()])
         case events.Edit():
-            return _edit(job, event) if event.is_only_max_parallel else Refusal.RUNNING
+            return (
+                _edit(job, event, changes.SendLimits()) if event.suits_running else Refusal.RUNNING
+            )
         case events.AskToStop() | events.Unskip() | events.Dismiss() | events.Retry(is_named=False):
             return Change(job)
         case events.Retry() | events.Remove():
@@ -204,6 +214,13 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         if card and outcome.state == "failed" and outcome.cause in (None, "fatal_output"):
             outcome = outcome._replace(cause="gpu_lost", reason=card.loss)
         effects.append(changes.CountRun(outcome))
+    # One that succeeded had ended before its runner heard of the stop.
+    if (stop := phase.stop) and stop.then == "requeue" and outcome.state != "succeeded":
+        if outcome.state != "lost":
+            outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
+        return _again(job, Ended(outcome, phase.launch), Pending(now, stop.hold), facts, *effects)
+    if stop and outcome.cause in PUT_BACK:  # A kill came after the wish to put it back.
+        outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
     if not retries.will_retry(job, outcome):
         return _end(job, outcome, phase.launch, *effects)
     return _again(
@@ -215,10 +232,10 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
     )
 
 
-def _edit(job: Record, edit: events.Edit) -> Change:
+def _edit(job: Record, edit: events.Edit, *effects: Effect) -> Change:
     edited = job._replace(
         task=edit.task,
         name=edit.name or job.name,
         priority=job.priority if edit.priority is None else edit.priority,
     )
-    return Change(edited, [Note(f"edited: {edit.what}")])
+    return Change(edited, [*effects, Note(f"edited: {edit.what}")])

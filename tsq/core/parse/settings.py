@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from tsq.core.errors import TsqError
+from tsq.core.gpu.cards import Card
 from tsq.core.parse import values
 from tsq.core.parse.options import OPTIONS, sbatch_options
 from tsq.core.text import suggest
@@ -52,11 +53,23 @@ class SlurmSettings(NamedTuple):
     result_wait: Duration = MINUTE
 
 
+class Site(NamedTuple):
+    """What an administrator has set, where that counts apart from the user's own."""
+
+    defaults: Mapping[str, Any] = {}
+    gpu: GpuSettings = GpuSettings()
+
+
 class Settings(NamedTuple):
     defaults: Mapping[str, Any] = {}
     gpu: GpuSettings = GpuSettings()
     notify: NotifySettings = NotifySettings()
     slurm: SlurmSettings = SlurmSettings()
+    site: Site = Site()
+
+    def allows(self, card: Card) -> bool:
+        """The two lists may name one card in different ways."""
+        return card.among(self.gpu.allow) and card.among(self.site.gpu.allow)
 
 
 def _parsers(section: type) -> dict[str, Callable[[object], object]]:
@@ -71,7 +84,7 @@ KEYS = {
 }
 
 
-def parse_settings(text: str, path: str) -> Settings:
+def _sections(text: str, path: str) -> dict[str, dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -89,9 +102,19 @@ def parse_settings(text: str, path: str) -> Settings:
                 parsed[section][key] = KEYS[section][key](value)
             except ValueError as error:
                 raise TsqError(f"{where}: {error}") from None
+    return parsed
+
+
+def parse_settings(text: str, path: str, site_text: str = "", site_path: str = "") -> Settings:
+    """The user's own, over the site's. But a user can only narrow its `max` and `allow`."""
+    own, site = _sections(text, path), _sections(site_text, site_path)
+    merged = {section: site[section] | own[section] for section in KEYS}
+    if "max" in site["gpu"]:
+        merged["gpu"]["max"] = min(merged["gpu"]["max"], site["gpu"]["max"])
     return Settings(
-        parsed["defaults"],
-        GpuSettings(**parsed["gpu"]),
-        NotifySettings(**parsed["notify"]),
-        SlurmSettings(**parsed["slurm"]),
+        merged["defaults"],
+        GpuSettings(**merged["gpu"]),
+        NotifySettings(**merged["notify"]),
+        SlurmSettings(**merged["slurm"]),
+        Site(site["defaults"], GpuSettings(**site["gpu"])),
     )

@@ -6,11 +6,11 @@ from typing import Any
 
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import Context, Snapshot, Task, Template
+from tsq.core.job.record import LIMITS, Context, Snapshot, Task, Template
 from tsq.core.parse import values
 from tsq.core.parse.options import OPTIONS
 from tsq.core.parse.placeholders import AT_START, PARENT_ID, keys_in
-from tsq.core.parse.settings import GpuSettings
+from tsq.core.parse.settings import Settings
 from tsq.core.parse.sweep import Base, Variant, expand
 from tsq.core.slurm import translation
 from tsq.core.stored import pack
@@ -18,6 +18,12 @@ from tsq.core.text import count
 from tsq.core.units import format_size
 
 _COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
+
+WHILE_RUNNING = {
+    *LIMITS,
+    *("gpu_idle", "retries", "max_parallel", "max_failures", "preemptible"),
+    *("name", "priority", "notify", "on_finish"),
+}
 
 
 def check_context(context: Context) -> Context:
@@ -63,6 +69,8 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
         return task._replace(**{key: Task._field_defaults[key] for key in translation.LOCAL_ONLY})
     if "sbatch" in options:
         raise UsageError("--sbatch needs --backend slurm")
+    if task.preemptible and (not task.gpus or task.ready or task.waiter):
+        raise UsageError("--preemptible is for a job with a GPU that is no server or tsq run")
     if not task.gpus:
         return task._replace(vram=0, gpu_ids=None)
     return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
@@ -156,13 +164,14 @@ def edited(
 
 
 def gpu_shortage(
-    task: Task, cards: Sequence[Card], settings: GpuSettings, inherited: bool
+    task: Task, cards: Sequence[Card], settings: Settings, inherited: bool
 ) -> str | None:
     """Why the task could not run even if every card were free and well."""
     for word in () if inherited else task.gpu_ids or ():
         if not any(card.answers_to(word) for card in cards):
             return f"there is no GPU {word}; see tsq gpus"
-    allowed = [card for card in cards if card.among(settings.allow)]
+    allowed = [card for card in cards if settings.allows(card)]
+    most_cards = settings.site.gpu.max if task.preemptible else settings.gpu.max
     chosen = [card for card in allowed if card.among(task.gpu_ids)]
     roomy = [card for card in chosen if card.is_big_enough(task.vram)]
     bounds = [
@@ -170,7 +179,7 @@ def gpu_shortage(
         (len(allowed), "[gpu] allow leaves"),
         (len(chosen), "your CUDA_VISIBLE_DEVICES leaves" if inherited else "--gpu-ids leaves"),
         (len(roomy), f"--vram {format_size(task.vram)} fits on"),
-        (task.gpus if settings.max is None else settings.max, "[gpu] max is"),
+        (task.gpus if most_cards is None else most_cards, "[gpu] max is"),
     ]
     for most, bound in bounds:
         if task.gpus > most:

@@ -94,6 +94,14 @@ def name(value: object) -> str:
     return word
 
 
+def group(value: object) -> str:
+    """An empty one is the queue's own pool."""
+    word = text(value)
+    if len(word) > 64 or not word.isprintable() or word != word.strip():
+        raise ValueError(f"{word[:70]!r} is not a group's name; use up to 64 plain characters")
+    return word
+
+
 def gpu_list(value: object) -> list[str]:
     words = comma_list(value)
     for word in words:

@@ -11,7 +11,8 @@ from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule.estimates import Estimate, Span
 from tsq.core.schedule.machine import Resident, with_tenants
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import Occupant, Policy, Start, Waiting, schedule
+from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.scheduler import Start, Waiting, schedule
 
 
 class Coming(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from tsq.core.gpu.cards import LEASE_UNIT, Card, lease_units
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement
-from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import Occupant, Policy, Waiting, schedule
+from tsq.core.schedule.needs import Group, Need
+from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.units import HOUR
 
 
@@ -28,7 +29,7 @@ def idle_offer(card: Card, capacity: int | None = None) -> Offer:
 
 
 def as_published(
-    machine: Mapping[str, Any], cards: Sequence[Card], slots: int
+    machine: Mapping[str, Any], cards: Sequence[Card], slots: int, groups: Mapping[str, Group]
 ) -> tuple[list[Offer], Policy]:
     """From what the daemon has told the index. A released one has told it only of the cards."""
     if (capacities := machine.get("cards")) is None:
@@ -37,7 +38,9 @@ def as_published(
         card for card in cards if card.uuid in capacities and not (card.disabled or card.fault)
     ]
     most = machine.get("max_cards")
-    policy = Policy(slots, machine.get("reserve_after", HOUR), math.inf if most is None else most)
+    policy = Policy(
+        slots, machine.get("reserve_after", HOUR), math.inf if most is None else most, groups=groups
+    )
     return [idle_offer(card, capacities[card.uuid]) for card in usable], policy
 
 
@@ -51,6 +54,8 @@ def with_tenants(idle: Offer, residents: Iterable[Resident]) -> Offer:
 
 def fit_together(residents: Sequence[Resident], idle: Sequence[Offer], policy: Policy) -> bool:
     """Whether all could run at once, if the scheduler placed in turn those that have no place."""
+    groups = {name: each._replace(paused=False) for name, each in policy.groups.items()}
+    policy = policy._replace(reserve_after=math.inf, groups=groups)
     placed = [each for each in residents if each.cards is not None]
     for each in residents:
         if each.cards is not None:
@@ -58,7 +63,7 @@ def fit_together(residents: Sequence[Resident], idle: Sequence[Offer], policy: P
         lines: Mapping[Need, list[Waiting]] = {each.need: [Waiting((0, 0), each.job, 0)]}
         running = [Occupant(other.need._replace(batch=None), 0) for other in placed]
         offers = [with_tenants(offer, placed) for offer in idle]
-        plan = schedule(lines, running, offers, policy._replace(reserve_after=math.inf), 0)
+        plan = schedule(lines, running, offers, policy, 0)
         if not plan.starts:
             return False
         placed.append(each._replace(cards=[offer.card.uuid for offer in plan.starts[0].offers]))

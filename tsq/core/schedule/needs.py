@@ -9,6 +9,13 @@ from tsq.core.job.record import BackendName, Task
 from tsq.core.stored import unpack
 
 
+class Group(NamedTuple):
+    """A pool of slots."""
+
+    slots: int = 1
+    paused: bool = False
+
+
 class Need(NamedTuple):
     """All that decides whether a job can start.
 
@@ -25,6 +32,8 @@ class Need(NamedTuple):
     max_parallel: int = 0
     backend: BackendName = "local"
     waiter: str | None = None
+    group: str = ""
+    preemptible: bool = False
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -38,13 +47,17 @@ class Need(NamedTuple):
             task.max_parallel,
             task.backend,
             task.waiter,
+            task.group,
+            task.preemptible,
         )
 
     @classmethod
     def from_key(cls, key: str) -> "Need | None":
         """None if it is damaged."""
         try:
-            need = unpack(cls, dict(zip(cls._fields, json.loads(key), strict=False)))
+            *fields, last = json.loads(key)
+            fields += json.loads(last) if str(last).startswith("[") else [last]
+            need = unpack(cls, dict(zip(cls._fields, fields, strict=False)))
             ids = need.gpu_ids
             return need if ids is None else need._replace(gpu_ids=tuple(sorted(ids)))
         except (ValueError, TypeError):
@@ -52,9 +65,13 @@ class Need(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Equal needs have one key. It is an array, since a released daemon may read it."""
-        canonical = self._replace(seconds=float(self.seconds) or 0)
-        return json.dumps(canonical, separators=(",", ":"))
+        """Equal needs have one key. It is an array of nine, since a released daemon may read it.
+
+        Later fields go in the place of the waiter, so that daemon leaves such jobs waiting.
+        """
+        *fields, waiter, group, preemptible = self._replace(seconds=float(self.seconds) or 0)
+        last = json.dumps([waiter, group, preemptible]) if group or preemptible else waiter
+        return json.dumps([*fields, last], separators=(",", ":"))
 
     @property
     def is_local(self) -> bool:

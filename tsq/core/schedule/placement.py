@@ -1,6 +1,7 @@
 """Chooses the cards for one job, or says why it cannot have any."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Sequence, Set
 
 from tsq.core.gpu.cards import LEASE_UNIT, lease_units
 from tsq.core.gpu.occupancy import Offer, Tenant
@@ -32,25 +33,46 @@ def fits_once_tenants_leave(need: Need, offer: Offer) -> bool:
     return obstacle(need, offer._replace(tenants=())) is None
 
 
+def unleased(offer: Offer) -> Offer:
+    """A card that other queues' jobs are on, once they have gone."""
+    return offer._replace(foreign=None, room_without_tenants=offer.capacity)
+
+
 def _misfit(need: Need, offer: Offer) -> tuple[bool, int]:
     """A card that must be taken whole comes last, and then the roomiest of them first."""
     return (False, offer.room or 0) if shares(need, offer) else (True, -offer.capacity)
 
 
-def choose(need: Need, offers: Sequence[Offer], held: Collection[str], spare: float) -> list[Offer]:
-    """The best cards of those that fit, taking at most `spare` that are not `held` already.
+def choose(
+    need: Need, offers: Sequence[Offer], limits: Sequence[tuple[Set[str], float]] = ()
+) -> list[Offer]:
+    """The best cards of those that fit. A limit is the cards that count towards it, and its most.
 
     Shared jobs go where they leave least room, which keeps whole cards for those that need them.
     """
     if need.vram:
         offers = sorted(offers, key=lambda each: _misfit(need, each))
-    chosen = []
+    chosen: dict[str, Offer] = {}
     for offer in offers:
-        cost = offer.card.uuid not in held
-        if cost <= spare:
-            chosen.append(offer)
-            spare -= cost
-    return chosen[: need.gpus]
+        uuid = offer.card.uuid
+        if all(len({*held, *chosen, uuid}) <= most for held, most in limits if most < math.inf):
+            chosen[uuid] = offer
+    return list(chosen.values())[: need.gpus]
+
+
+def share_of(need: Need, offer: Offer) -> float:
+    total = lease_units(offer.card.memory_total or 0)
+    return lease_units(need.vram) / total if total and shares(need, offer) else 1
+
+
+def promise(need: Need, offer: Offer, user: str) -> Offer:
+    """As it will be once another user's job is on it."""
+    taken = lease_units(need.vram) * LEASE_UNIT if shares(need, offer) else offer.capacity
+    return offer._replace(
+        foreign=f"goes to {user}, whose turn it is",
+        room=offer.room and max(0, offer.room - taken),
+        room_without_tenants=max(0, offer.room_without_tenants - taken),
+    )
 
 
 def move_in(need: Need, offer: Offer, job: int, now: float) -> Offer:

@@ -1,17 +1,20 @@
 """Decides which waiting jobs start now, and why the others do not."""
 
 import bisect
-import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.gpu.occupancy import Offer
-from tsq.core.schedule import placement, waits
+from tsq.core.schedule import waits
+from tsq.core.schedule.board import Found
 from tsq.core.schedule.needs import Need
+from tsq.core.schedule.placement import fits_once_tenants_leave
+from tsq.core.schedule.pool import Occupant, Policy, Pool
+from tsq.core.schedule.turns import Neighbours, Want
 
 # Bounds one pass, so that requests are answered between passes.
 MAX_STARTS = 32
+ALONE = Neighbours()
 
 
 class Waiting(NamedTuple):
@@ -24,23 +27,6 @@ class Waiting(NamedTuple):
         return self.rank[1] < 0
 
 
-class Occupant(NamedTuple):
-    """A job that is running."""
-
-    need: Need
-    started_at: float
-    batch: int | None = None  # Its sweep may have got its limit since it started.
-    server: int | None = None  # Its id if it is one. It stays until other jobs have run.
-
-
-class Policy(NamedTuple):
-    slots: int
-    reserve_after: float
-    max_cards: float = math.inf
-    max_submitted: float = math.inf
-    gpu_trouble: str | None = None
-
-
 class Start(NamedTuple):
     job: int
     need: Need
@@ -50,131 +36,8 @@ class Start(NamedTuple):
 class Plan(NamedTuple):
     starts: list[Start]
     reasons: dict[Need, waits.Wait]
-
-
-class _Reservation(NamedTuple):
-    job: int
-    cards: frozenset[str]
-    slots: int
-    ready_at: float  # Infinite when a job in its way has no time limit.
-
-
-class _Pool:
-    """The machine, as it fills up during one pass."""
-
-    def __init__(
-        self, running: Sequence[Occupant], offers: Sequence[Offer], policy: Policy, now: float
-    ) -> None:
-        self._policy, self._now = policy, now
-        self._offers = {offer.card.uuid: offer for offer in offers}
-        self._local = [each for each in running if each.need.is_local]
-        self._submitted = len(running) - len(self._local)
-        self._by_batch = Counter(each.batch or each.need.batch for each in running)
-        self._reservations: list[_Reservation] = []
-        self._servers = {each.server: each.need for each in running if each.server is not None}
-
-    @property
-    def _free_slots(self) -> int:
-        return self._policy.slots - sum(each.need.slots for each in self._local)
-
-    def _candidates(self, need: Need) -> list[Offer]:
-        return [offer for offer in self._offers.values() if offer.card.among(need.gpu_ids)]
-
-    def _sweep_is_full(self, need: Need) -> bool:
-        return 0 < need.max_parallel <= self._by_batch[need.batch]
-
-    def _binding_reservations(self, need: Need) -> list[_Reservation]:
-        """Those that this job might not end in time for."""
-        ends_at = need.ends_at(self._now)
-        return [each for each in self._reservations if not ends_at <= each.ready_at < math.inf]
-
-    def place(self, need: Need) -> list[Offer] | waits.Wait:
-        """The job's cards, or why it must wait."""
-        if self._sweep_is_full(need):
-            return waits.SweepLimit(need.max_parallel)
-        if not need.is_local:
-            full = self._submitted >= self._policy.max_submitted
-            return waits.SubmissionLimit(self._submitted) if full else []
-        kept = self._binding_reservations(need)
-        if need.slots and need.slots > self._free_slots:
-            taken = self._policy.slots - self._free_slots
-            return waits.NoSlots(need.slots, taken, self._policy.slots)
-        if need.slots and need.slots > self._free_slots - sum(each.slots for each in kept):
-            first = next(each.job for each in kept if each.slots)
-            return waits.SlotsKept(first)
-        return self._place_on_cards(need, kept) if need.gpus else []
-
-    def _place_on_cards(self, need: Need, kept: Sequence[_Reservation]) -> list[Offer] | waits.Wait:
-        if self._policy.gpu_trouble:
-            return waits.GpuTrouble(self._policy.gpu_trouble)
-        kept_for = {uuid: each.job for each in kept for uuid in each.cards}
-        obstacles = []
-        for offer in self._candidates(need):
-            why = placement.obstacle(need, offer)
-            if not why and offer.card.uuid in kept_for:
-                why = waits.Kept(kept_for[offer.card.uuid])
-            obstacles.append((offer, why))
-        fitting = [offer for offer, why in obstacles if not why]
-        if len(fitting) < need.gpus:
-            cards = [(offer.card, why) for offer, why in obstacles]
-            return waits.NoCards(need.gpus, bool(need.vram), cards)
-        held = kept_for.keys() | {uuid for uuid, offer in self._offers.items() if offer.tenants}
-        chosen = placement.choose(need, fitting, held, self._policy.max_cards - len(held))
-        if len(chosen) < need.gpus:
-            return waits.CardLimit(int(self._policy.max_cards))
-        return chosen
-
-    def take(self, start: Start) -> None:
-        self._by_batch[start.need.batch] += 1
-        if not start.need.is_local:
-            self._submitted += 1
-            return
-        self._local.append(Occupant(start.need, self._now))
-        for offer in start.offers:
-            moved_in = placement.move_in(start.need, offer, start.job, self._now)
-            self._offers[offer.card.uuid] = moved_in
-
-    def reserve(self, job: int, need: Need) -> None:
-        """Keep for an overdue job what comes free soonest, of what is kept for no other.
-
-        Nothing that a server holds is counted on, as its clients may need what would be kept.
-        """
-        lasting = [
-            o for o in self._offers.values() if any(t.job in self._servers for t in o.tenants)
-        ]
-        if (
-            not need.is_local
-            or self._sweep_is_full(need)
-            or need.slots > self._policy.slots - sum(each.slots for each in self._servers.values())
-            or need.gpus > self._policy.max_cards - len(lasting)
-            or (need.gpus and self._policy.gpu_trouble)
-        ):
-            return
-        soonest = sorted(
-            (self._card_free_at(need, offer), len(offer.tenants), offer.card.uuid)
-            for offer in self._candidates(need)
-            if placement.fits_once_tenants_leave(need, offer)
-            and offer not in lasting
-            and not any(offer.card.uuid in each.cards for each in self._reservations)
-        )[: need.gpus]
-        if len(soonest) == need.gpus:
-            ready_at = max([self._slots_free_at(need), *(at for at, _, _ in soonest)])
-            cards = frozenset(uuid for _, _, uuid in soonest)
-            self._reservations.append(_Reservation(job, cards, need.slots, ready_at))
-
-    def _card_free_at(self, need: Need, offer: Offer) -> float:
-        if placement.obstacle(need, offer) is None:
-            return self._now
-        return max((tenant.ends_at for tenant in offer.tenants), default=self._now)
-
-    def _slots_free_at(self, need: Need) -> float:
-        free, moment = self._free_slots, self._now
-        ends = sorted((each.need.ends_at(each.started_at), each.need.slots) for each in self._local)
-        for ends_at, slots in ends:
-            if not need.slots or free >= need.slots:
-                break
-            free, moment = free + slots, ends_at
-        return moment
+    preempt: list[int]  # This queue's jobs that are in the way of an ordinary one.
+    offered: set[int]  # The other users for whom cards were left.
 
 
 class _Head(NamedTuple):
@@ -202,40 +65,81 @@ def _widest_overdue(heads: Sequence[_Head], policy: Policy, now: float) -> _Head
     return min([heads[0], *peers], key=lambda head: (-max(head.need.gpus, 1), head.first))
 
 
+class _Pass:
+    def __init__(self, pool: Pool, now: float) -> None:
+        self._pool, self._policy, self._now = pool, pool.policy, now
+        self._heads: list[_Head] = []
+        self.starts: list[Start] = []
+        self.reasons: dict[Need, waits.Wait] = {}
+
+    def _advance(self, need: Need, line: Iterator[Waiting]) -> None:
+        if first := next(line, None):
+            bisect.insort(self._heads, _Head(first, need, line))
+
+    def _try(self, head: _Head) -> waits.Wait | None:
+        if not isinstance(found := self._pool.place(head.need), Found):
+            return found
+        self._heads.remove(head)
+        if self._pool.take(head.first.job, head.need, found):
+            self.starts.append(Start(head.first.job, head.need, found.cards))
+        else:
+            self.reasons[head.need] = waits.Preempting()
+        self._advance(head.need, head.rest)
+        return None
+
+    def go_through(self, lines: Mapping[Need, Iterable[Waiting]]) -> None:
+        """In rank order. A job that must wait holds up only its own line."""
+        heads = self._heads
+        for need, jobs in lines.items():
+            self._advance(need, iter(jobs))
+        if heads and (widest := _widest_overdue(heads, self._policy, self._now)) is not heads[0]:
+            self._try(widest)
+        while heads and len(self.starts) < MAX_STARTS:
+            if why := self._try(head := heads[0]):
+                del heads[0]
+                self.reasons.setdefault(head.need, why)
+                is_overdue = self._now - head.first.since >= self._policy.reserve_after
+                if is_overdue and not head.need.preemptible:
+                    self._pool.reserve(head.first.job, head.need)
+
+
 def schedule(
     lines: Mapping[Need, Iterable[Waiting]],
     running: Sequence[Occupant],
     offers: Sequence[Offer],
     policy: Policy,
     now: float,
+    neighbours: Neighbours = ALONE,
 ) -> Plan:
-    """Go through the jobs in rank order. A job that must wait holds up only its own line."""
-    pool, plan = _Pool(running, offers, policy, now), Plan([], {})
-    heads: list[_Head] = []
+    pool = Pool(running, offers, policy, neighbours, now)
+    this = _Pass(pool, now)
+    this.go_through({need: jobs for need, jobs in lines.items() if not need.preemptible})
+    last = {need: jobs for need, jobs in lines.items() if need.preemptible}
+    if (last or pool.board.has_preemptible) and len(this.starts) < MAX_STARTS:
+        pool.rivals.go_all()
+        this.go_through(last)
+    preempt = [each.job for each in pool.board.victims if each.is_ours]
+    return Plan(this.starts, this.reasons, preempt, pool.rivals.offered)
 
-    def advance(need: Need, line: Iterator[Waiting]) -> None:
-        if first := next(line, None):
-            bisect.insort(heads, _Head(first, need, line))
 
-    def start(head: _Head, cards: list[Offer]) -> None:
-        heads.remove(head)
-        plan.starts.append(Start(head.first.job, head.need, cards))
-        pool.take(plan.starts[-1])
-        advance(head.need, head.rest)
+def wants(
+    lines: Mapping[Need, Sequence[Waiting]], pool: Pool, usable: Sequence[Offer], now: float
+) -> dict[Need, Want]:
+    """What to tell other queues, in rank order: the lines that nothing but cards holds back.
 
-    for need, jobs in lines.items():
-        advance(need, iter(jobs))
-    if heads:
-        widest = _widest_overdue(heads, policy, now)
-        if isinstance(placed := pool.place(widest.need), list):
-            start(widest, placed)
-    while heads and len(plan.starts) < MAX_STARTS:
-        head = heads[0]
-        if isinstance(placed := pool.place(head.need), list):
-            start(head, placed)
+    `usable` are the cards as they would be with no other queue's job on them.
+    """
+    found, spare = {}, pool.spare_cards
+    for first, need in sorted((jobs[0], need) for need, jobs in lines.items() if jobs):
+        if not (need.is_local and 0 < need.gpus <= spare) or need.preemptible:
             continue
-        del heads[0]
-        plan.reasons[head.need] = placed
-        if now - head.first.since >= policy.reserve_after:
-            pool.reserve(head.first.job, head.need)
-    return plan
+        candidates = (each for each in usable if each.card.among(need.gpu_ids))
+        cards = [each.card.uuid for each in candidates if fits_once_tenants_leave(need, each)]
+        if (most := int(min(len(lines[need]), pool.room_for(need)))) > 0 and len(
+            cards
+        ) >= need.gpus:
+            is_overdue = now - first.since >= pool.policy.reserve_after
+            found[need] = Want(
+                need.gpus, need.vram, cards, first.since, is_overdue, most, need.seconds
+            )
+    return found

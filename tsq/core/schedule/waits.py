@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsq.core.gpu.cards import Card, CardState
-from tsq.core.text import count, name_jobs
+from tsq.core.text import count, name_jobs, quote
 from tsq.core.units import format_size
 
 # What keeps a job off one card. Each reads as following the card's name.
@@ -48,7 +48,14 @@ class Kept(NamedTuple):
         return f"kept for job {self.job}"
 
 
-Obstacle = Unusable | TooSmall | Tenanted | Taken | Kept
+class KeptForUser(NamedTuple):
+    user: str
+
+    def __str__(self) -> str:
+        return f"kept for {self.user}, whose turn it is"
+
+
+Obstacle = Unusable | TooSmall | Tenanted | Taken | Kept | KeptForUser
 
 # What keeps a job waiting.
 
@@ -57,6 +64,7 @@ class NoCards(NamedTuple):
     wanted: int
     would_share: bool
     obstacles: Sequence[tuple[Card, Obstacle | None]]
+    turn: str | None = None  # As in "your", where other users wait too.
 
     def __str__(self) -> str:
         """One sentence about every card, with what tsq cannot free first."""
@@ -76,7 +84,14 @@ class NoCards(NamedTuple):
         if self.wanted > 1:
             free = sum(not obstacle for _, obstacle in self.obstacles)
             parts.insert(0, f"needs {self.wanted} GPUs, {free} free")
+        if self.turn and "whose turn" not in "".join(parts):
+            parts.insert(0, f"it is {self.turn} turn next")
         return "; ".join(parts)
+
+
+class Preempting:
+    def __str__(self) -> str:
+        return "waits for a preemptible job to stop"
 
 
 class GpuTrouble(NamedTuple):
@@ -88,20 +103,37 @@ class GpuTrouble(NamedTuple):
 
 class CardLimit(NamedTuple):
     most: int
+    is_the_sites: bool = False
 
     def __str__(self) -> str:
+        if self.is_the_sites:
+            return f"each user may hold {count(self.most, 'GPU')} (the site's [gpu] max)"
         return f"this queue may hold {count(self.most, 'GPU')} ([gpu] max)"
+
+
+def group_flag(group: str) -> str:
+    return f" --group {quote(group)}" if group else ""
+
+
+class GroupPaused(NamedTuple):
+    group: str
+
+    def __str__(self) -> str:
+        return f"its group is paused; run tsq resume{group_flag(self.group)}"
 
 
 class NoSlots(NamedTuple):
     wanted: int
     taken: int
     total: int
+    group: str = ""
 
     def __str__(self) -> str:
         if self.wanted > self.total:
-            return f"needs {count(self.wanted, 'slot')} of {self.total}; see tsq slots"
-        return f"waits for {count(self.wanted, 'slot')} ({self.taken} of {self.total} taken)"
+            mend = f"see tsq slots{group_flag(self.group)}"
+            return f"needs {count(self.wanted, 'slot')} of {self.total}; {mend}"
+        where = f" in {self.group}" if self.group else ""
+        return f"waits for {count(self.wanted, 'slot')}{where} ({self.taken} of {self.total} taken)"
 
 
 class SlotsKept(NamedTuple):
@@ -137,5 +169,5 @@ class Suspended:
 
 Wait = (
     NoCards | GpuTrouble | CardLimit | NoSlots | SlotsKept | SweepLimit | SubmissionLimit
-    | LastCheck | Suspended
+    | LastCheck | Suspended | Preempting | GroupPaused
 )  # fmt: skip

@@ -11,7 +11,7 @@ from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.job.states import Cause, FinalState
 from tsq.core.text import to_bytes
 
-LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal")
+LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal", "group", "preemptible")
 
 # The batch script cannot write a result when it cannot see these, so its exit code says it.
 NO_DIRECTORY, NO_INSTALLATION = 96, 97

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
 from tsq.core.parse.tasks import gpu_shortage
+from tsq.core.schedule.waits import group_flag
 from tsq.core.text import count
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.server import Request
@@ -14,13 +15,14 @@ from tsq.daemon.shared import Shared
 def admit(
     shared: Shared, fleet: Fleet, request: Request, task: Task, given: Collection[str]
 ) -> list[str]:
-    if task.slots_taken > (slots := shared.index.fact("slots")):
+    if task.slots_taken > (slots := shared.policy.slots_of(task.group)):
         raise TsqError(
-            f"the job needs {count(task.slots_taken, 'slot')} and the queue has {slots}; "
-            "raise that with tsq slots N"
+            f"the job needs {count(task.slots_taken, 'slot')} and "
+            f"{'its group' if task.group else 'the queue'} has {slots}; "
+            f"raise that with tsq slots N{group_flag(task.group)}"
         )
     survey, is_inherited = fleet.survey, "gpu_ids" not in given
-    shortage = gpu_shortage(task, fleet.cards, shared.settings.gpu, is_inherited)
+    shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
     if not (task.gpus and shortage):
         return []
     # What is remembered may be out of date, so nothing is refused without a new look.

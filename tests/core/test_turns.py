@@ -1,0 +1,220 @@
+"""Several users' queues, each deciding for itself from leases and notices."""
+
+import json
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.server import Server
+from tsq.core.schedule import notice
+from tsq.core.schedule.needs import Group, Need
+from tsq.core.schedule.notice import Lease, Listed, Notice, Posted
+from tsq.core.schedule.pool import Policy
+from tsq.core.schedule.turns import Holder, Lapses, Want
+from tsq.core.units import GIB, HOUR
+
+ONE, FOUR, HALF = Need(1), Need(4), Need(1, 12 * GIB)
+SPARE = ONE._replace(preemptible=True)
+
+
+def busy(cards, need=ONE):
+    server = Server(cards)
+    server.add(1, need, 50)
+    server.settle()
+    return server
+
+
+def end(server, *jobs):
+    """Their owner's daemon hears of it first."""
+    for job in jobs:
+        server.turn(server.running.pop(job).uid)
+    return server.settle()
+
+
+def test_a_lone_user_gets_every_card_and_a_newcomer_the_next():
+    server = busy(4)
+    assert server.held(1) == 4
+    server.add(2, ONE, 50)
+    server.settle()
+    assert server.reasons[1][0].startswith("it is user2's turn next")
+    end(server, 1, 2, 3, 4)
+    assert (server.held(1), server.held(2)) == (2, 2)
+
+
+def test_a_heavy_users_recent_use_counts_against_them():
+    server = busy(4)
+    server.advance(24 * HOUR)
+    server.add(2, ONE, 50)
+    server.settle()
+    end(server, 1, 2, 3)
+    assert server.held(2) == 3
+
+
+@pytest.mark.parametrize(
+    ("need", "policy"),
+    [
+        (ONE._replace(slots=1), Policy(0, HOUR)),
+        (ONE._replace(group="g", slots=1), Policy(1, HOUR, groups={"g": Group(paused=True)})),
+        (ONE, Policy(1, HOUR, max_cards=0)),
+        (ONE, Policy(1, HOUR, site_max=0)),
+        (ONE._replace(gpu_ids=("3",)), Policy(1, HOUR)),
+        (Need(1, 80 * GIB), Policy(1, HOUR)),
+        (SPARE, Policy(1, HOUR)),
+    ],
+)
+def test_no_card_is_left_for_a_job_that_could_not_have_it(need, policy):
+    server = busy(4)
+    server.policies[2] = policy
+    server.add(2, need)
+    server.settle()
+    server.running.pop(1)
+    assert len(server.turn(1).starts) == 1
+
+
+def test_shared_cards_are_drained_for_an_overdue_job_of_another_user():
+    server = busy(2, HALF)
+    job = server.add(2, ONE)
+    server.settle()
+    end(server, 1)
+    assert server.held(1) == 2
+    server.advance(HOUR)
+    server.settle()
+    end(server, *(number for number, run in server.running.items() if run.cards == ["GPU-0"]))
+    assert job in server.running
+
+
+def test_two_wide_jobs_do_not_block_each_other():
+    server = busy(4)
+    first, second = server.add(2, FOUR), server.add(3, FOUR)
+    server.advance(HOUR)
+    server.settle()
+    end(server, 1, 2, 3, 4)
+    assert [*server.running] == [first]
+    server.advance(2 * HOUR)
+    end(server, first)
+    assert [*server.running] == [second]
+
+
+def test_a_short_job_may_use_cards_that_are_being_gathered():
+    server = busy(2, ONE._replace(seconds=9 * HOUR))
+    server.add(2, Need(2))
+    server.advance(HOUR)
+    server.settle()
+    end(server, 1)
+    short = server.add(3, ONE._replace(seconds=HOUR))
+    server.settle()
+    assert [*server.running] == [2, short]
+
+
+def test_the_newest_preemptible_jobs_go_and_no_more_than_it_takes():
+    server = Server(4)
+    for uid in (1, 2, 1, 2):
+        server.advance(server.now + 1)
+        server.add(uid, SPARE)
+        server.settle()
+    server.add(3, Need(2))
+    assert sorted(server.settle()) == [3, 4]
+    server.add(3, ONE, 5)
+    server.policies[3] = Policy(1, HOUR, max_cards=3)
+    assert sorted(server.settle()) == [2, 3, 4]
+
+
+def test_nothing_is_preempted_in_vain():
+    server = Server(2)
+    server.add(1, ONE)
+    server.add(1, SPARE)
+    server.settle()
+    server.add(2, Need(2))
+    assert server.settle() == []
+
+
+def test_preemptible_jobs_are_outside_the_users_limit_but_within_the_sites():
+    server = Server(4)
+    server.policies[1] = Policy(1, HOUR, max_cards=1, site_max=3)
+    server.add(1, SPARE, 4)
+    server.settle()
+    assert len(server.running) == 3
+    job = server.add(1, ONE)
+    (victim,) = server.settle()
+    assert job not in server.running
+    end(server, victim)
+    assert (job in server.running, len(server.running)) == (True, 3)
+
+
+NEEDS = st.builds(
+    Need,
+    st.sampled_from([1, 1, 2, 3]),
+    st.sampled_from([0, 0, 6 * GIB, 12 * GIB]),
+    st.sampled_from([None, None, ("0", "1", "2")]),
+    seconds=st.sampled_from([0, HOUR]),
+    preemptible=st.sampled_from([False, False, True]),
+    **{name: st.just(Need._field_defaults[name]) for name in ("slots", "batch", "max_parallel")},
+    backend=st.just("local"),
+    waiter=st.none(),
+    group=st.just(""),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.integers(1, 3), NEEDS), max_size=14), st.randoms())
+def test_queues_never_all_wait_for_each_other(jobs, chance):
+    server, left = Server(4), list(jobs)
+    for _ in range(200):
+        for uid, need in (left.pop() for _ in range(min(len(left), 3))):
+            server.add(uid, need)
+        for victim in server.settle():
+            server.add(*server.running.pop(victim)[0:3:2])
+        server.settle()
+        assert not any(server.turn(uid).offered for uid in server.lines)
+        if not (server.running or left):
+            break
+        server.advance(server.now + chance.choice([60, HOUR]))
+        if server.running:
+            del server.running[chance.choice([*server.running])]
+    assert not any(line for lines in server.lines.values() for line in lines.values())
+
+
+def test_a_turn_lapses_only_if_nothing_starts():
+    lapses, started = Lapses(), [Holder(1, 7, "GPU-0")]
+    for now, holders in ((0, []), (9, started), (18, started)):
+        lapses.note({1: 10}, holders, now)
+    assert not lapses.is_passed_over(1, 18)
+    lapses.note({1: 10}, started, 20)
+    assert lapses.is_passed_over(1, 21)
+    assert not lapses.is_passed_over(1, 21 + Lapses.PASSED_OVER_FOR)
+
+
+def test_held_cards_are_counted_from_the_leases_and_a_users_queues_as_one():
+    jobs = [Listed(1, ["a"], 0, vram=6), Listed(2, ["a"], 0, vram=2), Listed(9, ["c"], 0)]
+    posted = [Posted(1, Notice(mean=1, jobs=jobs), 0), Posted(1, Notice(mean=2), 4 * HOUR)]
+    leases = {"a": Lease(0.5, [(1, 1), (1, 2)]), "b": Lease(1, [(2, 1)])}
+    held = notice.holders(leases, posted, str)
+    assert [(each.share, each.is_lasting) for each in held] == [(0.375, 0), (0.125, 0), (1, 1)]
+    assert {u.uid: (u.held, u.mean) for u in notice.users(held, posted, str).values()} == {
+        1: (0.5, 2),
+        2: (1, 0),
+    }
+
+
+GOOD = Notice(1, 0.5, [Want(1, 0, ["GPU-0"], 5)], 2, 3, [Listed(1, ["GPU-0"], 5, "name", 9)])
+JUNK = st.sampled_from(
+    [None, True, -1, 10**400, math.nan, math.inf, "x", [], [[]], [1], {}, 0, 2**49]
+)
+
+
+@given(st.sampled_from(["", "wants", "jobs"]), st.data())
+def test_a_notice_with_any_value_is_ignored_or_harmless(part, data):
+    assert notice.decode(GOOD.encode()) == GOOD
+    fields = json.loads(GOOD.encode())
+    kind = {"": Notice, "wants": Want, "jobs": Listed}[part]
+    (fields[part][0] if part else fields)[data.draw(st.sampled_from(kind._fields))] = data.draw(
+        JUNK
+    )
+    server = busy(1)
+    if found := notice.decode(json.dumps(fields).encode()):
+        server.notices[2] = found
+    server.running.pop(1)
+    plan = server.turn(1)
+    assert len(plan.starts) + len(plan.offered) == 1 or "kept for" in server.reasons[1][0]

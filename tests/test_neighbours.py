@@ -1,0 +1,183 @@
+"""Two Unix users on one machine's cards."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tests.support import nvml
+from tests.support.harness import until
+
+pytestmark = pytest.mark.xdist_group("neighbours")
+# It fails if another job is on its card.
+ALONE = "mkdir on$CUDA_VISIBLE_DEVICES && sleep 0.05 && rmdir on$CUDA_VISIBLE_DEVICES # {n}"
+SLEEPS = "-G", 1, "--param", "n=600..611", "sleep", "{n}"
+
+
+def running(queue):
+    return [job for job in queue.queue.list(state="running") if job.pid]
+
+
+def waits(tsq, name, jobs):
+    until(lambda: {user.user: user.waiting for user in tsq.queue.users()}.get(name) == jobs)
+
+
+def test_two_users_never_collide_on_a_card_and_the_other_goes_next(tsq, share):
+    other = share(2)
+    other.started(other.add("-G", 2, "sleep", "600"))
+    Path("order").touch()
+    Path("order").chmod(0o666)
+    for each in (tsq, other):
+        line = f"echo {each is tsq} >> order; {ALONE}"
+        each("add", "-G", 1, "-n", "s", "--param", "n=1..15", "--shell", line)
+    waits(tsq, "root", 15)
+    other("kill", 1)
+    for each in (tsq, other):
+        each("wait", "s")
+    assert Path("order").read_text().split()[0] == "True"
+
+
+def test_a_newcomer_gets_the_next_card_and_then_an_equal_share(tsq, share):
+    other = share(4)
+    tsq("add", "-n", "sweep", "--timeout", "2h", "-e", "TOKEN=hunter2", *SLEEPS)
+    until(lambda: len(running(tsq)) == 4)
+    other("add", *SLEEPS)
+    other.says(1, "it is your turn next")
+    tsq.says(5, "it is nobody's turn next")
+
+    users = other.json("users")
+    assert [(u["user"], u["gpus"], u["waiting"], u["next"]) for u in users] == [
+        ("nobody", 0, 12, True),
+        ("root", 4, 8, False),
+    ]
+    held = r"job 1\)?, sweep, for \d+s, until \d\d:\d\d at the latest"
+    assert re.search(f"GPU 0: {held}", other("users").stdout)
+    shown = other("gpus").stdout
+    assert re.search(rf"leased by root \({held}", shown)
+    assert shown.endswith("waiting: nobody (12 jobs), then root (8 jobs)\n")
+    published = "".join(path.read_text() for path in Path("leases").glob("notice-*"))
+    assert "sweep" in published
+    assert not re.search(rf"sleep|hunter2|{Path.cwd()}|{tsq.home}", published)
+
+    for job in (1, 2):
+        tsq("kill", job)
+        until(lambda job=job: len(running(other)) == job)
+    tsq("kill", 3)
+    tsq.started(5)
+    assert (len(running(tsq)), len(running(other))) == (2, 2)
+
+
+def test_cards_are_gathered_for_another_users_wide_job(tsq, share):
+    other = share(2, "reserve_after = 0\n")
+    tsq("add", *SLEEPS)
+    until(lambda: len(running(tsq)) == 2)
+    other.add("-G", 2, "true")
+    waits(tsq, "nobody", 1)
+    tsq("kill", 1)
+    tsq.says(3, "GPU 0 kept for nobody, whose turn it is")
+    tsq("kill", 2)
+    assert other.wait(1).state == "succeeded"
+    tsq.started(4)
+
+
+def test_a_preemptible_job_gives_way_and_comes_back(tsq, share):
+    other = share(3)
+    tsq.settings("[gpu]\npoll = 0.1\nmax = 1")
+    tsq("add", "--preemptible", *SLEEPS)
+    until(lambda: len(running(tsq)) == 3)
+    assert [(user.gpus, user.preemptible) for user in tsq.queue.users()] == [(0, 3)]
+    gate = other.gate()
+    other.started(other.add("-G", 1, *gate.argv))
+    assert [job.state for job in tsq.queue.list("1-4")] == [
+        "running",
+        "running",
+        "queued",
+        "queued",
+    ]
+    gate.open()
+    until(lambda: tsq.job(3).attempt == 2)
+    assert [each["cause"] for each in tsq.json("show", 3)["attempts"]] == ["preempted", None]
+    assert (tsq.job(1).attempt, tsq.job(2).attempt) == (1, 1)
+
+
+@pytest.mark.parametrize("how", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_frozen_or_killed_daemon_costs_one_short_pause(tsq, share, how):
+    other = share(1)
+    tsq.started(tsq.add("-G", 1, "sleep", "600"))
+    tsq("add", "-G", 1, "--param", "n=1..10", "--shell", ALONE)
+    other.add("-G", 1, "true")
+    waits(tsq, "nobody", 1)
+    os.kill(other.daemon, how)
+    check_one_short_pause(tsq)
+
+
+def check_one_short_pause(tsq):
+    tsq("kill", 1)
+    jobs = tsq.queue.wait("2-11", timeout=40)
+    assert {job.state for job in jobs} == {"succeeded"}
+    starts = [tsq.job(1).ended_at, *(job.started_at for job in jobs)]
+    gaps = [(b - a).total_seconds() for a, b in pairwise(map(datetime.fromisoformat, starts))]
+    assert sum(gap > 3 for gap in gaps) <= 1 and max(gaps) < 15, gaps
+
+
+WANT = {"gpus": 1, "vram": 0, "cards": [nvml.uuid(0)], "since": 0}
+GREEDY = json.dumps({"poll": 0.1, "wants": [WANT], "waiting": 1})
+
+
+def post(other, name, content):
+    path = Path(f"leases/notice-{name}")
+    path.write_text(content)
+    path.chmod(0o644)
+    os.chown(path, other.user.pw_uid, -1)
+    return path
+
+
+def test_a_turn_that_is_never_taken_lapses(tsq, share):
+    other = share(1)
+    tsq.started(tsq.add("-G", 1, "sleep", "600"))
+    tsq("add", "-G", 1, "--param", "n=1..10", "--shell", ALONE)
+    path = post(other, "idle", GREEDY)
+    with subprocess.Popen(["sh", "-c", f"while touch {path}; do sleep 0.2; done"]) as toucher:
+        try:
+            tsq.says(2, "nobody's turn")
+            check_one_short_pause(tsq)
+        finally:
+            toucher.kill()
+
+
+def test_bad_notices_and_stray_files_are_ignored(tsq, share):
+    other = share(1)
+    tsq.started(tsq.add("-G", 1, "sleep", "600"))
+    tsq("add", "-G", 1, "--param", "n=1..10", "--shell", ALONE)
+    for number in range(10_000):
+        Path(f"leases/{'notice-' * (number % 2)}stray{number}").write_text("x")
+    post(other, "cut", GREEDY[:-9])
+    post(other, "huge", GREEDY + " " * 2**24)
+    os.utime(post(other, "future", GREEDY), (time.time() + 9999,) * 2)
+    post(other, "target", GREEDY).rename("target")
+    os.symlink(Path("target").absolute(), "leases/notice-link")
+    os.mkfifo("leases/notice-fifo")
+    os.mkdir("leases/notice-directory")
+    assert [user["user"] for user in tsq.json("users")] == ["root"]
+    check_one_short_pause(tsq)
+
+
+def test_escape_codes_in_a_neighbours_job_name_stay_text(tsq, share):
+    other = share(1)
+    other.started(other.add("-G", 1, "sleep", "600"))
+    os.kill(other.daemon, signal.SIGSTOP)
+    (path,) = Path("leases").glob("notice-*")
+    notice = json.loads(path.read_text())
+    notice["jobs"][0]["name"] = "\x1b]0;title\x07\x9b2J\ud800" + "x" * 9999
+    path.write_text(json.dumps(notice))
+    for command in ("users", "gpus"):
+        shown = tsq(command).stdout
+        assert r"\x1b]0;title" in shown
+        assert shown.replace("\n", "").isprintable() and len(shown) < 500

@@ -1,0 +1,66 @@
+"""Who holds the cards and who waits, and the groups, for people."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from tsq.cli import table
+from tsq.client.gpus import Report, User
+from tsq.core.text import count
+from tsq.core.units import format_duration, format_soon
+
+
+def _details(holder: Mapping[str, Any]) -> str:
+    now = time.time()
+    start, end = (
+        at and datetime.fromisoformat(at).timestamp()
+        for at in (holder["started_at"], holder["latest_end"])
+    )
+    parts = (
+        holder["name"],
+        start and f"for {format_duration(int(now - start))}",
+        end and f"until {format_soon(end, now)} at the latest",
+        holder["preemptible"] and "preemptible",
+    )
+    return "".join(f", {each}" for each in parts if each)
+
+
+def holder_text(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> str:
+    job = f"job {holder['job']}"
+    is_ours = holder["uid"] == os.geteuid() and holder["job"] in own_jobs
+    return (job if is_ours else f"leased by {holder['user']} ({job})") + _details(holder)
+
+
+def who_waits(users: Sequence[User]) -> str | None:
+    """In the order of their turns. Nothing where this user is alone."""
+    waiting = [f"{each.user} ({count(each.waiting, 'job')})" for each in users if each.waiting]
+    is_shared = any(each.uid != os.geteuid() for each in users)
+    return f"waiting: {', then '.join(waiting)}" if waiting and is_shared else None
+
+
+def user_lines(report: Report) -> Iterator[str]:
+    rows = [["USER", "GPUS", "WAITING", "GPU HOURS", "TURN"]]
+    for user in report.users:
+        held = f"{user.gpus:.3g}" + f" +{user.preemptible:.3g} preemptible" * bool(user.preemptible)
+        rows.append(
+            [user.user, held, f"{user.waiting:,}", f"{user.gpu_hours:.1f}", "next" * user.next]
+        )
+    header, *lines = table.render_whole(rows, False)
+    yield header
+    for user, line in zip(report.users, lines, strict=True):
+        yield line
+        cards: dict[str, list[str]] = {}
+        for gpu in report.gpus:
+            for holder in (each for each in gpu.holders if each["uid"] == user.uid):
+                cards.setdefault(f"job {holder['job']}{_details(holder)}", []).append(
+                    str(gpu.index)
+                )
+        yield from (f"  GPU {','.join(indices)}: {job}" for job, indices in cards.items())
+
+
+def group_lines(groups: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    columns = "group", "slots", "running", "queued", "held"
+    rows = [[*(str(each[key]) for key in columns), "paused" * each["paused"]] for each in groups]
+    return table.render_whole([[*map(str.upper, columns), ""], *rows], False)
