@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from tests.support.harness import ROOT, until
-from tsq import Gpu, Job
+from tsq import Gpu, Job, User
 from tsq.cli.app import app
 from tsq.client.jobs import USAGE_KEYS
 from tsq.compat.actions import ACTIONS
@@ -69,7 +69,9 @@ def test_each_job_option_has_an_entry_and_none_is_stale():
 
 def test_each_field_state_and_cause_is_described():
     described = set(re.findall(r"\w+", " ".join(re.findall(r"Va (.*)", section("JSON")))))
-    assert {field.name for kind in (Job, Gpu) for field in dataclasses.fields(kind)} <= described
+    assert {
+        field.name for kind in (Job, Gpu, User) for field in dataclasses.fields(kind)
+    } <= described
     assert {*STATES, *get_args(Cause), *USAGE_KEYS} <= set(re.findall(r"\w+", section("JSON")))
     assert ACTIONS.keys() <= flags_in(source_of("tsq-ts.1"))
 

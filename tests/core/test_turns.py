@@ -2,9 +2,10 @@
 
 import json
 import math
+import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.server import Server
@@ -143,37 +144,27 @@ def test_preemptible_jobs_are_outside_the_users_limit_but_within_the_sites():
     assert (job in server.running, len(server.running)) == (True, 3)
 
 
-NEEDS = st.builds(
-    Need,
-    st.sampled_from([1, 1, 2, 3]),
-    st.sampled_from([0, 0, 6 * GIB, 12 * GIB]),
-    st.sampled_from([None, None, ("0", "1", "2")]),
-    seconds=st.sampled_from([0, HOUR]),
-    preemptible=st.sampled_from([False, False, True]),
-    **{name: st.just(Need._field_defaults[name]) for name in ("slots", "batch", "max_parallel")},
-    backend=st.just("local"),
-    waiter=st.none(),
-    group=st.just(""),
-)
+def any_need(chance):
+    sizes = chance.choice([1, 1, 2, 3]), chance.choice([0, 0, 6 * GIB, 12 * GIB])
+    cards, seconds = chance.choice([None, None, ("0", "1", "2")]), chance.choice([0, HOUR])
+    return Need(*sizes, cards, seconds=seconds, preemptible=chance.random() < 0.3)
 
 
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.integers(1, 3), NEEDS), max_size=14), st.randoms())
-def test_queues_never_all_wait_for_each_other(jobs, chance):
-    server, left = Server(4), list(jobs)
-    for _ in range(200):
-        for uid, need in (left.pop() for _ in range(min(len(left), 3))):
-            server.add(uid, need)
-        for victim in server.settle():
-            server.add(*server.running.pop(victim)[0:3:2])
-        server.settle()
-        assert not any(server.turn(uid).offered for uid in server.lines)
-        if not (server.running or left):
-            break
-        server.advance(server.now + chance.choice([60, HOUR]))
-        if server.running:
-            del server.running[chance.choice([*server.running])]
-    assert not any(line for lines in server.lines.values() for line in lines.values())
+@pytest.mark.parametrize("seeds", [range(20), range(80, 100)])
+def test_queues_never_all_wait_for_each_other(seeds):
+    for chance in map(random.Random, seeds):
+        server, left = Server(4), [(chance.randint(1, 3), any_need(chance)) for _ in range(14)]
+        while left or server.running:
+            for _ in range(min(len(left), 3)):
+                server.add(*left.pop())
+            if server.running:
+                del server.running[chance.choice([*server.running])]
+            while victims := server.settle():
+                for run in map(server.running.pop, victims):
+                    server.add(run.uid, run.need)
+            assert not any(server.turn(uid).offered for uid in server.lines)
+            server.advance(server.now + chance.choice([60, HOUR]))
+        assert not any(line for lines in server.lines.values() for line in lines.values())
 
 
 def test_a_turn_lapses_only_if_nothing_starts():

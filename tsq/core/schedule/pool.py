@@ -104,14 +104,14 @@ class Pool:
             return waits.SlotsKept(kept[0].owner.job)
         return None
 
-    def place(self, need: Need) -> Found | waits.Wait:
+    def place(self, need: Need, may_preempt: bool) -> Found | waits.Wait:
         """The job's cards, or why it must wait."""
         if why := self._limit(need) or (need.is_local and need.slots and self._lack_of_slots(need)):
             return why
         if not (need.is_local and need.gpus):
             return Found([], [])
         self.rivals.go_first()
-        found = self.board.find(partial(self._on_cards, need), may_preempt=not need.preemptible)
+        found = self.board.find(partial(self._on_cards, need), may_preempt and not need.preemptible)
         if isinstance(found, waits.NoCards) and not need.preemptible:
             return found._replace(turn=self.rivals.whose_turn)
         return found

@@ -76,8 +76,8 @@ class _Pass:
         if first := next(line, None):
             bisect.insort(self._heads, _Head(first, need, line))
 
-    def _try(self, head: _Head) -> waits.Wait | None:
-        if not isinstance(found := self._pool.place(head.need), Found):
+    def _try(self, head: _Head, may_preempt: bool = True) -> waits.Wait | None:
+        if not isinstance(found := self._pool.place(head.need, may_preempt), Found):
             return found
         self._heads.remove(head)
         if self._pool.take(head.first.job, head.need, found):
@@ -93,7 +93,7 @@ class _Pass:
         for need, jobs in lines.items():
             self._advance(need, iter(jobs))
         if heads and (widest := _widest_overdue(heads, self._policy, self._now)) is not heads[0]:
-            self._try(widest)
+            self._try(widest, may_preempt=False)  # Other queues know only of the rank order.
         while heads and len(self.starts) < MAX_STARTS:
             if why := self._try(head := heads[0]):
                 del heads[0]
