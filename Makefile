@@ -6,11 +6,11 @@ PYTEST := pytest --numprocesses 3 --dist loadgroup
 # What depends on how Python was built.
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd or Slurm, fills disks, or waits out real delays.
-SLOW := chaos changes compat damage entry_point install machines manual releases slurm
+SLOW := cgroups chaos changes compat damage entry_point install machines manual releases slurm
 SLOW += neighbours storage_faults systemd top
 SLOW := $(SLOW:%=tests/test_%.py)
 
-.PHONY: test test-slow test-real demo lint bench
+.PHONY: test test-slow test-real test-gpu demo lint bench
 
 test: .venv/has-test
 	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(SLOW)) $(ARGS)
@@ -25,6 +25,10 @@ test-real: $(patsubst %,$(REAL)/%/made,frameworks conda python-3.11.0 python-new
 	$(REAL)/python-3.11.0/bin/$(PYTEST) $(PORTABILITY)
 	$(REAL)/python-newest/bin/$(PYTEST) $(PORTABILITY) tests/test_slurm.py
 	$(REAL)/python-newest/bin/$(PYTEST) --numprocesses 2 tests/real
+
+# Needs an NVIDIA GPU that nobody is using.
+test-gpu: .venv/has-test
+	$(BIN)/pytest tests/test_hardware.py; tested=$$?; $(BIN)/python -m tests.support.assumptions && exit $$tested
 
 demo: .venv/has-tsq
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/demo.sh

@@ -68,6 +68,7 @@ def main():
         targets.packing(scale),
         targets.forecasting(scale),
         targets.fairness(scale),
+        targets.auto_vram(scale),
         targets.experiments(scale),
     ):
         for cells in rows if wanted(rows.__name__) else ():

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import forecast, sharing, simulation
+from benchmarks import forecast, sharing, simulation, sizing
 from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
@@ -212,3 +212,17 @@ def fairness(scale):
     yield "Five users: cards idle at handovers", f"{handovers:.2%}", "2%"
     result = f"{gathering:.1%}; in one queue {alone:.1%}"
     yield "Five users: cards idle while gathered", result, "5 points more"
+
+
+def auto_vram(scale):
+    excess = [sizing.excess(seed, scale(600)) for seed in range(scale(20))]
+    result = (
+        f"{median(excess):.1%} at the median; {mean(excess):.1%} mean; {max(excess):.0%} at worst"
+    )
+    yield "`--vram auto` over the ideal size, 600 small jobs", result, "10%"
+    repeats = sizing.repeats(0, scale(600))
+    yield (
+        "`--vram auto`, 600 jobs from 2G to 20G",
+        f"all succeed, with {repeats} reruns",
+        "all succeed",
+    )

@@ -27,6 +27,17 @@ def fake_library(tmp_path_factory):
     return nvml.build(tmp_path_factory.mktemp("nvml"))
 
 
+@pytest.fixture(scope="session")
+def fake_cuda(tmp_path_factory):
+    return nvml.build(tmp_path_factory.mktemp("cuda"), library="libcuda.so.1")
+
+
+@pytest.fixture
+def with_cuda(tsq, fake_library, fake_cuda, monkeypatch):
+    """Without this, the canary gives no verdict."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{fake_library}:{fake_cuda}")
+
+
 @pytest.fixture
 def tsq(tmp_path, monkeypatch, fake_library):
     """A private queue, on a machine whose NVML finds no library."""

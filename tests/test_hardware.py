@@ -52,3 +52,20 @@ def test_cuda_opens_the_leased_card_and_a_kill_frees_it(tsq, real_uuids, export)
     assert tsq.queue.gpus()[job.gpus[0]].jobs == [1]
     tsq("kill", 1)
     until(lambda: tsq.queue.gpus()[job.gpus[0]].state == "free")
+
+
+def test_the_doctor_finds_that_cuda_works(tsq, real_uuids):
+    assert "CUDA works" in tsq("doctor", "--gpus").stdout
+
+
+def test_vram_auto_measures_a_real_process_and_energy_is_counted(tsq, real_uuids):
+    tsq.settings("[gpu]\nsteady_after = 5")
+    tsq.python(CUDA_PROGRAM, "--vram", "auto")
+    until(lambda: tsq.sql("SELECT 1 FROM facts WHERE key = 'peaks'"))
+    assert tsq.job(1).usage["energy"] != 0
+    tsq("kill", 1)
+    assert (
+        512 << 20
+        < tsq.started(tsq.python(CUDA_PROGRAM, "--vram", "auto")).request["vram"]
+        < 2 << 30
+    )

@@ -59,6 +59,20 @@ def test_one_pipeline_mixes_both_with_sweeps_retries_limits_and_diagnosis(tsq, c
     assert (tsq.wait(timed).cause, tsq.wait(broken.id).reason) == ("timeout", "KeyError: 'lr'")
 
 
+def test_ram_is_slurms_mem_and_a_job_can_be_put_back_or_edited(tsq, cluster):
+    line = (
+        "echo mem=$SLURM_MEM_PER_NODE; test $TSQ_ATTEMPT = 2 || sleep 600; echo acc={tsq.attempt}"
+    )
+    tsq.prints(tsq.shell(line, *SLURM, "--ram", "100M"), "mem=100")
+    tsq("edit", 1, "-n", "new", "--stall", "1h")
+    assert "Slurm has the time limit" in tsq.refuses("edit", 1, "--timeout", "1h")
+    assert "scancel" in tsq.refuses("signal", "USR1", 1)
+    tsq("requeue", 1)
+    job = tsq.wait(1)
+    assert (job.state, job.name, job.metrics["acc"]) == ("succeeded", "new", 2)
+    assert tsq.json("show", 1)["attempts"][0]["cause"] == "requeued"
+
+
 def test_what_slurm_cannot_honour_is_refused(tsq, cluster):
     for option in ("--vram=1G", "--gpu-ids=0", "--gpu-idle=1m", "--stop-signal=INT"):
         assert option.partition("=")[0] in tsq.refuses("add", *SLURM, option, "true", status=2)

@@ -1,69 +1,9 @@
-/* A fake libnvidia-ml.so.1. Every call reads the file that FAKE_NVML names, so cards and faults
- * change while it runs. The file has one "key number..." to a line; nvml.py writes it.
- * With -DOLD_DRIVER it lacks the calls that drivers before R510 lack. */
-#define _GNU_SOURCE
-#include <signal.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/ptrace.h>
-#include <unistd.h>
+/* A fake libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the calls that drivers before R510 lack. */
+#include "fake_driver.h"
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
 typedef intptr_t Handle; /* The card's id plus one. */
 
-enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
-enum { HANG = -1, CRASH = -2, HANG_UNKILLABLY = -3, HOST = -1, MOST_CARDS = 64 };
-
-/* The numbers on the nth line with this key. Returns how many it read. */
-static int lookup(int card, const char *name, int nth, long long values[3]) {
-    char key[64], line[256];
-    int length = card == HOST ? snprintf(key, sizeof key, "%s ", name)
-                              : snprintf(key, sizeof key, "%d.%s ", card, name);
-    int found = 0;
-    FILE *file = fopen(getenv("FAKE_NVML"), "r");
-    while (file && !found && fgets(line, sizeof line, file))
-        if (!strncmp(line, key, length) && nth-- == 0)
-            found = sscanf(line + length, "%lld %lld %lld", values, values + 1, values + 2);
-    if (file) fclose(file);
-    return found;
-}
-
-static long long get(int card, const char *name) {
-    long long values[3];
-    return lookup(card, name, 0, values) ? values[0] : 0;
-}
-
-/* A traced process that is killed cannot be reaped until its tracer lets go, which is as near as
- * user space gets to a process stuck in the driver. */
-static void become_unkillable(int card, const char *name) {
-    pid_t victim = getpid();
-    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    if (fork()) return;
-    prctl(PR_SET_NAME, "fake-tracer");
-    for (int descriptor = 0; descriptor < 64; descriptor++) close(descriptor);
-    ptrace(PTRACE_SEIZE, victim, 0, 0);
-    while (get(card, name) == HANG_UNKILLABLY) usleep(20000);
-    _exit(0);
-}
-
-static int fault(int card, const char *name) {
-    long long code = get(card, name);
-    if (code == CRASH) raise(SIGSEGV);
-    if (code == HANG_UNKILLABLY) become_unkillable(card, name);
-    while (code < 0) usleep(20000), code = get(card, name);
-    return code;
-}
-
 #define CARD ((int)handle - 1)
-#define FAIL_IF_TOLD(card, name)       \
-    do {                               \
-        int code = fault(card, name);  \
-        if (code) return code;         \
-    } while (0)
 #define QUERY(name)                    \
     FAIL_IF_TOLD(CARD, "error");       \
     FAIL_IF_TOLD(CARD, name "_error")
@@ -101,7 +41,8 @@ int nvmlDeviceGetUUID(Handle handle, char *uuid, u32 size) {
 
 int nvmlDeviceGetName(Handle handle, char *name, u32 size) {
     QUERY("name");
-    snprintf(name, size, get(CARD, "garbled_name") ? "\xf8\x95\xa0" : "NVIDIA Fake 24G");
+    const char *usual = get(CARD, "other_model") ? "NVIDIA Other 24G" : "NVIDIA Fake 24G";
+    snprintf(name, size, "%s", get(CARD, "garbled_name") ? "\xf8\x95\xa0" : usual);
     return OK;
 }
 
@@ -154,6 +95,27 @@ int nvmlDeviceGetDriverModel_v2(Handle handle, u32 *current, u32 *pending) {
     QUERY("model");
     *current = *pending = 0; /* WDDM */
     return get(CARD, "wsl") ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetTotalEnergyConsumption(Handle handle, u64 *millijoules) {
+    QUERY("energy");
+    return (*millijoules = get(CARD, "energy")) ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Handle handle, Handle other, u32 *level) {
+    QUERY("topology");
+    return *level = get(CARD, "node") == get((int)other - 1, "node") ? 40 : 50, OK;
+}
+
+/* A card has at most one link, to the card whose bus is its "nvlink". */
+int nvmlDeviceGetNvLinkState(Handle handle, u32 link, u32 *is_active) {
+    QUERY("nvlink");
+    return *is_active = 1, !link && get(CARD, "nvlink") ? OK : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Handle handle, u32 link, char *info) {
+    snprintf(info + 36, 32, "00000000:%02X:00.0", (int)get(CARD, "nvlink"));
+    return OK;
 }
 
 #ifndef OLD_DRIVER

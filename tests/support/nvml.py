@@ -1,4 +1,4 @@
-"""Builds the fake NVML library, and sets what it reports."""
+"""Builds the fake NVML and CUDA libraries, and sets what they report."""
 
 import subprocess
 from pathlib import Path
@@ -10,10 +10,13 @@ XID, GPU_UNAVAILABLE = 0x8, 0x4000
 LIBRARY = "libnvidia-ml.so.1"
 
 
-def build(directory, *flags):
+SOURCES = {LIBRARY: "fake_nvml.c", "libcuda.so.1": "fake_cuda.c"}
+
+
+def build(directory, *flags, library=LIBRARY):
     directory.mkdir(parents=True, exist_ok=True)
-    source = Path(__file__).with_name("fake_nvml.c")
-    command = ["cc", "-shared", "-fPIC", "-Werror", *flags, "-o", directory / LIBRARY, source]
+    source = Path(__file__).with_name(SOURCES[library])
+    command = ["cc", "-shared", "-fPIC", "-Werror", *flags, "-o", directory / library, source]
     subprocess.run(command, check=True)
     return directory
 

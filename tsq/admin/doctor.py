@@ -1,21 +1,25 @@
 """Checks the set-up. Each problem comes with its mend."""
 
+import contextlib
 import os
 import resource
+import time
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
 import psutil
 
 from tsq import __version__
 from tsq.admin import service
+from tsq.admin.card_check import check_cards
+from tsq.admin.checks import Check, Status
 from tsq.admin.repair import check_index
 from tsq.client import daemon, gpus
 from tsq.core.errors import TsqError
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
 from tsq.home import leases, paths, presence, settings, startup
-from tsq.linux import files, inheritance
+from tsq.home.programs import LAUNCHER
+from tsq.linux import cgroups, files, inheritance
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
 _CARD_MENDS = {
@@ -23,16 +27,6 @@ _CARD_MENDS = {
     "quarantined": "check or reset it, then run tsq gpus enable {index}",
     "unknown": "try nvidia-smi -i {index}",
 }
-
-
-Status = Literal["ok", "warning", "problem"]
-
-
-class Check(NamedTuple):
-    topic: str
-    status: Status
-    detail: str
-    mend: str | None = None
 
 
 def _settings(home: paths.Home) -> Iterator[Check]:
@@ -66,7 +60,23 @@ def _daemon(home: paths.Home) -> Iterator[Check]:
         yield Check("daemon", "ok", f"version {status['version']}, pid {status['pid']}")
     if status["responding"]:
         yield from _inheritance(status["pid"])
+        yield _memory_limits(status["pid"])
         yield from _gpus(home)
+
+
+def _memory_limits(pid: int) -> Check:
+    """The launcher takes its name once it has settled where it runs."""
+    give_up_at, launchers = time.monotonic() + 5, list[int]()
+    while not launchers and time.monotonic() < give_up_at:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            launchers = [
+                each.pid for each in psutil.Process(pid).children() if each.name() == LAUNCHER
+            ]
+        time.sleep(0 if launchers else 0.05)
+    if launchers and cgroups.is_in_a_scope(launchers[0]):
+        return Check("memory", "ok", "each job has a cgroup, so the kernel enforces --ram")
+    why = "a cgroup for each job needs tsq service install, and systemd to delegate memory"
+    return Check("memory", "ok", f"the runner enforces --ram by sampling PSS; {why}")
 
 
 def _inheritance(pid: int) -> Iterator[Check]:
@@ -156,9 +166,17 @@ def _lingering(home: paths.Home) -> Iterator[Check]:
         yield Check("service", status, detail, "run loginctl enable-linger")
 
 
-def examine(home: paths.Home) -> list[Check]:
+def examine(home: paths.Home, with_cuda: bool = False) -> list[Check]:
     checks: list[Check] = []
-    for check in (_settings, _index, _daemon, _disk, _leases, _lingering):
+    for check in (
+        _settings,
+        _index,
+        _daemon,
+        _disk,
+        _leases,
+        _lingering,
+        *[check_cards] * with_cuda,
+    ):
         try:
             checks += check(home)
         except (TsqError, OSError, psutil.Error) as error:

@@ -61,6 +61,7 @@ class Live(NamedTuple):
     silent: str | None = None  # Why --stall is likely to stop it, though it works.
     # The fraction done and the seconds left. The first release's runners do not read them.
     progress: Sequence[Any] | None = None
+    memory: int = 0  # What it holds now, if it has a `--ram`.
 
 
 class Summary(NamedTuple):

@@ -205,6 +205,7 @@ def _repair(home: Home) -> None:
 @commands.command()
 def doctor(
     repair: Annotated[bool, switch("--repair", help="Rebuild a damaged index.")] = False,
+    with_cuda: Annotated[bool, switch("--gpus", help="Run CUDA work on each unused GPU.")] = False,
     as_json: Json = False,
 ) -> int:
     """Check the set-up, and say how to mend it."""
@@ -212,7 +213,7 @@ def doctor(
 
     if repair:
         _repair(Home())
-    checks = examine(Home())
+    checks = examine(Home(), with_cuda)
     if as_json:
         console.print_json([check._asdict() for check in checks])
     else:

@@ -10,7 +10,7 @@ from tsq.client.gpus import Gpu
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
 from tsq.core.text import assignments, count, id_ranges, inert, name_jobs
-from tsq.core.units import format_duration, format_figure, format_size
+from tsq.core.units import format_duration, format_energy, format_figure, format_size
 
 _BAR_CELLS = 10
 _SIZES = {"max_log", "peak_rss", "read_bytes", "write_bytes", "peak_vram"}
@@ -22,6 +22,7 @@ _USAGE_LABELS = {
     "write_bytes": "written",
     "peak_vram": "peak VRAM",
     "mean_gpu_util": "mean GPU %",
+    "energy": "GPU energy",
 }
 
 
@@ -30,6 +31,8 @@ def _value(key: str, value: Any) -> str:
         return format_size(value)
     if key in _DURATIONS:
         return format_duration(value)
+    if key == "energy":
+        return format_energy(value)
     if key == "stop_signal":
         return signal_name(value)
     return "" if value is True else " ".join(value) if isinstance(value, list) else str(value)
@@ -62,6 +65,8 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
     asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
     if request["vram"]:
         asked.insert(1, f"{format_size(request['vram'])} on each")
+    if request["ram"]:
+        asked.append(f"{format_size(request['ram'])} of host memory")
     usage = job["usage"].items()
     return {
         "cause": job["cause"],

@@ -20,6 +20,8 @@ Selection = Selector | Iterable[Selector]
 class Options(TypedDict, total=False):
     gpus: int
     vram: Size
+    gpu_type: str
+    ram: Size
     gpu_ids: str | Sequence[int | str]
     slots: int
     group: str

@@ -9,13 +9,14 @@ from tsq.core.errors import NewerFormat
 from tsq.core.job.changes import Archive
 from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
 from tsq.core.parse.tasks import options_of
+from tsq.core.parse.values import AUTO
 from tsq.core.text import name_jobs
 from tsq.core.units import format_time
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
-_SHOWN_ELSEWHERE = {"gpus", "vram", "slots", "backend"}
+_SHOWN_ELSEWHERE = {"gpus", "vram", "ram", "slots", "backend"}
 
 
 def _task_in(attempt: Attempt) -> Task | None:
@@ -30,7 +31,11 @@ def _settings(task: Task) -> dict[str, Any]:
     if task.server is not None:
         options["needs"] = task.server
     return {
-        "options": {key: value for key, value in options.items() if key not in _SHOWN_ELSEWHERE},
+        "options": {
+            key: value
+            for key, value in options.items()
+            if key not in _SHOWN_ELSEWHERE or value == AUTO
+        },
         "snapshot": copy and {key: value for key, value in copy.items() if key != "name"},
     }
 

@@ -57,6 +57,7 @@ class Report(NamedTuple):
     trouble: str | None
     no_driver: bool
     users: Sequence[User] = ()  # In the order of their turns.
+    lease_directory: str = ""
 
 
 def _holder(holder: turns.Holder) -> dict[str, Any]:
@@ -106,4 +107,4 @@ def report(home: Home, *, routine: bool = False) -> Report:
         row: dict[str, Any] = {field.name: gpu.get(field.name) for field in dataclasses.fields(Gpu)}
         row["holders"] = [_holder(each) for each in holders if each.card == gpu["uuid"]]
         gpus.append(Gpu(**row))
-    return Report(gpus, result["trouble"], result["no_driver"], _users(holders, posted))
+    return Report(gpus, result["trouble"], result["no_driver"], _users(holders, posted), place)

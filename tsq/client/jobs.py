@@ -14,7 +14,15 @@ from tsq.core.units import format_time
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 
-USAGE_KEYS = ("cpu_seconds", "peak_rss", "read_bytes", "write_bytes", "peak_vram", "mean_gpu_util")
+USAGE_KEYS = (
+    "cpu_seconds",
+    "peak_rss",
+    "read_bytes",
+    "write_bytes",
+    "peak_vram",
+    "mean_gpu_util",
+    "energy",
+)
 _LAST_MOMENT = 2**37
 
 
@@ -112,7 +120,12 @@ class Viewer(RowViewer):
             after=self._index.parents(job.id),
             priority=job.priority,
             backend=task.backend,
-            request={"gpus": task.gpus, "vram": task.vram or None, "slots": task.slots_taken},
+            request={
+                "gpus": task.gpus,
+                "vram": task.vram or None,
+                "slots": task.slots_taken,
+                "ram": task.ram or None,
+            },
             gpus=list(launch.gpus) if launch else [],
             gpu_uuids=list(launch.gpu_uuids) if launch else [],
             attempt=job.attempt,

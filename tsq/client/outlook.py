@@ -115,13 +115,14 @@ class Outlook:
         from tsq.core.schedule.forecast import Coming
         from tsq.core.schedule.scheduler import Waiting
 
+        peaks, cards = self._index.peaks(), self._index.cards()
         known = {job.id for job in self._waiting} | {each.job.id for each in self._running}
         for job in self._waiting:
             assert isinstance(job.phase, Pending)
             if not job.task.is_local or job.task.preemptible:  # Others decide when it starts.
                 continue
             place = Waiting((-job.priority, job.position), job.id, job.phase.since)
-            need, takes = Need.of(job.task, job.batch), self._left(job)
+            need, takes = Need.of(job.task, job.batch).sized(peaks, cards), self._left(job)
             delay, parents = job.phase.not_before or 0, self._parents(job, known)
             yield (coming := Coming(place, need, job.batch, takes, parents, delay, job.task.server))
             if (rest := self._rests.get(job.batch)) and rest.last is job:

@@ -46,7 +46,12 @@ class Report(NamedTuple):
             for group in self.groups
         ]
         hours = sum(group.gpu_hours for group in self.groups)
-        return {"groups": json_safe(groups), "gpu_hours": hours, "expected_end": when(self.end)}
+        return {
+            "groups": json_safe(groups),
+            "gpu_hours": hours,
+            "energy": report.total_energy(self.groups),
+            "expected_end": when(self.end),
+        }
 
 
 def _last(spans: Iterable[Span | None]) -> Span | None:

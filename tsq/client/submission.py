@@ -30,6 +30,8 @@ MAX_WORD_BYTES = 131_071  # The kernel's limit for one argument.
 _MAX_FILE_CHARACTERS = 32 << 20
 _NOT_IN_THE_FIRST_RELEASE = {
     "after_each",
+    "gpu_type",
+    "ram",
     "group",
     "max_failures",
     "needs",
@@ -180,6 +182,7 @@ def needs_new_verb(commands: Sequence[Sequence[str]], options: Options) -> bool:
     words = *commands, options.get("env", {}).values(), *parameters.values()
     return bool(
         options.keys() & _NOT_IN_THE_FIRST_RELEASE
+        or options.get("vram") == values.AUTO
         or any("." in key for key in parameters)
         or any("{tsq." in word for some in words for word in some)
     )

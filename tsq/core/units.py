@@ -99,6 +99,11 @@ def format_size(size: float) -> str:
     return f"{size:.1f}T"
 
 
+def format_energy(joules: float) -> str:
+    watt_hours = joules / HOUR
+    return f"{watt_hours:.3g} Wh" if watt_hours < 999.5 else f"{watt_hours / 1000:,.1f} kWh"
+
+
 def format_figure(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 

@@ -133,7 +133,7 @@ class Admission:
         name = hashlib.sha256(json.dumps(by, sort_keys=True).encode()).hexdigest()[:32]
         task = Task((), options["cwd"], name, snapshot=asked.get("snapshot"))
         if like:
-            task = task._replace(**tasks.options_of(like), server=like.server)
+            task = tasks.with_options(task, tasks.options_of(like))._replace(server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
         if "needs" in options:
             task = task._replace(server=self._servers.named(options["needs"]).id)

@@ -5,7 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tsq.attempt.directory import next_attempt
+import psutil
+
+from tsq.attempt.directory import Attempt, next_attempt
 from tsq.attempt.log import SPARE_ROOM
 from tsq.core.gpu.cards import LEASE_UNIT
 from tsq.core.gpu.occupancy import Offer
@@ -26,7 +28,7 @@ from tsq.daemon.neighbourhood import Neighbourhood
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
 from tsq.linux import files
-from tsq.linux.machine import boot_id, has_only_amd_gpus
+from tsq.linux.machine import boot_id, has_only_amd_gpus, total_memory
 
 _LEAST_FREE_SPACE = SPARE_ROOM + MIB
 _FAILED_LAUNCHES = 3
@@ -92,6 +94,12 @@ class Dispatcher:
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
+        if any(need.family for need in lines):
+            peaks, cards = (
+                index.peaks(),
+                list(filter(self._shared.settings.allows, self._fleet.cards)),
+            )
+            lines = {need.sized(peaks, cards): jobs for need, jobs in lines.items()}
         running = index.running()
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
@@ -105,6 +113,9 @@ class Dispatcher:
         # A settings file that cannot be read might have kept this queue off some cards.
         trouble = self._shared.settings_error or self._fleet.survey.trouble
         policy = self._shared.policy._replace(gpu_trouble=trouble)
+        if any(need.ram for need in lines):
+            policy = policy._replace(ram=self._ram_for_jobs(running))
+            events.wake_in(1)
         plan = schedule(lines, list(map(_occupant, running)), offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = self._carry_out(plan)
@@ -119,6 +130,14 @@ class Dispatcher:
         left = {need: [j for j in jobs if j.job not in gone] for need, jobs in for_gpus.items()}
         pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, now)
         self.neighbourhood.publish({} if trouble else left, running, pool, neighbours)
+
+    def _ram_for_jobs(self, running: Sequence[Record]) -> int:
+        """What is available, and what they have taken already of that which they were promised."""
+        promised = [job for job in running if job.task.ram and job.task.is_local]
+        taken = sum(
+            min(j.task.ram, Attempt.of(self._shared.home, j).live().memory) for j in promised
+        )
+        return int(psutil.virtual_memory().available) + taken
 
     def _carry_out(self, plan: Plan) -> list[Start]:
         """Returns the starts that it made."""
@@ -170,7 +189,7 @@ class Dispatcher:
             usable = (each for each in offers if each.usable and not each.foreign)
             cards = {each.card.uuid: each.capacity // LEASE_UNIT * LEASE_UNIT for each in usable}
         machine = {"cards": cards, "max_cards": gpu.max, "reserve_after": gpu.reserve_after}
-        index.set_fact("machine", machine)
+        index.set_fact("machine", machine | {"ram": total_memory()})
 
     def _start(self, start: Start) -> bool:
         if why := self._shared.try_for(start.job, lambda: self._launch(start)):
@@ -195,10 +214,13 @@ class Dispatcher:
                 whole=[o.card.uuid for o in start.offers if need.vram and not shares(need, o)]
                 or (),
             )
+            if not any(shares(need, offer) for offer in start.offers):
+                launch = launch._replace(energy=self._fleet.energy(launch.gpu_uuids))
         elif not self._fleet.cards and has_only_amd_gpus():
             launch = launch._replace(visible_devices=None)
         if (leases := self._fleet.lease(start.job, start.need, start.offers)) is None:
             return
-        job = self._lifecycle.move(job, job_events.Start(launch, next_attempt(shared.home, job)))
+        attempt, vram = next_attempt(shared.home, job), need.vram if need.family else None
+        job = self._lifecycle.move(job, job_events.Start(launch, attempt, vram))
         self._backends[job.task.backend].start(job, leases)
         shared.events.wake_in(1)

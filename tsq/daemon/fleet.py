@@ -8,6 +8,7 @@ from functools import partial
 
 from tsq.attempt.directory import Attempt
 from tsq.core.gpu import health
+from tsq.core.gpu.canary import LEASE_ID
 from tsq.core.gpu.cards import Card, CardState, Reading, Scan, indices_are_safe, lease_units
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.job.record import Outcome, Record
@@ -19,10 +20,17 @@ from tsq.core.stored import pack
 from tsq.core.units import HOUR
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
+from tsq.daemon.sizing import note_peak
 from tsq.daemon.survey import Survey
+from tsq.daemon.trials import Trials
 from tsq.home import leases, paths
 
 _RUNS_KEPT = 64
+
+
+def _on_trial(offer: Offer) -> Offer:
+    why = "waits for a test of CUDA"
+    return offer._replace(reason=why, foreign=why, room=None, room_without_tenants=0)
 
 
 class Fleet:
@@ -31,6 +39,7 @@ class Fleet:
         self.survey = Survey(shared)
         self.readings: dict[str, Reading] = {}
         self.lease_directory = paths.lease_directory()
+        self.trials = Trials(shared, hooks, self.lease_directory)
         self._uncommitted: Scan | None = None
 
     @property
@@ -61,10 +70,12 @@ class Fleet:
                 self._shared.log_on_commit("%s is %s: %s", card.label, card.fault, card.reason)
                 self._hooks.announce(f"{card.label} is {card.fault}", f"{card.uuid}: {card.reason}")
             elif faults_before.get(card.uuid) and not card.fault:
-                self._shared.log_on_commit("%s is back", card.label)
+                self._shared.log_on_commit("%s reads well again", card.label)
+                self.trials.doubt([card.uuid])
         self._shared.index.set_fact("cards", [pack(card) for card in cards])
 
     def enable(self, uuids: Sequence[str]) -> None:
+        self.trials.drop(uuids)
         self.save(health.enable(self.cards, uuids))
         kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
         self._shared.index.set_fact("runs", kept)
@@ -80,6 +91,23 @@ class Fleet:
         self.survey.want()
         if run.is_suspect:
             self.survey.start_afresh()
+        if outcome.state == "failed" and run.seconds < quick_failures.QUICK:
+            # Whatever it says of itself, since a program may fall back on the CPU and fail there.
+            self.trials.doubt(run.cards, unless_just_passed=not run.is_suspect)
+        peak = outcome.usage.get("peak_vram")
+        note_peak(self._shared.index, job, int(peak or 0), outcome.state == "succeeded")
+
+    def collect_trials(self) -> None:
+        """A verdict replaces the guesswork about that card."""
+        self.trials.notice_resume(cards := self.cards)
+        for uuid in self.trials.collect(cards):
+            self._shared.index.set_fact("runs", quick_failures.without_card(self._runs(), uuid))
+            self.survey.want()
+
+    def keep_up_trials(self, is_wanted: bool) -> None:
+        if self.trials.open:
+            cards = [c for c in self.cards if not self._barred(c, self.readings.get(c.uuid), None)]
+            self.trials.keep_up(cards, is_wanted)
 
     def tenant(self, job: Record, card: Card) -> Tenant:
         assert job.launch
@@ -99,7 +127,10 @@ class Fleet:
             lease_units(mine[owner].vram) or leases.WHOLE for owner in set(held.owners) & set(mine)
         )
         owners = [owner for owner in held.owners if owner not in mine]
-        names = [f"{leases.user_name(uid)} (job {job})" for uid, job in owners[:8]]
+        names = [
+            f"{leases.user_name(uid)} ({'a test of CUDA' if job == LEASE_ID else f'job {job}'})"
+            for uid, job in owners[:8]
+        ]
         return OtherLeases(max(0, units), names, [uid for uid, _ in owners])
 
     def _barred(
@@ -133,6 +164,8 @@ class Fleet:
         """In the order of `[gpu] allow`, or else of their indices."""
         running = [job for job in running if job.launch and job.launch.gpu_uuids]
         settings, quarantines, offers = self._shared.settings.gpu, self._quarantines(running), []
+        trials = self.trials.open
+        quarantines |= {uuid: f"{t.failure}; {t.mend}" for uuid, t in trials.items() if t.failure}
         for card in sorted(self.cards, key=self._preference):
             tenants = [
                 self.tenant(job, card)
@@ -150,7 +183,8 @@ class Fleet:
                 problem = f"its lease in {self.lease_directory} is unusable: {error.strerror}"
                 offers.append(Offer(card, "unknown", problem, tenants))
             else:
-                offers.append(make_offer(card, reading, tenants, others, settings))
+                offer = make_offer(card, reading, tenants, others, settings)
+                offers.append(_on_trial(offer) if card.uuid in trials else offer)
         return offers
 
     def idle_offers(self) -> list[Offer]:
@@ -179,6 +213,11 @@ class Fleet:
         if offers and (guard := leases.guard_directory(self.lease_directory)) is not None:
             taken.append(self._shared.close_after_turn(guard))
         return taken
+
+    def energy(self, uuids: Sequence[str]) -> int | None:
+        """The sum of these cards' counters, if each has one."""
+        counters = [self.readings.get(uuid, Reading(0)).energy for uuid in uuids]
+        return None if None in counters else sum(filter(None, counters))
 
     def visible_devices(self, cards: Sequence[Card]) -> str:
         export, scan = self._shared.settings.gpu.export, self.survey.scan

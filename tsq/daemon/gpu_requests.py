@@ -8,6 +8,7 @@ from tsq.core.units import format_time
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
+from tsq.daemon.trials import Trial
 
 
 class GpuRequests:
@@ -41,18 +42,20 @@ class GpuRequests:
     def _describe(self, offer: Offer, measured: bool) -> protocol.GpuFields:
         card = offer.card
         reading = self._fleet.readings.get(card.uuid) if measured else None
+        trial = self._fleet.trials.open.get(card.uuid, Trial())
+        since = card.since if card.fault else trial.since
         return {
             "index": card.index,
             "uuid": None if card.uuid.startswith(UNNAMED) else card.uuid,
             "name": card.name,
             "state": offer.state,
             "reason": offer.reason,
-            "mend": card.mend,
+            "mend": card.mend if card.fault else trial.mend,
             "memory_total": card.memory_total,
             "memory_used": reading.memory_used if reading else None,
             "utilization": reading.utilization if reading else None,
             "jobs": [tenant.job for tenant in offer.tenants],
-            "since": format_time(card.since) if card.fault and card.since else None,
+            "since": format_time(since) if since else None,
         }
 
     def switch_gpus(self, request: Request, asked: protocol.SwitchGpus) -> protocol.Nothing:

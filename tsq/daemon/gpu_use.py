@@ -7,10 +7,12 @@ from functools import partial
 from tsq.core.gpu.cards import Card, Reading, lost_card
 from tsq.core.job import events
 from tsq.core.job.record import GpuUse, Record, Running, Stop
-from tsq.core.units import format_duration, format_size
+from tsq.core.schedule import peaks
+from tsq.core.units import GIB, format_duration, format_size
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
+from tsq.daemon.sizing import note_peak
 
 # Percent. Monitoring tools and a desktop keep an idle card just above zero.
 _IDLE_BELOW = 2
@@ -56,13 +58,26 @@ class GpuUseWatch:
             idle = time.monotonic() - idle_since
         most = max((each for each in memory if each is not None), default=None)
         note = trespass or self._note(job, most or 0, idle)
-        use = _add_sample(job.phase.gpu_use, most, rates)
+        use = self._with_energy(job, _add_sample(job.phase.gpu_use, most, rates))
+        if use and job.task.vram_auto:
+            is_final = peaks.is_steady(use, self._shared.settings.gpu.steady_after, time.time())
+            note_peak(self._shared.index, job, use.peak_vram, is_final)
+        if job.task.vram_auto and not (use and use.peak_vram) and any(map(_is_untraceable, own)):
+            note = note or peaks.CANNOT_MEASURE
+            self._shared.index.add_event(job.id, peaks.CANNOT_MEASURE, once=True)
         job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
         if stop := self._stop(job, idle):
             self._lifecycle.move(job, events.AskToStop(stop))
 
+    def _with_energy(self, job: Record, use: GpuUse | None) -> GpuUse | None:
+        assert job.launch
+        start, counted = job.launch.energy, self._fleet.energy(job.launch.gpu_uuids)
+        if start is None or counted is None or counted < start:
+            return use
+        return (use or GpuUse())._replace(energy=(counted - start) / 1000)
+
     def _note(self, job: Record, memory: int, idle: float) -> str | None:
-        if 0 < job.task.vram < memory:
+        if 0 < job.task.vram < memory and not job.task.vram_auto:
             return f"uses {format_size(memory)}, over its --vram {format_size(job.task.vram)}"
         if 0 < self._shared.settings.gpu.idle_after <= idle:
             return f"its GPUs have been idle for {format_duration(idle)}"
@@ -80,7 +95,16 @@ class GpuUseWatch:
 def _add_sample(use: GpuUse | None, memory: int | None, rates: Sequence[int]) -> GpuUse | None:
     if memory is None and not rates:
         return use
-    peak, total, samples = use or GpuUse()
+    use = use or GpuUse()
     if rates:
-        total, samples = total + sum(rates) / len(rates), samples + 1
-    return GpuUse(peak if memory is None else max(peak or 0, memory), total, samples)
+        total = use.utilization_sum + sum(rates) / len(rates)
+        use = use._replace(utilization_sum=total, samples=use.samples + 1)
+    return use if memory is None else peaks.with_memory(use, memory, time.time())
+
+
+def _is_untraceable(reading: Reading) -> bool:
+    """Under WSL2 a process has no figure, and in a container no pid that is known here."""
+    if reading.under_windows or not reading.memory_total:
+        return True
+    is_unlisted = not reading.processes and (reading.memory_used or 0) > GIB
+    return is_unlisted or any(p.compute and None in (p.memory, p.uid) for p in reading.processes)

@@ -101,11 +101,13 @@ class Daemon:
             backend.begin_turn(any(map(needs_news, requests)))
         if self._fleet.collect():
             self._gpu_use.review()
+        self._fleet.collect_trials()
         reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
         for request in requests:
             self._handlers.handle(request)
         self._lifecycle.skip_what_cannot_run()
         self._dispatcher.dispatch()
+        self._fleet.keep_up_trials(self._dispatcher.gpus_in_use)
         self._hooks.keep_up()
         for backend in self._backends.values():
             self._shared.on_commit(backend.end_turn)

@@ -48,6 +48,8 @@ class Servers:
         if wanted > slots:
             mend = f"run tsq slots {wanted}{group_flag(client.group)}, or use -N 0"
             why = f"they take {count(wanted, 'slot')} of {slots}; {mend}"
+        elif server.task.ram + client.ram > self._shared.policy.ram:
+            why = "their --ram together is more than this machine has"
         else:
             why = "it leaves no room on the GPUs; give both a --vram, or use fewer or other cards"
         raise TsqError(

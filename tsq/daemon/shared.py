@@ -15,6 +15,7 @@ from tsq.core.schedule.pool import Policy
 from tsq.daemon.events import Events
 from tsq.home import paths, settings
 from tsq.index.writer import Writer
+from tsq.linux.machine import total_memory
 
 log = logging.getLogger("tsq")
 
@@ -58,6 +59,8 @@ class Shared:
             max_submitted=self.settings.slurm.max_submitted,
             site_max=math.inf if site is None else site,
             groups=self.index.groups(),
+            ram=total_memory(),
+            keeps_order=self.settings.gpu.allow is not None,
         )
 
     def reload_settings(self) -> None:

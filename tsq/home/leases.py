@@ -14,6 +14,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tsq.core.gpu.canary import LEASE_ID
 from tsq.core.gpu.cards import lease_units
 from tsq.core.schedule.notice import Lease
 from tsq.core.text import inert
@@ -135,7 +136,7 @@ def on_cards(path: str, memory: Mapping[str, int | None]) -> dict[str, Lease]:
     for uuid, total in memory.items():
         with contextlib.suppress(OSError):
             units, owners = holdings(path, uuid)
-            if units:
+            if units and (owners := [each for each in owners if each[1] != LEASE_ID]):
                 found[uuid] = Lease(
                     min(1, units / (lease_units(total or 0) or 1)), owners[:_MOST_OWNERS]
                 )

@@ -12,6 +12,7 @@ MARK = "TSQ_SERVICE"
 TOKEN = "TSQ_TOKEN"
 # The name of every runner's process, by which the probe tells whose job a process is part of.
 RUNNER = "tsq-runner"
+LAUNCHER = "tsq-launcher"
 # The hook helper prints this once its code is loaded, which fails in the middle of an upgrade.
 HOOK_BEGAN = "tsq-hook began"
 

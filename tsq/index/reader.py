@@ -18,6 +18,7 @@ from tsq.core.job.record import (
 from tsq.core.job.states import STATES
 from tsq.core.parse.values import id_range
 from tsq.core.schedule.needs import Group, Need
+from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
 from tsq.home.paths import Home
@@ -89,6 +90,9 @@ class Reader:
     def groups(self) -> dict[str, Group]:
         """Those that were set up. Any other is as `Group()`."""
         return {name: Group(*each) for name, each in (self.fact("groups") or {}).items()}
+
+    def peaks(self) -> dict[str, Peaks]:
+        return {family: Peaks(*each) for family, each in (self.fact("peaks") or {}).items()}
 
     def unfinished_by_group(self) -> Counter[tuple[str, str]]:
         """How many jobs each group has in each state."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from tsq.core import report
-from tsq.core.job.record import Record
+from tsq.core.job.record import Record, Running
 from tsq.core.job.states import State
 from tsq.index.reader import Reader
 
@@ -16,7 +16,7 @@ def groups_of(
 ) -> list[report.Group]:
     memory, now = {card.uuid: card.memory_total for card in index.cards()}, time.time()
 
-    def row(job: Record) -> tuple[Record, State, float]:
+    def row(job: Record) -> tuple[Record, State, float, float | None]:
         state, has_earlier = state_of(job), job.attempt > bool(job.launch)
         earlier = index.earlier_attempts(job.id) if has_earlier else ()
         runs = [(launch, ending.seconds or 0) for _, launch, ending in earlier]
@@ -24,6 +24,11 @@ def groups_of(
             seconds = job.outcome.seconds if job.outcome else now - job.launch.at
             runs.append((job.launch, seconds or 0))
         hours = (report.gpu_hours(each.task or job.task, each, s, memory) for each, s in runs)
-        return job, state, sum(hours)
+        usages = [ending.usage for _, _, ending in earlier]
+        if isinstance(job.phase, Running) and job.phase.gpu_use:
+            usages.append(job.phase.gpu_use.figures)
+        usages += [job.outcome.usage] if job.outcome else []
+        energies = [joules for each in usages if (joules := each.get("energy")) is not None]
+        return job, state, sum(hours), sum(energies) if energies else None
 
     return report.groups(map(row, jobs))

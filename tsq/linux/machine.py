@@ -28,6 +28,24 @@ def uptime() -> float:
     return time.clock_gettime(abi.CLOCK_BOOTTIME)
 
 
+def total_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def seconds_asleep() -> float:
+    """For how long the machine has been suspended since it booted."""
+    return uptime() - time.monotonic()
+
+
+def counter(path: str, name: str) -> int | None:
+    """From a file of names and numbers, such as /proc/vmstat."""
+    try:
+        with open(path) as file:
+            return next((int(line.split()[1]) for line in file if line.split()[0] == name), None)
+    except OSError:
+        return None
+
+
 class CpuUse(NamedTuple):
     ticks: int
     runs: bool

@@ -1,1 +1,1 @@
-"""The only code that calls NVML, in a process that may hang or crash."""
+"""The only code that calls NVML or CUDA, in processes that may hang or crash."""

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import pwd
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import psutil
@@ -12,6 +12,7 @@ import pynvml
 from tsq.core.gpu.cards import SKIPPED, GpuProcess, Reading, Scan, Symptom
 from tsq.core.text import inert
 from tsq.home.programs import RUNNER
+from tsq.probe import links
 
 _LOST = {
     pynvml.NVML_ERROR_GPU_IS_LOST,
@@ -164,6 +165,7 @@ class Session:
         self._ready = False
         self.is_spent = False
         self._events: Any = None
+        self._links: dict[str | None, dict[str, int]] = {}
         self._watched: dict[int | None, list[int]] = {}
 
     def scan(self, skip: Collection[int], expected: int) -> Scan:
@@ -194,7 +196,17 @@ class Session:
             else Reading(index, problem=SKIPPED)
             for index in range(count)
         ]
-        return Scan(readings)
+        return Scan(self._with_links(readings, handles))
+
+    def _with_links(self, readings: list[Reading], handles: Mapping[int, Any]) -> list[Reading]:
+        """They are asked for once, since wiring does not change."""
+        well = [each for each in readings if each.uuid and not (each.problem or each.mig)]
+        if self._links.keys() != {each.uuid for each in well}:
+            self._links = {}
+            for reading in well:
+                self._say(touching=reading.index)
+                self._links[reading.uuid] = links.of(reading, well, handles)
+        return [each._replace(links=self._links.get(each.uuid, {})) for each in readings]
 
     def _attach(self, index: int) -> Any:
         self._say(touching=index)
@@ -266,4 +278,5 @@ class Session:
             exclusive=mode == _EXCLUSIVE,
             prohibited=mode == _PROHIBITED,
             under_windows=_is_under_windows(handle),
+            energy=_optional(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle),
         )

@@ -15,6 +15,11 @@ from tsq.runner import snapshot
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 _TORCHRUNS_OWN_GRACE = 30
+# JAX and TensorFlow would take most of the card at once.
+_TAKE_MEMORY_AS_NEEDED = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
 # Names those that tsq set only because the submitter had not.
 _DEFAULTED = "TSQ_DEFAULTED"
 
@@ -67,6 +72,8 @@ def environment(spec: Spec, context: Context, port: int | None, result_file: str
     defaults = snapshot.default_variables(task, {**env, **task.env})
     if task.grace != _TORCHRUNS_OWN_GRACE:
         defaults[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
+    if task.vram or task.vram_auto:
+        defaults |= _TAKE_MEMORY_AS_NEEDED
     defaults = {name: value for name, value in defaults.items() if name not in env}
     env |= {_DEFAULTED: " ".join(map("=".join, defaults.items())) or None, **defaults}
     env |= {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}

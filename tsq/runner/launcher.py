@@ -15,7 +15,8 @@ from typing import NamedTuple, NoReturn
 
 from tsq.attempt.directory import Attempt
 from tsq.home.paths import Home
-from tsq.linux import process, tree
+from tsq.home.programs import LAUNCHER
+from tsq.linux import cgroups, process, tree
 from tsq.runner.run import run_attempt
 from tsq.runner.supervisor import Handover
 
@@ -40,11 +41,11 @@ def _pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
-def _carry_out(home: Home, order: _Order) -> bool:
+def _carry_out(home: Home, scope: str | None, order: _Order) -> bool:
     """Whether this runner is fit for another."""
     began, (lock, control, *leases) = time.monotonic(), order.descriptors
     job, number = map(int, order.message.split())
-    outcome = run_attempt(Attempt(home, job, number), Handover(control, leases))
+    outcome = run_attempt(Attempt(home, job, number), Handover(control, leases, scope=scope))
     os.close(lock)
     is_clean = outcome is not None and not outcome.interrupted and not tree.has_children()
     return is_clean and time.monotonic() - began < _SHORT_JOB
@@ -66,11 +67,13 @@ def _offer(offers: socket.socket) -> _Order | None:
             return None
 
 
-def _become_runner(home: Home, order: _Order | None, offers: socket.socket) -> NoReturn:
+def _become_runner(
+    home: Home, scope: str | None, order: _Order | None, offers: socket.socket
+) -> NoReturn:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setsid()
-        while order and _carry_out(home, order):
+        while order and _carry_out(home, scope, order):
             order = _offer(offers)
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
@@ -94,7 +97,8 @@ def _pass_to_idle_runner(order: _Order, offers: socket.socket) -> bool:
 
 def serve(home: Home, daemon: socket.socket) -> None:
     """Until the daemon goes."""
-    process.set_name("tsq-launcher")
+    scope = cgroups.enter_scope()
+    process.set_name(LAUNCHER)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     incoming, outgoing = _pair()
     for end in (incoming, outgoing):
@@ -104,6 +108,6 @@ def serve(home: Home, daemon: socket.socket) -> None:
         if not _pass_to_idle_runner(order, incoming) and os.fork() == 0:
             daemon.close()
             incoming.close()
-            _become_runner(home, order, outgoing)
+            _become_runner(home, scope, order, outgoing)
         for descriptor in order.descriptors:
             os.close(descriptor)

@@ -10,7 +10,7 @@ from tsq.attempt.directory import Attempt, Live, Spec, Started
 from tsq.attempt.observe import lost
 from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Outcome, Stop
-from tsq.core.output.diagnosis import judge
+from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.text import inert
 from tsq.home import contexts, presence, worktree
 from tsq.home.programs import RUNNER
@@ -92,7 +92,8 @@ def _execute(
         commit, dirty = (None, None) if spec.task.snapshot else worktree.head(spec.task.cwd, env)
         argv = spec.task.argv if spec.task.has_placeholders else None
         supervisor.summariser.note(port=port, argv=argv, commit=commit, dirty=dirty)
-        start = partial(spawn.spawn, spec, context, env, sinks, handover.leases, bool(foreground))
+        how = handover.leases, bool(foreground), supervisor.memory.before_exec
+        start = partial(spawn.spawn, spec, context, env, sinks, *how)
         if console := supervisor.console:
             with console.launching() as detach:
                 start(console.theirs, detach)
@@ -132,7 +133,12 @@ def _outcome(supervisor: Supervisor, started: Started, leftovers: list[str]) -> 
         stop = Stop("interrupted from the terminal")
     elif not stop:
         stop = supervisor.limits.matched  # A caught traceback is no failure, but this is.
-    return judge(supervisor.task, ending, stop, supervisor.output.tail())
+    outcome = judge(supervisor.task, ending, stop, supervisor.output.tail())
+    if outcome.state == "failed" and outcome.cause in (None, "fatal_output"):
+        was_killed = not stop and shows_a_sigkill(ending, supervisor.output.tail())
+        if reason := supervisor.memory.kernels_kill(was_killed):
+            return outcome._replace(cause="host_oom", reason=reason, blame="job")
+    return outcome
 
 
 def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:

@@ -83,6 +83,7 @@ def spawn(
     outputs: Sequence[int],
     leases: Sequence[int],
     foreground: bool,
+    confine: Callable[[], None] | None,
     stdin: int | None = None,
     detach: Callable[[], None] | None = None,
 ) -> int:
@@ -92,6 +93,8 @@ def spawn(
     def prepare() -> None:
         for kind, limits in changes.items():
             resource.setrlimit(kind, limits)
+        if confine:
+            confine()
         if detach:
             detach()
 
@@ -109,7 +112,7 @@ def spawn(
             process_group=None if foreground else 0,
             umask=context.umask,
             # Without it Python can use vfork, which is a good deal faster.
-            preexec_fn=prepare if changes or detach else None,
+            preexec_fn=prepare if changes or confine or detach else None,
         )
     except OSError as error:
         raise LaunchError(_explain(spec, error)) from None

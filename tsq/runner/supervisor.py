@@ -22,6 +22,7 @@ from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
 from tsq.runner.limits import Limits
+from tsq.runner.memory import MemoryGuard
 from tsq.runner.output import Output
 from tsq.runner.pace import Pacer
 from tsq.runner.summary import Summariser
@@ -38,6 +39,7 @@ class Handover(NamedTuple):
     control: int | None = None
     leases: Sequence[int] = ()
     kill_wait: float | None = None  # From Slurm's SIGTERM to its SIGKILL.
+    scope: str | None = None  # The cgroup in which each job gets one.
 
 
 class Foreground(NamedTuple):
@@ -71,7 +73,8 @@ class Supervisor:
         self._pacer, self.summariser = Pacer(self._progress), Summariser(attempt, spec.task)
         echo = foreground is not None and foreground.echo
         self.output = Output(attempt, spec.task, echo, self.console, self._read)
-        self.usage = Usage(self.processes)
+        self.memory = MemoryGuard(spec, handover.scope)
+        self.usage = Usage(self.processes, self.memory.limit)
         self.pid: int | None = None
         self.wait_status: int | None = None
         self.stop: Stop | None = None
@@ -97,6 +100,7 @@ class Supervisor:
         return self.console.saw_ctrl_c if self.console else self._got_ctrl_c
 
     def close(self) -> None:
+        self.memory.close()
         self.signals.close()
         if self.console:
             self.console.close()
@@ -227,6 +231,7 @@ class Supervisor:
         progress = self._progress.progress(time.monotonic())
         usage = dict(self.usage.totals)
         live = Live(self.pid, usage, stuck, self.warning, self._born, silent, list(progress))
+        live = live._replace(memory=self.usage.memory if self.memory.limit else 0)
         try:
             if self._kill_wait is not None:
                 self._attempt.beat()
@@ -239,6 +244,8 @@ class Supervisor:
     def _sample(self) -> None:
         self._take_edits()
         self.usage.sample()
+        if stop := self.memory.check(self.usage.memory, self.processes):
+            self.request_stop(stop)
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self.output.log.mark_gap()
@@ -251,7 +258,8 @@ class Supervisor:
         if self.console and self.console.keeper:
             self._not_the_jobs.add(self.console.keeper)
         self._report()
-        interval = _FIRST_SAMPLE
+        self.memory.begin()
+        interval, slowest = _FIRST_SAMPLE, _SLOWEST_SAMPLE / (2 if self.memory.limit else 1)
         sample_at = time.monotonic() + interval
         while self.wait_status is None and not self.stop:
             now = time.monotonic()
@@ -261,7 +269,7 @@ class Supervisor:
                     self.request_stop(limit)
             elif now >= sample_at:
                 self._sample()
-                interval = min(2 * interval, _SLOWEST_SAMPLE)
+                interval = min(2 * interval, slowest)
                 sample_at = time.monotonic() + interval
             else:
                 self.pause(min(limit_at, sample_at) - now)

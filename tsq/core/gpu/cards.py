@@ -1,6 +1,6 @@
 """What the probe sees, and what tsq remembers of each card."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tsq.core.units import GIB, MIB
@@ -47,6 +47,8 @@ class Reading(NamedTuple):
     mend: str | None = None  # Where the usual one for its fault would not work.
     remarks: Sequence[str] = ()  # Xids and warnings that are no fault.
     under_windows: bool = False  # WSL2, where Windows' own use belongs to no listed process.
+    energy: int | None = None  # In mJ, since the driver was loaded.
+    links: Mapping[str, int] = {}  # How well it is connected to each other card; higher is better.
 
     @property
     def capacity(self) -> int:
@@ -94,6 +96,10 @@ class Card(NamedTuple):
 
     def among(self, words: Sequence[str] | None) -> bool:
         return words is None or any(map(self.answers_to, words))
+
+    def suits(self, words: Sequence[str] | None, kind: str) -> bool:
+        """A job's `--gpu-ids` and `--gpu-type`."""
+        return self.among(words) and (not kind or kind.casefold() in (self.name or "").casefold())
 
 
 def lost_card(cards: Sequence[Card], uuids: Collection[str], *, confirmed: bool) -> Card | None:

@@ -1,6 +1,6 @@
 """Who is on a card, and what that leaves for a new job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tsq.core.gpu.cards import LEASE_UNIT, Card, CardState, GpuProcess, Reading, lease_units
@@ -54,6 +54,8 @@ class Offer(NamedTuple):
     room: int | None = None  # For one more shared job; None when it cannot be shared.
     room_without_tenants: int = 0
     capacity: int = 0  # A job that wants more takes the card whole.
+    utilization: int | None = None
+    links: Mapping[str, int] = {}
 
     @property
     def usable(self) -> bool:
@@ -156,4 +158,5 @@ def make_offer(
         if not (foreign or strangers or reading.under_windows):
             spare = reading.capacity  # An old driver counts what it keeps as used.
     state: CardState = "leased" if tenants or others.units else "busy" if foreign else "free"
-    return Offer(card, state, foreign, tenants, foreign, room, spare, _capacity(reading))
+    sizes = room, spare, _capacity(reading)
+    return Offer(card, state, foreign, tenants, foreign, *sizes, reading.utilization, reading.links)

@@ -9,6 +9,7 @@ from tsq.core.job.record import GpuUse, Launch, Outcome, Stop, Task
 class Start:
     launch: Launch
     attempt: int
+    vram: int | None = None  # As `--vram auto` has chosen it.
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,10 @@ class Task(NamedTuple):
     env: Mapping[str, str | None] = {}  # None removes the variable.
     params: Mapping[str, str] = {}
     gpus: int = 0
-    vram: int = 0
+    vram: int = 0  # With `vram_auto`, what its last attempt had, and the least for its next.
+    vram_auto: bool = False
+    ram: int = 0
+    gpu_type: str = ""
     gpu_ids: Sequence[str] | None = None
     slots: int | None = None
     group: str = ""
@@ -124,6 +127,7 @@ class Launch(NamedTuple):
     slurm_id: str | None = None
     whole: Sequence[str] = ()  # The cards that it took whole, although it would have shared.
     task: Task | None = None  # What it ran, once an edit has changed what the next will.
+    energy: int | None = None  # Its cards' counters as it started, in mJ, if it has them whole.
     serves_on: int | None = None  # A server's port, once it is ready.
     server_port: int | None = None  # That of the server which it needs.
 
@@ -180,11 +184,13 @@ class GpuUse(NamedTuple):
     peak_vram: int | None = None
     utilization_sum: float = 0
     samples: int = 0
+    energy: float | None = None  # In joules.
+    peaked_at: float | None = None  # When `peak_vram` last grew by much.
 
     @property
     def figures(self) -> dict[str, float | None]:
         mean = round(self.utilization_sum / self.samples, 1) if self.samples else None
-        return {"peak_vram": self.peak_vram, "mean_gpu_util": mean}
+        return {"peak_vram": self.peak_vram, "mean_gpu_util": mean, "energy": self.energy}
 
 
 class Pending(NamedTuple):

@@ -13,6 +13,12 @@ def will_retry(job: Record, outcome: Outcome) -> bool:
     return outcome.state in RETRYABLE and job.retried < job.task.retries and not is_cancelled
 
 
+def was_given_too_little(job: Record, outcome: Outcome) -> bool:
+    """By `--vram auto`, so the failure is tsq's, and no retry is spent."""
+    is_sharing = job.launch and job.task.vram and {*job.launch.gpu_uuids} - {*job.launch.whole}
+    return bool(job.task.vram_auto and is_sharing and outcome.cause == "cuda_oom" and not job.stop)
+
+
 def retry_delay(retried: int) -> float:
     return min(2.0 ** min(retried + 1, 16), 10 * MINUTE)
 
@@ -21,7 +27,7 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
     """A shared job that ran out of CUDA memory asks for twice as much, up to a card it may use."""
     if not (task.vram and outcome.cause == "cuda_oom"):
         return task
-    allowed = [card for card in cards if card.among(task.gpu_ids)]
+    allowed = [card for card in cards if card.suits(task.gpu_ids, task.gpu_type)]
     working = [card for card in allowed if not (card.disabled or card.fault)]
     chosen = working if len(working) >= task.gpus else allowed
     sizes = sorted((labelled_size(card.memory_total or 0) for card in chosen), reverse=True)
@@ -29,4 +35,5 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
     if 2 * task.vram < most:
         return task._replace(vram=2 * task.vram)
     # Without a size, it could land on a smaller card than the one that it outgrew.
-    return task._replace(vram=max(most, task.vram) if min(sizes, default=0) < most else 0)
+    whole = max(most, task.vram) if min(sizes, default=0) < most else 0
+    return task._replace(vram=whole, vram_auto=False)

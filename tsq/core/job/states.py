@@ -11,6 +11,7 @@ Cause = Literal[
     "gpu_idle",
     "fatal_output",
     "cuda_oom",
+    "host_oom",
     "gpu_lost",
     "server_lost",
     "runner_died",

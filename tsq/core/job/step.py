@@ -56,8 +56,9 @@ def _for_the_sweep(before: Record, job: Record) -> Iterator[Effect]:
 
 def _from_pending(job: Record, phase: Pending, event: events.Event, now: float) -> Change | Refusal:
     match event:
-        case events.Start(launch, attempt) if not phase.held:
-            return Change(job._replace(attempt=attempt, phase=Running(launch)))
+        case events.Start(launch, attempt, vram) if not phase.held:
+            task = job.task if vram is None else job.task._replace(vram=vram)
+            return Change(job._replace(attempt=attempt, task=task, phase=Running(launch)))
         case events.Postpone(until, why):
             return Change(job._replace(phase=phase._replace(not_before=until, note=why)))
         case events.AskToStop(stop) if stop.then == "cancel":
@@ -221,6 +222,9 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         return _again(job, Ended(outcome, phase.launch), Pending(now, stop.hold), facts, *effects)
     if stop and outcome.cause in PUT_BACK:  # A kill came after the wish to put it back.
         outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
+    if retries.was_given_too_little(job, outcome):
+        note = Note("it ran out of memory while it shared a GPU, so it gets more")
+        return _again(job, Ended(outcome, phase.launch), Pending(now), facts, *effects, note)
     if not retries.will_retry(job, outcome):
         return _end(job, outcome, phase.launch, *effects)
     return _again(

@@ -82,3 +82,11 @@ def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outc
     died_of_it = is_gpu_oom and ending.signal in (None, signal.SIGABRT, signal.SIGSEGV)
     cause: Cause | None = "cuda_oom" if died_of_it else None
     return ending._replace(cause=cause, reason=_explain(task, ending, finding))
+
+
+def shows_a_sigkill(ending: Outcome, output: bytes) -> bool:
+    """Of the job itself, or as a shell, a launcher or a DataLoader tells of one."""
+    is_told = re.search(rb"\bKilled\b|SIGKILL|exitcode ?: -9\b", output[-8192:])
+    return (
+        ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL or bool(is_told)
+    )

@@ -32,6 +32,7 @@ class GpuSettings(NamedTuple):
     busy_graphics: Annotated[float, values.fraction] = 0.5
     ignore: Annotated[list[str] | None, values.texts] = None
     idle_after: Duration = 10 * MINUTE
+    steady_after: Duration = 3 * MINUTE
     recover_after: Interval = 10 * MINUTE
     poll: Interval = 3
     probe_timeout: Interval = 30

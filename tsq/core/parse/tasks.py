@@ -19,6 +19,7 @@ from tsq.core.units import format_size
 
 _COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
 
+_IMPLY_A_GPU = ("vram", "gpu_ids", "gpu_type")
 WHILE_RUNNING = {
     *LIMITS,
     *("gpu_idle", "retries", "max_parallel", "max_failures", "preemptible"),
@@ -40,17 +41,25 @@ def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
     """A default gives way wherever it would contradict what was typed."""
     unfit = set[str]()
     if given.get("gpus") == 0:
-        unfit.add("vram")
-    if not defaults.get("gpus") and (given.get("vram") or given.get("gpu_ids")):
+        unfit.update(_IMPLY_A_GPU)
+    if not defaults.get("gpus") and any(map(given.get, _IMPLY_A_GPU)):
         unfit.add("gpus")
     if given.get("backend") == "slurm":
         unfit.update(translation.LOCAL_ONLY)
     return {key: value for key, value in defaults.items() if key not in unfit} | dict(given)
 
 
+def with_options(task: Task, options: Mapping[str, Any]) -> Task:
+    fields = {key: options[key] for key in options.keys() & _COPIED}
+    if "vram" in fields:
+        is_auto = fields["vram"] == values.AUTO
+        fields |= {"vram": 0 if is_auto else fields["vram"], "vram_auto": is_auto}
+    return task._replace(**fields)
+
+
 def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] | None) -> Task:
-    task = task._replace(**{key: options[key] for key in options.keys() & _COPIED})
-    if wanting := [OPTIONS[key].flag for key in ("vram", "gpu_ids") if options.get(key)]:
+    task = with_options(task, options)
+    if wanting := [OPTIONS[key].flag for key in _IMPLY_A_GPU if options.get(key)]:
         if options.get("gpus") == 0:
             raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
@@ -66,13 +75,15 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
         for key in translation.LOCAL_ONLY:
             if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
                 raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
-        return task._replace(**{key: Task._field_defaults[key] for key in translation.LOCAL_ONLY})
+        return with_options(
+            task, {key: Task._field_defaults[key] for key in translation.LOCAL_ONLY}
+        )
     if "sbatch" in options:
         raise UsageError("--sbatch needs --backend slurm")
     if task.preemptible and (not task.gpus or task.ready or task.waiter):
         raise UsageError("--preemptible is for a job with a GPU that is no server or tsq run")
     if not task.gpus:
-        return task._replace(vram=0, gpu_ids=None)
+        return task._replace(vram=0, vram_auto=False, gpu_ids=None, gpu_type="")
     return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
 
 
@@ -110,7 +121,8 @@ def as_typed(task: Task) -> Template:
 
 def options_of(task: Task) -> dict[str, Any]:
     """Those that are not at their defaults."""
-    return {key: value for key, value in pack(task).items() if key in _COPIED}
+    options = {key: value for key, value in pack(task).items() if key in _COPIED}
+    return options | {"vram": values.AUTO} if task.vram_auto else options
 
 
 def identity(task: Task) -> str:
@@ -173,11 +185,13 @@ def gpu_shortage(
     allowed = [card for card in cards if settings.allows(card)]
     most_cards = settings.site.gpu.max if task.preemptible else settings.gpu.max
     chosen = [card for card in allowed if card.among(task.gpu_ids)]
-    roomy = [card for card in chosen if card.is_big_enough(task.vram)]
+    of_type = [card for card in chosen if card.suits(None, task.gpu_type)]
+    roomy = [card for card in of_type if card.is_big_enough(task.vram)]
     bounds = [
         (len(cards), "this machine has"),
         (len(allowed), "[gpu] allow leaves"),
         (len(chosen), "your CUDA_VISIBLE_DEVICES leaves" if inherited else "--gpu-ids leaves"),
+        (len(of_type), f"--gpu-type {task.gpu_type} matches"),
         (len(roomy), f"--vram {format_size(task.vram)} fits on"),
         (task.gpus if most_cards is None else most_cards, "[gpu] max is"),
     ]

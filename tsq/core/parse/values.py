@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+AUTO = "auto"
 MAX_NAME = 200
 MAX_INTEGER = 10**9
 
@@ -112,7 +113,11 @@ def gpu_list(value: object) -> list[str]:
     return words
 
 
-def vram(value: object) -> int:
+def vram(value: object) -> int | str:
+    return AUTO if str(value).lower() == AUTO else memory(value)
+
+
+def memory(value: object) -> int:
     size = parse_size(value)
     if 0 < size < MIB:
         raise ValueError(f"{value!r} is under 1M; give a unit, as in 8G")

@@ -25,6 +25,7 @@ class Reservation(NamedTuple):
     ready_at: float  # Infinite when a job in its way has no time limit.
     slots: int = 0
     group: str = ""
+    ram: int = 0
 
 
 def _cleared(offer: Offer, holders: Sequence[Holder], gone: Collection[object]) -> Offer:

@@ -39,7 +39,11 @@ def as_published(
     ]
     most = machine.get("max_cards")
     policy = Policy(
-        slots, machine.get("reserve_after", HOUR), math.inf if most is None else most, groups=groups
+        slots,
+        machine.get("reserve_after", HOUR),
+        math.inf if most is None else most,
+        groups=groups,
+        ram=machine.get("ram", math.inf),
     )
     return [idle_offer(card, capacities[card.uuid]) for card in usable], policy
 

@@ -2,11 +2,25 @@
 
 import json
 import math
-from collections.abc import Sequence
+import re
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tsq.core.gpu.cards import Card
 from tsq.core.job.record import BackendName, Task
+from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
+from tsq.core.text import to_bytes
+
+_WAITER = 8
+
+
+def family_of(task: Task, batch: int) -> str:
+    """Jobs are one family when one sweep made them, or their commands differ only in numbers."""
+    if task.params:
+        return f"sweep {batch}"
+    return "command " + str(zlib.crc32(to_bytes(re.sub(r"[\d.]+", "", task.cwd + task.command))))
 
 
 class Group(NamedTuple):
@@ -34,6 +48,10 @@ class Need(NamedTuple):
     waiter: str | None = None
     group: str = ""
     preemptible: bool = False
+    ram: int = 0
+    gpu_type: str = ""
+    family: str = ""  # With `--vram auto`: the jobs whose peaks decide its `vram`.
+    least_vram: int = 0  # And the least that this may be.
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -49,6 +67,10 @@ class Need(NamedTuple):
             task.waiter,
             task.group,
             task.preemptible,
+            task.ram,
+            task.gpu_type,
+            family_of(task, batch) if task.vram_auto else "",
+            task.vram if task.vram_auto else 0,
         )
 
     @classmethod
@@ -69,9 +91,21 @@ class Need(NamedTuple):
 
         Later fields go in the place of the waiter, so that daemon leaves such jobs waiting.
         """
-        *fields, waiter, group, preemptible = self._replace(seconds=float(self.seconds) or 0)
-        last = json.dumps([waiter, group, preemptible]) if group or preemptible else waiter
-        return json.dumps([*fields, last], separators=(",", ":"))
+        vram = self.least_vram if self.family else self.vram
+        fields = self._replace(vram=vram, seconds=float(self.seconds) or 0)
+        last = json.dumps(fields[_WAITER:]) if any(fields[_WAITER + 1 :]) else self.waiter
+        return json.dumps([*fields[:_WAITER], last], separators=(",", ":"))
+
+    def sized(self, peaks: Mapping[str, Peaks], cards: Sequence[Card]) -> "Need":
+        """With `--vram auto`, whole cards until a peak is known."""
+        if not (known := peaks.get(self.family)):
+            return self
+        sizes = [card.memory_total or 0 for card in cards if self.accepts(card)]
+        most = min(sorted(sizes, reverse=True)[: self.gpus], default=0)
+        return self._replace(vram=max(self.least_vram, min(known.allowance, most)))
+
+    def accepts(self, card: Card) -> bool:
+        return card.suits(self.gpu_ids, self.gpu_type)
 
     @property
     def is_local(self) -> bool:

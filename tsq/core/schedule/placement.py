@@ -5,8 +5,10 @@ from collections.abc import Sequence, Set
 
 from tsq.core.gpu.cards import LEASE_UNIT, lease_units
 from tsq.core.gpu.occupancy import Offer, Tenant
-from tsq.core.schedule import waits
+from tsq.core.schedule import topology, waits
 from tsq.core.schedule.needs import Need
+
+_FULLY_BUSY = 95  # Percent.
 
 
 def shares(need: Need, offer: Offer) -> bool:
@@ -23,7 +25,10 @@ def obstacle(need: Need, offer: Offer) -> waits.Obstacle | None:
     if shares(need, offer):
         room = (offer.room or 0) if offer.tenants else offer.room_without_tenants
         if room >= need.vram:
-            return None
+            is_saturated = (offer.tenants or offer.foreign) and (
+                offer.utilization or 0
+            ) >= _FULLY_BUSY
+            return waits.Saturated() if need.family and is_saturated else None
     if offer.tenants:
         return waits.Tenanted([each.job for each in offer.tenants])
     return waits.Taken(offer.foreign, room) if offer.foreign or room is not None else None
@@ -44,13 +49,18 @@ def _misfit(need: Need, offer: Offer) -> tuple[bool, int]:
 
 
 def choose(
-    need: Need, offers: Sequence[Offer], limits: Sequence[tuple[Set[str], float]] = ()
+    need: Need,
+    offers: Sequence[Offer],
+    limits: Sequence[tuple[Set[str], float]] = (),
+    keeps_order: bool = True,
 ) -> list[Offer]:
     """The best cards of those that fit. A limit is the cards that count towards it, and its most.
 
     Shared jobs go where they leave least room, which keeps whole cards for those that need them.
     """
-    if need.vram:
+    if not keeps_order:
+        offers = topology.best_first(offers, need.gpus)
+    if need.vram and (keeps_order or need.gpus == 1):
         offers = sorted(offers, key=lambda each: _misfit(need, each))
     chosen: dict[str, Offer] = {}
     for offer in offers:

@@ -31,6 +31,8 @@ class Policy(NamedTuple):
     gpu_trouble: str | None = None
     site_max: float = math.inf  # For all of the user's queues, and preemptible jobs too.
     groups: Mapping[str, Group] = {}
+    ram: float = math.inf  # What this queue's jobs may have between them.
+    keeps_order: bool = False  # That of the cards is the user's choice.
 
     def slots_of(self, group: str) -> int:
         return self.groups.get(group, Group()).slots if group else self.slots
@@ -60,12 +62,17 @@ class Pool:
         taken = sum(each.need.slots for each in self._local if each.need.group == group)
         return self.policy.slots_of(group) - taken
 
+    @property
+    def _free_ram(self) -> float:
+        return self.policy.ram - sum(each.need.ram for each in self._local)
+
     def room_for(self, need: Need) -> float:
         """How many such jobs could start, were there cards enough."""
         if need.group and self.policy.groups.get(need.group, Group()).paused:
             return 0
         by_sweep = need.max_parallel - self._by_batch[need.batch] if need.max_parallel else math.inf
-        return min(by_sweep, self._free_slots(need.group) // need.slots if need.slots else math.inf)
+        by_slots = self._free_slots(need.group) / need.slots if need.slots else math.inf
+        return min(by_sweep, by_slots, self._free_ram / need.ram if need.ram else math.inf)
 
     def _held(self, offers: Offers) -> tuple[set[str], set[str]]:
         """The cards that count towards this queue's limit, and towards the site's."""
@@ -104,9 +111,20 @@ class Pool:
             return waits.SlotsKept(kept[0].owner.job)
         return None
 
+    def _lack_of_ram(self, need: Need) -> waits.Wait | None:
+        if need.ram > self._free_ram:
+            return waits.NoRam(need.ram)
+        kept = [each for each in self.board.binding(need) if each.ram]
+        if need.ram > self._free_ram - sum(each.ram for each in kept):
+            assert isinstance(kept[0].owner, waits.Kept)
+            return waits.NoRam(need.ram, kept[0].owner.job)
+        return None
+
     def place(self, need: Need, may_preempt: bool) -> Found | waits.Wait:
         """The job's cards, or why it must wait."""
         if why := self._limit(need) or (need.is_local and need.slots and self._lack_of_slots(need)):
+            return why
+        if need.is_local and need.ram and (why := self._lack_of_ram(need)):
             return why
         if not (need.is_local and need.gpus):
             return Found([], [])
@@ -117,7 +135,7 @@ class Pool:
         return found
 
     def _on_cards(self, need: Need, offers: Offers) -> list[Offer] | waits.Wait:
-        candidates = (offer for offer in offers.values() if offer.card.among(need.gpu_ids))
+        candidates = (offer for offer in offers.values() if need.accepts(offer.card))
         obstacles = self.board.obstacles(need, candidates)
         fitting = [offer for offer, why in obstacles if not why]
         if len(fitting) < need.gpus:
@@ -127,7 +145,10 @@ class Pool:
         kept, (held, by_user) = {uuid for each in ours for uuid in each.cards}, self._held(offers)
         limits = [(by_user | kept, self.policy.site_max)]
         limits += [] if need.preemptible else [(held | kept, self.policy.max_cards)]
-        if len(chosen := placement.choose(need, fitting, limits)) == need.gpus:
+        if (
+            len(chosen := placement.choose(need, fitting, limits, self.policy.keeps_order))
+            == need.gpus
+        ):
             return chosen
         is_the_sites = len(placement.choose(need, fitting, limits[:1])) < need.gpus
         return waits.CardLimit(int(limits[0 if is_the_sites else 1][1]), is_the_sites)
@@ -154,20 +175,24 @@ class Pool:
             not need.is_local
             or self._limit(need)
             or need.slots > self.policy.slots_of(need.group) - serving
+            or need.ram > self.policy.ram - sum(each.ram for each in self._servers.values())
             or need.gpus > most_cards - len(served)
         ):
             return
-        cards = (uuid for uuid, offer in offers.items() if offer.card.among(need.gpu_ids))
+        cards = (uuid for uuid, offer in offers.items() if need.accepts(offer.card))
         if found := self.board.soonest(need, cards, self._servers):
-            ready_at = max(found[1], self._slots_free_at(need))
-            kept = Reservation(waits.Kept(job), found[0], ready_at, need.slots, need.group)
+            ready_at = max(found[1], self._room_free_at(need))
+            kept = Reservation(
+                waits.Kept(job), found[0], ready_at, need.slots, need.group, need.ram
+            )
             self.board.reservations.append(kept)
 
-    def _slots_free_at(self, need: Need) -> float:
-        free, moment = self._free_slots(need.group), self._now
-        same = (each for each in self._local if each.need.group == need.group)
-        for ends_at, slots in sorted((e.need.ends_at(e.started_at), e.need.slots) for e in same):
-            if not need.slots or free >= need.slots:
+    def _room_free_at(self, need: Need) -> float:
+        """Its slots and its host memory."""
+        slots, ram, moment = self._free_slots(need.group), self._free_ram, self._now
+        for each in sorted(self._local, key=lambda each: each.need.ends_at(each.started_at)):
+            if (not need.slots or slots >= need.slots) and (not need.ram or ram >= need.ram):
                 break
-            free, moment = free + slots, ends_at
+            slots += each.need.slots * (each.need.group == need.group)
+            ram, moment = ram + each.need.ram, each.need.ends_at(each.started_at)
         return moment

@@ -1,15 +1,15 @@
 """Keeps a broken card from failing the whole queue, one job after another.
 
-Such a quarantine is worked out afresh from recent runs, so it lifts as soon as its evidence fails,
-and a user's broken sweep leaves no mark on a card.
+This is guesswork, for where the canary gives no verdict. It is worked out afresh from recent runs,
+so it lifts as soon as its evidence fails, and a user's broken sweep leaves no mark on a card.
 """
 
-import re
 import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tsq.core.job.record import Outcome, Record
+from tsq.core.schedule.needs import family_of
 from tsq.core.units import HOUR, MINUTE, format_clock
 
 QUICK = MINUTE
@@ -39,9 +39,8 @@ class Run(NamedTuple):
 
     @classmethod
     def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
-        """Jobs are one family when one sweep made them, or they differ only in numbers."""
         assert job.launch
-        kin = str(job.batch) if job.sweep else re.sub(r"[\d.]+", "", job.task.command)
+        kin = str(job.batch) if job.sweep else family_of(job.task, job.batch)
         seconds = max(0, (outcome.ended_at if outcome else now) - job.launch.at)
         so_far: Verdict = "worked" if seconds >= QUICK else "running"
         verdict = _verdict(outcome, seconds) if outcome else so_far
@@ -50,6 +49,12 @@ class Run(NamedTuple):
     @property
     def is_suspect(self) -> bool:
         return self.verdict in ("device error", "unexplained")
+
+
+def without_card(runs: Sequence[Run], card: str) -> list[Run]:
+    """The evidence that is left once there is a verdict on this card."""
+    rest = (run._replace(cards=[each for each in run.cards if each != card]) for run in runs)
+    return [run for run in rest if run.cards]
 
 
 def _streak(runs: Sequence[Run]) -> list[Run]:

@@ -52,7 +52,7 @@ class Rivals:
     def _go(self, user: User) -> User:
         """Starts one job of the first line, or else is done with that line."""
         (want, *others), board = user.wants, self._board
-        need = Need(want.gpus, want.vram, seconds=want.seconds)
+        need = Need(want.gpus, want.vram, seconds=want.seconds, family="theirs" * want.is_auto)
         if want.gpus > user.room:
             return user._replace(wants=others)
         if isinstance(found := board.find(partial(self._attempt, need, want), True), Found):

@@ -133,13 +133,20 @@ def wants(
     for first, need in sorted((jobs[0], need) for need, jobs in lines.items() if jobs):
         if not (need.is_local and 0 < need.gpus <= spare) or need.preemptible:
             continue
-        candidates = (each for each in usable if each.card.among(need.gpu_ids))
+        candidates = (each for each in usable if need.accepts(each.card))
         cards = [each.card.uuid for each in candidates if fits_once_tenants_leave(need, each)]
         if (most := int(min(len(lines[need]), pool.room_for(need)))) > 0 and len(
             cards
         ) >= need.gpus:
             is_overdue = now - first.since >= pool.policy.reserve_after
             found[need] = Want(
-                need.gpus, need.vram, cards, first.since, is_overdue, most, need.seconds
+                need.gpus,
+                need.vram,
+                cards,
+                first.since,
+                is_overdue,
+                most,
+                need.seconds,
+                bool(need.family),
             )
     return found

@@ -23,6 +23,7 @@ class Want(NamedTuple):
     is_overdue: bool = False
     jobs: int = 1  # How many of the line could start, given the cards.
     seconds: float = 0  # The most that one can take; 0 if there is no telling.
+    is_auto: bool = False  # It shares no card that is fully busy.
 
 
 class Holder(NamedTuple):

@@ -26,6 +26,11 @@ class TooSmall:
         return "too small"
 
 
+class Saturated:
+    def __str__(self) -> str:
+        return "fully busy"
+
+
 class Tenanted(NamedTuple):
     """By this queue's jobs, which `NoCards` names for all cards at once."""
 
@@ -55,7 +60,7 @@ class KeptForUser(NamedTuple):
         return f"kept for {self.user}, whose turn it is"
 
 
-Obstacle = Unusable | TooSmall | Tenanted | Taken | Kept | KeptForUser
+Obstacle = Unusable | TooSmall | Saturated | Tenanted | Taken | Kept | KeptForUser
 
 # What keeps a job waiting.
 
@@ -136,6 +141,15 @@ class NoSlots(NamedTuple):
         return f"waits for {count(self.wanted, 'slot')}{where} ({self.taken} of {self.total} taken)"
 
 
+class NoRam(NamedTuple):
+    wanted: int
+    kept_for: int | None = None
+
+    def __str__(self) -> str:
+        kept = "" if self.kept_for is None else f", which is kept for job {self.kept_for}"
+        return f"waits for {format_size(self.wanted)} of host memory{kept}"
+
+
 class SlotsKept(NamedTuple):
     job: int
 
@@ -169,5 +183,5 @@ class Suspended:
 
 Wait = (
     NoCards | GpuTrouble | CardLimit | NoSlots | SlotsKept | SweepLimit | SubmissionLimit
-    | LastCheck | Suspended | Preempting | GroupPaused
+    | LastCheck | Suspended | Preempting | GroupPaused | NoRam
 )  # fmt: skip

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.job.states import Cause, FinalState
 from tsq.core.text import to_bytes
+from tsq.core.units import MIB
 
-LOCAL_ONLY = ("vram", "gpu_ids", "gpu_idle", "stop_signal", "group", "preemptible")
+LOCAL_ONLY = ("vram", "gpu_ids", "gpu_type", "gpu_idle", "stop_signal", "group", "preemptible")
 
 # The batch script cannot write a result when it cannot see these, so its exit code says it.
 NO_DIRECTORY, NO_INSTALLATION = 96, 97
@@ -76,6 +77,8 @@ def sbatch_options(task: Task, site_options: Sequence[str]) -> list[str]:
         options.append(f"--gres=gpu:{task.gpus}")
     if task.slots:
         options.append(f"--cpus-per-task={task.slots}")
+    if task.ram:
+        options.append(f"--mem={math.ceil(task.ram / MIB)}M")
     if task.timeout:
         options.append(f"--time={math.ceil(task.timeout / 60)}")
     return [*options, *(task.sbatch or ())]
@@ -160,7 +163,7 @@ def _verdict(job: SlurmJob) -> _Verdict | None:
         "TIMEOUT": ("failed", "timeout", "reached Slurm's time limit"),
         "DEADLINE": ("failed", "timeout", "missed its Slurm deadline"),
         "PREEMPTED": ("failed", None, "preempted by Slurm"),
-        "OUT_OF_MEMORY": ("failed", None, "went over its Slurm memory limit; see --sbatch=--mem"),
+        "OUT_OF_MEMORY": ("failed", "host_oom", "went over its Slurm memory limit; see --ram"),
         "NODE_FAIL": ("lost", "node_failure", f"Slurm gave up on {where}"),
         "BOOT_FAIL": ("failed", "launch", f"{where} failed to boot"),
     }

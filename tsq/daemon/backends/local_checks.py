@@ -5,8 +5,10 @@ from collections.abc import Collection
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
 from tsq.core.parse.tasks import gpu_shortage
+from tsq.core.schedule.peaks import CANNOT_MEASURE
 from tsq.core.schedule.waits import group_flag
 from tsq.core.text import count
+from tsq.core.units import format_size
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
@@ -21,10 +23,14 @@ def admit(
             f"{'its group' if task.group else 'the queue'} has {slots}; "
             f"raise that with tsq slots N{group_flag(task.group)}"
         )
+    if task.ram > shared.policy.ram:
+        wanted, total = format_size(task.ram), format_size(shared.policy.ram)
+        raise TsqError(f"the job needs {wanted} of host memory and this machine has {total}")
     survey, is_inherited = fleet.survey, "gpu_ids" not in given
     shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
     if not (task.gpus and shortage):
-        return []
+        is_blind = (each.under_windows or not each.memory_total for each in fleet.readings.values())
+        return [CANNOT_MEASURE] if task.vram_auto and fleet.readings and all(is_blind) else []
     # What is remembered may be out of date, so nothing is refused without a new look.
     if not survey.await_reading(request.arrived_at, request.patience):
         return ["NVML is slow to answer, so the GPUs were not checked"]

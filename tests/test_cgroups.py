@@ -1,0 +1,66 @@
+"""Real memory limits, in a User-Mode Linux guest with cgroup v2 and a user's systemd."""
+
+import json
+import subprocess
+
+from tests.support.harness import ROOT
+
+HOG = "python3 -c 'import time; time.sleep(3); data = b\"x\" * (%d << 20); time.sleep(1)'"
+SCRIPT = """
+set -x
+tsq daemon start
+tsq doctor --json > outside
+tsq add -n plain --shell "$EVERYTHING"; tsq wait
+tsq daemon stop
+
+systemd-run --user --scope --quiet tsq daemon start
+tsq doctor --json > inside
+tsq add -n over --ram 100M --shell "$OVER; echo went on"
+tsq add -n within --ram 300M --shell "$OVER; cat /proc/self/cgroup"
+tsq add -n unlimited --shell "$EVERYTHING"
+tsq wait
+tsq add -n saver --shell \
+    'trap "echo saved; exit" TERM; sleep 3; cat /proc/self/cgroup; sleep 600 & wait'
+until tsq log saver | grep -q job-; do sleep 1; done
+tsq daemon restart
+ls /sys/fs/cgroup$(tsq log saver | cut -d: -f3)/.. | grep job- > left
+systemctl --user stop 'tsq-jobs-*.scope'
+tsq wait saver
+for name in over within saver; do tsq log $name > $name; done
+tsq list --json > jobs
+python3 -c 'import json, os; print("\\nFILES", json.dumps({f: open(f).read() for f in os.listdir()}))'
+"""
+
+
+def test_the_kernel_enforces_ram_and_its_kills_are_named(needs, public_install):
+    needs("linux.uml", root=True)
+    variables = (
+        f"PATH={public_install}:/usr/bin:/bin",
+        f"OVER={HOG % 150}",
+        f"EVERYTHING={HOG % 600}",
+    )
+    guest = ["env", *variables, "bash", "-c", f"mkdir /var/tmp/work; cd /var/tmp/work; {SCRIPT}"]
+    done = subprocess.run(
+        [ROOT / "tests/rigs/cgroup-vm.sh", *guest],
+        env={"PATH": "/usr/bin:/bin:/usr/sbin", "TSQ_VM_MEM": "500M", "TSQ_VM_TIMEOUT": "600"},
+        capture_output=True,
+        text=True,
+    )
+    assert "\nFILES " in done.stdout, done.stdout + done.stderr
+    files = json.loads(done.stdout.rpartition("\nFILES ")[2])
+
+    def says(name):
+        return next(each["detail"] for each in json.loads(files[name]) if each["topic"] == "memory")
+
+    assert ("PSS" in says("outside"), "kernel enforces" in says("inside")) == (True, True)
+    jobs = {job["name"]: job for job in json.loads(files["jobs"])}
+    assert {name: job["cause"] for name, job in jobs.items()} == {
+        "plain": "host_oom",
+        "over": "host_oom",
+        "within": None,
+        "unlimited": "host_oom",
+        "saver": "reboot",
+    }
+    assert (jobs["over"]["reason"], files["over"]) == ("went over its --ram 100M", "")
+    assert files["within"].endswith(".scope/job-3-1\n")
+    assert (files["saver"].endswith("saved\n"), files["left"]) == (True, "job-5-1\n")

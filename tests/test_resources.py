@@ -1,0 +1,175 @@
+"""`--vram auto`, `--ram`, `--gpu-type`, connected cards and energy."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.harness import until
+from tests.support.nvml import GIB, UNKNOWN_AMOUNT
+
+MIB = 1 << 20
+OOM = "echo 'torch.OutOfMemoryError: CUDA out of memory.'; exit 1"
+
+
+def use(tsq, gpus, number, size):
+    job = tsq.started(number)
+    gpus.use(job.gpus[0], job.pid, size)
+    until(lambda: tsq.job(number).usage["peak_vram"] == size)
+
+
+def test_a_sweep_takes_whole_cards_until_one_has_ended_and_is_then_packed(tsq, make_gpus):
+    gpus, gate = make_gpus(1), tsq.gate()
+    line = f"test {{n}} = 1 && exec {gate.line}; env; sleep 600"
+    tsq(
+        "add",
+        "--vram",
+        "auto",
+        "--param",
+        "n=1..9",
+        "--shell",
+        line,
+        env={"TF_FORCE_GPU_ALLOW_GROWTH": "no"},
+    )
+    use(tsq, gpus, 1, 5 * GIB)
+    assert tsq.queue.ids(state="running") == [1]
+    gpus.clear(0)
+    gate.open()
+    tsq.says(6, "waits for room on a GPU: jobs 2-5")
+    assert tsq.job(5).request["vram"] == int(5.5 * GIB)
+    tsq.prints(2, "XLA_PYTHON_CLIENT_PREALLOCATE=false\n")
+    tsq.prints(2, "TF_FORCE_GPU_ALLOW_GROWTH=no\n")
+    gpus.set(0, utilization=100)
+    until(lambda: tsq.queue.gpus()[0].utilization)
+    tsq("kill", 2)
+    tsq.says(6, "GPU 0 fully busy")
+    assert tsq.json("clone", 3, "--dry-run")[0]["options"]["vram"] == "auto"
+
+
+def test_a_steady_peak_is_enough_and_commands_that_differ_in_numbers_share_it(tsq, make_gpus):
+    gpus = make_gpus(2, "steady_after = 0.5")
+    tsq.add("--vram", "auto", "sleep", "600")
+    use(tsq, gpus, 1, 2 * GIB)
+    until(lambda: tsq.sql("SELECT 1 FROM facts WHERE key = 'peaks'"))
+    jobs = [tsq.started(tsq.add("--vram", "auto", "sleep", seconds)) for seconds in (601, 602)]
+    assert [job.gpus for job in jobs] == [[1], [1]]
+
+
+def test_one_that_runs_out_while_sharing_gets_more_and_spends_no_retry(tsq, make_gpus):
+    gpus, gate = make_gpus(1), tsq.gate()
+    line = f"case {{n}}$TSQ_ATTEMPT in 11) {gate.line};; 24) ;; *) {OOM};; esac"
+    tsq("add", "--vram", "auto", "--param", "n=1..3", "--shell", line)
+    use(tsq, gpus, 1, 2 * GIB)
+    gpus.clear(0)
+    gate.open()
+    jobs = tsq.queue.wait("2-3", timeout=40)
+    # 2.2G, 4.4G, 8.8G, 17.6G, and then the whole card, on which the failure is the job's own.
+    assert [(job.state, job.attempt) for job in jobs] == [("succeeded", 4), ("failed", 5)]
+
+
+def test_where_memory_cannot_be_traced_it_takes_whole_cards_and_says_so(tsq, make_gpus):
+    gpus = make_gpus(1, "steady_after = 0")
+    tsq("add", "--vram", "auto", "--param", "n=600,601", "sleep", "{n}")
+    gpus.use(0, tsq.started(1).pid, UNKNOWN_AMOUNT)
+    tsq.says(1, "--vram auto takes whole cards")
+    assert tsq.job(2).state == "queued"
+    gpus.set(0, wsl=1)
+    tsq("gpus")
+    assert "whole cards" in tsq("add", "--vram", "auto", "true").stderr
+
+
+def test_jobs_wait_for_host_memory(tsq):
+    tsq("slots", 3)
+    most = psutil.virtual_memory().available * 6 // 10
+    gate = tsq.gate()
+    tsq.started(tsq.add("--ram", most, *gate.argv))
+    tsq.says(tsq.add("--ram", most, "true"), "of host memory")
+    assert tsq.wait(tsq.add("true")).state == "succeeded"
+    gate.open()
+    assert (tsq.wait(2).state, tsq.job(2).request["ram"]) == ("succeeded", most)
+    assert "this machine has" in tsq.refuses("add", "--ram", "900T", "true")
+    assert "give a unit" in tsq.refuses("add", "--ram", "16", "true", status=2)
+
+
+WORKERS = """
+import os, sys, time
+data = bytearray(b"x") * (100 << 20)
+for _ in range(4):
+    if not os.fork():
+        break
+else:
+    time.sleep(2)
+    sys.exit()
+if sys.argv[1:]:
+    data[::4096] = bytes(len(data) // 4096)  # As reference counts do to a forked worker's pages.
+time.sleep(600)
+"""
+
+
+def test_pages_that_workers_share_count_once_until_they_are_copied(tsq):
+    job = tsq.wait(tsq.python(WORKERS, "--ram", "250M"))
+    assert job.state == "succeeded"
+    assert 100 * MIB < job.usage["peak_rss"] < 160 * MIB
+    leaking = WORKERS.replace("sleep(2)", "sleep(600)")
+    job = tsq.wait(tsq.add("--ram", "250M", sys.executable, "-c", leaking, "leak"))
+    assert (job.state, job.cause, "--ram 250M" in job.reason) == ("failed", "host_oom", True)
+
+
+def test_a_plain_sigkill_is_not_called_a_lack_of_memory(tsq):
+    assert tsq.wait(tsq.shell("kill -9 $$")).cause is None
+
+
+def test_gpu_type_picks_cards_by_name(tsq, make_gpus):
+    make_gpus(2).set(1, other_model=1)
+    assert tsq.wait(tsq.add("--gpu-type", "oTHer", "true")).gpus == [1]
+    assert "--gpu-type other matches 1" in tsq.refuses(
+        "add", "-G", 2, "--gpu-type", "other", "true"
+    )
+    assert "slurm" in tsq.refuses("add", "--gpu-type", "a", "--backend", "slurm", "true", status=2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [("", [[1], [0, 3], [2]]), ("allow = [0, 1, 2, 3]", [[0], [1, 2], [3]])],
+)
+def test_connected_cards_go_together_unless_the_user_has_set_an_order(
+    tsq, make_gpus, settings, expected
+):
+    gpus = make_gpus(4, settings)
+    gpus.set(0, nvlink=4)
+    gpus.set(3, nvlink=1)
+    assert [tsq.started(tsq.add("-G", n, "sleep", "600")).gpus for n in (1, 2, 1)] == expected
+
+
+def test_energy_is_counted_for_whole_cards_alone(tsq, make_gpus):
+    gpus, gate = make_gpus(3), tsq.gate()
+    for card in range(3):
+        gpus.set(card, energy=10**12)
+    tsq.started(tsq.add("-G", 2, *gate.argv))
+    tsq.started(tsq.add("--vram", "1G", *gate.argv))
+    for card in range(3):
+        gpus.set(card, energy=10**12 + 36 * 10**8)
+    until(lambda: tsq.job(1).usage["energy"] == 72 * 10**5)
+    gate.open()
+    assert [job.usage["energy"] for job in tsq.queue.wait("1-2", timeout=40)] == [72 * 10**5, None]
+    assert "GPU energy 2.0 kWh" in tsq("show", 1).stdout
+    assert "whole cards: 2.0 kWh" in tsq("report").stdout
+    assert tsq.json("report")["energy"] == 72 * 10**5
+
+
+def test_the_checks_of_real_hardware_run_on_the_fakes(tsq, make_gpus, with_cuda):
+    make_gpus(2).set(0, energy=5)
+    argv = [sys.executable, "-m", "tests.support.assumptions"]
+    shown = subprocess.run(
+        argv, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    ).stdout
+    rows = {
+        cells[1].strip(): cells[2].strip()
+        for line in shown.splitlines()[2:]
+        for cells in [line.split("|")]
+    }
+    assert "error" not in rows.values(), shown
+    assert rows["The canary passes on each card"] == "yes"
+    assert rows["NVML gives a process's memory under its own pid"] == "NO"

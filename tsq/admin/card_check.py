@@ -1,0 +1,73 @@
+"""`tsq doctor --gpus`: real CUDA work on each card that nobody is using."""
+
+import os
+import platform
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+
+from tsq import __version__
+from tsq.admin.checks import Check, Status
+from tsq.client import gpus
+from tsq.home import canary, paths, settings
+
+
+def _try(gpu: gpus.Gpu, directory: str, seconds: float) -> Check:
+    topic = f"CUDA {'-' if gpu.index is None else gpu.index}"
+    card = f"{gpu.name}, {gpu.uuid}"
+    if not gpu.uuid:
+        return Check(topic, "problem", "it has never answered", "see dmesg; reset it or reboot")
+    is_in_use = gpu.holders or gpu.jobs or gpu.state == "busy"
+    give_up_at, order = time.monotonic() + seconds, None
+    # The daemon's own canary may have the card for a moment.
+    while not is_in_use and not order and time.monotonic() < give_up_at:
+        order = canary.prepare(directory, gpu.uuid, gpu.index, gpu.memory_total, seconds)
+        time.sleep(0 if order else 0.2)
+    if not order:
+        return Check(topic, "warning", f"not tried, as it is in use ({card})")
+    began = time.monotonic()
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        child = subprocess.Popen(
+            order.argv, env=order.env, stdout=output, stderr=output, pass_fds=[order.lease]
+        )
+        os.close(order.lease)
+        try:
+            status = child.wait(seconds + 2)
+        except subprocess.TimeoutExpired:  # It is stuck in the driver, and would never be reaped.
+            child.kill()
+            status = -signal.SIGKILL
+        output.seek(0)
+        said = output.read()
+    found, version = canary.finding(said, status), canary.last_answer(said).version
+    cuda = f", CUDA {version // 1000}.{version % 1000 // 10}" if version else ""
+    how: Status = (
+        "problem" if found.is_failure else "ok" if found.verdict == "passed" else "warning"
+    )
+    return Check(
+        topic,
+        how,
+        f"{found.reason}, after {time.monotonic() - began:.1f}s ({card}{cuda})",
+        found.mend,
+    )
+
+
+def _driver() -> str:
+    try:
+        with open("/proc/driver/nvidia/version", errors="replace") as file:
+            return " ".join(file.readline().split())
+    except OSError:
+        return "no /proc/driver/nvidia/version"
+
+
+def check_cards(home: paths.Home) -> Iterator[Check]:
+    versions = f"tsq {__version__}, Python {platform.python_version()}, {platform.platform()}"
+    yield Check("versions", "ok", f"{versions}; {_driver()}")
+    report, seconds = gpus.report(home), settings.load().gpu.probe_timeout
+    if not report.gpus:
+        yield Check(
+            "CUDA", "problem", report.trouble or "the driver lists no GPU", "try nvidia-smi"
+        )
+    for gpu in report.gpus:
+        yield _try(gpu, report.lease_directory, seconds)
