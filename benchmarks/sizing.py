@@ -1,9 +1,10 @@
 """`--vram auto` on 8 cards, placed by the real scheduler and sized by the real rules.
 
 A job that needs more than it was given runs out of memory after a minute, as if its card were
-full. Jobs that share a card do not slow each other, and are never seen to be steady.
+full. Any other reaches its peak in a minute. Jobs that share a card do not slow each other.
 """
 
+import bisect
 import heapq
 import random
 
@@ -11,35 +12,55 @@ from benchmarks import simulation
 from tests.support.server import MEMORY, Server
 from tsq.core.job import retries
 from tsq.core.job.record import Outcome, Task
+from tsq.core.parse.settings import GpuSettings
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.peaks import learn
+from tsq.core.schedule.peaks import learn, shown_by
+from tsq.core.schedule.scheduler import Waiting
 from tsq.core.units import GIB, MINUTE
 
+STEADY_AT = MINUTE + GpuSettings().steady_after
 OOM = Outcome("failed", 0, "cuda_oom")
+
+
+def _start_what_fits(server, peaks):
+    """The lines are sized for one turn, as the daemon does it."""
+    lines = server.lines[0]
+    lines.update({need.sized(peaks, server.cards): lines.pop(need) for need in list(lines)})
+    starts = server.turn(0).starts
+    lines.update({Need.from_key(need.key): lines.pop(need) for need in list(lines)})
+    return starts
 
 
 def run(sizes, seconds, task):
     """Returns when all have succeeded, and how many attempts were repeated."""
-    server, peaks, ends, repeats = Server(simulation.CARDS), {}, [], 0
-    jobs = {
-        server.add(0, Need.of(task, 0)): (task, *each) for each in zip(sizes, seconds, strict=True)
-    }
+    server, peaks, events, repeats = Server(simulation.CARDS), {}, [], 0
+    jobs = {server.add(0, Need.of(task, 0)): each for each in zip(sizes, seconds, strict=True)}
+    tasks = dict.fromkeys(jobs, task)
     while jobs:
-        lines = server.lines[0]
-        sized = {need.sized(peaks, server.cards): lines.pop(need) for need in list(lines)}
-        lines.update(sized)
-        for job, need, _ in server.turn(0).starts:
-            fits = jobs[job][1] <= (need.vram or MEMORY)
-            heapq.heappush(ends, (server.now + (jobs[job][2] if fits else MINUTE), job, fits))
-        lines.update({Need.from_key(need.key): lines.pop(need) for need in list(lines)})
-        moment, job, fits = heapq.heappop(ends)
+        for job, need, _ in _start_what_fits(server, peaks):
+            size, length = jobs[job]
+            if size > (need.vram or MEMORY):
+                heapq.heappush(events, (server.now + MINUTE, "fails", job))
+                continue
+            heapq.heappush(events, (server.now + length, "succeeds", job))
+            if need.family:
+                heapq.heappush(events, (server.now + STEADY_AT, "is steady", job))
+        moment, what, job = heapq.heappop(events)
         server.advance(moment)
-        need, (its_task, size, length) = server.running.pop(job).need, jobs.pop(job)
-        if fits and need.family:
-            peaks[need.family] = learn(peaks.get(need.family), size, is_final=True)
-        elif not fits:
-            more = retries.with_more_room(its_task._replace(vram=need.vram), OOM, server.cards)
-            jobs[server.add(0, Need.of(more, 0))], repeats = (more, size, length), repeats + 1
+        need = (running := server.running.pop(job)).need
+        if what == "fails":
+            tasks[job] = retries.with_more_room(
+                tasks[job]._replace(vram=need.vram), OOM, server.cards
+            )
+            bisect.insort(server.lines[0][Need.of(tasks[job], 0)], Waiting((0, job), job, moment))
+            peaks[need.family] = learn(peaks[need.family], shown_by(OOM, need.vram), is_final=False)
+            repeats += 1
+        elif what == "is steady":
+            peaks[need.family] = learn(peaks.get(need.family), jobs[job][0], is_final=True)
+            sized = need if need.vram else need.sized(peaks, server.cards)
+            server.running[job] = running._replace(need=sized)
+        else:
+            del jobs[job]
     return server.now, repeats
 
 

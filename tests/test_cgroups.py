@@ -5,7 +5,7 @@ import subprocess
 
 from tests.support.harness import ROOT
 
-HOG = "python3 -c 'import time; time.sleep(3); data = b\"x\" * (%d << 20); time.sleep(1)'"
+HOG = "python3 -c 'import time; time.sleep(2); [bytearray(b\"x\") * 2**20 for _ in range(%d)]'"
 SCRIPT = """
 set -x
 tsq daemon start
@@ -28,7 +28,8 @@ systemctl --user stop 'tsq-jobs-*.scope'
 tsq wait saver
 for name in over within saver; do tsq log $name > $name; done
 tsq list --json > jobs
-python3 -c 'import json, os; print("\\nFILES", json.dumps({f: open(f).read() for f in os.listdir()}))'
+python3 -c 'import json, os
+print("\\nFILES", json.dumps({name: open(name).read() for name in os.listdir()}))'
 """
 
 

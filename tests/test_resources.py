@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.harness import until
+from tests.support.harness import Tsq, until
 from tests.support.nvml import GIB, UNKNOWN_AMOUNT
 
 MIB = 1 << 20
@@ -48,25 +48,42 @@ def test_a_sweep_takes_whole_cards_until_one_has_ended_and_is_then_packed(tsq, m
     assert tsq.json("clone", 3, "--dry-run")[0]["options"]["vram"] == "auto"
 
 
-def test_a_steady_peak_is_enough_and_commands_that_differ_in_numbers_share_it(tsq, make_gpus):
-    gpus = make_gpus(2, "steady_after = 0.5")
-    tsq.add("--vram", "auto", "sleep", "600")
-    use(tsq, gpus, 1, 2 * GIB)
-    until(lambda: tsq.sql("SELECT 1 FROM facts WHERE key = 'peaks'"))
-    jobs = [tsq.started(tsq.add("--vram", "auto", "sleep", seconds)) for seconds in (601, 602)]
-    assert [job.gpus for job in jobs] == [[1], [1]]
+def test_a_steady_job_makes_room_for_commands_that_differ_only_in_numbers(tsq, make_gpus):
+    gpus = make_gpus(1, "steady_after = 0.5")
+    for seconds in (600, 601, 602):
+        tsq.add("--vram", "auto", "sleep", seconds)
+    use(tsq, gpus, 1, 10 * GIB)
+    assert tsq.started(2).request["vram"] == tsq.job(1).request["vram"] == 11 * GIB
+    tsq.says(3, "waits for room on a GPU: jobs 1-2")
+    other = Tsq(tsq.directory, tsq.directory / "other")
+    assert other.wait(other.add("--vram", "1G", "true")).state == "succeeded"
 
 
 def test_one_that_runs_out_while_sharing_gets_more_and_spends_no_retry(tsq, make_gpus):
     gpus, gate = make_gpus(1), tsq.gate()
-    line = f"case {{n}}$TSQ_ATTEMPT in 11) {gate.line};; 24) ;; *) {OOM};; esac"
-    tsq("add", "--vram", "auto", "--param", "n=1..3", "--shell", line)
+    line = f"test {{n}} = 1 && exec {gate.line}; {OOM}"
+    tsq("add", "--vram", "auto", "--param", "n=1..2", "--shell", line)
     use(tsq, gpus, 1, 2 * GIB)
     gpus.clear(0)
     gate.open()
-    jobs = tsq.queue.wait("2-3", timeout=40)
     # 2.2G, 4.4G, 8.8G, 17.6G, and then the whole card, on which the failure is the job's own.
-    assert [(job.state, job.attempt) for job in jobs] == [("succeeded", 4), ("failed", 5)]
+    assert (tsq.wait(2).state, tsq.job(2).attempt) == ("failed", 5)
+    assert tsq.sql("SELECT retried FROM jobs WHERE id = 2") == [(0,)]
+
+
+def test_a_sweep_whose_sizes_differ_tenfold_ends_with_every_job_succeeded(tsq, make_gpus):
+    gpus, gate = make_gpus(2), tsq.gate()
+    given = "$(tsq show --json $TSQ_JOB_ID | grep -o '\"vram\": [0-9]*' | head -1 | tr -cd 0-9)"
+    line = f"{gate.line}; given={given}; (( ${{given:-{24 * GIB}}} >= {{size}} << 30 ))"
+    line += f" || {{ {OOM}; }}"
+    tsq("add", "--vram", "auto", "--param", "size=2,2,2,20,2,8", "--shell", line)
+    use(tsq, gpus, 1, 2 * GIB)
+    use(tsq, gpus, 2, 2 * GIB)
+    for card in (0, 1):
+        gpus.clear(card)
+    gate.open()
+    jobs = tsq.queue.wait("1-6", timeout=40)
+    assert ({job.state for job in jobs}, jobs[3].attempt > 1) == ({"succeeded"}, True)
 
 
 def test_where_memory_cannot_be_traced_it_takes_whole_cards_and_says_so(tsq, make_gpus):

@@ -78,7 +78,7 @@ class Summary(NamedTuple):
 
 
 def limits_of(task: Task) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in LIMITS}
+    return {name: getattr(task, name) for name in (*LIMITS, "vram")}
 
 
 class Attempt:

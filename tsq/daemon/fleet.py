@@ -12,7 +12,7 @@ from tsq.core.gpu.canary import LEASE_ID
 from tsq.core.gpu.cards import Card, CardState, Reading, Scan, indices_are_safe, lease_units
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.job.record import Outcome, Record
-from tsq.core.schedule import quick_failures
+from tsq.core.schedule import peaks, quick_failures
 from tsq.core.schedule.machine import idle_offer
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
@@ -94,8 +94,8 @@ class Fleet:
         if outcome.state == "failed" and run.seconds < quick_failures.QUICK:
             # Whatever it says of itself, since a program may fall back on the CPU and fail there.
             self.trials.doubt(run.cards, unless_just_passed=not run.is_suspect)
-        peak = outcome.usage.get("peak_vram")
-        note_peak(self._shared.index, job, int(peak or 0), outcome.state == "succeeded")
+        peak = peaks.shown_by(outcome, job.task.vram)
+        note_peak(self._shared.index, job, peak, outcome.state == "succeeded")
 
     def collect_trials(self) -> None:
         """A verdict replaces the guesswork about that card."""

@@ -8,6 +8,7 @@ from tsq.core.gpu.cards import Card, Reading, lost_card
 from tsq.core.job import events
 from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.schedule import peaks
+from tsq.core.schedule.needs import Need
 from tsq.core.units import GIB, format_duration, format_size
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.lifecycle import Lifecycle
@@ -59,15 +60,25 @@ class GpuUseWatch:
         most = max((each for each in memory if each is not None), default=None)
         note = trespass or self._note(job, most or 0, idle)
         use = self._with_energy(job, _add_sample(job.phase.gpu_use, most, rates))
-        if use and job.task.vram_auto:
-            is_final = peaks.is_steady(use, self._shared.settings.gpu.steady_after, time.time())
-            note_peak(self._shared.index, job, use.peak_vram, is_final)
         if job.task.vram_auto and not (use and use.peak_vram) and any(map(_is_untraceable, own)):
             note = note or peaks.CANNOT_MEASURE
             self._shared.index.add_event(job.id, peaks.CANNOT_MEASURE, once=True)
         job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
+        if use and job.task.vram_auto:
+            job = self._size(job, use, own)
         if stop := self._stop(job, idle):
             self._lifecycle.move(job, events.AskToStop(stop))
+
+    def _size(self, job: Record, use: GpuUse, readings: Sequence[Reading]) -> Record:
+        """Once its peak is steady, a job that was being measured makes room beside it."""
+        index = self._shared.index
+        is_steady = peaks.is_steady(use, self._shared.settings.gpu.steady_after, time.time())
+        note_peak(index, job, use.peak_vram, is_steady)
+        if job.task.vram or not is_steady:
+            return job
+        vram = Need.of(job.task, job.batch).sized(index.peaks(), self._fleet.cards).vram
+        can_share = all(vram < each.capacity and not each.exclusive for each in readings)
+        return self._lifecycle.move(job, events.Shrink(vram)) if vram and can_share else job
 
     def _with_energy(self, job: Record, use: GpuUse | None) -> GpuUse | None:
         assert job.launch

@@ -115,6 +115,11 @@ def take(path: str, uuid: str, job: int, units: int, capacity: int) -> int | Non
     return descriptor
 
 
+def shrink(descriptor: int, units: int) -> None:
+    """Of a whole card's lease, keep so many."""
+    locks.unlock_range(descriptor, units, WHOLE - units)
+
+
 def holdings(path: str, uuid: str) -> Holdings:
     descriptor = _open(path, uuid)
     try:

@@ -52,6 +52,11 @@ def lock_range(descriptor: int, start: int, length: int, *, shared: bool = False
     return True
 
 
+def unlock_range(descriptor: int, start: int, length: int) -> None:
+    request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, start, length, 0)
+    fcntl.fcntl(descriptor, abi.F_OFD_SETLK, request)
+
+
 def find_lock(descriptor: int, start: int = 0, length: int = 0) -> LockedRange | None:
     """One lock that someone else holds in this range. Takes none itself."""
     query = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)

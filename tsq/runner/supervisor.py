@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from tsq.attempt.directory import Attempt, Live, Spec, receive_stops
+from tsq.core.gpu.cards import lease_units
 from tsq.core.job.record import Stop
 from tsq.core.job.stopping import signal_name
 from tsq.core.output.lines import lines_of
@@ -18,6 +19,7 @@ from tsq.core.output.progress import ProgressReader
 from tsq.core.output.stuck import StuckWatch
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
+from tsq.home import leases
 from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
@@ -60,6 +62,7 @@ class Supervisor:
         self, attempt: Attempt, spec: Spec, handover: Handover, foreground: Foreground | None
     ) -> None:
         self._attempt, self.task, self._control = attempt, spec.task, handover.control
+        self._leases = handover.leases
         self._foreground, self._kill_wait = foreground, handover.kill_wait
         # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
         endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
@@ -122,6 +125,8 @@ class Supervisor:
         """Whether there were any."""
         if self.stop or (task := self._attempt.edited(self.task)) == self.task:
             return False
+        for lease in self._leases if task.vram and not self.task.vram else ():
+            leases.shrink(lease, lease_units(task.vram))
         self.task, self.stop_signal = task, task.stop_signal
         self.limits.change(task)
         return True

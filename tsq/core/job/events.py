@@ -42,6 +42,13 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Shrink:
+    """`--vram auto` has measured it, so it gives up the rest of its cards."""
+
+    vram: int
+
+
+@dataclass(frozen=True)
 class Dismiss:
     """The last job that needed this server has ended."""
 
@@ -115,5 +122,5 @@ class Remove:
 
 Event = (
     Start | Postpone | NeverRan | Observe | Finish | LateResult | AskToStop | Skip | Unskip
-    | Retry | SetHeld | Reorder | Edit | Remove | Ready | Dismiss
+    | Retry | SetHeld | Reorder | Edit | Remove | Ready | Dismiss | Shrink
 )  # fmt: skip

@@ -12,6 +12,7 @@ from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
 from tsq.core.job.states import PUT_BACK, RETRYABLE
+from tsq.core.units import format_size
 
 _UNNEEDED = "the jobs that needed it have ended"
 
@@ -97,6 +98,12 @@ def _from_running(
         case events.Ready(port):
             ready = phase._replace(launch=phase.launch._replace(serves_on=port))
             return Change(job._replace(phase=ready), [Note(f"ready on port {port}")])
+        case events.Shrink(vram):
+            use = phase.gpu_use and phase.gpu_use._replace(energy=None)
+            sharing = phase._replace(launch=phase.launch._replace(energy=None), gpu_use=use)
+            said = Note(f"its peak is steady, so it shares its GPUs, with {format_size(vram)}")
+            shrunk = job._replace(task=job.task._replace(vram=vram), phase=sharing)
+            return Change(shrunk, [changes.SendLimits(), said])
         case events.Dismiss() if phase.stop is None:
             done = phase._replace(stop=Stop(_UNNEEDED, is_done=True))
             return Change(job._replace(phase=done), [changes.SendStop()])

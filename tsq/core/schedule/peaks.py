@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tsq.core.job.record import GpuUse
+from tsq.core.job.record import GpuUse, Outcome
 
 CANNOT_MEASURE = "GPU memory cannot be traced to a job here, so --vram auto takes whole cards"
 _LEAST_HEADROOM, _MOST_HEADROOM = 0.1, 0.5
@@ -26,6 +26,11 @@ def learn(known: Peaks | None, peak: int | None, is_final: bool) -> Peaks | None
         return known
     least, most = known or (peak, peak)
     return Peaks(min(least, peak) if is_final else least, max(most, peak))
+
+
+def shown_by(outcome: Outcome, given: int) -> int:
+    """One that ran out needed at least what it was given, which spares the rest of its family."""
+    return max(int(outcome.usage.get("peak_vram") or 0), given * (outcome.cause == "cuda_oom"))
 
 
 def with_memory(use: GpuUse, memory: int, now: float) -> GpuUse:
