@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import dying_daemon, nvml
 from tests.support.harness import Tsq, until
+from tsq import UsageError
 
 # As Lightning does, it exits with 0 after a stop.
 TRAINER = "trap 'exit 0' TERM; echo up; test $TSQ_ATTEMPT = 1 && { sleep 600 & wait; }; true"
@@ -72,9 +73,23 @@ def test_an_ordinary_job_preempts_one_of_its_own_queue(tsq, make_gpus):
     tsq.prints(tsq.shell(TRAINER, "-G", 1, "--preemptible", "-p", 9), "up")
     assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
     assert (tsq.wait(1).state, tsq.job(1).attempt) == ("succeeded", 2)
-    assert "with a GPU" in tsq.refuses("add", "--preemptible", "true", status=2)
+    assert "add -G 1" in tsq.refuses("add", "--preemptible", "true", status=2)
     for option in (["--preemptible", "-G", 1], ["--group", "g"]):
         assert "slurm" in tsq.refuses("add", "--backend", "slurm", *option, "true", status=2)
+
+
+def test_nothing_is_preempted_for_a_card_whose_job_has_just_ended(tsq, make_gpus):
+    gpus, gate = make_gpus(2), tsq.gate()
+    tsq.settings("[gpu]\npoll = 600")
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    gpus.use(1, tsq.started(tsq.add("-G", 1, *gate.argv)).pid, 8 << 30)
+    tsq.add("-G", 1, "--after", 2, "true")
+    tsq("gpus")
+    gpus.clear(1)
+    gate.open()
+    assert (tsq.wait(3).gpus, tsq.job(1).attempt, tsq.job(1).reason) == ([1], 1, None)
+    with pytest.raises(UsageError):
+        tsq.queue.requeue(None)
 
 
 def test_a_signal_reaches_the_handler_and_spares_its_shell_and_workers(tsq):
@@ -85,6 +100,7 @@ signal.signal(signal.SIGUSR1, lambda *_: print("saved", worker.poll()))
 print("up")
 worker.wait()""")
     tsq.prints(tsq.shell("python train.py | cat; echo over"), "up")
+    assert "would end it" in tsq.refuses("signal", "USR2", 1)
     tsq("daemon", "stop")
     for times in (1, 2):
         assert tsq("signal", "USR1", 1).stderr == ""
@@ -180,6 +196,12 @@ def test_a_user_can_only_narrow_the_sites_limits(tsq, make_gpus):
     other = Tsq(tsq.directory, tsq.directory / "other")
     other.says(other.add("-G", 1, "true"), "the site's [gpu] max")
 
+    tsq("edit", 1, "--preemptible")
+    assert other.wait(1).state == "succeeded"
+
+    site("[gpu]\nmax = 0\nfrom_a_later_release = 1")
+    assert "[gpu] max is 0" in tsq.refuses("add", "-G", 1, "true")
     site("[gpu]\nmaxx = 1")
-    assert "site.toml" in tsq.says(2, "is not a setting").reason
+    assert "site.toml" in tsq("add", "-G", 1, "true").stderr
+    assert "site.toml" in tsq.says(3, "is not a setting").reason
     assert "maxx" in tsq("doctor", status=1).stdout

@@ -81,7 +81,7 @@ def test_cards_are_gathered_for_another_users_wide_job(tsq, share):
     other.add("-G", 2, "true")
     waits(tsq, "nobody", 1)
     tsq("kill", 1)
-    tsq.says(3, "GPU 0 kept for nobody, whose turn it is")
+    tsq.says(3, "GPU 0 kept for nobody")
     tsq("kill", 2)
     assert other.wait(1).state == "succeeded"
     tsq.started(4)

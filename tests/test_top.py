@@ -46,11 +46,12 @@ def test_it_shows_gpus_jobs_and_the_live_log_and_outlasts_the_daemon(tsq, make_g
     gate = tsq.gate()
     hello = "printf '[red]hello\\033]0;title\\007\\007\\n'"
     line = f"{hello}; {gate.line}; echo LATER | tr A-Z a-z; sleep 600"
-    tsq.started(tsq.shell(line, "-G", 1, "-n", "[b]name"))
+    tsq.started(tsq.shell(line, "-G", 1, "-n", "[b]name", "--timeout", "1h"))
 
     async def scenario(screen):
         for text in ("█  97%  job 1", "[b]name", "[red]hello\\x07", "put first"):
             await screen.shows(text)
+        await screen.until(lambda: re.search(r"job 1 \[b\]name \d+s →\d\d:\d\d", screen.text))
         tsq("daemon", "stop")
         await screen.shows("the daemon is stopped")
         gate.open()

@@ -122,6 +122,19 @@ def test_the_newest_preemptible_jobs_go_and_no_more_than_it_takes():
     assert sorted(server.settle()) == [2, 3, 4]
 
 
+def test_preemptible_jobs_fill_cards_that_are_being_gathered():
+    server = busy(2)
+    wide = server.add(2, Need(2))
+    server.advance(HOUR)
+    server.settle()
+    end(server, 1)
+    filler = server.add(3, SPARE)
+    assert (server.settle(), filler in server.running) == ([], True)
+    assert end(server, 2) == [filler]
+    end(server, filler)
+    assert [*server.running] == [wide]
+
+
 def test_nothing_is_preempted_in_vain():
     server = Server(2)
     server.add(1, ONE)

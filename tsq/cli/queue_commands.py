@@ -27,7 +27,7 @@ Cards = Annotated[list[str], typer.Argument(metavar="GPU...", help="Indices or U
 
 def _mention_if_new(queue: Queue, group: str | None) -> None:
     known = [each["group"] for each in queue.groups()] if group else []
-    if group and known and group not in known:
+    if group and group not in known:
         console.say(f"{group} is a new group{suggest(group, known)}")
 
 

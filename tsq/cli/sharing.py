@@ -12,12 +12,17 @@ from tsq.core.text import count
 from tsq.core.units import format_duration, format_soon
 
 
+def _times(holder: Mapping[str, Any]) -> Iterator[float | None]:
+    for moment in (holder["started_at"], holder["latest_end"]):
+        yield datetime.fromisoformat(moment).timestamp() if moment else None
+
+
+def _is_ours(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> bool:
+    return holder["uid"] == os.geteuid() and holder["job"] in own_jobs
+
+
 def _details(holder: Mapping[str, Any]) -> str:
-    now = time.time()
-    start, end = (
-        at and datetime.fromisoformat(at).timestamp()
-        for at in (holder["started_at"], holder["latest_end"])
-    )
+    now, (start, end) = time.time(), _times(holder)
     parts = (
         holder["name"],
         start and f"for {format_duration(int(now - start))}",
@@ -29,8 +34,21 @@ def _details(holder: Mapping[str, Any]) -> str:
 
 def holder_text(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> str:
     job = f"job {holder['job']}"
-    is_ours = holder["uid"] == os.geteuid() and holder["job"] in own_jobs
-    return (job if is_ours else f"leased by {holder['user']} ({job})") + _details(holder)
+    return (
+        job if _is_ours(holder, own_jobs) else f"leased by {holder['user']} ({job})"
+    ) + _details(holder)
+
+
+def brief(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> str:
+    """For `top`, which has a third of a line."""
+    start, end = _times(holder)
+    parts = (
+        f"job {holder['job']}" if _is_ours(holder, own_jobs) else holder["user"],
+        holder["name"] and table.clip(holder["name"], 10),
+        start and format_duration(int(time.time() - start)),
+        end and f"→{format_soon(end, time.time()).replace(' on', '')}",
+    )
+    return " ".join(map(str, filter(None, parts)))
 
 
 def who_waits(users: Sequence[User]) -> str | None:

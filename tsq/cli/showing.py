@@ -7,6 +7,7 @@ from typing import Any
 from tsq.cli import table
 from tsq.cli.sharing import holder_text
 from tsq.client.gpus import Gpu
+from tsq.core.job.states import PUT_BACK
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
 from tsq.core.text import assignments, count, id_ranges, inert, name_jobs
@@ -114,7 +115,7 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
     if len(job["attempts"]) > 1:
         yield "attempts"
         for each in job["attempts"]:
-            yield f"  {each['attempt']}  {each['state']:<9}  {inert(each['log'])}"
+            yield f"  {each['attempt']}  {each['cause'] if each['cause'] in PUT_BACK else each['state']:<9}  {inert(each['log'])}"
             if (each["command"], each["cwd"]) != (job["command"], job["cwd"]):
                 yield inert(f"{'':16}ran {each['command']}, in {each['cwd']}")
     yield "history"

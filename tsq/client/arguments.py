@@ -66,6 +66,8 @@ def parse(what: str, parser: Callable[[object], Any], value: object) -> Any:
 
 
 def selectors(selection: Selection) -> list[str]:
+    if not isinstance(selection, Selector | Iterable):
+        raise UsageError(f"{selection!r} is not a job, a name or a list of those")
     parts = [selection] if isinstance(selection, Selector) else selection
     texts = (str(each.id if isinstance(each, Job) else each) for each in parts)
     return [word for text in texts for word in text.split(",")]

@@ -49,6 +49,12 @@ def _selection(jobs: Selection | None, states: Sequence[State] = ()) -> protocol
     return {**selection, "states": list(states)} if states else selection
 
 
+def _group(name: str) -> str:
+    if not parse("--group", values.group, name):
+        raise UsageError("--group: the name is empty")
+    return name
+
+
 def _one(job: int | str | Job | None) -> int | str | None:
     return job.id if isinstance(job, Job) else job
 
@@ -267,7 +273,7 @@ class Queue:
         ask(
             self.home,
             "requeue_jobs",
-            {"selection": _selection(jobs), "grace": seconds, "hold": bool(hold)},
+            {"selection": {"words": selectors(jobs)}, "grace": seconds, "hold": bool(hold)},
         )
 
     def signal(self, signal: int | str, jobs: Selection) -> dict[int, bool]:
@@ -329,11 +335,11 @@ class Queue:
     # The queue as a whole
 
     def _set_paused(self, paused: bool, group: str | None) -> None:
-        if group:
+        if group is not None:
             ask(
                 self.home,
                 "configure_group",
-                {"group": parse("--group", values.group, group), "paused": paused},
+                {"group": _group(group), "paused": paused},
             )
         else:
             ask(self.home, "configure", {"paused": paused})
@@ -348,7 +354,7 @@ class Queue:
         """Sets it if a number is given, and returns it."""
         number, group = (
             parse("slots", values.integer(0), number),
-            parse("--group", values.group, group),
+            group if group is None else _group(group),
         )
         if number is not None and group:
             ask(self.home, "configure_group", {"group": group, "slots": number})

@@ -1,5 +1,6 @@
 """`tsq signal`. The job's processes are this user's, so it needs no daemon."""
 
+import signal
 from collections.abc import Sequence
 
 import psutil
@@ -8,12 +9,16 @@ from tsq.attempt.directory import Attempt
 from tsq.client.status import current
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Record
-from tsq.core.job.stopping import first_to_ask
+from tsq.core.job.stopping import first_to_ask, signal_name
 from tsq.core.text import name_jobs
 from tsq.home.paths import Home
 from tsq.index.reader import read_index
 from tsq.linux import tree
 from tsq.runner.teardown import is_part_of, is_tsq, members_of
+
+# These are harmless by default, or are sent only by someone who means to end the job.
+_HARMLESS, _MEANT_TO_END = "STOP TSTP CONT WINCH URG CHLD", "KILL TERM INT QUIT ABRT SEGV"
+_NEED_NO_HANDLER = {signal.Signals[f"SIG{each}"] for each in f"{_HARMLESS} {_MEANT_TO_END}".split()}
 
 
 def _addressees(home: Home, job: Record, number: int) -> tuple[list[psutil.Process], bool]:
@@ -39,6 +44,14 @@ def send(home: Home, ids: Sequence[int], number: int) -> dict[int, bool]:
     found = {job.id: _addressees(home, job, number) for job in running}
     if not any(processes for processes, _ in found.values()):
         raise TsqError(f"signal is for jobs that run, and not {name_jobs(ids)}")
+    unhandled = [
+        job for job, (processes, is_handled) in found.items() if processes and not is_handled
+    ]
+    if unhandled and number not in _NEED_NO_HANDLER:
+        raise TsqError(
+            f"no process of {name_jobs(unhandled)} handles {signal_name(number)}, which would end it; "
+            "nothing was sent"
+        )
     for processes, _ in found.values():
         tree.send(processes, number)
     return {job: is_handled for job, (processes, is_handled) in found.items() if processes}

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.core.job.record import Launch, Outcome, Record, Task
+from tsq.core.job.record import Outcome, Record
 from tsq.core.job.states import FINAL, RETRYABLE, State
 from tsq.core.text import assignments, inert, name_some_jobs
-from tsq.core.units import HOUR, format_energy
+from tsq.core.units import format_energy
 
 _ORDER: tuple[State, ...] = (*FINAL, "running", "queued", "held")
 _REASONS_SHOWN = 5
@@ -34,19 +34,6 @@ class Group(NamedTuple):
     @property
     def tally(self) -> str:
         return ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
-
-
-def gpu_hours(
-    task: Task, launch: Launch, seconds: float, memory: Mapping[str, int | None]
-) -> float:
-    """A shared card counts by the part of it that was asked for."""
-
-    def share(uuid: str) -> float:
-        total = memory.get(uuid) if task.vram and uuid not in launch.whole else None
-        return min(1, task.vram / total) if total else 1
-
-    cards = sum(map(share, launch.gpu_uuids)) if task.is_local else task.gpus
-    return cards * seconds / HOUR
 
 
 def _reason(outcome: Outcome) -> str:

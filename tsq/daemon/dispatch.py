@@ -108,7 +108,7 @@ class Dispatcher:
         for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
         is_choosy = bool(for_gpus) or any(job.task.preemptible for job in running)
         neighbours = self.neighbourhood.look(running) if is_choosy else ALONE
-        self._note_gpu_jobs(for_gpus, running, neighbours)
+        has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
         offers = self._fleet.offers(running) if is_choosy else []
         # A settings file that cannot be read might have kept this queue off some cards.
         trouble = self._shared.settings_error or self._fleet.survey.trouble
@@ -119,6 +119,8 @@ class Dispatcher:
         plan = schedule(lines, list(map(_occupant, running)), offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = self._carry_out(plan)
+        # In an older reading, a job that has just ended looks like a stranger on its card.
+        self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
         self._publish_reasons(plan.reasons)
         self._publish_machine(offers, neighbours)
@@ -127,7 +129,11 @@ class Dispatcher:
             running = index.running()
             offers = self._fleet.offers(running)
         gone = {start.job for start in started}
-        left = {need: [j for j in jobs if j.job not in gone] for need, jobs in for_gpus.items()}
+        left = {
+            need: [each for each in jobs if each.job not in gone]
+            for need, jobs in for_gpus.items()
+            if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
+        }
         pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, now)
         self.neighbourhood.publish({} if trouble else left, running, pool, neighbours)
 
@@ -153,24 +159,31 @@ class Dispatcher:
                 break
         if len(plan.starts) == MAX_STARTS and started:
             events.wake_in(0)
-        for job in self._shared.index.jobs(plan.preempt):
-            if not job.stop:
-                stop = Stop("another job needed its GPU", "preempted")
-                self._lifecycle.move(job, job_events.AskToStop(stop))
         return started
+
+    def _preempt(self, ids: Sequence[int], is_sure: bool) -> None:
+        for job in (each for each in self._shared.index.jobs(ids) if not each.stop):
+            if is_sure:
+                stop = Stop("preempted, as another job needed its GPU", "preempted")
+                self._lifecycle.move(job, job_events.AskToStop(stop))
+                self._shared.log_on_commit("job %d is preempted", job.id)
+            else:
+                self._fleet.survey.want()
 
     def _note_gpu_jobs(
         self, lines: Mapping[Need, list[Waiting]], running: Sequence[Record], neighbours: Neighbours
-    ) -> None:
-        """Any change among the GPU jobs, of any queue, calls for a new scan."""
+    ) -> bool:
+        """Whether the GPU jobs of any queue have changed, which calls for a new scan."""
         heads = [jobs[0].job for jobs in lines.values()]
         holders = [job.id for job in running if job.launch and job.launch.gpu_uuids]
         theirs = [
             (each.uid, each.job, each.card) for each in neighbours.holders if not each.is_ours
         ]
-        if heads and (heads, holders, theirs) != self._gpu_jobs:
+        has_changed = (heads, holders, theirs) != self._gpu_jobs
+        if heads and has_changed:
             self._fleet.survey.want()
         self._gpu_jobs, self.gpus_in_use = (heads, holders, theirs), bool(heads or holders)
+        return has_changed
 
     def _publish_reasons(self, reasons: Mapping[Need, waits.Wait]) -> None:
         index = self._shared.index

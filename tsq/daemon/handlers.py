@@ -120,7 +120,10 @@ class Handlers:
         checked = parse_options({"group": asked["group"], "slots": asked.get("slots")})
         group = self._index.groups().get(checked["group"], Group())
         group = Group(checked.get("slots", group.slots), asked.get("paused", group.paused))
-        self._index.set_fact("groups", self._index.groups() | {checked["group"]: group})
+        groups = self._index.groups() | {checked["group"]: group}
+        self._index.set_fact(
+            "groups", {name: each for name, each in groups.items() if each != Group()}
+        )
         return {}
 
     def _configure(self, request: Request, asked: protocol.Configure) -> protocol.Nothing:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from tsq.core.gpu.occupancy import Offer
-from tsq.core.job.record import Record
+from tsq.core.job.record import Record, cards_held
 from tsq.core.schedule import notice
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.notice import Listed, Notice, Posted
@@ -79,15 +79,11 @@ class Neighbourhood:
             leased = {each.card for each in neighbours.holders if not each.is_ours}
             self._usable = [unleased(each) if each.card.uuid in leased else each for each in offers]
 
-    def _update_mean(self, jobs: Sequence[Listed]) -> None:
+    def _update_mean(self, running: Sequence[Record]) -> None:
         now, memory = time.monotonic(), self._memory()
         self._mean, self._mean_at = mean_after(self._mean, self._held, now - self._mean_at), now
-        self._held = sum(
-            min(1, job.vram / total) if job.vram and (total := memory.get(card)) else 1
-            for job in jobs
-            for card in job.cards
-            if not job.is_preemptible
-        )
+        ordinary = (job for job in running if job.task.is_local and not job.task.preemptible)
+        self._held = sum(cards_held(job.task, job.launch, memory) for job in ordinary if job.launch)
 
     def publish(
         self,
@@ -107,7 +103,7 @@ class Neighbourhood:
         heads = list(wanted.values())[: notice.MOST_WANTS]
         new = self._published._replace(poll=poll, wants=heads, room=room, jobs=jobs)
         if new != self._published or time.monotonic() >= self._published_at + poll:
-            self._update_mean(jobs)
+            self._update_mean(running)
             shared.index.set_fact("notice", self._publisher.name)
             shared.on_commit(partial(self._write_with_counts, new, list(wanted)))
         # Nothing wakes this daemon when another queue's job ends.

@@ -31,6 +31,8 @@ def _explain(refusal: Refusal, event: events.Event, jobs: Sequence[Record]) -> E
         return TsqError(f"{named} did not end yet; {mend}")
     if refusal is Refusal.SUCCEEDED:
         return TsqError(f"{named} succeeded; use --failed for the others, or --force")
+    if refusal is Refusal.RUNNING and jobs[0].stop:
+        return TsqError(f"job {jobs[0].id} is still stopping; edit it once it has")
     if refusal is Refusal.RUNNING:
         where = "running" if jobs[0].task.is_local else "already with Slurm"
         return TsqError(
@@ -78,7 +80,8 @@ class Planner:
     def requeue(self, ids: Sequence[int], grace: float | None, hold: bool) -> Iterator[Move]:
         """Of a sweep, the members that do not run are left as they are."""
         chosen = set(ids)
-        if not (running := [job.id for job in self._index.running() if job.id in chosen]):
+        running = [job.id for job in self._index.running() if job.id in chosen]
+        if ids and not running:
             raise TsqError(f"requeue is for jobs that run, and not {name_jobs(ids)}; see tsq retry")
         stop = Stop("put back by tsq requeue", "requeued", grace, hold=hold)
         return self._each(running, events.AskToStop(stop))

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 
 from tsq.core import report
-from tsq.core.job.record import Record, Running
+from tsq.core.job.record import Record, Running, cards_held
 from tsq.core.job.states import State
+from tsq.core.units import HOUR
 from tsq.index.reader import Reader
 
 
@@ -23,7 +24,7 @@ def groups_of(
         if job.launch and state != "queued":
             seconds = job.outcome.seconds if job.outcome else now - job.launch.at
             runs.append((job.launch, seconds or 0))
-        hours = (report.gpu_hours(each.task or job.task, each, s, memory) for each, s in runs)
+        hours = (cards_held(each.task or job.task, each, memory) * s / HOUR for each, s in runs)
         usages = [ending.usage for _, _, ending in earlier]
         if isinstance(job.phase, Running) and job.phase.gpu_use:
             usages.append(job.phase.gpu_use.figures)

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
 from tsq.cli import listing, showing
-from tsq.cli.sharing import who_waits
+from tsq.cli.sharing import brief, who_waits
 from tsq.cli.table import COLOURS, clip
 from tsq.client.gpus import Report
 from tsq.client.overview import Sweep
@@ -38,17 +38,19 @@ class GpuPanel(Static):
         self._history: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_HISTORY))
 
     def show(self, report: Report) -> None:
-        span = max(8, min(_HISTORY, self.size.width // 8))
-        lines = []
+        span = max(6, min(_HISTORY, (self.size.width - 60) // 3))
+        lines, width = [], max((len(gpu.state) for gpu in report.gpus), default=0)
         for gpu in report.gpus:
             history = self._history[gpu.uuid or gpu.index]
             history.append(gpu.utilization or 0)
             sparks = "".join(_SPARKS[min(7, value * 8 // 100)] for value in history)
             index, state, _, memory, utilization, note = showing.gpu_cells(gpu)
+            if gpu.holders and gpu.state == "leased":
+                note = ", ".join(brief(each, gpu.jobs) for each in gpu.holders)
             lines.append(
                 Text.assemble(
                     f"{index:>2} ",
-                    _coloured(f"{state:<12}", state),
+                    _coloured(f"{state:<{width}} ", state),
                     f"{memory:<21}",
                     _coloured(f"{sparks[-span:]:>{span}}", "running"),
                     f" {utilization:>4}  {inert(note)}",

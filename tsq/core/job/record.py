@@ -132,6 +132,16 @@ class Launch(NamedTuple):
     server_port: int | None = None  # That of the server which it needs.
 
 
+def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> float:
+    """A shared card counts by the part of it that was asked for. `memory` has each card's."""
+
+    def share(uuid: str) -> float:
+        total = memory.get(uuid) if task.vram and uuid not in launch.whole else None
+        return min(1, task.vram / total) if total else 1
+
+    return sum(map(share, launch.gpu_uuids)) if task.is_local else task.gpus
+
+
 class Stop(NamedTuple):
     """A wish that a running job end."""
 

@@ -124,6 +124,7 @@ def _from_running(
                 return Refusal.IN_A_TERMINAL
             if phase.stop and phase.stop.then != "requeue":
                 return Refusal.STOPPING
+            stop = stop._replace(hold=stop.hold or bool(phase.stop and phase.stop.hold))
             asked = job._replace(phase=phase._replace(stop=stop))
             return Change(asked, [changes.SendStop(), Note(f"asked to stop: {stop.reason}")])
         case events.AskToStop(stop) if phase.stop is None:

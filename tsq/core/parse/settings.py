@@ -85,7 +85,8 @@ KEYS = {
 }
 
 
-def _sections(text: str, path: str) -> dict[str, dict[str, Any]]:
+def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[str, Any]]:
+    """A file that `is_shared` is read by every user's release, so it may have later keys."""
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -97,6 +98,8 @@ def _sections(text: str, path: str) -> dict[str, dict[str, Any]]:
             raise TsqError(f"{path}: {section} is not a section; keys go under {sections}")
         for typed, value in table.items():
             key, where = typed.replace("-", "_"), f"{path}: [{section}] {typed}"
+            if key not in KEYS[section] and is_shared and not suggest(key, KEYS[section]):
+                continue
             if key not in KEYS[section]:
                 raise TsqError(f"{where} is not a setting{suggest(key, KEYS[section])}")
             try:
@@ -108,7 +111,7 @@ def _sections(text: str, path: str) -> dict[str, dict[str, Any]]:
 
 def parse_settings(text: str, path: str, site_text: str = "", site_path: str = "") -> Settings:
     """The user's own, over the site's. But a user can only narrow its `max` and `allow`."""
-    own, site = _sections(text, path), _sections(site_text, site_path)
+    own, site = _sections(text, path), _sections(site_text, site_path, is_shared=True)
     merged = {section: site[section] | own[section] for section in KEYS}
     if "max" in site["gpu"]:
         merged["gpu"]["max"] = min(merged["gpu"]["max"], site["gpu"]["max"])

@@ -80,10 +80,12 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
         )
     if "sbatch" in options:
         raise UsageError("--sbatch needs --backend slurm")
-    if task.preemptible and (not task.gpus or task.ready or task.waiter):
-        raise UsageError("--preemptible is for a job with a GPU that is no server or tsq run")
+    if not task.gpus and options.get("preemptible"):
+        raise UsageError("--preemptible gives up GPUs, and the job has none; add -G 1")
+    if task.preemptible and (task.ready or task.waiter):
+        raise UsageError("a server, or a job of tsq run, cannot be --preemptible")
     if not task.gpus:
-        return task._replace(vram=0, vram_auto=False, gpu_ids=None, gpu_type="")
+        return task._replace(vram=0, vram_auto=False, gpu_ids=None, gpu_type="", preemptible=False)
     return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
 
 

@@ -112,7 +112,9 @@ class Board:
     def obstacles(
         self, need: Need, offers: Iterable[Offer]
     ) -> list[tuple[Offer, waits.Obstacle | None]]:
-        kept = {uuid: each.owner for each in self.binding(need) for uuid in each.cards}
+        """A preemptible job may use cards that are being gathered, since it will give them up."""
+        binding = () if need.preemptible else self.binding(need)
+        kept = {uuid: each.owner for each in binding for uuid in each.cards}
         return [
             (each, placement.obstacle(need, each) or kept.get(each.card.uuid)) for each in offers
         ]

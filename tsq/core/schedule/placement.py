@@ -8,6 +8,7 @@ from tsq.core.gpu.occupancy import Offer, Tenant
 from tsq.core.schedule import topology, waits
 from tsq.core.schedule.needs import Need
 
+Limit = tuple[Set[str], float]  # The cards that count towards it, and how many may.
 _FULLY_BUSY = 95  # Percent.
 
 
@@ -51,10 +52,10 @@ def _misfit(need: Need, offer: Offer) -> tuple[bool, int]:
 def choose(
     need: Need,
     offers: Sequence[Offer],
-    limits: Sequence[tuple[Set[str], float]] = (),
+    limits: Sequence[Limit] = (),
     keeps_order: bool = True,
 ) -> list[Offer]:
-    """The best cards of those that fit. A limit is the cards that count towards it, and its most.
+    """The best cards of those that fit.
 
     Shared jobs go where they leave least room, which keeps whole cards for those that need them.
     """
@@ -79,7 +80,7 @@ def promise(need: Need, offer: Offer, user: str) -> Offer:
     """As it will be once another user's job is on it."""
     taken = lease_units(need.vram) * LEASE_UNIT if shares(need, offer) else offer.capacity
     return offer._replace(
-        foreign=f"goes to {user}, whose turn it is",
+        foreign=f"goes to {user}",
         room=offer.room and max(0, offer.room - taken),
         room_without_tenants=max(0, offer.room_without_tenants - taken),
     )

@@ -54,9 +54,11 @@ class Pool:
         self._servers = {each.server: each.need for each in running if each.server is not None}
         holders, me = neighbours.holders, neighbours.me.uid
         self._preemptible = {each.job for each in holders if each.is_ours and each.is_preemptible}
-        self._of_other_queues = {h.card for h in holders if h.uid == me and not h.is_ours}
+        siblings = [each for each in holders if each.uid == me and not each.is_ours]
+        self._of_other_queues = {each.card for each in siblings}
+        self._lasting_of_others = {each.card for each in siblings if not each.is_preemptible}
         self.board = Board(offers, holders, now)
-        self.rivals = Rivals(neighbours, self.board, self._servers)
+        self.rivals = Rivals(neighbours, self.board, self._servers, self._site_limit)
 
     def _free_slots(self, group: str) -> int:
         taken = sum(each.need.slots for each in self._local if each.need.group == group)
@@ -68,7 +70,7 @@ class Pool:
 
     def room_for(self, need: Need) -> float:
         """How many such jobs could start, were there cards enough."""
-        if need.group and self.policy.groups.get(need.group, Group()).paused:
+        if self._limit(need):
             return 0
         by_sweep = need.max_parallel - self._by_batch[need.batch] if need.max_parallel else math.inf
         by_slots = self._free_slots(need.group) / need.slots if need.slots else math.inf
@@ -80,11 +82,14 @@ class Pool:
         ordinary = {uuid for uuid, jobs in tenants.items() if jobs - self._preemptible}
         return ordinary, {uuid for uuid, jobs in tenants.items() if jobs} | self._of_other_queues
 
+    def _site_limit(self, offers: Offers) -> placement.Limit:
+        return self._held(offers)[1], self.policy.site_max
+
     @property
     def spare_cards(self) -> float:
         """For ordinary jobs, to which preemptible ones would give way."""
         held, _ = self._held(self.board.offers)
-        by_site = self.policy.site_max - len(held | self._of_other_queues)
+        by_site = self.policy.site_max - len(held | self._lasting_of_others)
         return min(self.policy.max_cards - len(held), by_site)
 
     def _limit(self, need: Need) -> waits.Wait | None:
@@ -143,7 +148,7 @@ class Pool:
             return waits.NoCards(need.gpus, bool(need.vram), cards)
         ours = (each for each in self.board.binding(need) if isinstance(each.owner, waits.Kept))
         kept, (held, by_user) = {uuid for each in ours for uuid in each.cards}, self._held(offers)
-        limits = [(by_user | kept, self.policy.site_max)]
+        limits: list[placement.Limit] = [(by_user | kept, self.policy.site_max)]
         limits += [] if need.preemptible else [(held | kept, self.policy.max_cards)]
         if (
             len(chosen := placement.choose(need, fitting, limits, self.policy.keeps_order))
@@ -170,7 +175,7 @@ class Pool:
         offers = self.board.offers
         served = [o for o in offers.values() if any(t.job in self._servers for t in o.tenants)]
         serving = sum(each.slots for each in self._servers.values() if each.group == need.group)
-        most_cards = min(self.policy.max_cards, self.policy.site_max - len(self._of_other_queues))
+        most_cards = min(self.policy.max_cards, self.policy.site_max - len(self._lasting_of_others))
         if (
             not need.is_local
             or self._limit(need)

@@ -1,7 +1,7 @@
 """Plays out what the queues of other users will do with the cards, when it is their turn."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from tsq.core.gpu.occupancy import Offer
@@ -12,7 +12,14 @@ from tsq.core.schedule.turns import Neighbours, User, Want
 
 
 class Rivals:
-    def __init__(self, neighbours: Neighbours, board: Board, servers: Collection[int]) -> None:
+    def __init__(
+        self,
+        neighbours: Neighbours,
+        board: Board,
+        servers: Collection[int],
+        site_limit: Callable[[Offers], placement.Limit],
+    ) -> None:
+        self._site_limit = site_limit
         self._board, self._servers, self._me = board, servers, neighbours.me
         self._other_queues = neighbours.other_queues
         self._users = [each for each in neighbours.others if each.wants]
@@ -42,12 +49,15 @@ class Rivals:
             if (user := self._go(user)).wants:
                 self._users.append(user)
 
-    def _attempt(self, need: Need, want: Want, offers: Offers) -> list[Offer] | waits.Wait:
+    def _attempt(
+        self, user: User, need: Need, want: Want, offers: Offers
+    ) -> list[Offer] | waits.Wait:
         found = self._board.obstacles(need, (offers[each] for each in want.cards if each in offers))
         fitting = [offer for offer, why in found if not why]
-        if len(fitting) < need.gpus:
-            return waits.NoCards(need.gpus, bool(need.vram), ())
-        return placement.choose(need, fitting)
+        # This queue's preemptible jobs may be what keeps the user's other queues at the limit.
+        limits = [self._site_limit(offers)] if user.uid == self._me.uid else []
+        chosen = placement.choose(need, fitting, limits)
+        return chosen if len(chosen) == need.gpus else waits.NoCards(need.gpus, bool(need.vram), ())
 
     def _go(self, user: User) -> User:
         """Starts one job of the first line, or else is done with that line."""
@@ -55,7 +65,7 @@ class Rivals:
         need = Need(want.gpus, want.vram, seconds=want.seconds, family="theirs" * want.is_auto)
         if want.gpus > user.room:
             return user._replace(wants=others)
-        if isinstance(found := board.find(partial(self._attempt, need, want), True), Found):
+        if isinstance(found := board.find(partial(self._attempt, user, need, want), True), Found):
             taken = sum(placement.share_of(need, offer) for offer in found.cards)
             if board.give(found, partial(placement.promise, need, user=user.name)):
                 self.offered.add(user.uid)

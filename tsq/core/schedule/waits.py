@@ -57,7 +57,7 @@ class KeptForUser(NamedTuple):
     user: str
 
     def __str__(self) -> str:
-        return f"kept for {self.user}, whose turn it is"
+        return f"kept for {self.user}"
 
 
 Obstacle = Unusable | TooSmall | Saturated | Tenanted | Taken | Kept | KeptForUser
@@ -89,14 +89,14 @@ class NoCards(NamedTuple):
         if self.wanted > 1:
             free = sum(not obstacle for _, obstacle in self.obstacles)
             parts.insert(0, f"needs {self.wanted} GPUs, {free} free")
-        if self.turn and "whose turn" not in "".join(parts):
+        if self.turn:
             parts.insert(0, f"it is {self.turn} turn next")
         return "; ".join(parts)
 
 
 class Preempting:
     def __str__(self) -> str:
-        return "waits for a preemptible job to stop"
+        return "a preemptible job is being stopped to make room"
 
 
 class GpuTrouble(NamedTuple):

@@ -26,6 +26,8 @@ def admit(
     if task.ram > shared.policy.ram:
         wanted, total = format_size(task.ram), format_size(shared.policy.ram)
         raise TsqError(f"the job needs {wanted} of host memory and this machine has {total}")
+    if task.gpus and shared.settings_error:
+        return [f"{shared.settings_error}; GPU jobs wait until that is mended"]
     survey, is_inherited = fleet.survey, "gpu_ids" not in given
     shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
     if not (task.gpus and shortage):
