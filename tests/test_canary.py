@@ -54,6 +54,8 @@ def test_a_resume_is_noticed_before_any_job_is_lost(tsq, make_gpus):
     ("fault", "said"),
     [
         ({"cuCtxSynchronize": 214}, "cuCtxSynchronize gives error 214 ECC"),
+        ({"cuCtxSynchronize": 715}, "gives error 715"),
+        ({"cuDevicePrimaryCtxRetain": 46}, "DEVICE_UNAVAILABLE"),
         ({"flipped_bits": 4}, "other data than was written"),
         ({"cuMemAlloc_v2": nvml.HANG}, "hangs in cuMemAlloc_v2"),
         ({"cuDevicePrimaryCtxRetain": nvml.CRASH}, "crashes in cuDevicePrimaryCtxRetain"),
@@ -83,7 +85,10 @@ def test_a_card_that_was_set_aside_is_tried_before_it_comes_back(tsq, make_gpus)
     tsq.says(tsq.add("-G", 1, *TRAIN), "asks for a reset")
     gpus.set(0, recovery_action=0)
     assert tsq.says(1, "error 100 NO_DEVICE").attempt == 0
-    gpus.set(0, cuInit=0)
+    gpus.set(0, cuInit=0, cuMemAlloc_v2=2)
+    until(lambda: (tsq.home / "daemon.log").read_text().count("cannot be tried") >= 2)
+    assert tsq.job(1).attempt == 0
+    gpus.set(0, cuMemAlloc_v2=0)
     assert tsq.wait(1).state == "succeeded"
 
 

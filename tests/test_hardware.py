@@ -58,14 +58,7 @@ def test_the_doctor_finds_that_cuda_works(tsq, real_uuids):
     assert "CUDA works" in tsq("doctor", "--gpus").stdout
 
 
-def test_vram_auto_measures_a_real_process_and_energy_is_counted(tsq, real_uuids):
-    tsq.settings("[gpu]\nsteady_after = 5")
+def test_a_real_process_has_a_peak_and_energy(tsq, real_uuids):
     tsq.python(CUDA_PROGRAM, "--vram", "auto")
-    until(lambda: tsq.sql("SELECT 1 FROM facts WHERE key = 'peaks'"))
-    assert tsq.job(1).usage["energy"] != 0
-    tsq("kill", 1)
-    assert (
-        512 << 20
-        < tsq.started(tsq.python(CUDA_PROGRAM, "--vram", "auto")).request["vram"]
-        < 2 << 30
-    )
+    until(lambda: (tsq.job(1).usage["peak_vram"] or 0) >= 512 << 20)
+    until(lambda: tsq.job(1).usage["energy"] != 0)

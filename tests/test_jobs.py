@@ -296,9 +296,9 @@ def test_at_delays_the_start(tsq):
     assert tsq.wait(later).state == "succeeded"
 
 
-def test_a_running_job_cannot_be_edited(tsq):
+def test_what_a_running_job_runs_cannot_be_edited(tsq):
     tsq.started(tsq.add(*tsq.gate().argv))
-    assert "is running" in tsq.refuses("edit", 1, "-p", 3)
+    assert "is running" in tsq.refuses("edit", 1, "-e", "A=1")
     assert "is running" in tsq.refuses("edit", 1, "--retries", 0)
 
 

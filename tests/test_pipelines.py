@@ -165,7 +165,7 @@ def test_a_shared_job_that_ran_out_of_memory_retries_with_more_room(tsq, make_gp
     tsq.shell("echo CUDA out of memory; exit 1", "--vram", "8G", "--retries", 1)
     assert (tsq.wait(1).cause, tsq.job(1).request["vram"]) == ("cuda_oom", 16 * nvml.GIB)
     tsq("retry", 1)
-    assert tsq.job(1).request == {"gpus": 1, "vram": None, "slots": 0}
+    assert tsq.job(1).request == {"gpus": 1, "vram": None, "slots": 0, "ram": None}
 
 
 def test_a_job_whose_card_was_lost_retries_on_another(tsq, make_gpus):

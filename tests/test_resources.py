@@ -52,7 +52,11 @@ def test_a_steady_job_makes_room_for_commands_that_differ_only_in_numbers(tsq, m
     gpus = make_gpus(1, "steady_after = 0.5")
     for seconds in (600, 601, 602):
         tsq.add("--vram", "auto", "sleep", seconds)
+    use(tsq, gpus, 1, GIB // 2)
+    until(lambda: tsq.job(1).seconds > 2)
+    assert tsq.queue.ids(state="running") == [1]
     use(tsq, gpus, 1, 10 * GIB)
+    gpus.set(0, utilization=50)
     assert tsq.started(2).request["vram"] == tsq.job(1).request["vram"] == 11 * GIB
     tsq.says(3, "waits for room on a GPU: jobs 1-2")
     other = Tsq(tsq.directory, tsq.directory / "other")
@@ -69,6 +73,7 @@ def test_one_that_runs_out_while_sharing_gets_more_and_spends_no_retry(tsq, make
     # 2.2G, 4.4G, 8.8G, 17.6G, and then the whole card, on which the failure is the job's own.
     assert (tsq.wait(2).state, tsq.job(2).attempt) == ("failed", 5)
     assert tsq.sql("SELECT retried FROM jobs WHERE id = 2") == [(0,)]
+    assert tsq.json("show", 2)["options"] == {"vram": "auto"}
 
 
 def test_a_sweep_whose_sizes_differ_tenfold_ends_with_every_job_succeeded(tsq, make_gpus):
@@ -132,6 +137,17 @@ def test_pages_that_workers_share_count_once_until_they_are_copied(tsq):
     leaking = WORKERS.replace("sleep(2)", "sleep(600)")
     job = tsq.wait(tsq.add("--ram", "250M", sys.executable, "-c", leaking, "leak"))
     assert (job.state, job.cause, "--ram 250M" in job.reason) == ("failed", "host_oom", True)
+
+
+def test_a_mapped_file_does_not_count_against_the_limit(tsq):
+    source = """
+import mmap, time
+with open("data", "w+b") as file:
+    file.truncate(150 << 20)
+    data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+sum(data[::4096])
+time.sleep(2)"""
+    assert tsq.wait(tsq.python(source, "--ram", "60M")).state == "succeeded"
 
 
 def test_a_plain_sigkill_is_not_called_a_lack_of_memory(tsq):

@@ -24,7 +24,7 @@ HOLDER = """
 import ctypes as c, sys, uuid
 cuda, raw = c.CDLL("libcuda.so.1"), c.create_string_buffer(16)
 context, memory = c.c_void_p(), c.c_uint64()
-assert not (cuda.cuInit(0) or cuda.cuDeviceGetUuid(raw, 0))
+assert not (cuda.cuInit(0) or cuda.cuDeviceGetUuid_v2(raw, 0))
 assert not (cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0) or cuda.cuCtxSetCurrent(context))
 code = cuda.cuMemAlloc_v2(c.byref(memory), c.c_size_t(int(sys.argv[1])))
 print(code, f"GPU-{uuid.UUID(bytes=raw.raw)}", flush=True)
@@ -66,7 +66,7 @@ def try_card(uuid, index=0, memory=GIB):
         order = canary.prepare(f"{place}/leases", uuid, index, memory, 30)
         done = subprocess.run(order.argv, env=order.env, capture_output=True, text=True)
         os.close(order.lease)
-    return canary.finding(done.stdout, done.returncode)
+    return canary.finding(done.stdout, done.returncode, timed_out=False, is_in_use=True)
 
 
 @check("The canary passes on each card")

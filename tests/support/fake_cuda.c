@@ -25,7 +25,7 @@ int cuInit(u32 flags) {
 
 int cuDeviceGet(int *device, int ordinal) { CALL; return *device = ordinal, OK; }
 
-int cuDeviceGetUuid(unsigned char *uuid, int device) {
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
     CALL;
     memset(uuid, 0, 16);
     uuid[0] = 0xfa, uuid[1] = 0x4e, uuid[3] = card / 10 * 16 + card % 10;

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import signal
 import subprocess
 import tempfile
 import time
@@ -34,13 +33,15 @@ def _try(gpu: gpus.Gpu, directory: str, seconds: float) -> Check:
         )
         os.close(order.lease)
         try:
-            status = child.wait(seconds + 2)
+            child.wait(seconds + 2)
         except subprocess.TimeoutExpired:  # It is stuck in the driver, and would never be reaped.
             child.kill()
-            status = -signal.SIGKILL
         output.seek(0)
         said = output.read()
-    found, version = canary.finding(said, status), canary.last_answer(said).version
+    timed_out, version = child.returncode is None, canary.last_answer(said).version
+    found = canary.finding(said, child.returncode or 0, timed_out=timed_out, is_in_use=False)
+    if found.verdict == "passed" and gpu.state == "quarantined":
+        found = found._replace(mend=f"wait for it to come back, or run tsq gpus enable {gpu.index}")
     cuda = f", CUDA {version // 1000}.{version % 1000 // 10}" if version else ""
     how: Status = (
         "problem" if found.is_failure else "ok" if found.verdict == "passed" else "warning"

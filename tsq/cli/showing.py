@@ -115,7 +115,8 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
     if len(job["attempts"]) > 1:
         yield "attempts"
         for each in job["attempts"]:
-            yield f"  {each['attempt']}  {each['cause'] if each['cause'] in PUT_BACK else each['state']:<9}  {inert(each['log'])}"
+            how = each["cause"] if each["cause"] in PUT_BACK else each["state"]
+            yield f"  {each['attempt']}  {how:<9}  {inert(each['log'])}"
             if (each["command"], each["cwd"]) != (job["command"], job["cwd"]):
                 yield inert(f"{'':16}ran {each['command']}, in {each['cwd']}")
     yield "history"

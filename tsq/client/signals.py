@@ -49,8 +49,8 @@ def send(home: Home, ids: Sequence[int], number: int) -> dict[int, bool]:
     ]
     if unhandled and number not in _NEED_NO_HANDLER:
         raise TsqError(
-            f"no process of {name_jobs(unhandled)} handles {signal_name(number)}, which would end it; "
-            "nothing was sent"
+            f"no process of {name_jobs(unhandled)} handles {signal_name(number)}, "
+            "which would end it; nothing was sent"
         )
     for processes, _ in found.values():
         tree.send(processes, number)

@@ -14,6 +14,7 @@ class Finished(NamedTuple):
     status: int
     output: str
     errors: str
+    timed_out: bool = False
 
     @property
     def complaint(self) -> str:
@@ -69,9 +70,9 @@ class Child:
             self._finish(127, f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}")
             events.wake_in(0)
 
-    def _finish(self, status: int, remark: str = "") -> None:
+    def _finish(self, status: int, remark: str = "", timed_out: bool = False) -> None:
         _, output, errors, *_ = *map(_take_text, self._files), "", "", ""
-        self._finished = Finished(status, output, errors + remark)
+        self._finished = Finished(status, output, errors + remark, timed_out)
 
     def poll(self) -> Finished | None:
         if self._finished is None:
@@ -79,7 +80,7 @@ class Child:
                 self._finish(status)
             elif time.monotonic() >= self._deadline:
                 self._process.kill()
-                self._finish(-9, "\ntimed out")
+                self._finish(-9, "\ntimed out", timed_out=True)
             else:
                 self._events.wake_in(self._deadline - time.monotonic())
         return self._finished

@@ -95,12 +95,13 @@ class Fleet:
             # Whatever it says of itself, since a program may fall back on the CPU and fail there.
             self.trials.doubt(run.cards, unless_just_passed=not run.is_suspect)
         peak = peaks.shown_by(outcome, job.task.vram)
-        note_peak(self._shared.index, job, peak, outcome.state == "succeeded")
+        note_peak(self._shared.index, job, peak, succeeded=outcome.state == "succeeded")
 
     def collect_trials(self) -> None:
         """A verdict replaces the guesswork about that card."""
         self.trials.notice_resume(cards := self.cards)
-        for uuid in self.trials.collect(cards):
+        in_use = [uuid for uuid, reading in self.readings.items() if reading.processes]
+        for uuid in self.trials.collect(cards, in_use):
             self._shared.index.set_fact("runs", quick_failures.without_card(self._runs(), uuid))
             self.survey.want()
 

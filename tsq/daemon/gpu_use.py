@@ -73,7 +73,7 @@ class GpuUseWatch:
         """Once its peak is steady, a job that was being measured makes room beside it."""
         index = self._shared.index
         is_steady = peaks.is_steady(use, self._shared.settings.gpu.steady_after, time.time())
-        note_peak(index, job, use.peak_vram, is_steady)
+        note_peak(index, job, use.peak_vram, is_steady=is_steady)
         if job.task.vram or not is_steady:
             return job
         vram = Need.of(job.task, job.batch).sized(index.peaks(), self._fleet.cards).vram
@@ -110,6 +110,8 @@ def _add_sample(use: GpuUse | None, memory: int | None, rates: Sequence[int]) ->
     if rates:
         total = use.utilization_sum + sum(rates) / len(rates)
         use = use._replace(utilization_sum=total, samples=use.samples + 1)
+    if rates and max(rates) < _IDLE_BELOW and use.peaked_at:
+        use = use._replace(peaked_at=time.time())  # It may be loading data, with a bare context.
     return use if memory is None else peaks.with_memory(use, memory, time.time())
 
 

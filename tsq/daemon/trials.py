@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -61,13 +61,18 @@ class Trials:
             if asleep > (before if boot == boot_id() else 0) + _LEAST_SLEEP:
                 self.doubt(card.uuid for card in cards)
 
-    def collect(self, cards: Sequence[Card]) -> list[str]:
+    def collect(self, cards: Sequence[Card], in_use: Collection[str]) -> list[str]:
         """Returns the cards on which there is now a verdict, one way or the other."""
         judged = []
         for card in cards:
             if (child := self._canaries.get(card.uuid)) and (finished := child.poll()):
                 self._shared.on_commit(partial(self._canaries.pop, card.uuid))
-                found = canary.finding(finished.output, finished.status)
+                found = canary.finding(
+                    finished.output,
+                    finished.status,
+                    timed_out=finished.timed_out,
+                    is_in_use=card.uuid in in_use,
+                )
                 self._record(card, found, cards)
                 judged += [card.uuid] * (found.verdict != "none")
         return judged
@@ -77,6 +82,10 @@ class Trials:
             return  # A person has enabled it meanwhile.
         if found.verdict == "passed":
             self._passed_at[card.uuid] = time.monotonic()
+        if found.verdict == "none":
+            self._shared.log_on_commit("%s: %s", card.label, found.reason)
+        if found.verdict == "none" and earlier.failure:  # Only a pass brings it back.
+            found = Finding("card", earlier.failure, earlier.mend)
         if not found.is_failure:
             self.drop([card.uuid])
             if earlier.failure:

@@ -10,6 +10,8 @@ from tsq.core.gpu.cards import lease_units
 from tsq.core.stored import unpack
 from tsq.home import leases, programs
 
+_CRASHES = signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE
+
 
 class Order(NamedTuple):
     argv: list[str]
@@ -36,5 +38,9 @@ def last_answer(output: str) -> canary.Answer:
     return unpack(canary.Answer, json.loads(lines[-1])) if lines else canary.Answer()
 
 
-def finding(output: str, status: int) -> canary.Finding:
-    return canary.judge(last_answer(output), timed_out=-status in (signal.SIGALRM, signal.SIGKILL))
+def finding(output: str, status: int, *, timed_out: bool, is_in_use: bool) -> canary.Finding:
+    """One that someone else has killed says nothing of the card."""
+    ending: canary.Ending = "crashed" if -status in _CRASHES else "exited"
+    if timed_out or -status == signal.SIGALRM:
+        ending = "timed out"
+    return canary.judge(last_answer(output), ending, is_in_use)

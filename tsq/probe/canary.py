@@ -16,6 +16,7 @@ from tsq.core.gpu.canary import Answer
 from tsq.linux.process import set_name
 
 _WSL_LIBRARY = "/usr/lib/wsl/lib/libcuda.so.1"
+_FIRST_WITH_UUID_V2 = 11040
 _WORDS, _PATTERN = 1 << 18, 0xC0FFEE42
 
 
@@ -56,7 +57,8 @@ def main(expected: str, seconds: str) -> None:
     cuda("cuInit", c_uint32(0))
     cuda("cuDeviceGet", byref(device), c_int(0))
     if expected.startswith("GPU-"):  # A Jetson's CUDA has another UUID than its NVML.
-        cuda("cuDeviceGetUuid", raw := ctypes.create_string_buffer(16), device)
+        suffix = "_v2" if version.value >= _FIRST_WITH_UUID_V2 else ""
+        cuda(f"cuDeviceGetUuid{suffix}", raw := ctypes.create_string_buffer(16), device)
         if (found := f"GPU-{uuid.UUID(bytes=raw.raw)}") != expected:
             cuda.end(is_missing=True, problem=f"it opened {found} in place of this card")
     cuda("cuDevicePrimaryCtxRetain", byref(context), device)

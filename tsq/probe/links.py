@@ -16,8 +16,8 @@ _FARTHEST, _PER_NVLINK, _MOST_NVLINKS = 60, 100, 36
 def _nvlink_peers(handle: Any) -> Counter[str]:
     """By bus. Behind an NVSwitch the peer is no card, and all pairs are as good."""
     peers = Counter[str]()
-    with contextlib.suppress(Exception):  # The first error says that there are no more links.
-        for link in range(_MOST_NVLINKS):
+    for link in range(_MOST_NVLINKS):
+        with contextlib.suppress(Exception):  # Most often, it has no such link.
             if pynvml.nvmlDeviceGetNvLinkState(handle, link):
                 peers[pynvml.nvmlDeviceGetNvLinkRemotePciInfo(handle, link).busId] += 1
     return peers

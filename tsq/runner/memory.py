@@ -34,6 +34,10 @@ class MemoryGuard:
             self._cgroup = Cgroup(scope, self._name, self.limit) if scope else None
 
     @property
+    def has_cgroup(self) -> bool:
+        return self._cgroup is not None
+
+    @property
     def before_exec(self) -> Callable[[], None] | None:
         if self._cgroup:
             return self._cgroup.join

@@ -33,6 +33,8 @@ from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
+# systemd signals one cgroup after another, and a job may exit with 0 before the runner's turn.
+_BETWEEN_CGROUPS = 0.05
 
 
 class Handover(NamedTuple):
@@ -149,6 +151,8 @@ class Supervisor:
             self.usage.add_reaped(used)
             if pid == self.pid and self.wait_status is None:
                 # At a shutdown the job and the runner are signalled together.
+                if self.memory.has_cgroup and not self.stop:
+                    time.sleep(_BETWEEN_CGROUPS)
                 self._take_signals()
                 self.wait_status = status
 

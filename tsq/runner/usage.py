@@ -6,18 +6,24 @@ from collections.abc import Callable
 
 import psutil
 
+from tsq.core.units import KIB
+
 _BLOCK = 512
-# Reading PSS walks every page, so it gets only this share of the time; more when near a limit.
-_SHARE, _SHARE_NEAR_A_LIMIT = 0.01, 0.1
+# Reading PSS walks every page, so it gets only this share of the time.
+_SHARE, _SHARE_WITH_A_LIMIT = 0.01, 0.05
 
 
-def _pss(process: psutil.Process, rss: int) -> int:
+def _pss(pid: int, rss: int) -> tuple[int, int]:
+    """All of it; and less the pages of files, which the kernel can drop."""
     try:
-        return int(process.memory_full_info().pss)
-    except psutil.NoSuchProcess:
-        return 0
-    except psutil.AccessDenied:
-        return rss
+        with open(f"/proc/{pid}/smaps_rollup") as file:
+            sizes = {words[0]: words[1] for words in map(str.split, file)}
+    except PermissionError:
+        return rss, rss
+    except OSError:
+        return 0, 0
+    total, of_files = (int(sizes.get(name, 0)) * KIB for name in ("Pss:", "Pss_File:"))
+    return total, total - of_files
 
 
 class Usage:
@@ -45,17 +51,18 @@ class Usage:
         if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._record({"peak_rss": used.ru_maxrss * 1024})
 
-    def _measure_memory(self, resident: dict[psutil.Process, int]) -> None:
+    def _measure_memory(self, resident: dict[int, int]) -> None:
         """By PSS, since each forked worker's RSS counts the pages that they all share."""
-        is_near = 0 < self._limit < sum(resident.values())
-        share = _SHARE_NEAR_A_LIMIT if is_near else _SHARE
-        if len(resident) < 2 and not is_near:
-            self.memory = sum(resident.values())
-        elif time.monotonic() >= self._pss_read_at + self._pss_cost / share:
+        peak = max(resident.values(), default=0)
+        share = _SHARE_WITH_A_LIMIT if self._limit else _SHARE
+        is_due = time.monotonic() >= self._pss_read_at + self._pss_cost / share
+        if is_due and (self._limit or len(resident) > 1):
             began = time.process_time()
-            self.memory = sum(map(_pss, resident, resident.values()))
+            sizes = [_pss(pid, rss) for pid, rss in resident.items()]
             self._pss_read_at, self._pss_cost = time.monotonic(), time.process_time() - began
-        self._record({"peak_rss": max([self.memory, *resident.values()])})
+            self.memory = sum(held for _, held in sizes)
+            peak = max(peak, sum(total for total, _ in sizes))
+        self._record({"peak_rss": peak})
 
     def sample(self) -> None:
         figures, resident = dict(self._reaped), {}
@@ -64,7 +71,7 @@ class Usage:
                 try:
                     with process.oneshot():
                         figures["cpu_seconds"] += sum(process.cpu_times()[:4])
-                        resident[process] = process.memory_info().rss
+                        resident[process.pid] = process.memory_info().rss
                         counters = process.io_counters()
                 except (psutil.NoSuchProcess, psutil.AccessDenied):
                     continue

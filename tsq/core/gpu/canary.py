@@ -11,12 +11,13 @@ _RESET = "reset it with nvidia-smi --gpu-reset, or reboot"
 _RELOAD = (
     "end all CUDA programs and run sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm, or reboot"
 )
+_UNAVAILABLE = 46
 _MPS = "check or restart nvidia-cuda-mps-control"
 _CODES: dict[int, tuple[str, Verdict, str | None]] = {
     2: ("OUT_OF_MEMORY", "none", None),
     3: ("NOT_INITIALIZED", "host", _RELOAD),
     34: ("STUB_LIBRARY", "none", None),
-    46: ("DEVICE_UNAVAILABLE", "none", None),
+    _UNAVAILABLE: ("DEVICE_UNAVAILABLE", "card", _RESET),
     100: ("NO_DEVICE", "card", "check that you may open /dev/nvidia*; else " + _RESET),
     101: ("INVALID_DEVICE", "card", _RESET),
     214: ("ECC_UNCORRECTABLE", "card", _RESET),
@@ -55,23 +56,26 @@ class Finding(NamedTuple):
         return self.verdict in ("card", "host")
 
 
-def judge(answer: Answer, timed_out: bool) -> Finding:
+Ending = Literal["exited", "crashed", "timed out"]
+
+
+def judge(answer: Answer, ending: Ending, is_in_use: bool) -> Finding:
+    """A card that `is_in_use` may turn a newcomer away, and be none the worse."""
     if answer.is_done:
         return Finding("passed", "CUDA works")
-    if answer.is_missing or not answer.call:
-        return Finding(
-            "none", f"CUDA cannot be tried: {answer.problem or 'its test did not start'}"
-        )
+    is_unfinished = answer.code is None and not answer.problem
+    if answer.is_missing or not answer.call or (is_unfinished and ending == "exited"):
+        return Finding("none", f"CUDA cannot be tried: {answer.problem or 'its test broke off'}")
     if answer.problem:
         return Finding("card", f"CUDA fails: {answer.problem}", _RESET)
     if answer.code is None:
-        return Finding(
-            "card", f"CUDA {'hangs' if timed_out else 'crashes'} in {answer.call}", _RESET
-        )
-    name, verdict, mend = _CODES.get(answer.code, ("", "none", None))
-    if answer.call == "cuInit" and answer.code == 999:
+        how = "crashes" if ending == "crashed" else "hangs"
+        return Finding("card", f"CUDA {how} in {answer.call}", _RESET)
+    name, verdict, mend = _CODES.get(answer.code, ("", "card", _RESET))
+    if answer.code == _UNAVAILABLE and is_in_use:
+        verdict, mend = "none", None
+    elif (answer.call, answer.code) == ("cuInit", 999):
         verdict = "host"
     said = f"{answer.call} gives error {answer.code} {name}".rstrip()
-    return Finding(
-        verdict, f"CUDA {'cannot be tried' if verdict == 'none' else 'fails'}: {said}", mend
-    )
+    how = "cannot be tried" if verdict == "none" else "fails"
+    return Finding(verdict, f"CUDA {how}: {said}", mend)

@@ -13,10 +13,12 @@ def will_retry(job: Record, outcome: Outcome) -> bool:
     return outcome.state in RETRYABLE and job.retried < job.task.retries and not is_cancelled
 
 
-def was_given_too_little(job: Record, outcome: Outcome) -> bool:
+def was_given_too_little(job: Record, outcome: Outcome, cards: Sequence[Card]) -> bool:
     """By `--vram auto`, so the failure is tsq's, and no retry is spent."""
     is_sharing = job.launch and job.task.vram and {*job.launch.gpu_uuids} - {*job.launch.whole}
-    return bool(job.task.vram_auto and is_sharing and outcome.cause == "cuda_oom" and not job.stop)
+    if not (job.task.vram_auto and is_sharing) or job.stop:
+        return False
+    return with_more_room(job.task, outcome, cards).vram > job.task.vram
 
 
 def retry_delay(retried: int) -> float:
@@ -35,5 +37,5 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
     if 2 * task.vram < most:
         return task._replace(vram=2 * task.vram)
     # Without a size, it could land on a smaller card than the one that it outgrew.
-    whole = max(most, task.vram) if min(sizes, default=0) < most else 0
-    return task._replace(vram=whole, vram_auto=False)
+    needs_a_size = task.vram_auto or min(sizes, default=0) < most
+    return task._replace(vram=max(most, task.vram) if needs_a_size else 0)

@@ -230,7 +230,7 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         return _again(job, Ended(outcome, phase.launch), Pending(now, stop.hold), facts, *effects)
     if stop and outcome.cause in PUT_BACK:  # A kill came after the wish to put it back.
         outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
-    if retries.was_given_too_little(job, outcome):
+    if retries.was_given_too_little(job, outcome, facts.cards):
         note = Note("it ran out of memory while it shared a GPU, so it gets more")
         return _again(job, Ended(outcome, phase.launch), Pending(now), facts, *effects, note)
     if not retries.will_retry(job, outcome):

@@ -114,7 +114,10 @@ def gpu_list(value: object) -> list[str]:
 
 
 def vram(value: object) -> int | str:
-    return AUTO if str(value).lower() == AUTO else memory(value)
+    try:
+        return AUTO if str(value).lower() == AUTO else memory(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
 
 
 def memory(value: object) -> int:

@@ -100,8 +100,10 @@ class Need(NamedTuple):
         """With `--vram auto`, whole cards until a peak is known."""
         if not (known := peaks.get(self.family)):
             return self
-        sizes = [card.memory_total or 0 for card in cards if self.accepts(card)]
-        most = min(sorted(sizes, reverse=True)[: self.gpus], default=0)
+        sizes = sorted(card.memory_total or 0 for card in cards if self.accepts(card))
+        # The headroom must not rule out a card that the peak fits on. That one is taken whole.
+        fitting = [size for size in sizes if size >= known.most]
+        most = min([*fitting[:1], *sizes[-self.gpus :][:1]], default=0)
         return self._replace(vram=max(self.least_vram, min(known.allowance, most)))
 
     def accepts(self, card: Card) -> bool:

@@ -7,6 +7,7 @@ from tsq.core.job.record import GpuUse, Outcome
 CANNOT_MEASURE = "GPU memory cannot be traced to a job here, so --vram auto takes whole cards"
 _LEAST_HEADROOM, _MOST_HEADROOM = 0.1, 0.5
 _GROWTH = 1.02
+_FADES_TO = 0.75  # With each smaller success.
 
 
 class Peaks(NamedTuple):
@@ -26,6 +27,12 @@ def learn(known: Peaks | None, peak: int | None, is_final: bool) -> Peaks | None
         return known
     least, most = known or (peak, peak)
     return Peaks(min(least, peak) if is_final else least, max(most, peak))
+
+
+def faded(known: Peaks, peak: int) -> Peaks:
+    """A command's family has no end, so one large run must not size it for ever."""
+    most = max(peak, int(known.most * _FADES_TO))
+    return Peaks(min(known.least, most), most)
 
 
 def shown_by(outcome: Outcome, given: int) -> int:

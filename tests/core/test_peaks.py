@@ -1,0 +1,32 @@
+"""What `--vram auto` gives a job."""
+
+import pytest
+
+from tsq.core.gpu.cards import Card
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.peaks import Peaks, faded, learn
+
+
+def test_a_peak_that_may_grow_only_raises_what_is_known():
+    assert learn(None, 100, is_final=False) is None
+    assert learn(Peaks(50, 60), 10, is_final=False) == (50, 60)
+    assert learn(Peaks(50, 60), 100, is_final=False) == (50, 100)
+    assert (faded(Peaks(10, 100), 10), faded(Peaks(10, 100), 90)) == ((10, 75), (10, 90))
+
+
+@pytest.mark.parametrize(
+    ("peaks", "sizes", "gpus", "expected"),
+    [
+        (None, [240], 1, 0),
+        ((100, 100), [240], 1, 110),
+        ((1, 100), [240], 1, 149),
+        ((230, 230), [240, 800], 1, 240),
+        ((300, 300), [240, 800], 1, 330),
+        ((300, 300), [240, 800], 2, 240),
+    ],
+)
+def test_the_headroom_never_rules_out_a_card(peaks, sizes, gpus, expected):
+    cards = [Card(str(n), n, memory_total=size) for n, size in enumerate(sizes)]
+    need = Need(gpus, family="f")
+    sized = need.sized({"f": Peaks(*peaks)} if peaks else {}, cards)
+    assert (sized.vram, sized.key) == (expected, need.key)
