@@ -299,7 +299,7 @@ def test_at_delays_the_start(tsq):
 def test_what_a_running_job_runs_cannot_be_edited(tsq):
     tsq.started(tsq.add(*tsq.gate().argv))
     assert "is running" in tsq.refuses("edit", 1, "-e", "A=1")
-    assert "is running" in tsq.refuses("edit", 1, "--retries", 0)
+    assert "is running" in tsq.refuses("edit", 1, "--retries", 0, "--", "true")
 
 
 def test_what_follows_the_dashes_is_never_a_job(tsq):
