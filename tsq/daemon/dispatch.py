@@ -3,7 +3,8 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import psutil
 
@@ -16,7 +17,7 @@ from tsq.core.job.record import BackendName, Launch, Record, Stop
 from tsq.core.schedule import waits
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
-from tsq.core.schedule.pool import Occupant, Pool
+from tsq.core.schedule.pool import Occupant, Policy, Pool
 from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting, schedule
 from tsq.core.schedule.turns import Neighbours
 from tsq.core.units import MIB
@@ -86,56 +87,72 @@ class Dispatcher:
             return f"the disk that holds {self._shared.home.path} is full"
         return self._failure if time.monotonic() < self._paused_until else None
 
-    def dispatch(self) -> None:
-        index, events, now = self._shared.index, self._shared.events, time.time()
-        if (due := index.end_delays(now)) is not None:
-            events.wake_in(due - now)
+    def _lines(self) -> tuple[dict[Need, list[Waiting]], list[Need]]:
+        """Those that may start, sized; and those whose `tsq run` is suspended."""
+        index = self._shared.index
         lines = {} if index.fact("paused") else index.lines()
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
         if any(need.family for need in lines):
-            peaks, cards = (
-                index.peaks(),
-                list(filter(self._shared.settings.allows, self._fleet.cards)),
-            )
+            peaks, allows = index.peaks(), self._shared.settings.allows
+            cards = list(filter(allows, self._fleet.cards))
             lines = {need.sized(peaks, cards): jobs for need, jobs in lines.items()}
-        running = index.running()
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
-            events.wake_in(1)
-            lines = {}
-        for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
-        is_choosy = bool(for_gpus) or any(job.task.preemptible for job in running)
-        neighbours = self.neighbourhood.look(running) if is_choosy else ALONE
-        has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
-        offers = self._fleet.offers(running) if is_choosy else []
+            self._shared.events.wake_in(1)
+        return {} if self.trouble else lines, suspended
+
+    def _policy(self, lines: Iterable[Need], running: Sequence[Record]) -> Policy:
         # A settings file that cannot be read might have kept this queue off some cards.
         trouble = self._shared.settings_error or self._fleet.survey.trouble
         policy = self._shared.policy._replace(gpu_trouble=trouble)
-        if any(need.ram for need in lines):
-            policy = policy._replace(ram=self._ram_for_jobs(running))
-            events.wake_in(1)
+        if not any(need.ram for need in lines):
+            return policy
+        self._shared.events.wake_in(1)
+        return policy._replace(ram=self._ram_for_jobs(running))
+
+    def dispatch(self) -> None:
+        index, now = self._shared.index, time.time()
+        if (due := index.end_delays(now)) is not None:
+            self._shared.events.wake_in(due - now)
+        (lines, suspended), running = self._lines(), index.running()
+        for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
+        needs_cards = bool(for_gpus) or any(job.task.preemptible for job in running)
+        neighbours = self.neighbourhood.look(running) if needs_cards else ALONE
+        has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
+        offers = self._fleet.offers(running) if needs_cards else []
+        policy = self._policy(lines, running)
         plan = schedule(lines, list(map(_occupant, running)), offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
-        started = self._carry_out(plan)
+        started = {start.job for start in self._carry_out(plan)}
         # In an older reading, a job that has just ended looks like a stranger on its card.
         self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
         self._publish_reasons(plan.reasons)
-        self._publish_machine(offers, neighbours)
+        if lines or running:
+            self._publish_machine(offers, neighbours)
+        if self.gpus_in_use or self.neighbourhood.has_news_out:
+            left = {
+                need: [each for each in jobs if each.job not in started]
+                for need, jobs in for_gpus.items()
+                if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
+            }
+            known = None if started or plan.preempt else (running, offers)
+            self._shared.after_turn(partial(self._publish_notice, left, known, policy, neighbours))
 
-        if any(start.offers for start in started) or plan.preempt:
-            running = index.running()
-            offers = self._fleet.offers(running)
-        gone = {start.job for start in started}
-        left = {
-            need: [each for each in jobs if each.job not in gone]
-            for need, jobs in for_gpus.items()
-            if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
-        }
-        pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, now)
-        self.neighbourhood.publish({} if trouble else left, running, pool, neighbours)
+    def _publish_notice(
+        self,
+        lines: Mapping[Need, list[Waiting]],
+        known: tuple[list[Record], list[Offer]] | None,
+        policy: Policy,
+        neighbours: Neighbours,
+    ) -> None:
+        """`known` has the running jobs and the cards, unless this turn has changed them."""
+        running = known[0] if known else self._shared.index.running()
+        offers = known[1] if known else self._fleet.offers(running) if lines else []
+        pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, time.time())
+        self.neighbourhood.publish(lines, running, pool, neighbours)
 
     def _ram_for_jobs(self, running: Sequence[Record]) -> int:
         """What is available, and what they have taken already of that which they were promised."""

@@ -99,7 +99,9 @@ class Fleet:
 
     def collect_trials(self) -> None:
         """A verdict replaces the guesswork about that card."""
-        self.trials.notice_resume(cards := self.cards)
+        if not (cards := self.cards):
+            return
+        self.trials.notice_resume(cards)
         in_use = [uuid for uuid, reading in self.readings.items() if reading.processes]
         for uuid in self.trials.collect(cards, in_use):
             self._shared.index.set_fact("runs", quick_failures.without_card(self._runs(), uuid))

@@ -125,6 +125,7 @@ class Daemon:
                 if request.verb != "claim":
                     request.refuse(trouble)
         self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
+        self._shared.do_chores()
         self._report(trouble)
 
     def _explain(self, error: Exception) -> str:

@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.job.record import Record, cards_held
@@ -59,6 +58,7 @@ class Neighbourhood:
         posted = [
             each for name, each in self._reader.read().items() if name != self._publisher.name
         ]
+        self._shared.index.set_fact("notice", self._publisher.name)
         own = Posted(os.geteuid(), self._published._replace(jobs=self._jobs(running)), 0)
         locks = leases.on_cards(self._fleet.lease_directory, self._memory())
         self._patience = {each.uid: each.notice.patience for each in posted if each.is_fresh}
@@ -92,10 +92,8 @@ class Neighbourhood:
         pool: Pool,
         neighbours: Neighbours,
     ) -> None:
-        """Once the turn is committed, if it says something new or is due a touch."""
+        """If it says something new, or is due a touch."""
         shared, jobs = self._shared, self._jobs(running)
-        if not (lines or jobs or self._published.wants or self._published.jobs):
-            return
         self._note_usable(list(pool.board.offers.values()), neighbours)
         wanted = wants(lines, pool, self._usable, time.time())
         poll = min(shared.settings.gpu.poll, notice.SLOWEST_POLL)
@@ -104,19 +102,19 @@ class Neighbourhood:
         new = self._published._replace(poll=poll, wants=heads, room=room, jobs=jobs)
         if new != self._published or time.monotonic() >= self._published_at + poll:
             self._update_mean(running)
-            shared.index.set_fact("notice", self._publisher.name)
-            shared.on_commit(partial(self._write_with_counts, new, list(wanted)))
+            waiting = sum(map(shared.index.line_length, wanted))
+            self._write(new._replace(mean=self._mean, waiting=waiting))
         # Nothing wakes this daemon when another queue's job ends.
         shared.events.wake_in(min(poll, 1))
 
-    def _write_with_counts(self, new: Notice, lines: Sequence[Need]) -> None:
-        """A long line takes a while to count, which no start should wait for."""
-        waiting = sum(map(self._shared.index.line_length, lines))
-        self._write(new._replace(mean=self._mean, waiting=waiting))
+    @property
+    def has_news_out(self) -> bool:
+        """Whether its notice says anything that may have to be taken back."""
+        return bool(self._published.wants or self._published.jobs)
 
     def withdraw(self) -> None:
         """So that nobody waits for a daemon that has stopped."""
-        if self._published.wants or self._published.jobs:
+        if self.has_news_out:
             jobs = [job._replace(is_preemptible=False) for job in self._published.jobs]
             self._write(self._published._replace(wants=(), waiting=0, jobs=jobs))
 

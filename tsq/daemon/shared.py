@@ -25,6 +25,14 @@ def is_the_disks_fault(error: Exception) -> bool:
     return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
 
+def _perform(effects: list[Callable[[], object]]) -> None:
+    for effect in effects:
+        try:
+            effect()
+        except Exception as error:  # The next turn sees what did not happen.
+            log.warning("%s", error, exc_info=not isinstance(error, OSError))
+
+
 def _stamp(path: str) -> object:
     try:
         status = os.stat(path)
@@ -46,6 +54,7 @@ class Shared:
         self.settings_error: str | None = None
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []
+        self._chores: list[Callable[[], object]] = []
         self._cleanups = contextlib.ExitStack()
         self._logged: deque[tuple[int, str]] = deque(maxlen=256)
 
@@ -77,6 +86,14 @@ class Shared:
         """Nothing is started or promised before the index holds it."""
         self._on_commit.append(effect)
 
+    def after_turn(self, chore: Callable[[], object]) -> None:
+        """For what no start and no scan should wait for."""
+        self.on_commit(lambda: self._chores.append(chore))
+
+    def do_chores(self) -> None:
+        chores, self._chores = self._chores, []
+        _perform(chores)
+
     def log_on_commit(self, message: str, *values: object) -> None:
         self.on_commit(lambda: log.info(message, *values))
 
@@ -97,11 +114,7 @@ class Shared:
         with self._cleanups:
             with self.index.atomic():
                 yield
-            for effect in self._on_commit:
-                try:
-                    effect()
-                except Exception as error:  # The next reconcile sees what did not happen.
-                    log.warning("%s", error, exc_info=not isinstance(error, OSError))
+            _perform(self._on_commit)
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:

@@ -56,7 +56,7 @@ class Trials:
     def notice_resume(self, cards: Sequence[Card]) -> None:
         """Even one that came while no daemon ran."""
         boot, before = self._shared.index.fact("asleep") or (None, 0)
-        if cards and (boot != boot_id() or seconds_asleep() > before + _LEAST_SLEEP):
+        if boot != boot_id() or seconds_asleep() > before + _LEAST_SLEEP:
             self._shared.index.set_fact("asleep", [boot_id(), asleep := seconds_asleep()])
             if asleep > (before if boot == boot_id() else 0) + _LEAST_SLEEP:
                 self.doubt(card.uuid for card in cards)

@@ -1,6 +1,7 @@
 """Keeps a job within its `--ram`, and tells when the kernel has killed it for want of memory."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable
 
 import psutil
@@ -24,7 +25,7 @@ class MemoryGuard:
         self._task, self._scope, self._name = spec.task, scope, f"job-{spec.job}-{spec.attempt}"
         self.limit = spec.task.ram if spec.task.is_local else 0  # Slurm keeps its own.
         self._cgroup: Cgroup | None = None
-        self._kills = 0, 0  # At the last two looks.
+        self._kills = deque[int](maxlen=2)  # At the last looks.
         if self.limit:
             self._make_cgroup()
 
@@ -43,12 +44,9 @@ class MemoryGuard:
             return self._cgroup.join
         return _go_first_in_an_oom if self.limit else None
 
-    def begin(self) -> None:
-        self._kills = (_kills_on_the_machine(),) * 2
-
     def check(self, held: int, processes: Callable[[], list[psutil.Process]]) -> Stop | None:
         """A job without a limit gets its cgroup only now, since joining would delay its start."""
-        self._kills = self._kills[1], _kills_on_the_machine()
+        self._kills.append(_kills_on_the_machine())
         if self._scope:
             self._make_cgroup()
             for _ in range(2 if self._cgroup else 0):  # Again, for any that forked meanwhile.
@@ -71,7 +69,7 @@ class MemoryGuard:
         if self._cgroup:
             was_killed = self._cgroup.count("oom_kill") > 0
         elif was_killed:
-            was_killed = _kills_on_the_machine() > self._kills[0]
+            was_killed = bool(self._kills) and _kills_on_the_machine() > self._kills[0]
         return "killed by the kernel for want of host memory; see --ram" if was_killed else None
 
     def close(self) -> None:

@@ -91,7 +91,6 @@ def _execute(
             spec, env = with_placeholders_filled(spec, env, port)
         commit, dirty = (None, None) if spec.task.snapshot else worktree.head(spec.task.cwd, env)
         argv = spec.task.argv if spec.task.has_placeholders else None
-        supervisor.summariser.note(port=port, argv=argv, commit=commit, dirty=dirty)
         how = handover.leases, bool(foreground), supervisor.memory.before_exec
         start = partial(spawn.spawn, spec, context, env, sinks, *how)
         if console := supervisor.console:
@@ -104,6 +103,7 @@ def _execute(
     finally:
         for sink in sinks:
             os.close(sink)
+    supervisor.summariser.note(port=port, argv=argv, commit=commit, dirty=dirty)
     supervisor.watch(pid)
     if reservation:
         reservation.close()

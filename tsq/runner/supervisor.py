@@ -267,7 +267,6 @@ class Supervisor:
         if self.console and self.console.keeper:
             self._not_the_jobs.add(self.console.keeper)
         self._report()
-        self.memory.begin()
         interval, slowest = _FIRST_SAMPLE, _SLOWEST_SAMPLE / (2 if self.memory.limit else 1)
         sample_at = time.monotonic() + interval
         while self.wait_status is None and not self.stop:
