@@ -186,15 +186,8 @@ def experiments(scale):
             yield f"`tsq results` of 1,000 jobs that {who} ran", f"{seconds:.2f} s", "1 s"
             for path in Path(queue.env["TSQ_HOME"]).glob("jobs/*/1/summary.json"):
                 path.unlink()
-        queue.run(
-            *queue.add,
-            "--timeout",
-            "1h",
-            "--param",
-            f"n=1..{max(20, scale(100_000))}",
-            "sleep",
-            "9{n}",
-        )
+        many = f"n=1..{max(20, scale(100_000))}"
+        queue.run(*queue.add, "--timeout", "1h", "--param", many, "sleep", "9{n}")
         yield (
             "`tsq list` with a forecast of 100,000 jobs",
             _against_python(queue, scale, "tsq", "list"),

@@ -13,6 +13,10 @@ import pytest
 from tests.support.harness import until
 from tsq import TsqError
 from tsq.client import connection
+from tsq.core.job.record import Task
+from tsq.home.paths import Home
+from tsq.index.schema import AFTER
+from tsq.index.writer import Writer
 
 
 def sweep(tsq, name, size, *options, program="true"):
@@ -55,6 +59,20 @@ def test_jobs_behind_a_gate_are_steered_one_by_one(tsq):
     tsq("release", "a")
     assert {job.state for job in tsq.queue.wait("61-63", timeout=40)} == {"succeeded"}
     assert states(tsq) == {"succeeded": 62, "cancelled": 1, "skipped": 197}
+
+
+def test_what_a_job_still_waits_for_is_read_afresh_through_a_gate(tmp_path):
+    index, task = Writer(Home(str(tmp_path))), Task(["true"], "/", "")
+    shared = {"batch": 1, "state": "queued", "sweep": None, "priority": 0, "created_at": 0}
+    with index.atomic():
+        index.insert(((job, None, task) for job in range(1, 302)), 301, **shared)
+        index.dependencies.replace(range(101, 301), AFTER, dict.fromkeys(range(1, 101)))
+        index.dependencies.replace([301], AFTER, {300: None})
+        assert index.is_behind_a_gate(300)
+        assert index.open_ancestors([301]) == {*range(1, 101), 300}
+        index.dependencies.settle({1: ""})
+        assert index.open_ancestors([301]) == {*range(2, 101), 300}
+    index.close()
 
 
 def test_a_retry_with_one_refusal_queues_nothing(tsq):

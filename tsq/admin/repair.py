@@ -14,7 +14,7 @@ from tsq.core.job.record import Ended
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index import ownership
-from tsq.index.reader import DamagedIndex, read_index
+from tsq.index.access import DamagedIndex, read_index
 from tsq.index.writer import Writer
 from tsq.linux import files
 

@@ -11,7 +11,7 @@ from tsq.core.text import inert
 from tsq.home import paths, programs, startup
 from tsq.home.startup import UNIT, systemctl
 from tsq.index import ownership
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.linux import files
 
 # A service inherits nothing from the shell. These decide which queue, driver and Slurm it finds.

@@ -13,7 +13,7 @@ from tsq.core.errors import TsqError
 from tsq.core.job.states import RETRYABLE, STATES
 from tsq.core.units import format_duration
 from tsq.home import paths, presence
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
 HEADER = ("ID", "STATE", "GPU", "TIME", "NAME", "COMMAND", "NOTE")

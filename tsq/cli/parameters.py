@@ -15,7 +15,7 @@ from tsq.core.errors import TsqError
 from tsq.core.parse.options import OPTIONS, Option
 from tsq.core.text import inert
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -15,7 +15,7 @@ from tsq.core.errors import TsqError
 from tsq.core.text import count, inert, name_jobs, suggest
 from tsq.home import programs
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 commands = Commands()
 gpu_commands = Commands()

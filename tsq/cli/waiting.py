@@ -19,7 +19,7 @@ from tsq.core.job.states import RETRYABLE, exit_status
 from tsq.core.units import MINUTE, format_duration
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.runner.supervisor import Foreground
 
 _BAR_CELLS = 20

@@ -12,7 +12,7 @@ from tsq.core.parse.placeholders import keys_in
 from tsq.core.parse.tasks import as_typed
 from tsq.core.text import assignments
 from tsq.home import contexts, paths
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.index.schema import AFTER, AFTER_ANY
 from tsq.protocol import AddJobs
 

@@ -8,7 +8,7 @@ from tsq.client import connection
 from tsq.core.errors import OutcomeUnknown, TsqError
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 _SECONDS_TO_STOP = 3
 

@@ -14,7 +14,7 @@ from tsq.core.text import name_jobs
 from tsq.core.units import format_time
 from tsq.home import contexts
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 _SHOWN_ELSEWHERE = {"gpus", "vram", "ram", "slots", "backend"}
 

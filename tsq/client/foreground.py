@@ -13,7 +13,7 @@ from tsq.client.waiting import wait_for
 from tsq.core.errors import TsqError
 from tsq.home.paths import Home
 from tsq.index import ownership
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.linux import files, locks
 from tsq.protocol import FrontEnd, Turn
 from tsq.runner.run import run_attempt

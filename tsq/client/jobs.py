@@ -12,7 +12,7 @@ from tsq.core.job.states import FINAL, Cause, State
 from tsq.core.text import valid_unicode
 from tsq.core.units import format_time
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 USAGE_KEYS = (
     "cpu_seconds",

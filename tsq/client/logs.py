@@ -12,7 +12,7 @@ from tsq.core.job.record import Record
 from tsq.core.job.states import WAITING
 from tsq.core.text import name_some_jobs
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 _POLL = 0.1
 Say = Callable[[str], object]

@@ -14,7 +14,7 @@ from tsq.core.errors import UsageError
 from tsq.core.job.record import Record
 from tsq.core.output.lines import without_escapes
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.index.schema import IS_WAITING
 
 _POLL = 0.1

@@ -167,10 +167,8 @@ class Outlook:
             return self._spans.get(job.id)
         if not (blocks := self._over(rest.blocks)) or blocks.end == math.inf:
             return None
-        takes, place = (
-            self._left(rest.last).seconds,
-            min(1, max(0, job.id - rest.last.id) / rest.jobs),
-        )
+        takes = self._left(rest.last).seconds
+        place = min(1, max(0, job.id - rest.last.id) / rest.jobs)
         start = blocks.start + (blocks.end - takes - blocks.start) * place
         return Span(start, start + takes, blocks.is_limit)
 

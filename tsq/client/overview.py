@@ -13,7 +13,8 @@ from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import assignments, is_plain_word, quote
 from tsq.home import paths
-from tsq.index.reader import Reader, read_index
+from tsq.index.access import read_index
+from tsq.index.reader import Reader
 from tsq.index.schema import UNFOLDED
 
 _FAILURES_PER_SWEEP = 3

@@ -7,8 +7,9 @@ from functools import partial
 from tsq.client.status import current
 from tsq.core.job.step import Facts
 from tsq.home.paths import Home
+from tsq.index.access import read_index
 from tsq.index.plans import Planner
-from tsq.index.reader import Reader, read_index
+from tsq.index.reader import Reader
 from tsq.protocol import Selection
 
 

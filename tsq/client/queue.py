@@ -32,7 +32,7 @@ from tsq.core.parse.tasks import original_cwd
 from tsq.core.schedule.needs import Group
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 Jobs = list[Job]
 Ids = list[int]
@@ -352,10 +352,8 @@ class Queue:
 
     def slots(self, number: int | None = None, *, group: str | None = None) -> int:
         """Sets it if a number is given, and returns it."""
-        number, group = (
-            parse("slots", values.integer(0), number),
-            group if group is None else _group(group),
-        )
+        number = parse("slots", values.integer(0), number)
+        group = None if group is None else _group(group)
         if number is not None and group:
             ask(self.home, "configure_group", {"group": group, "slots": number})
         elif number is not None:

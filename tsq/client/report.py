@@ -13,7 +13,7 @@ from tsq.core import report
 from tsq.core.schedule.estimates import Span
 from tsq.core.units import DAY
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.index.reports import groups_of
 
 

@@ -15,7 +15,7 @@ from tsq.core.output.returned import numbers_in
 from tsq.core.parse import values
 from tsq.core.results import Mean, Result
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 
 class Table(NamedTuple):

@@ -12,7 +12,7 @@ from tsq.core.job.record import Record
 from tsq.core.job.stopping import first_to_ask, signal_name
 from tsq.core.text import name_jobs
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 from tsq.linux import tree
 from tsq.runner.teardown import is_part_of, is_tsq, members_of
 

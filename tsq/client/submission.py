@@ -221,8 +221,8 @@ class Submission:
 
         if not (self.like or "after_each" in self.options):
             return expand(self.commands, self.options)
+        from tsq.index.access import read_index
         from tsq.index.bases import bases_for
-        from tsq.index.reader import read_index
 
         with read_index(home) as index:
             bases = bases_for(index, self.options, self.like[1] if self.like else None)

@@ -12,7 +12,7 @@ from tsq.core.errors import WaitTimeout
 from tsq.core.text import name_jobs
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import read_index
+from tsq.index.access import read_index
 
 _SLOWEST_POLL = 0.25
 

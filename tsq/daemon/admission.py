@@ -172,11 +172,8 @@ class Admission:
         return notes
 
     def edit(self, request: Request, asked: protocol.Edit) -> protocol.Edited:
-        options, ids, argv = (
-            parse_options(asked["options"], "edit"),
-            asked["ids"],
-            asked.get("argv"),
-        )
+        options = parse_options(asked["options"], "edit")
+        ids, argv = asked["ids"], asked.get("argv")
         _check_words(argv or ())
         parents = self._parents(options)
         if parents and set().union(*parents.values()) & {*ids, *self._index.descendants(ids)}:
@@ -225,11 +222,8 @@ class Admission:
         )
 
     def _parents(self, options: Mapping[str, Any]) -> batches.Parents:
-        """By whether they must succeed: each parent, and its standing so far."""
-        kinds = {
-            AFTER_ANY: "after_any",
-            AFTER: "after",
-        }  # For a parent given as both, the last wins.
+        """By kind: each parent, and its standing so far."""
+        kinds = {AFTER_ANY: "after_any", AFTER: "after"}  # The last wins for a parent in both.
         return {
             strict: {
                 job.id: standing_of(job, strict)

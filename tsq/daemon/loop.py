@@ -26,7 +26,7 @@ from tsq.daemon.shared import Shared, log
 from tsq.daemon.systemd import Supervision
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import DamagedIndex, translate
+from tsq.index.access import DamagedIndex, translate
 from tsq.linux import files
 from tsq.linux.machine import host_name
 from tsq.linux.process import SignalPipe

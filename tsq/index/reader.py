@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -21,9 +20,7 @@ from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
-from tsq.home.paths import Home
-from tsq.index import rows, schema
-from tsq.index.opening import open_to_read
+from tsq.index import rows
 from tsq.index.schema import IS_UNFINISHED, IS_WAITING, NEEDS, UNFOLDED
 
 if TYPE_CHECKING:
@@ -32,25 +29,6 @@ if TYPE_CHECKING:
 _FACTS = {"next_id": 1, "slots": 1, "paused": False, "front": 0}
 _AT_ONCE = 500
 _LONGEST_PATTERN = 2000
-
-
-class DamagedIndex(TsqError):
-    def __init__(self, home: Home, what: object) -> None:
-        super().__init__(f"{home.index} is damaged ({what}); run tsq doctor --repair")
-
-
-def translate(home: Home, error: Exception) -> TsqError:
-    name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or str(error).startswith("no such"):
-        return DamagedIndex(home, error)
-    return TsqError(f"cannot use {home.index}: {error}; see tsq doctor")
-
-
-def check_version(home: Home, version: int, was_in_use: bool) -> None:
-    if version > schema.VERSION:
-        raise TsqError(f"{home.index} is from a newer tsq; upgrade this one, or set TSQ_HOME")
-    if version == 0 and was_in_use:
-        raise DamagedIndex(home, "it is missing or empty")
 
 
 @functools.lru_cache(maxsize=1)
@@ -331,14 +309,22 @@ class Reader:
         found = self._column(sql, min(ids, default=0), max(ids, default=-1))
         return [job for job in found if job in ids]
 
+    def _reachable(self, ids: Iterable[int], next_ones: str) -> set[int]:
+        """Gates, which have negative ids, are passed through."""
+        found, pending = set[int](), list(ids)
+        while pending:
+            step = self._column(next_ones, pending.pop())
+            pending += (each for each in step if each not in found)
+            found.update(step)
+        return {each for each in found if each >= 0}
+
     def open_ancestors(self, ids: Iterable[int]) -> set[int]:
         """All that these still wait for, however indirectly."""
-        found, pending, last = set[int](), list(ids), None
-        while pending:
-            if (parents := self.parents(pending.pop(), still_open=True)) is not last:
-                pending += (each for each in parents if each not in found)
-                found.update(last := parents)
-        return found
+        return self._reachable(
+            ids,
+            "SELECT parent FROM dependencies WHERE job = ?1 AND fate IS NULL "
+            "UNION ALL SELECT parent FROM gate_parents WHERE gate = -?1 AND fate IS NULL",
+        )
 
     def is_behind_a_gate(self, job: int) -> bool:
         return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))
@@ -348,12 +334,7 @@ class Reader:
         sql += "" if through_servers else f" AND strict != {NEEDS}"
         if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):
             sql += " UNION ALL SELECT -gate FROM gate_parents WHERE parent = ?1"
-        found, pending = set[int](), list(ids)
-        while pending:
-            children = self._column(sql, pending.pop())
-            pending += (child for child in children if child not in found)
-            found.update(children)
-        return {each for each in found if each >= 0}
+        return self._reachable(ids, sql)
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
         sql = "SELECT number, launch, outcome FROM attempts WHERE job = ?"
@@ -369,53 +350,3 @@ class Reader:
     def damage(self) -> str | None:
         verdict = self._value("PRAGMA quick_check(1)")
         return None if verdict == "ok" else " ".join(verdict.split())
-
-
-class read_index:
-    """`with read_index(home) as index:` sees the index as it was at one moment."""
-
-    def __init__(self, home: Home) -> None:
-        self._home = home
-
-    def __enter__(self) -> Reader:
-        try:
-            self._connection = self._connect()
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
-        return Reader(self._connection)
-
-    def _check_ownership(self) -> None:
-        from tsq.index import ownership
-
-        ownership.check(self._home)
-
-    def _explain(self, error: sqlite3.Error) -> TsqError:
-        self._check_ownership()
-        return translate(self._home, error)
-
-    def _connect(self) -> sqlite3.Connection:
-        # The daemon makes `jobs` after the index, so it is looked for first.
-        was_in_use, version = os.path.exists(self._home.jobs), 0
-        try:
-            os.stat(self._home.index)
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        else:
-            connection, version = open_to_read(self._home.index)
-            if version != schema.VERSION:
-                connection.close()
-        if version != schema.VERSION:
-            self._check_ownership()
-        check_version(self._home, version, was_in_use)
-        if version == schema.VERSION:
-            return connection
-        if version:
-            raise TsqError(f"{self._home.index} is from an older tsq; run tsq daemon restart")
-        empty = sqlite3.connect(":memory:")
-        empty.executescript(";".join(each for step in schema.STEPS.values() for each in step))
-        return empty
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._connection.close()
-        if isinstance(error, sqlite3.Error):
-            raise self._explain(error) from None

@@ -18,8 +18,9 @@ from tsq.core.text import inert
 from tsq.core.units import MIB
 from tsq.home.paths import Home
 from tsq.index import rows, schema
+from tsq.index.access import check_version, translate
 from tsq.index.dependencies import Dependencies
-from tsq.index.reader import Reader, check_version, translate
+from tsq.index.reader import Reader
 from tsq.index.schema import IS_READY, IS_UNFINISHED, UNFOLDED
 from tsq.index.snapshots import SnapshotUses
 from tsq.linux import files
