@@ -185,6 +185,9 @@ def test_a_finished_job_shows_what_it_ran_until_it_is_retried(tsq):
     shown = tsq.json("show", 1)
     assert (shown["command"], shown["options"]) == ("echo lr=0.1", {})
     assert "on retry   echo lr=0.5, with --timeout 1h00m" in tsq("show", 1).stdout
+    tsq("edit", 1, "--ram", "1G")
+    assert tsq.json("show", 1)["request"]["ram"] is None
+    assert "lr=0.5, on 0 GPUs, 1 slot, 1G of host memory, with" in tsq("show", 1).stdout
     tsq("retry", "--force", 1)
     assert (tsq.wait(1).command, tsq.log(1)) == ("echo lr=0.5", "lr=0.5\n")
     commands = [each["command"] for each in tsq.json("show", 1)["attempts"]]

@@ -47,10 +47,21 @@ def _options(options: Mapping[str, Any]) -> str:
     return " ".join(f"{OPTIONS[k].flag} {_value(k, v)}".strip() for k, v in options.items())
 
 
+def _request(request: Mapping[str, Any]) -> str:
+    parts = (
+        count(request["gpus"], "GPU"),
+        request["vram"] and f"{format_size(request['vram'])} on each",
+        count(request["slots"], "slot"),
+        request["ram"] and f"{format_size(request['ram'])} of host memory",
+    )
+    return ", ".join(filter(None, parts))
+
+
 def _edits(job: Mapping[str, Any], edited: Mapping[str, Any]) -> str:
     parts = (
         edited["command"],
         edited["cwd"] != job["cwd"] and f"in {edited['cwd']}",
+        edited["request"] != job["request"] and f"on {_request(edited['request'])}",
         edited["options"] != job["options"]
         and f"with {_options(edited['options']) or 'no options'}",
     )
@@ -58,16 +69,11 @@ def _edits(job: Mapping[str, Any], edited: Mapping[str, Any]) -> str:
 
 
 def _summary(job: Mapping[str, Any]) -> dict[str, object]:
-    request, copy = job["request"], job["snapshot"]
+    copy = job["snapshot"]
     ran = (
         job["attempts"][-1]["command"] if job["attempts"] and job["started_at"] else job["command"]
     )
     metrics = {name: "nan" if v is None else format_figure(v) for name, v in job["metrics"].items()}
-    asked = [count(request["gpus"], "GPU"), count(request["slots"], "slot")]
-    if request["vram"]:
-        asked.insert(1, f"{format_size(request['vram'])} on each")
-    if request["ram"]:
-        asked.append(f"{format_size(request['ram'])} of host memory")
     usage = job["usage"].items()
     return {
         "cause": job["cause"],
@@ -81,7 +87,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "sweep": job["sweep"],
         "params": assignments(job["params"]),
         "after": id_ranges(job["after"]),
-        "asked for": ", ".join(asked),
+        "asked for": _request(job["request"]),
         "priority": job["priority"] or None,
         "options": _options(job["options"]),
         "snapshot": copy and copy["path"],

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.client.jobs import Viewer, json_safe
+from tsq.client.jobs import Viewer, json_safe, request_of
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
 from tsq.core.job.changes import Archive
@@ -31,6 +31,7 @@ def _settings(task: Task) -> dict[str, Any]:
     if task.server is not None:
         options["needs"] = task.server
     return {
+        "request": request_of(task),
         "options": {
             key: value
             for key, value in options.items()

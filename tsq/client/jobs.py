@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.client.rows import RowViewer
-from tsq.core.job.record import Record
+from tsq.core.job.record import Record, Task
 from tsq.core.job.states import FINAL, Cause, State
 from tsq.core.text import valid_unicode
 from tsq.core.units import format_time
@@ -91,6 +91,15 @@ def moment_or_none(moment: float | None) -> str | None:
     return format_time(moment) if moment and moment < _LAST_MOMENT else None
 
 
+def request_of(task: Task) -> dict[str, int | None]:
+    return {
+        "gpus": task.gpus,
+        "vram": task.vram or None,
+        "slots": task.slots_taken,
+        "ram": task.ram or None,
+    }
+
+
 class Viewer(RowViewer):
     def jobs(self, records: Iterable[Record]) -> Iterator[Job]:
         return map(self.job, records)
@@ -120,12 +129,7 @@ class Viewer(RowViewer):
             after=self._index.parents(job.id),
             priority=job.priority,
             backend=task.backend,
-            request={
-                "gpus": task.gpus,
-                "vram": task.vram or None,
-                "slots": task.slots_taken,
-                "ram": task.ram or None,
-            },
+            request=request_of(task),
             gpus=list(launch.gpus) if launch else [],
             gpu_uuids=list(launch.gpu_uuids) if launch else [],
             attempt=job.attempt,
