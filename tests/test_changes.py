@@ -243,7 +243,7 @@ def test_a_new_limit_for_a_sweep_counts_the_members_that_run(tsq):
     tsq("edit", 4, "5-6", "--max-parallel", 4)
     tsq.says(5, "at most 4 at once")
     assert tsq.queue.ids(state="running") == [1, 2, 3, 4]
-    assert "job 1 is running" in tsq.refuses("edit", 6, 1, "-p", 5)
+    assert "job 1 is running" in tsq.refuses("edit", 6, 1, "-p", 5, "--slots", 2)
     assert tsq.job(6).priority == 0
 
 
