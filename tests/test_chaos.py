@@ -27,7 +27,8 @@ BACKLOG = 30
 JOB = """
 echo {key} >> started
 for card in ${{CUDA_VISIBLE_DEVICES//,/ }}; do
-    exec {{held}}< card$card; flock -n $held || echo {key} >> collided
+    card=${{card#GPU-fa4e000}}  # It may be given by its UUID.
+    exec {{held}}< card${{card::1}}; flock -n $held || echo {key} >> collided
 done
 setsid sleep 600 &
 sleep {seconds}; exit {code}
