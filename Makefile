@@ -7,7 +7,7 @@ PYTEST := pytest --numprocesses 3 --dist loadgroup
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out real delays.
 SLOW := canary cgroups chaos changes compat crashes damage entry_point install machines making_room
-SLOW += manual neighbours releases servers slurm storage_faults systemd top
+SLOW += manual neighbours pipelines releases servers slurm storage_faults systemd top
 SLOW := $(SLOW:%=tests/test_%.py)
 
 .PHONY: test test-slow test-real test-gpu demo lint bench
