@@ -3,10 +3,12 @@ BIN := .venv/bin
 
 REAL ?= $(CURDIR)/.real
 PYTEST := pytest --numprocesses 3 --dist loadgroup
+# Environments that get tsq-api, and no daemon.
+TRAINING := frameworks hydra-1.3 hydra-1.4
 # What depends on how Python was built.
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out real delays.
-SLOW := canary cgroups chaos changes compat crashes damage entry_point install machines making_room
+SLOW := calls canary cgroups chaos changes compat crashes damage entry_point install machines making_room
 SLOW += manual neighbours pipelines releases servers slurm storage_faults systemd top
 SLOW := $(SLOW:%=tests/test_%.py)
 
@@ -21,7 +23,8 @@ test-slow: .venv/has-test
 # Needs root on Debian, Slurm, debootstrap, patchelf and micromamba.
 test-real: export TSQ_TEST_REAL = $(REAL)
 test-real: export TSQ_SLURM_ROOT = $(REAL)/trixie
-test-real: $(patsubst %,$(REAL)/%/made,frameworks conda python-3.11.0 python-newest trixie)
+test-real: $(patsubst %,$(REAL)/%/made,$(TRAINING) conda python-3.11.0 python-newest trixie)
+	for each in $(TRAINING); do $(REAL)/$$each/bin/python -m pip install --quiet ./api || exit; done
 	$(REAL)/python-3.11.0/bin/$(PYTEST) $(PORTABILITY)
 	$(REAL)/python-newest/bin/$(PYTEST) $(PORTABILITY) tests/test_slurm.py
 	$(REAL)/python-newest/bin/$(PYTEST) --numprocesses 2 tests/real
@@ -36,7 +39,7 @@ demo: .venv/has-tsq
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy tsq
+	$(BIN)/mypy --explicit-package-bases tsq hydra_plugins
 	$(BIN)/lint-imports
 
 bench: .venv/has-tsq
@@ -55,6 +58,13 @@ bench: .venv/has-tsq
 $(REAL)/frameworks/made: tests/real/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# In another Python than the daemon's.
+$(REAL)/hydra-%/made:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge pip python=3.12
+	$(@D)/bin/python -m pip install --quiet ipykernel nbclient \
+	    'hydra-core~=$*.0$(if $(filter 1.4,$*),rc3)' 'hydra-optuna-sweeper~=$*.0$(if $(filter 1.4,$*),rc3)'
 	touch $@
 
 $(REAL)/conda/made:

@@ -70,3 +70,42 @@ if __name__ == "__main__":
 """)
     assert subprocess.check_output([sys.executable, "program.py"], timeout=60) == b"a b\n"
     assert tsq.daemon
+
+
+def test_a_list_of_dicts_is_one_sweep_with_numbers_as_words(tsq):
+    points = [{"lr": 0.1, "tag": "a,b"}, {"lr": 1e-5, "tag": "job {tsq.id}"}]
+    jobs = tsq.queue.sweep(["echo", "{lr}", "{tag}", 3, 0.5], param=iter(points), name="s")
+    tsq.queue.wait(jobs, timeout=40)
+    assert [tsq.log(job) for job in jobs] == ["0.1 a,b 3 0.5\n", "1e-05 job 2 3 0.5\n"]
+    assert [(job.sweep, job.params["lr"]) for job in jobs] == [("s", "0.1"), ("s", "1e-05")]
+    assert tsq.queue.clone(1, param={"lr": 7})[0].argv == ["echo", "7", "a,b", "3", "0.5"]
+    for param, why in [
+        ([{"lr": 1, "sede": 2}], "sede is never used"),
+        ([{"lr": 1}, {}], "has no lr"),
+        ([{"lr": 1}, 2], "2 is not a dict"),
+        ([{"tsq.id": 1}], "cannot be a parameter"),
+    ]:
+        with pytest.raises(package.UsageError, match=why):
+            tsq.queue.sweep(["echo", "{lr}"], param=param)
+    with pytest.raises(package.UsageError, match="None is not text"):
+        tsq.queue.add(["echo", None])
+
+
+def test_params_label_a_single_job_whose_repr_is_one_line(tsq):
+    job = tsq.wait(tsq.queue.add(["echo", "loss={lr}"], params={"lr": 0.5, "net": "a\nb"}).id)
+    assert (job.sweep, job.metrics) == (None, {"loss": 0.5})
+    assert tsq.queue.results()[0]["params"] == {"lr": "0.5", "net": "a\nb"}
+    assert repr(job) == r"<Job 1 succeeded: echo loss=0.5 lr=0.5 net=a\nb>"
+    assert set(dir(package)) == {*package.__all__, "__version__"}
+    assert all(getattr(package, name).__name__ == name for name in package.__all__)
+
+
+def test_as_completed_yields_each_job_once_as_it_ends(tsq):
+    gate = tsq.gate()
+    slow, quick = tsq.queue.add(gate.argv, slots=0), tsq.queue.add(["false"])
+    with pytest.raises(package.WaitTimeout, match="job 1"):
+        list(tsq.queue.as_completed([slow], timeout=0))
+    ended = tsq.queue.as_completed([slow, quick], timeout=40)
+    assert next(ended).id == quick.id
+    gate.open()
+    assert [(job.id, job.state) for job in ended] == [(slow.id, "succeeded")]

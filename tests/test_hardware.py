@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -62,3 +63,21 @@ def test_a_real_process_has_a_peak_and_energy(tsq, real_uuids):
     tsq.python(CUDA_PROGRAM, "--vram", "auto")
     until(lambda: (tsq.job(1).usage["peak_vram"] or 0) >= 512 << 20)
     until(lambda: tsq.job(1).usage["energy"] != 0)
+
+
+LEASES = """
+import ctypes, tsq, time
+cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+queue = tsq.Queue()
+with queue.lease() as first:
+    assert not (cuda.cuInit(0) or cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0))
+    assert not cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(2 << 30))
+while queue.gpus()[first[0].index].state != "busy":
+    time.sleep(0.1)
+with queue.lease() as second:
+    print(first[0].uuid == second[0].uuid)
+"""
+
+
+def test_a_process_that_still_has_memory_on_a_card_can_lease_it_again(tsq, real_uuids):
+    assert subprocess.check_output([sys.executable, "-c", LEASES], timeout=60) == b"True\n"

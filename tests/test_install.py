@@ -89,3 +89,22 @@ def test_each_released_format_opens_whole(tsq, fixture):
     (home / "index.db").unlink()
     old("doctor", "--repair")
     assert old.job(2).params == {"lr": "1"}
+
+
+def test_the_api_alone_brings_no_rich_and_starts_the_commands_daemon(tsq):
+    programs = install(sys.executable, tsq.directory / "training", ROOT / "api")
+    installed = {
+        path.name.partition("-")[0] for path in programs.parent.glob("lib/*/*/*.dist-info")
+    }
+    assert installed == {"tsq_api", "cloudpickle", "psutil"}
+    source = """
+import importlib, pkgutil, sys, tsq.client
+for each in pkgutil.iter_modules(tsq.client.__path__):
+    importlib.import_module(f"tsq.client.{each.name}")
+print(tsq.Executor().submit(lambda: sys.executable).result())
+"""
+    command = [programs / "python", "-c", source]
+    bare = os.environ | {"PATH": "/nowhere", "HOME": "/nowhere"}
+    refused = subprocess.run(command, env=bare, capture_output=True, text=True)
+    assert "tsq-api has none; install the tsq command" in refused.stderr
+    assert subprocess.check_output(command, text=True, timeout=60) == f"{command[0]}\n"

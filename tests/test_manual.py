@@ -11,6 +11,7 @@ import pytest
 import typer
 
 from tests.support.harness import ROOT, until
+from tests.support.pages import replay
 from tsq import Gpu, Job, User
 from tsq.cli.app import app
 from tsq.client.jobs import USAGE_KEYS
@@ -138,17 +139,6 @@ def project(tsq, make_gpus, inbox, monkeypatch):
     return gate
 
 
-def replay(page):
-    """Runs each command, checks any output that the page shows, and yields the command."""
-    sessions = "".join(re.findall(r"```console\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions):
-        done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=90)
-        assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
-        # How long the jobs took is up to the machine.
-        assert not shown or re.sub("GPU hours.*\n", "", done.stdout) + done.stderr == shown
-        yield command
-
-
 def test_the_readmes_sweep_gives_its_table(tsq, project):
     project.open()
     subprocess.run([sys.executable, "prepare.py"], check=True)
@@ -164,6 +154,3 @@ def test_the_guide_works_through_a_daemon_crash(tsq, project, inbox):
             project.open()
     assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
     assert len(tsq.queue.select("train")) == 8
-    program = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)[1]
-    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=90)
-    assert printed.splitlines()[2] == "succeeded {'s': '2'} 0.138"

@@ -8,6 +8,7 @@ import pytest
 
 from tests.conftest import install
 from tests.support.harness import ROOT, Tsq, until
+from tsq import Executor
 
 pytestmark = pytest.mark.xdist_group("releases")
 RELEASE = "8e81055"
@@ -133,3 +134,17 @@ def test_jobs_behind_a_gate_wait_out_a_released_daemon(tsq, old):
     old("rm", "a")
     tsq("daemon", "restart")
     until(lambda: len(tsq.queue.ids(state="succeeded")) == 99)
+
+
+def test_functions_and_leases_work_under_the_released_daemon(tsq, old, make_gpus):
+    make_gpus(1)
+    old("daemon", "start")
+    pid = tsq.daemon
+    with Executor(gpus=1) as pool:
+        assert list(pool.map(lambda n: n * 2, [1, 2])) == [2, 4]
+        assert isinstance(pool.submit(int, "x").exception(), ValueError)
+    with tsq.queue.lease() as cards:
+        assert (cards[0].index, old.json("list")[3]["state"]) == (0, "running")
+    tsq.wait(4)
+    tsq("clean", "--all")
+    assert (os.listdir(tsq.home / "calls"), tsq.daemon) == ([], pid)

@@ -13,6 +13,7 @@ from tests.support import dying_daemon
 from tests.support.harness import ROOT, alive, kill, until
 from tests.support.slurm import SLURM
 from tests.test_stopping import TRAINER
+from tsq import Executor
 
 pytestmark = pytest.mark.xdist_group("slurm")
 COUNT = "echo $TSQ_JOB_ID >> runs"
@@ -254,3 +255,12 @@ def test_a_node_that_cannot_see_the_queue_or_tsq_says_so(tsq, cluster):
         tsq.add(*SLURM, f"--sbatch=--nodelist={node}", "true")
     assert tsq.wait(1).reason.startswith("n1 cannot see the queue's directory")
     assert tsq.wait(2).reason.startswith("n2 cannot run this tsq")
+
+
+def test_functions_run_on_nodes(tsq, cluster):
+    def work(number):
+        return 1 / number, os.environ["SLURM_JOB_ID"]
+
+    fine, bad = Executor(backend="slurm", gpus=1).submit_each(work, [2, 0])
+    assert fine.result(60) == (0.5, until(lambda: tsq.job(1).slurm_id))
+    assert isinstance(bad.exception(60), ZeroDivisionError)

@@ -52,6 +52,7 @@ class FrontEnd(TypedDict, total=False):
     env: dict[str, str | None]
     split_stderr: bool
     tags: dict[str, Any]
+    holder: int  # Only with `AddListed`.
 
 
 class Add(TypedDict):
@@ -70,6 +71,18 @@ class AddJobs(Add):
     """An add that the first release would refuse, or carry out wrongly."""
 
     like: NotRequired[int]  # A clone of this job, with its options, parameters and environment.
+
+
+class Member(TypedDict, total=False):
+    params: dict[str, str]  # The command need not use them.
+    words: list[str]  # To follow the command.
+    name: str  # In place of the sweep's.
+
+
+class AddListed(AddJobs):
+    """One job for each member, where `--param` could give only every combination."""
+
+    members: list[Member]
 
 
 class Added(TypedDict):

@@ -32,6 +32,9 @@ int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
     return OK;
 }
 
+int cuDeviceGetUuid(unsigned char *uuid, int device) { return cuDeviceGetUuid_v2(uuid, device); }
+int cuDeviceGetCount(int *count) { CALL; return *count = 1, OK; }
+
 int cuDevicePrimaryCtxRetain(void **context, int device) { CALL; return *context = &card, OK; }
 int cuDevicePrimaryCtxRelease_v2(int device) { CALL; return OK; }
 int cuCtxSetCurrent(void *context) { CALL; return has_context = context == &card, OK; }

@@ -88,6 +88,7 @@ class Attempt:
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
         self.result_file = f"{self.path}/returned.json"  # The job's own, in TSQ_RESULT.
+        self.value_file = f"{self.path}/value.pickle"  # Of a Python call.
         self.slurm_id_file = f"{self.path}/slurm.id"
         self._lock = f"{self.path}/lock"
         self._control = f"{self.path}/control"

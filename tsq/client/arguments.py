@@ -1,6 +1,7 @@
 """The types of what `Queue` takes. A test keeps `Options` in step with the table of options."""
 
 import datetime
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
@@ -10,7 +11,8 @@ from tsq.core.errors import UsageError
 from tsq.core.parse.options import JOB_OPTIONS
 
 Path = str | os.PathLike[str]
-Command = str | Sequence[Path]
+Command = str | Sequence[Path | float]
+Grid = Mapping[str, Iterable[object]] | Sequence[str]
 Duration = float | str
 Size = int | str
 Selector = int | str | Job
@@ -63,6 +65,14 @@ def parse(what: str, parser: Callable[[object], Any], value: object) -> Any:
         return None if value is None else parser(value)
     except ValueError as error:
         raise UsageError(f"{what}: {error}") from None
+
+
+def words(command: Command) -> Any:
+    """With numbers as text. Whatever else is no word is left for `prepare` to refuse."""
+    if not isinstance(command, list | tuple):
+        return command
+    is_number = (isinstance(each, numbers.Real) and not isinstance(each, bool) for each in command)
+    return [str(each) if flag else each for each, flag in zip(command, is_number, strict=True)]
 
 
 def selectors(selection: Selection) -> list[str]:

@@ -121,6 +121,10 @@ def _ask_to_remove(home: Home, selection: protocol.Selection) -> Removed:
         answer = released_daemon.remove(home, asked)
     for job in from_spans(answer["directories"]):
         shutil.rmtree(job_directory(home, job), ignore_errors=True)
+    if os.path.isdir(home.calls):
+        from tsq.call.stored import discard_unused  # It imports zipfile.
+
+        discard_unused(home)
     kept = (snapshot.discard(home, name) for name in answer["snapshots"])
     return Removed(from_spans(answer["ids"]), [place for place in kept if place])
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tsq.client.arguments import Command
+from tsq.client.arguments import Command, words
 from tsq.client.status import current, pick_one
 from tsq.client.submission import Submission, check_start, prepare
 from tsq.core.errors import TsqError, UsageError
@@ -23,7 +23,7 @@ class Clone(Submission):
     def __init__(
         self, home: paths.Home, selector: int | str, command: Command, given: Mapping[str, Any]
     ) -> None:
-        argv, changes = prepare(command, given, "clone")
+        argv, changes = prepare(words(command), given, "clone")
         with read_index(home) as index:
             job = current(home, index, pick_one(index, selector))
             kinds = {"after": AFTER, "after_any": AFTER_ANY}
@@ -54,7 +54,9 @@ class Clone(Submission):
         )
         for key in options.get("param", {}).keys() - used:
             if key in task.params and not task.template:
-                why = "was added by an earlier tsq, which kept no template"
+                why = (
+                    "has it only as a label, or was added by an earlier tsq, which kept no template"
+                )
             else:
                 why = (
                     f"has no {{{key}}} to fill in, only {assignments(task.params) or 'fixed text'}"

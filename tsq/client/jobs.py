@@ -9,7 +9,7 @@ from tsq.attempt.directory import Attempt, Summary
 from tsq.client.rows import RowViewer
 from tsq.core.job.record import Record, Task
 from tsq.core.job.states import FINAL, Cause, State
-from tsq.core.text import valid_unicode
+from tsq.core.text import assignments, inert, valid_unicode
 from tsq.core.units import format_time
 from tsq.home.paths import Home
 from tsq.index.access import read_index
@@ -24,6 +24,10 @@ USAGE_KEYS = (
     "energy",
 )
 _LAST_MOMENT = 2**37
+
+
+def shorten(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def json_safe(value: Any) -> Any:
@@ -81,6 +85,12 @@ class Job:
     dirty: bool | None = None
     expected_start: str | None = None
     expected_end: str | None = None
+
+    def __repr__(self) -> str:
+        what = " ".join(filter(None, (self.name or self.command, assignments(self.params))))
+        what = self.name if self.name and self.name.endswith(")") else what  # A call's has them.
+        why = f" ({shorten(self.reason)})" if self.reason else ""
+        return inert(f"<Job {self.id} {self.state}: {shorten(what)}{why}>")
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = json_safe(vars(self))

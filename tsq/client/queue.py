@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Unpack, overload
@@ -11,20 +12,23 @@ from tsq.client import changes, details, gpus, logs, many_logs, report, snapshot
 from tsq.client.arguments import (
     Command,
     Duration,
+    Grid,
     Options,
     Path,
     Selection,
     parse,
     plain,
     selectors,
+    words,
 )
 from tsq.client.clone import Clone
 from tsq.client.gpus import User
 from tsq.client.jobs import Job, Viewer, view
+from tsq.client.listed import Listed, members_with, of_sweep
 from tsq.client.preview import preview
 from tsq.client.requests import ask
 from tsq.client.status import current, pick_one, shown_state
-from tsq.client.submission import Submission, check_start, needs_new_verb, prepare
+from tsq.client.submission import check_start, needs_new_verb, prepare
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import FINAL, RETRYABLE, STATES, UNFINISHED, State
 from tsq.core.parse import values
@@ -36,6 +40,7 @@ from tsq.index.access import read_index
 
 Jobs = list[Job]
 Ids = list[int]
+Gpus = list[gpus.Gpu]
 _KILL_WHAT = "say which jobs to kill, or use --all"
 
 
@@ -71,21 +76,34 @@ class Queue:
 
     # Adding
 
-    def add(self, command: Command, **options: Unpack[Options]) -> Job:
+    def add(
+        self,
+        command: Command,
+        *,
+        params: Mapping[str, object] | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """`params` label the job in `results`, and fill any `{K}` in it."""
         if options.keys() & {"param", "from_file", "after_each"}:
             raise UsageError("add() makes one job; use sweep() for several")
-        return self.sweep(command, **options)[0]
+        if not params:
+            return self.sweep(command, **options)[0]
+        listed = Listed(command, plain(options), members_with([params], "params"), is_sweep=False)
+        return view(self.home, listed.send(self.home))[0]
 
     def sweep(
         self,
         command: Command = (),
         *,
-        param: Mapping[str, Iterable[object]] | Sequence[str] | None = None,
+        param: Grid | Iterable[Mapping[str, object]] | None = None,
         from_file: Path | None = None,
         **options: Unpack[Options],
     ) -> Jobs:
-        """One job for each combination in `param`, and each line of `from_file`; or none at all."""
-        submission = Submission(command, plain({**options, "param": param, "from_file": from_file}))
+        """One job for each combination in `param`, and each line of `from_file`; or none at all.
+
+        `param` is a dict of lists to combine, or a list of dicts with one for each job.
+        """
+        submission = of_sweep(command, plain({**options, "from_file": from_file}), param)
         return view(self.home, submission.send(self.home))
 
     def clone(
@@ -102,7 +120,7 @@ class Queue:
         return view(self.home, clone.send(self.home))
 
     def edit(self, jobs: Selection, command: Command = (), **options: Unpack[Options]) -> None:
-        argv, parsed = prepare(command, plain(options), "edit")
+        argv, parsed = prepare(words(command), plain(options), "edit")
         if not (argv or parsed):
             raise UsageError("there is nothing to change; give an option or a new command")
         if not (ids := self.select(jobs)):
@@ -253,6 +271,27 @@ class Queue:
         ids = waiting.wait_for(self.home, ids, seconds)
         return self.job(ids[0]) if isinstance(jobs, int | Job) else view(self.home, ids)
 
+    def as_completed(
+        self, jobs: Selection | None = None, *, timeout: Duration | None = None
+    ) -> Iterator[Job]:
+        """Each job as it becomes final. With no argument, until the queue is empty."""
+        seconds = parse("--timeout", parse_duration, timeout)
+        batches = waiting.endings(self.home, None if jobs is None else self.select(jobs), seconds)
+        in_order = (sorted(view(self.home, ids), key=lambda j: j.ended_at or "") for ids in batches)
+        return itertools.chain.from_iterable(in_order)
+
+    def value(self, job: int | str | Job, *, timeout: Duration | None = None) -> Any:
+        """Waits for a call that an `Executor` or Hydra added, and returns or raises as it did."""
+        from tsq.client.calls import value_of  # It imports cloudpickle.
+
+        return value_of(self.home, self.wait(self.job(job), timeout=timeout))
+
+    def lease(self, **options: Unpack[Options]) -> contextlib.AbstractContextManager[Gpus]:
+        """Waits its turn as a job, and gives this process that job's GPUs for a `with` block."""
+        from tsq.client.lease import lease
+
+        return lease(self.home, options)
+
     # Steering
 
     def kill(
@@ -374,7 +413,7 @@ class Queue:
     def users(self) -> builtins.list[User]:
         return [*gpus.report(self.home).users]
 
-    def gpus(self) -> builtins.list[gpus.Gpu]:
+    def gpus(self) -> Gpus:
         return gpus.report(self.home).gpus
 
     def _switch(self, gpu: int | str | Sequence[int | str], enabled: bool) -> None:

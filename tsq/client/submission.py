@@ -17,12 +17,12 @@ from tsq.home import paths
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
-    from typing import Any, Literal
+    from typing import Any
 
     from tsq.core.job.record import Task
     from tsq.core.parse.options import Options
-    from tsq.core.parse.sweep import Variant
-    from tsq.protocol import AddJobs, FrontEnd, Submitter
+    from tsq.core.parse.sweep import Base, Variant
+    from tsq.protocol import Added, AddJobs, FrontEnd, Submitter
 
     Command = str | Sequence[str | os.PathLike[str]]
 
@@ -62,7 +62,7 @@ def _environment() -> dict[str, str]:
     return env
 
 
-def _context() -> Submitter:
+def _submitter() -> Submitter:
     kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
     limits = {name: resource.getrlimit(getattr(resource, name)) for name in kinds}
     return {
@@ -162,16 +162,19 @@ def _find_missing(program: str, cwd: str, search_path: str) -> tuple[str, bool] 
 
 
 def check_start(
-    commands: Sequence[Sequence[str]], options: Options, env: Mapping[str, str] = os.environ
+    commands: Sequence[Sequence[str]],
+    options: Options,
+    env: Mapping[str, str] = os.environ,
+    members: Sequence[Base] = (),
 ) -> tuple[str, bool] | None:
     search_path = options.get("env", {}).get("PATH", env.get("PATH", os.defpath))
     starts = [("bash" if options.get("shell") else commands[0][0], options["cwd"], search_path)]
-    if "param" in options and "{" in "".join(starts[0]):
-        from tsq.core.parse.sweep import expand
+    if ("param" in options or members) and "{" in "".join(starts[0]):
+        from tsq.core.parse.sweep import ALONE, expand
 
         starts = [
             (each.argv[0], each.cwd, each.env.get("PATH", search_path))
-            for each in expand(commands[:1], options)
+            for each in expand(commands[:1], options, members or ALONE)
         ]
     return next(filter(None, (_find_missing(*start) for start in dict.fromkeys(starts))), None)
 
@@ -192,6 +195,7 @@ class Submission:
     """One `add`, ready to send."""
 
     like: tuple[int, Task] | None = None  # The job that it is a clone of.
+    members: Sequence[Base] = ()  # Its jobs, if they are listed one by one.
 
     def __init__(self, command: Command, given: Mapping[str, Any], verb: str = "add") -> None:
         argv, self.options = prepare(command, given, verb)
@@ -201,7 +205,7 @@ class Submission:
                 if argv
                 else f"no command was given; try tsq {verb} -G 1 python train.py"
             )
-        self.commands = [argv]
+        self.commands, self.context = [argv], _submitter()
         if not argv:
             self.commands = _read_lines(self.options["from_file"])
             self.options["shell"] = True
@@ -229,11 +233,13 @@ class Submission:
         return expand(self.commands, self.options, bases)
 
     def _request(self, verbatim: bool) -> AddJobs:
-        missing = None if verbatim else check_start(self.commands, self.options)
+        missing = (
+            None if verbatim else check_start(self.commands, self.options, members=self.members)
+        )
         return {
             "commands": self.commands,
             "options": self.options,
-            "context": _context(),
+            "context": self.context,
             # The daemon parses these, which saves this process from importing a TOML parser.
             "settings": [
                 "" if verbatim else paths.read_settings_text(paths.settings_path()),
@@ -243,28 +249,31 @@ class Submission:
             "may_be_built": bool(missing and missing[1]),
         }
 
+    def _ask(self, home: paths.Home, asked: AddJobs) -> Added:
+        verbatim = (asked["front_end"] or {}).get("verbatim")
+        is_new = self.like or (not verbatim and needs_new_verb(self.commands, self.options))
+        return ask(home, "add_jobs" if is_new else "add", asked)
+
     def send(
         self, home: paths.Home, *, dry_run: bool = False, front_end: FrontEnd | None = None
     ) -> Sequence[int]:
         """The jobs' ids, once they are on disk. `new` and `notes` then say more of them."""
         verbatim = bool(front_end and front_end.get("verbatim"))
         asked: AddJobs = {**self._request(verbatim), "front_end": front_end, "dry_run": dry_run}
-        is_new = self.like or (not verbatim and needs_new_verb(self.commands, self.options))
-        if self.options.keys() & {"param", "from_file", "after_each"}:
+        if self.options.keys() & {"param", "from_file", "after_each"} and not self.members:
             from tsq.client import hydra
 
             self.notes += hydra.warnings(self.variants(home))
-        verb: Literal["add", "add_jobs"] = "add_jobs" if is_new else "add"
         if self.options.get("snapshot") and not dry_run:
             from tsq.client.snapshot import discard, snapshot_for, warnings
 
             with snapshot_for(home, self.options["cwd"]) as snapshot:
-                result = ask(home, verb, {**asked, "snapshot": snapshot})
+                result = self._ask(home, {**asked, "snapshot": snapshot})
             result["notes"] += warnings(snapshot, self.commands[0])
             if not result["count"]:
                 discard(home, snapshot["name"])
         else:
-            result = ask(home, verb, asked)
+            result = self._ask(home, asked)
         self.notes += result["notes"]
         self.new = range(result["first"], result["first"] + result["count"])
         ids: Sequence[int] = result.get("ids", self.new)

@@ -1,5 +1,11 @@
 """Errors whose text is one line for a person: the cause, then the mend."""
 
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tsq.client.jobs import Job
+
 
 class TsqError(Exception):
     """A refusal or a failure."""
@@ -19,3 +25,9 @@ class NewerFormat(TsqError):
 
 class WaitTimeout(TsqError):
     """The jobs were still unfinished when the time ran out."""
+
+
+class JobError(TsqError):
+    """A call's job ended with neither a value nor an exception, as when it is killed."""
+
+    job: Job

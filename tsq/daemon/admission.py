@@ -1,10 +1,8 @@
 """`add` and `edit`: from options to tasks, refusing what could never run."""
 
 import functools
-import hashlib
 import importlib.util
 import itertools
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -78,7 +76,14 @@ class Admission:
         self._lifecycle, self._backends = lifecycle, backends
         self._servers = Servers(shared, fleet)
 
-    def add(self, request: Request, asked: protocol.AddJobs) -> protocol.Added:
+    def add_listed(self, request: Request, asked: protocol.AddListed) -> protocol.Added:
+        if not (members := [sweep.check_member(each) for each in asked["members"]]):
+            raise UsageError("an add needs a member")
+        return self.add(request, asked, members)
+
+    def add(
+        self, request: Request, asked: protocol.AddJobs, members: Sequence[sweep.Base] = ()
+    ) -> protocol.Added:
         given, commands = parse_options(asked["options"]), asked["commands"]
         if not (commands and all(commands) and "cwd" in given and len(asked["settings"]) == 2):
             raise UsageError("an add needs a command, a directory and settings")
@@ -91,9 +96,10 @@ class Admission:
         )
         like = self._index.job(asked["like"]).shown_task if "like" in asked else None
         bases = bases_for(self._index, options, like)
+        bases = sweep.combined(bases, members) if members else bases
         size = sweep.size(commands, options, bases)
         submitter = tasks.check_context(unpack(Context, asked["context"]))
-        task = self._task(asked, options, like, submitter)
+        task = self._task(asked, options, like, submitter, members)
         is_sweep = bool(options.keys() & {"from_file", "after_each"}) or (
             size > 1 if like else "param" in options
         )
@@ -127,11 +133,15 @@ class Admission:
         return added
 
     def _task(
-        self, asked: protocol.AddJobs, options: Mapping[str, Any], like: Task | None, by: Context
+        self,
+        asked: protocol.AddJobs,
+        options: Mapping[str, Any],
+        like: Task | None,
+        by: Context,
+        members: Sequence[sweep.Base],
     ) -> Task:
         """What the jobs have in common."""
-        name = hashlib.sha256(json.dumps(by, sort_keys=True).encode()).hexdigest()[:32]
-        task = Task((), options["cwd"], name, snapshot=asked.get("snapshot"))
+        task = Task((), options["cwd"], contexts.name_of(by), snapshot=asked.get("snapshot"))
         if like:
             task = tasks.with_options(task, tasks.options_of(like))._replace(server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
@@ -142,6 +152,7 @@ class Admission:
         front_end: dict[str, Any] = dict(asked.get("front_end") or {})
         if not front_end.pop("verbatim", False):
             keys = keys_of(asked["commands"], options)
+            keys |= keys_in(each.params.get(key) for each in members for key in keys)
             has_parent = "after_each" in options or bool(like and tasks.base_of(like).parent)
             task = tasks.with_placeholders(task, keys, has_parent)
             for key in keys_in([options["cwd"]]).intersection(AT_START):

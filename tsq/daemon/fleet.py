@@ -30,7 +30,9 @@ _RUNS_KEPT = 64
 
 def _on_trial(offer: Offer) -> Offer:
     why = "waits for a test of CUDA"
-    return offer._replace(reason=why, foreign=why, room=None, room_without_tenants=0)
+    return offer._replace(
+        reason=why, foreign=why, room=None, room_without_tenants=0, sole_user=None
+    )
 
 
 class Fleet:
@@ -119,9 +121,8 @@ class Fleet:
         cannot_share = not card.memory_total or (reading is not None and reading.exclusive)
         whole = cannot_share or card.uuid in job.launch.whole
         ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
-        return Tenant(
-            job.id, 0 if whole else job.task.vram, ends_at, started and started.runner_pid
-        )
+        runner = started and started.runner_pid
+        return Tenant(job.id, 0 if whole else job.task.vram, ends_at, runner, job.task.holder)
 
     def _other_leases(self, card: Card, tenants: Sequence[Tenant]) -> OtherLeases:
         held = leases.holdings(self.lease_directory, card.uuid)

@@ -19,7 +19,16 @@ from tsq.daemon.shared import NotYet, Shared, is_the_disks_fault, log
 _Asked = TypeVar("_Asked")
 _Answer = Mapping[str, object]
 # A client sends these without having looked at any running job.
-_NEED_NO_NEWS = ("add", "add_jobs", "claim", "configure", "gpus", "ping", "switch_gpus")
+_NEED_NO_NEWS = (
+    "add",
+    "add_jobs",
+    "add_listed_jobs",
+    "claim",
+    "configure",
+    "gpus",
+    "ping",
+    "switch_gpus",
+)
 
 
 def needs_news(request: Request) -> bool:
@@ -40,6 +49,7 @@ class Handlers:
         self._verbs: dict[str, tuple[object, Callable[[Request, Any], _Answer]]] = {}
         self._serve("add", protocol.AddJobs, admission.add)
         self._serve("add_jobs", protocol.AddJobs, admission.add)
+        self._serve("add_listed_jobs", protocol.AddListed, admission.add_listed)
         self._serve("edit", protocol.Edit, admission.edit)
         self._serve("edit_jobs", protocol.Edit, admission.edit)
         self._serve("kill_jobs", protocol.Kill, jobs.kill)

@@ -1,7 +1,7 @@
 """Remembers each family's peaks, for `--vram auto`."""
 
 from tsq.core.job.record import Record
-from tsq.core.schedule.needs import family_of
+from tsq.core.schedule.needs import family_of, is_swept
 from tsq.core.schedule.peaks import faded, learn
 from tsq.index.writer import Writer
 
@@ -20,7 +20,7 @@ def note_peak(
         return
     peaks, family = index.peaks(), family_of(job.task, job.batch)
     learned = learn(peaks.get(family), peak, is_steady or succeeded)
-    if learned and peak and succeeded and not job.task.params:
+    if learned and peak and succeeded and not is_swept(job.task):
         learned = faded(learned, peak)
     if learned and learned != peaks.pop(family, None):
         index.set_fact("peaks", dict([*peaks.items(), (family, learned)][-_FAMILIES_KEPT:]))

@@ -1,5 +1,9 @@
 """Submitters' environments. They hold secrets and repeat, so each distinct one is stored once."""
 
+import hashlib
+import json
+import os
+
 from tsq.core.job.record import Context
 from tsq.core.stored import unpack
 from tsq.home.paths import Home
@@ -8,6 +12,15 @@ from tsq.linux import files
 
 def _path(home: Home, name: str) -> str:
     return f"{home.contexts}/{name}.json"
+
+
+def name_of(context: Context) -> str:
+    """The same in every release, since a client works out what the daemon will call it."""
+    return hashlib.sha256(json.dumps(context, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def exists(home: Home, name: str) -> bool:
+    return os.path.exists(_path(home, name))
 
 
 def store(home: Home, name: str, context: Context) -> None:

@@ -61,6 +61,7 @@ class Home:
         self.index = f"{self.path}/index.db"
         self.jobs = f"{self.path}/jobs"
         self.contexts = f"{self.path}/contexts"
+        self.calls = f"{self.path}/calls"
         self.snapshots = f"{self.path}/snapshots"
         self.waiters = f"{self.path}/waiters"
         self.daemon_lock = f"{self.path}/daemon.lock"

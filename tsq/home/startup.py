@@ -35,6 +35,22 @@ def systemctl(*arguments: str) -> str:
     return done.stdout.strip()
 
 
+def _starter(home: paths.Home) -> tuple[list[str], dict[str, str]]:
+    """tsq-api has no daemon, and leaves that to the tsq command, wherever that is installed."""
+    env = programs.daemon_environment(home)
+    if os.path.isdir(os.path.join(os.path.dirname(os.path.dirname(__file__)), "daemon")):
+        return programs.command("tsq.daemon", "--detach"), env
+    import shutil
+
+    # A notebook's server often lacks pipx's directory in its PATH.
+    places = os.pathsep.join([*os.get_exec_path(), os.path.expanduser("~/.local/bin")])
+    if not (program := shutil.which("tsq", path=places)):
+        raise TsqError("no daemon runs, and tsq-api has none; install the tsq command with pipx")
+    for name in ("PYTHONPATH", "PYTHONHOME"):
+        env.pop(name, None)
+    return [program, "daemon", "start"], env
+
+
 def start_daemon(home: paths.Home) -> None:
     """Return once a daemon has the queue. Any number of processes may call this at once."""
     home.create()
@@ -44,11 +60,12 @@ def start_daemon(home: paths.Home) -> None:
         except TsqError as error:
             raise TsqError(presence.read_status(home).get("refusal") or str(error)) from None
         return
+    command, env = _starter(home)
     try:
         # The daemon closes this pipe when it is ready, or writes there why it gave up.
         started = subprocess.run(
-            programs.command("tsq.daemon", "--detach"),
-            env=programs.daemon_environment(home),
+            command,
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -30,9 +30,11 @@ class Tenant(NamedTuple):
     vram: int  # 0 when it has the whole card.
     ends_at: float  # Infinite without a time limit.
     runner_pid: int | None = None
+    holder: int = 0
 
     def owns(self, process: GpuProcess) -> bool:
-        return process.runner is not None and process.runner == self.runner_pid
+        is_under_its_runner = process.runner is not None and process.runner == self.runner_pid
+        return is_under_its_runner or 0 < self.holder == process.pid
 
 
 class OtherLeases(NamedTuple):
@@ -56,6 +58,7 @@ class Offer(NamedTuple):
     capacity: int = 0  # A job that wants more takes the card whole.
     utilization: int | None = None
     links: Mapping[str, int] = {}
+    sole_user: int | None = None  # The pid that is all that keeps it from being free.
 
     @property
     def usable(self) -> bool:
@@ -159,4 +162,11 @@ def make_offer(
             spare = reading.capacity  # An old driver counts what it keeps as used.
     state: CardState = "leased" if tenants or others.units else "busy" if foreign else "free"
     sizes = room, spare, _capacity(reading)
-    return Offer(card, state, foreign, tenants, foreign, *sizes, reading.utilization, reading.links)
+    offer = Offer(
+        card, state, foreign, tenants, foreign, *sizes, reading.utilization, reading.links
+    )
+    if state == "busy" and strangers and not _unexplained(reading, settings):
+        largest = max(strangers, key=lambda each: (each.compute, each.memory or 0)).pid
+        if not _busy(reading, [each for each in strangers if each.pid != largest], settings):
+            return offer._replace(sole_user=largest)
+    return offer

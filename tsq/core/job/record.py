@@ -11,11 +11,16 @@ from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
+CALL = ("-P", "-m", "tsq.call")  # After a Python.
 BackendName = Literal["local", "slurm"]
 
 
 def is_shell_line(argv: Sequence[str]) -> bool:
     return tuple(argv[:-1]) == SHELL
+
+
+def is_call(argv: Sequence[str]) -> bool:
+    return tuple(argv[1 : 1 + len(CALL)]) == CALL
 
 
 def command_line(argv: Sequence[str], quote: Callable[[str], str] = quote) -> str:
@@ -91,6 +96,7 @@ class Task(NamedTuple):
     template: Template | None = None
     has_placeholders: bool = False  # Else a `{tsq.id}` is text, as it is for task-spooler.
     waiter: str | None = None  # The lock that `tsq run` holds while it waits.
+    holder: int = 0  # For a lease: the pid that uses its cards, and is no part of the job.
     split_stderr: bool = False
     tags: Mapping[str, Any] = {}  # For front ends; tsq only stores them.
 

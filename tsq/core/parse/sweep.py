@@ -22,10 +22,12 @@ _KEY = re.compile(r"[A-Za-z_]\w*(?:\.\w+)*", re.ASCII)
 
 
 class Base(NamedTuple):
-    """What a job starts from: the parameters of the job that it follows or is a clone of."""
+    """What a job starts from: the job that it follows or is a clone of, or an entry of a list."""
 
     params: Mapping[str, str] = {}
     parent: int | None = None
+    words: Sequence[str] = ()  # To follow the command.
+    name: str | None = None  # In place of the sweep's.
 
 
 ALONE = (Base(),)
@@ -160,6 +162,27 @@ def size(
     return total
 
 
+def check_member(fields: Mapping[str, Any]) -> Base:
+    try:
+        params = {values.text(k): values.text(v) for k, v in fields.get("params", {}).items()}
+        for key in params:
+            if not key or key.startswith("tsq."):
+                raise ValueError(f"{key!r} cannot be a parameter's name")
+        name = values.name(fields["name"]) if "name" in fields else None
+        return Base(params, None, values.texts(fields.get("words", [])), name)
+    except ValueError as error:
+        raise UsageError(f"in the parameters: {error}") from None
+
+
+def combined(bases: Sequence[Base], members: Sequence[Base]) -> list[Base]:
+    if (total := len(bases) * len(members)) > MAX_JOBS:
+        raise UsageError(f"{total:,} jobs are {_TOO_MANY}; split it")
+    return [
+        each._replace(params={**base.params, **each.params}, parent=base.parent)
+        for base, each in itertools.product(bases, members)
+    ]
+
+
 def _template(command: Sequence[str], options: Mapping[str, Any], base: Base) -> Template:
     keys = {*base.params, *options.get("param", {}), *[PARENT_ID] * (base.parent is not None)}
 
@@ -190,7 +213,7 @@ def expand(
             if options.get("shell"):
                 argv = [*SHELL, fill_shell(command[0], known) if known else command[0]]
             else:
-                argv = [fill(word, known) for word in command]
+                argv = [*(fill(word, known) for word in command), *base.words]
             env = {key: fill(value, known) for key, value in options.get("env", {}).items()}
             cwd = posixpath.join(*fill(options["cwd"], known).split("/./", 1))
-            yield Variant(argv, cwd, env, fill_name(name, known), params, template)
+            yield Variant(argv, cwd, env, base.name or fill_name(name, known), params, template)

@@ -16,9 +16,14 @@ from tsq.core.text import to_bytes
 _WAITER = 8
 
 
+def is_swept(task: Task) -> bool:
+    """Whether parameters were filled into it, and do not merely label it."""
+    return bool(task.params and task.template)
+
+
 def family_of(task: Task, batch: int) -> str:
     """Jobs are one family when one sweep made them, or their commands differ only in numbers."""
-    if task.params:
+    if is_swept(task):
         return f"sweep {batch}"
     return "command " + str(zlib.crc32(to_bytes(re.sub(r"[\d.]+", "", task.cwd + task.command))))
 
@@ -52,6 +57,7 @@ class Need(NamedTuple):
     gpu_type: str = ""
     family: str = ""  # With `--vram auto`: the jobs whose peaks decide its `vram`.
     least_vram: int = 0  # And the least that this may be.
+    holder: int = 0
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -71,6 +77,7 @@ class Need(NamedTuple):
             task.gpu_type,
             family_of(task, batch) if task.vram_auto else "",
             task.vram if task.vram_auto else 0,
+            task.holder,
         )
 
     @classmethod

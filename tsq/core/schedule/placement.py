@@ -32,6 +32,8 @@ def obstacle(need: Need, offer: Offer) -> waits.Obstacle | None:
             return waits.Saturated() if need.family and is_saturated else None
     if offer.tenants:
         return waits.Tenanted([each.job for each in offer.tenants])
+    if room is None and offer.sole_user == need.holder:
+        return None  # A process keeps its CUDA context after a lease, and may ask for another.
     return waits.Taken(offer.foreign, room) if offer.foreign or room is not None else None
 
 
@@ -81,6 +83,7 @@ def promise(need: Need, offer: Offer, user: str) -> Offer:
     taken = lease_units(need.vram) * LEASE_UNIT if shares(need, offer) else offer.capacity
     return offer._replace(
         foreign=f"goes to {user}",
+        sole_user=None,
         room=offer.room and max(0, offer.room - taken),
         room_without_tenants=max(0, offer.room_without_tenants - taken),
     )

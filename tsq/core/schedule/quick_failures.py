@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tsq.core.job.record import Outcome, Record
+from tsq.core.job.record import Outcome, Record, is_call
 from tsq.core.schedule.needs import family_of
 from tsq.core.units import HOUR, MINUTE, format_clock
 
@@ -40,7 +40,8 @@ class Run(NamedTuple):
     @classmethod
     def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
         assert job.launch
-        kin = str(job.batch) if job.sweep else family_of(job.task, job.batch)
+        is_one_of_many = job.sweep and not is_call(job.task.argv)  # Each `submit` is a sweep.
+        kin = str(job.batch) if is_one_of_many else family_of(job.task, job.batch)
         seconds = max(0, (outcome.ended_at if outcome else now) - job.launch.at)
         so_far: Verdict = "worked" if seconds >= QUICK else "running"
         verdict = _verdict(outcome, seconds) if outcome else so_far

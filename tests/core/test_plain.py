@@ -1,0 +1,66 @@
+"""What a table shows of a call's arguments and of its value."""
+
+import argparse
+import collections
+import dataclasses
+import enum
+import json
+import pathlib
+
+import pytest
+
+from tsq.core.output import returned
+from tsq.core.output.plain import as_params, as_result
+
+Scores = collections.namedtuple("Scores", "acc model")
+Size = enum.Enum("Size", "BIG")
+
+
+@dataclasses.dataclass
+class Config:
+    lr: float
+    optimiser: dict
+
+
+class Hostile(dict):
+    def __getitem__(self, key):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize(
+    ("value", "result"),
+    [
+        (0.5, {"value": 0.5}),
+        (None, None),
+        (object(), None),
+        ((1, 2.0), {"value": {"0": 1, "1": 2.0}}),
+        ([1, 2], {"value": [1, 2]}),
+        (Scores(0.9, object()), {"acc": 0.9}),
+        ({"val": {"acc": 1}, "curve": [0.0] * 1000, 3: b"x"}, {"val": {"acc": 1}}),
+        ({"a": 1, "big": 10**400, "odd": Hostile(a=1)}, {"a": 1}),
+        ({"a": 1, "rows": [["x" * 200] * 100] * 100}, {"a": 1}),
+    ],
+)
+def test_a_result_holds_the_plain_parts(value, result):
+    assert as_result(value) == result
+    assert result is None or returned.parse(json.dumps(result).encode()) == result
+
+
+def test_a_value_that_holds_itself_has_a_result():
+    value = {"a": 1}
+    value["again"] = value
+    assert as_result(value)["again"]["a"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "params"),
+    [
+        ({"lr": 1e-5, "data": [1], "size": Size.BIG}, {"lr": "1e-05", "size": "BIG"}),
+        ({"cfg": Config(1, {"b": None}), "n": 2}, {"n": "2", "lr": "1", "optimiser.b": "None"}),
+        ({"cfg": {"lr": 1}, "lr": 2}, {"cfg.lr": "1", "lr": "2"}),
+        ({"args": argparse.Namespace(out=pathlib.Path("a\n"))}, {"out": "a\\n"}),
+        ({"tsq.id": 1, "": 2}, {}),
+    ],
+)
+def test_params_are_the_plain_arguments(arguments, params):
+    assert as_params(arguments) == params

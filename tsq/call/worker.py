@@ -1,0 +1,85 @@
+"""Makes one call, inside its job."""
+
+import os
+import sys
+import traceback
+from typing import Any
+
+from tsq.attempt.directory import Attempt
+from tsq.call import pickling, stored
+from tsq.core.errors import TsqError
+from tsq.core.job.record import Task
+from tsq.core.output.plain import as_result
+from tsq.home.paths import Home
+from tsq.linux import files
+
+# Lightning starts its other ranks by running this command again. Only the first one answers.
+_FIRST_PROCESS = "TSQ_CALL_PROCESS"
+
+
+def _import_path(task: Task, callers: list[str]) -> list[str]:
+    """Under `--snapshot`, what was in the work tree is in its copy."""
+    if not (copy := task.snapshot):
+        return callers
+
+    def in_copy(entry: str) -> str:
+        inside = os.path.relpath(os.path.realpath(entry), copy["root"])
+        moved = os.path.normpath(f"{copy['path']}/{inside}")
+        is_moved = not inside.startswith("..") and entry not in sys.path and os.path.exists(moved)
+        return moved if is_moved else entry
+
+    return list(map(in_copy, callers))
+
+
+def _call(attempt: Attempt, key: str) -> Any:
+    if (spec := attempt.spec()) is None:
+        raise TsqError(f"{attempt.path} has no readable spec.json")
+    call = stored.load_call(attempt.home, spec.task.context, key)
+    sys.path[:] = _import_path(spec.task, call.path)
+    function = pickling.unpack(call.function)
+    args, kwargs = pickling.unpack(call.arguments)
+    try:
+        return function(*args, **kwargs)
+    except SystemExit as leaving:
+        if leaving.code not in (0, None):
+            raise
+        return None
+
+
+def _failure(error: Exception) -> stored.Returned:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    print(text, end="", file=sys.stderr)
+    try:
+        return stored.Returned(pickling.dumps(error, "the exception"), text)
+    except TsqError:
+        return stored.Returned(b"", text)
+
+
+def _answer(attempt: Attempt, value: object) -> None:
+    # First, so that `tsq results` has the figures even if the value cannot be pickled.
+    if not os.path.exists(attempt.result_file) and (result := as_result(value)):
+        files.write_json(attempt.result_file, result)
+    pickled = pickling.dumps(value, "the returned value")
+    stored.save_returned(attempt.value_file, stored.Returned(pickled))
+
+
+def main(key: str) -> int:
+    env = os.environ
+    home = Home(env[stored.VARIABLE].partition(":")[2])
+    attempt = Attempt(home, int(env["TSQ_JOB_ID"]), int(env["TSQ_ATTEMPT"]))
+    if not env.get(_FIRST_PROCESS, "").endswith(f":{attempt.path}"):
+        env[_FIRST_PROCESS] = f"{os.getpid()}:{attempt.path}"
+    first = int(env[_FIRST_PROCESS].partition(":")[0])
+    try:
+        value = _call(attempt, key)
+        if os.getpid() == first:
+            _answer(attempt, value)
+    except Exception as error:
+        failure = _failure(error)
+        if os.getpid() == first:
+            stored.save_returned(attempt.value_file, failure)
+        return 1
+    return 0
