@@ -28,7 +28,7 @@ _OPTIONS = (
     "gpus vram gpu_type gpu_ids slots group name priority at after after_any timeout gpu_idle"
 )
 # What the settings' defaults must not do to a job that only waits.
-_FIXED = {"retries": 0, "stall": 0, "ram": 0}
+_FIXED = {"retries": 0, "stall": 0}
 _POLL = 0.5
 _SAY_WHY_AFTER = 3
 
