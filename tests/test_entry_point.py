@@ -6,15 +6,13 @@ import sys
 
 import pytest
 import typer
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tsq as package
 from tests.support.harness import BIN
 from tests.support.terminal import Terminal
-from tsq.cli import add, app
-from tsq.cli.main import parse_plain_add
-from tsq.core.parse.options import OPTIONS
+from tsq.cli import app, grammar
 
 TSQ = "tsq.cli.main:main"
 NEVER = {"typer", "rich", "textual", "sqlite_utils", "pynvml", "psutil", "asyncio", "subprocess"}
@@ -45,21 +43,50 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
     listing = imports(TSQ, "list")
     assert "tsq.core.schedule.forecast" in listing
     assert not listing & (NEVER | {"dataclasses", "tomllib"})
+    tsq.wait(tsq.add("-N0", "false"))
+    everyday = (
+        "show 1; log 1; wait 1; hold 4; edit 4 -p 1; list 4 --json; urgent 4; kill 4; retry 4"
+    )
+    for (
+        line
+    ) in f"{everyday}; pause; resume; slots; rm 1; report; results; grep x; daemon status".split(
+        ";"
+    ):
+        assert not imports(TSQ, *line.split()) & (NEVER | {"dataclasses"}), line
+    assert not imports(TSQ, "gpus") & NEVER
     assert not imports("tsq.compat.main:debian", "true") & {"typer", "rich", "textual"}
 
 
-FLAGS = [flag for option in OPTIONS.values() for flag in option.flags]
-WORDS = [*FLAGS, "--", "-", "1", "-5", "a=b", "python", "", "-G2", "--name=x", "--hold=1", "-e=1"]
+ODD_WORDS = ["--", "-", "1", "-5", "07", "a=b", "python", "", "--json=1", "-e=1", "-il", "enable"]
 
 
-@given(st.lists(st.sampled_from(WORDS), max_size=7))
-def test_the_quick_parser_agrees_with_typer_or_leaves_it_to_typer(words):
-    if (quick := parse_plain_add(words)) is not None:
-        calls = []
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(add, "add", lambda *arguments, **_: calls.append(arguments))
-            app.run(["add", *words])
-        assert calls == [quick]
+@st.composite
+def command_lines(draw, name):
+    flags = [
+        f for each in grammar.parameters_of(grammar.function_of(name)).values() for f in each.flags
+    ]
+    attached = [flag + ("=2" if flag.startswith("--") else "2") for flag in flags]
+    kinds = [st.sampled_from(words) for words in (flags, attached, ODD_WORDS, ["7", "x"]) if words]
+    return [*name.split("_"), *draw(st.lists(st.one_of(kinds), max_size=6))]
+
+
+@pytest.mark.parametrize("name", grammar.COMMANDS)
+def test_the_quick_reader_agrees_with_typer_or_leaves_it_to_typer(name, monkeypatch):
+    calls, agreed, command = [], [], typer.main.get_command(app.app)
+    monkeypatch.setattr(grammar, "call", lambda *arguments: calls.append(arguments))
+
+    @settings(max_examples=150)
+    @given(command_lines(name))
+    def check(words):
+        if found := grammar.find(words):
+            calls.clear()
+            command.main(words, standalone_mode=False)
+            ((function, values),) = calls
+            assert (function, {k: None if v == [] else v for k, v in values.items()}) == found
+            agreed.append(words)
+
+    check()
+    assert agreed
 
 
 def test_version_and_help(tsq):

@@ -14,7 +14,7 @@ from tests.support.harness import ROOT, until
 from tests.support.pages import replay
 from tsq import Gpu, Job, User
 from tsq.cli.app import app
-from tsq.client.jobs import USAGE_KEYS
+from tsq.client.fields import USAGE_KEYS
 from tsq.compat.actions import ACTIONS
 from tsq.core.job.states import STATES, Cause
 from tsq.core.parse.options import OPTIONS
@@ -64,7 +64,7 @@ def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
 
 def test_each_job_option_has_an_entry_and_none_is_stale():
     headings = re.findall(r"(?m)^\.It (.*)", section("JOB OPTIONS"))
-    expected = [{*each.flags, each.negation} - {None} for each in OPTIONS.values()]
+    expected = [set(each.flags) for each in OPTIONS.values()]
     assert [flags_in(each) for each in headings] == expected
 
 

@@ -28,6 +28,18 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
+def print_json_list(values: Iterable[object]) -> None:
+    """As `print_json` would, but one at a time."""
+    import json
+
+    is_spread, before = sys.stdout.isatty(), "["
+    for value in values:
+        text = json.dumps([value], indent=2)[1:-2] if is_spread else json.dumps(value)
+        sys.stdout.write(before + text)
+        before = "," if is_spread else ", "
+    print("[]" if before == "[" else "\n]" if is_spread else "]")
+
+
 def copy_out(chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
         sys.stdout.buffer.write(chunk)

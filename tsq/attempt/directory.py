@@ -84,7 +84,7 @@ def limits_of(task: Task) -> dict[str, Any]:
 class Attempt:
     def __init__(self, home: Home, job: int, number: int, path: str | None = None) -> None:
         self.home, self.job, self.number = home, job, number
-        self.path = path or f"{job_directory(home, job)}/{number}"
+        self.path = path or f"{home.job(job)}/{number}"
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
         self.result_file = f"{self.path}/returned.json"  # The job's own, in TSQ_RESULT.
@@ -318,10 +318,6 @@ def next_attempt(home: Home, job: Record) -> int:
     return number
 
 
-def job_directory(home: Home, job: int) -> str:
-    return f"{home.jobs}/{job}"
-
-
 def _numbers_in(path: str) -> list[int]:
     names = os.listdir(path) if os.path.isdir(path) else []
     return sorted(int(name) for name in names if name.isascii() and name.isdigit())
@@ -329,4 +325,4 @@ def _numbers_in(path: str) -> list[int]:
 
 def all_attempts(home: Home) -> Iterator[tuple[int, list[Attempt]]]:
     for job in _numbers_in(home.jobs):
-        yield job, [Attempt(home, job, number) for number in _numbers_in(job_directory(home, job))]
+        yield job, [Attempt(home, job, number) for number in _numbers_in(home.job(job))]

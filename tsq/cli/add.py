@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tsq import console
+from tsq.cli.grammar import COMMAND, DRY_RUN, JSON, takes
 from tsq.client.submission import Submission
 from tsq.home.paths import Home
 
@@ -12,9 +13,21 @@ if TYPE_CHECKING:
 
 
 def add(
-    command: list[str], given: dict[str, Any], *, dry_run: bool = False, as_json: bool = False
+    command: list[str] | None = takes(COMMAND),
+    dry_run: bool = DRY_RUN,
+    as_json: bool = JSON,
+    **given: Any,
 ) -> int:
-    return submit(Submission(command, given), dry_run=dry_run, as_json=as_json)
+    """Queue a command, and print its id.
+
+    \b
+    Examples:
+      tsq add -G 1 -n baseline python train.py --lr 1e-3
+      tsq add -G 1 -n grid --param lr=1e-3,1e-4 python train.py --lr {lr}
+      tsq add -G 1 --after-each grid python eval.py --lr {lr}
+      tsq add --after grid --shell 'python eval.py | tee scores.txt'
+    """
+    return submit(Submission(command or [], given), dry_run=dry_run, as_json=as_json)
 
 
 def submit(submission: Submission, *, dry_run: bool, as_json: bool) -> int:
@@ -26,9 +39,9 @@ def submit(submission: Submission, *, dry_run: bool, as_json: bool) -> int:
 
         print_plan(submission, ids, as_json)
     elif as_json:
-        from tsq.client.jobs import view
+        from tsq.client.fields import as_json as jobs_as_json
 
-        console.print_json([job.to_json() for job in view(Home(), ids)])
+        console.print_json_list(jobs_as_json(Home(), ids))
     else:
         console.print_lines(ids)
     return 0

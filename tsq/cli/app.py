@@ -1,4 +1,4 @@
-"""Puts the typer commands together."""
+"""The commands as typer has them, for help, completion and errors."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,9 @@ import typer
 from typer.core import TyperGroup
 
 from tsq import __version__
-from tsq.cli import job_commands, listing, queue_commands, reading_commands
+from tsq.cli import grammar, listing
+from tsq.cli.grammar import ALIASES
+from tsq.cli.parameters import for_typer
 from tsq.core.errors import UsageError
 
 PURPOSES = {
@@ -17,7 +19,11 @@ PURPOSES = {
     "Share the machine": "gpus users slots groups",
     "Look after the queue": "pause resume daemon service doctor",
 }
-ALIASES = {"ls": "list", "status": "list", "logs": "log", "cancel": "kill"}
+_GROUPS = {
+    "gpus": grammar.function_of("gpus").__doc__,
+    "daemon": "Control the daemon. None of these touches a job.",
+    "service": "Run the daemon as a systemd user service.",
+}
 
 
 class _ByPurpose(TyperGroup):
@@ -40,12 +46,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.add_typer(job_commands.commands)
-app.add_typer(reading_commands.commands)
-app.add_typer(queue_commands.commands)
-app.add_typer(queue_commands.gpu_commands, name="gpus")
-app.add_typer(queue_commands.daemon_commands, name="daemon")
-app.add_typer(queue_commands.service_commands, name="service")
+
+
+def _add_commands() -> None:
+    groups = {name: typer.Typer(help=help) for name, help in _GROUPS.items()}
+    for name in grammar.COMMANDS:
+        command, settings = for_typer(grammar.function_of(name))
+        group, _, own = name.rpartition("_")
+        if name in groups:
+            groups[name].callback(invoke_without_command=True)(command)
+        else:
+            (groups[group] if group else app).command(own, **settings)(command)
+    for name, each in groups.items():
+        app.add_typer(each, name=name)
+
+
+_add_commands()
 
 
 @app.callback(invoke_without_command=True)

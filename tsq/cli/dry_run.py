@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tsq import console
-from tsq.client.jobs import json_safe
 from tsq.client.submission import Submission
 from tsq.core.job.record import command_line
 from tsq.core.parse.tasks import options_of, with_defaults
-from tsq.core.text import count, inert, quote
+from tsq.core.text import count, inert, json_safe, quote
 from tsq.core.units import format_time
 from tsq.home import paths, settings
 

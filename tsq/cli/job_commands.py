@@ -1,33 +1,25 @@
-"""The commands that add and steer jobs."""
+"""The commands that run and steer jobs. Each imports what only it needs, to keep the rest quick."""
 
-from typing import Annotated, Any
+from __future__ import annotations
 
-import typer
+from typing import TYPE_CHECKING, Any
 
 from tsq import console
-from tsq.cli import add as adding
-from tsq.cli.parameters import (
-    TAKES_A_COMMAND,
-    Command,
-    Commands,
-    DryRun,
-    Jobs,
-    Json,
-    KeepsDashes,
-    NewCommand,
-    OneJob,
-    SomeJobs,
-    States,
-    job_argument,
-    mention_left_out,
+from tsq.cli.grammar import (
+    COMMAND,
+    COMMAND_AFTER_JOBS,
+    DRY_RUN,
+    JOBS,
+    JSON,
+    NEW_COMMAND,
+    SOME_JOBS,
+    STATES,
     switch,
-    typed,
-    with_job_options,
+    takes,
 )
-from tsq.client.changes import Removed
-from tsq.client.clone import Clone
-from tsq.client.details import retry_advice
-from tsq.client.queue import Queue
+from tsq.cli.notes import advise_on_retry, mention_left_out
+from tsq.client.controls import Controls
+from tsq.client.selection import parse
 from tsq.core.errors import UsageError
 from tsq.core.job.states import UNFINISHED
 from tsq.core.parse.values import id_range
@@ -35,52 +27,29 @@ from tsq.core.text import count, name_jobs
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 
-commands = Commands()
+if TYPE_CHECKING:
+    from tsq.client.changes import Removed
 
-Grace = Annotated[str | None, typer.Option(metavar="D", help="Time before SIGKILL.")]
-
-
-@commands.command(context_settings=TAKES_A_COMMAND)
-@with_job_options
-def add(
-    command: Command = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-    **given: Any,
-) -> int:
-    """Queue a command, and print its id.
-
-    \b
-    Examples:
-      tsq add -G 1 -n baseline python train.py --lr 1e-3
-      tsq add -G 1 -n grid --param lr=1e-3,1e-4 python train.py --lr {lr}
-      tsq add -G 1 --after-each grid python eval.py --lr {lr}
-      tsq add --after grid --shell 'python eval.py | tee scores.txt'
-    """
-    return adding.add(command or [], typed(given), dry_run=dry_run, as_json=as_json)
+_GRACE = takes("--grace D", "Time before SIGKILL.")
 
 
-@commands.command(context_settings=TAKES_A_COMMAND)
-@with_job_options
-def run(command: Command = None, **given: Any) -> int:
+def run(command: list[str] | None = takes(COMMAND), **given: Any) -> int:
     """Wait for a turn, then run a command in this terminal.
 
     \b
     Example:
       tsq run -G 1 python -m pdb train.py
     """
-    from tsq.cli import waiting
+    from tsq.cli import running
 
-    return waiting.run(command or [], typed(given))
+    return running.run(command or [], given)
 
 
-@commands.command()
-@with_job_options
 def clone(
-    job: Annotated[str, job_argument("JOB", "The job to start from.")],
-    command: NewCommand = None,
-    dry_run: DryRun = False,
-    as_json: Json = False,
+    job: str = takes("JOB", "The job to start from."),
+    command: list[str] | None = takes(NEW_COMMAND),
+    dry_run: bool = DRY_RUN,
+    as_json: bool = JSON,
     **given: Any,
 ) -> int:
     """Queue a job like an earlier one, and print its id.
@@ -92,24 +61,24 @@ def clone(
       tsq clone 4 --param lr=1e-4,3e-5
       tsq clone 4 -G 2 -- python train.py --bs 64
     """
-    submission = Clone(Home(), job, command or [], typed(given))
-    return adding.submit(submission, dry_run=dry_run, as_json=as_json)
+    from tsq.cli.add import submit
+    from tsq.client.clone import Clone
+
+    submission = Clone(Home(), job, command or [], given)
+    return submit(submission, dry_run=dry_run, as_json=as_json)
 
 
-def _chosen(queue: Queue, jobs: list[str] | None, everything: bool) -> list[int] | None:
+def _chosen(queue: Controls, jobs: list[str] | None, everything: bool) -> list[int] | None:
     if jobs and everything:
         raise UsageError("give jobs or --all, not both")
     return queue.ids(state=UNFINISHED) if everything else queue.select(jobs) if jobs else None
 
 
-@commands.command()
 def wait(
-    jobs: SomeJobs = None,
-    everything: Annotated[bool, switch("--all", help="Every job that is unfinished now.")] = False,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="D", help="Give up with status 124.")
-    ] = None,
-    as_json: Json = False,
+    jobs: list[str] | None = SOME_JOBS,
+    everything: bool = switch("--all", "Every job that is unfinished now."),
+    timeout: str | None = takes("--timeout D", "Give up with status 124."),
+    as_json: bool = JSON,
 ) -> int:
     """Wait for jobs, or all, and exit with their status.
 
@@ -119,20 +88,15 @@ def wait(
     """
     from tsq.cli import waiting
 
-    try:
-        seconds = None if timeout is None else parse_duration(timeout)
-    except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from None
-    queue = Queue()
+    seconds, queue = parse("--timeout", parse_duration, timeout), Controls()
     mention_left_out(jobs)
-    return waiting.wait(queue, _chosen(queue, jobs, everything), seconds, as_json)
+    return waiting.wait(queue.home, _chosen(queue, jobs, everything), seconds, as_json)
 
 
-@commands.command()
 def kill(
-    jobs: SomeJobs = None,
-    everything: Annotated[bool, switch("--all", help="Every unfinished job.")] = False,
-    grace: Grace = None,
+    jobs: list[str] | None = SOME_JOBS,
+    everything: bool = switch("--all", "Every unfinished job."),
+    grace: str | None = _GRACE,
 ) -> None:
     """Cancel waiting or running jobs.
 
@@ -141,14 +105,13 @@ def kill(
       tsq kill --grace 0 3-9
     """
     mention_left_out(jobs)
-    Queue().kill(jobs or None, grace=grace, all=everything)
+    Controls().kill(jobs or None, grace=grace, all=everything)
 
 
-@commands.command()
 def requeue(
-    jobs: Jobs,
-    hold: Annotated[bool, switch("--hold", help="Keep it from starting until released.")] = False,
-    grace: Grace = None,
+    jobs: list[str] = JOBS,
+    hold: bool = switch("--hold", "Keep it from starting until released."),
+    grace: str | None = _GRACE,
 ) -> None:
     """Stop running jobs, and put them back in their places.
 
@@ -157,13 +120,12 @@ def requeue(
       tsq urgent 12 && tsq requeue 7
     """
     mention_left_out(jobs)
-    Queue().requeue(jobs, hold=hold, grace=grace)
+    Controls().requeue(jobs, hold=hold, grace=grace)
 
 
-@commands.command()
 def signal(
-    name: Annotated[str, typer.Argument(metavar="SIG", help="A name such as USR1, or a number.")],
-    jobs: Jobs,
+    name: str = takes("SIG", "A name such as USR1, or a number."),
+    jobs: list[str] = JOBS,
 ) -> None:
     """Send a signal to the processes of a job that handle it.
 
@@ -173,21 +135,16 @@ def signal(
     """
     mention_left_out(jobs)
     if unhandled := [
-        job for job, is_handled in Queue().signal(name, jobs).items() if not is_handled
+        job for job, is_handled in Controls().signal(name, jobs).items() if not is_handled
     ]:
         console.say(f"no process of {name_jobs(unhandled)} handles it, so all got it")
 
 
-@commands.command()
 def retry(
-    jobs: SomeJobs = None,
-    failed: Annotated[bool, switch("--failed", help="Only the failed and lost ones.")] = False,
-    force: Annotated[
-        bool, switch("--force", help="Even if it succeeded, or its parent failed.")
-    ] = False,
-    with_dependents: Annotated[
-        bool, switch("--with-dependents", help="And the jobs after them.")
-    ] = False,
+    jobs: list[str] | None = SOME_JOBS,
+    failed: bool = switch("--failed", "Only the failed and lost ones."),
+    force: bool = switch("--force", "Even if it succeeded, or its parent failed."),
+    with_dependents: bool = switch("--with-dependents", "And the jobs after them."),
 ) -> None:
     """Queue finished jobs again, and print their ids.
 
@@ -195,37 +152,37 @@ def retry(
     Example:
       tsq retry grid --failed --with-dependents
     """
-    ids = Queue().retry(jobs or None, failed=failed, force=force, with_dependents=with_dependents)
-    for note in retry_advice(Queue().home, ids):
-        console.say(note)
+    ids = Controls().retry(
+        jobs or None, failed=failed, force=force, with_dependents=with_dependents
+    )
+    advise_on_retry(ids)
     console.print_lines(ids)
     if not ids:
         console.say("no job has failed, so none was retried")
 
 
-@commands.command()
-def hold(jobs: Jobs) -> None:
+def hold(jobs: list[str] = JOBS) -> None:
     """Keep waiting jobs from starting."""
     mention_left_out(jobs)
-    Queue().hold(jobs)
+    Controls().hold(jobs)
 
 
-@commands.command()
-def release(jobs: Jobs) -> None:
+def release(jobs: list[str] = JOBS) -> None:
     """Let held jobs start."""
     mention_left_out(jobs)
-    Queue().release(jobs)
+    Controls().release(jobs)
 
 
-@commands.command()
-def urgent(jobs: Jobs) -> None:
+def urgent(jobs: list[str] = JOBS) -> None:
     """Put waiting jobs first."""
-    Queue().urgent(jobs)
+    Controls().urgent(jobs)
 
 
-@commands.command(cls=KeepsDashes)
-@with_job_options
-def edit(job: OneJob, command: NewCommand = None, **given: Any) -> int:
+def edit(
+    job: str = takes("JOB", "A name or an id, then any more ids or ranges."),
+    command: list[str] | None = takes(COMMAND_AFTER_JOBS),
+    **given: Any,
+) -> int:
     """Change jobs, or the limits of running ones.
 
     A new command follows --.
@@ -235,6 +192,8 @@ def edit(job: OneJob, command: NewCommand = None, **given: Any) -> int:
       tsq edit 7 9-12 -G 2 --timeout 4h
       tsq edit 7 -- python train.py --bs 64
     """
+    from tsq.client import editing
+
     words = list(command or ())
     if job == "--":  # It stood before the job, whose name may begin with a dash.
         job, words = words[0], [job, *words[1:]]
@@ -243,8 +202,10 @@ def edit(job: OneJob, command: NewCommand = None, **given: Any) -> int:
         jobs.append(words.pop(0))
     if "--" in words:
         words.remove("--")
-    Queue().edit(jobs, words, **typed(given))
-    mention_left_out([each for key in ("after", "after_any") for each in given[key] or () if each])
+    editing.edit(Home(), jobs, words, given)
+    mention_left_out(
+        [each for key in ("after", "after_any") for each in given.get(key, ()) if each]
+    )
     return 0
 
 
@@ -253,19 +214,17 @@ def _mention_kept(removed: Removed) -> None:
         console.say(f"kept the files that jobs wrote in {place}")
 
 
-@commands.command()
-def rm(jobs: Jobs) -> None:
+def rm(jobs: list[str] = JOBS) -> None:
     """Forget finished jobs, and delete their logs."""
-    _mention_kept(Queue().rm(jobs))
+    _mention_kept(Controls().rm(jobs))
 
 
-@commands.command()
 def clean(
-    older_than: Annotated[str | None, typer.Option(metavar="D", help="Ended so long ago.")] = None,
-    state: States = None,
-    everything: Annotated[bool, switch("--all", help="Every finished job.")] = False,
-    dry_run: Annotated[bool, switch("--dry-run", help="Say which; remove none.")] = False,
-    as_json: Json = False,
+    older_than: str | None = takes("--older-than D", "Ended so long ago."),
+    state: list[str] | None = STATES,
+    everything: bool = switch("--all", "Every finished job."),
+    dry_run: bool = switch("--dry-run", "Say which; remove none."),
+    as_json: bool = JSON,
 ) -> None:
     """Forget many finished jobs, and delete their logs.
 
@@ -273,7 +232,7 @@ def clean(
     Example:
       tsq clean --older-than 7d --state succeeded
     """
-    removed = Queue().clean(
+    removed = Controls().clean(
         older_than=older_than, state=state or None, all=everything, dry_run=dry_run
     )
     if as_json:

@@ -1,26 +1,18 @@
-"""Parameters that several typer commands share."""
+"""Makes a typer command out of what `cli/grammar.py` declares."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
-from tsq import console
+from tsq.cli import grammar
 from tsq.cli.table import clip
-from tsq.client.arguments import selectors
 from tsq.client.overview import Sweep, overview
 from tsq.core.errors import TsqError
-from tsq.core.parse.options import OPTIONS, Option
 from tsq.core.text import inert
 from tsq.home.paths import Home
-from tsq.index.access import read_index
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Options end at the first word of the job's command.
-TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
 
 class Plain(TyperCommand):
@@ -47,12 +39,6 @@ class Plain(TyperCommand):
                     formatter.write_dl(rows)
 
 
-class Commands(typer.Typer):
-    def command(self, name: str | None = None, **options: Any) -> Callable[[_Function], _Function]:
-        options.setdefault("cls", Plain)
-        return super().command(name, **options)
-
-
 class KeepsDashes(Plain):
     """Leaves `--` among the arguments, for a command that must know what came before it."""
 
@@ -75,66 +61,46 @@ def complete_job(incomplete: str) -> list[tuple[str, str]]:
     ]
 
 
-def job_argument(metavar: str, help: str) -> Any:
-    return typer.Argument(
-        metavar=metavar, help=help, autocompletion=complete_job, show_default=False
+def _declaration(each: grammar.Parameter) -> Any:
+    if not each.flags:
+        return typer.Argument(
+            ... if each.is_required else None,
+            metavar=each.usage,
+            help=each.help or None,
+            autocompletion=complete_job if "JOB" in each.usage and each.help else None,
+            show_default=False,
+        )
+    flags = [flag for flag in each.flags if flag != each.negation]
+    flags[-1] += f"/{each.negation}" if each.negation else ""
+    return typer.Option(
+        each.default,
+        *flags,
+        metavar=each.metavar,
+        help=each.help,
+        hidden=each.hidden,
+        min=each.least,
+        show_default=bool(each.default),
     )
 
 
-_SELECTORS = "Ids, ranges such as 3-9, names, or quoted patterns such as 'eval*'."
-Jobs = Annotated[list[str], job_argument("JOB...", _SELECTORS)]
-SomeJobs = Annotated[list[str] | None, job_argument("[JOB...]", _SELECTORS)]
-OneJob = Annotated[str, job_argument("JOB...", "A name or an id, then any more ids or ranges.")]
-DefaultJob = Annotated[
-    str | None, job_argument("[JOB]", "By default the newest running job, else the newest.")
-]
-Command = Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_default=False)]
-NewCommand = Annotated[list[str] | None, typer.Argument(metavar="[-- CMD...]", show_default=False)]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the commands; add nothing.")]
-InGroup = Annotated[str | None, typer.Option("--group", metavar="NAME", help="Only this group.")]
-Since = Annotated[
-    str | None, typer.Option(metavar="D", help="Leave out jobs that ended longer ago.")
-]
-States = Annotated[
-    list[str] | None, typer.Option("--state", metavar="STATE", help="Only jobs in this state.")
-]
+def for_typer(function: Callable[..., int | None]) -> tuple[Callable[..., int], dict[str, Any]]:
+    """A function with the signature that typer reads, and the settings of its command."""
+    parameters = grammar.parameters_of(function)
 
+    def command(context: typer.Context, **values: Any) -> int:
+        return 0 if context.invoked_subcommand else grammar.call(function, values)
 
-def switch(*flags: str, help: str) -> Any:
-    return typer.Option(*flags, help=help, show_default=False)
-
-
-def _parameter(option: Option, hidden: bool) -> inspect.Parameter:
-    kind: Any = bool if option.negation else list[str] if option.repeats else str
-    flags = [f"{option.flag}/{option.negation}"] if option.negation else option.flags
-    declaration = typer.Option(
-        None, *flags, metavar=option.metavar, help=option.help, hidden=hidden, show_default=False
-    )
     keyword = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(option.name, keyword, default=declaration, annotation=kind | None)
-
-
-def with_job_options(function: Callable[..., int]) -> Callable[..., int]:
-    """Replace the command's `**given` with the table of options.
-
-    Those that do not apply to it are hidden and not left out, so that the refusal can say why.
-    """
-    signature = inspect.signature(function)
-    *own, _ = signature.parameters.values()
-    extra = [_parameter(each, function.__name__ not in each.scope) for each in OPTIONS.values()]
-    function.__signature__ = signature.replace(parameters=[*own, *extra])  # type: ignore[attr-defined]
-    function.__annotations__ = {each.name: each.annotation for each in (*own, *extra)}
-    return function
-
-
-def mention_left_out(jobs: Sequence[str] | None) -> None:
-    """A name that several adds have used is easily taken to mean them all."""
-    if jobs:
-        with read_index(Home()) as index:
-            for note in index.left_out(selectors(jobs)):
-                console.say(note)
-
-
-def typed(given: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in given.items() if value is not None and value != []}
+    signature = [inspect.Parameter("context", keyword, annotation=typer.Context)]
+    for name, each in parameters.items():
+        kind: Any = list[str] if each.repeats else each.kind
+        declared = _declaration(each)
+        signature.append(inspect.Parameter(name, keyword, default=declared, annotation=kind | None))
+    command.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in signature}
+    command.__doc__ = function.__doc__
+    usages = {each.usage for each in parameters.values()}
+    return command, {
+        "cls": KeepsDashes if grammar.COMMAND_AFTER_JOBS in usages else Plain,
+        "context_settings": {"allow_interspersed_args": grammar.COMMAND not in usages},
+    }

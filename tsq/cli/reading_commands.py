@@ -1,52 +1,31 @@
-"""The commands that only read: lists, logs and results."""
+"""The commands that only read. Each imports what only it needs, to keep the rest quick."""
 
 import os
 import sys
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from tsq import console
-from tsq.cli import listing, showing
-from tsq.cli import tail as tailing
-from tsq.cli.parameters import (
-    Commands,
-    DefaultJob,
-    InGroup,
-    Json,
-    Since,
-    SomeJobs,
-    States,
-    mention_left_out,
-    switch,
-    typed,
-)
-from tsq.client import logs
-from tsq.client import report as reports
-from tsq.client.arguments import selectors
-from tsq.client.jobs import json_safe
-from tsq.client.queue import Queue
+from tsq.cli.grammar import IN_GROUP, JSON, SOME_JOBS, STATES, switch, takes, takes_count
+from tsq.cli.notes import mention_left_out
+from tsq.client.selection import find, select, selectors
 from tsq.core.errors import UsageError
-from tsq.core.text import assignments, inert
+from tsq.core.text import assignments, inert, json_safe
+from tsq.home.paths import Home
 
-commands = Commands()
+_DEFAULT_JOB = takes("[JOB]", "By default the newest running job, else the newest.")
+_SINCE = takes("--since D", "Leave out jobs that ended longer ago.")
 
 
-@commands.command("list")
 def list_jobs(
-    jobs: SomeJobs = None,
-    everything: Annotated[bool, switch("-a", "--all", help="Every job, one to a row.")] = False,
-    state: States = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="TEXT", help="Only jobs or sweeps of this name.")
-    ] = None,
-    group: InGroup = None,
-    since: Since = None,
-    limit: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Only the newest N.")
-    ] = None,
-    quiet: Annotated[bool, switch("-q", "--quiet", help="Print ids alone.")] = False,
-    as_json: Json = False,
+    jobs: list[str] | None = SOME_JOBS,
+    everything: bool = switch("-a --all", "Every job, one to a row."),
+    state: list[str] | None = STATES,
+    name: str | None = takes("--name TEXT", "Only jobs or sweeps of this name."),
+    group: str | None = IN_GROUP,
+    since: str | None = _SINCE,
+    limit: int | None = takes_count("--limit N", "Only the newest N."),
+    quiet: bool = switch("-q --quiet", "Print ids alone."),
+    as_json: bool = JSON,
 ) -> int:
     """Show what runs, what waits and why, and what has just ended.
 
@@ -55,32 +34,39 @@ def list_jobs(
       tsq list grid --state failed
       tsq list --json | jq '.[].exit_code'
     """
-    filters: dict[str, Any] = typed(
-        {"jobs": jobs, "state": state, "name": name, "group": group, "since": since, "limit": limit}
-    )
-    if not (filters or everything or quiet or as_json):
+    from tsq.cli import listing
+
+    filters: dict[str, Any] = {
+        "state": state,
+        "name": name,
+        "group": group,
+        "since": since,
+        "limit": limit,
+    }
+    is_filtered = jobs or any(each is not None for each in filters.values())
+    if not (is_filtered or everything or quiet or as_json):
         return listing.print_overview()
-    queue = Queue()
-    listing.revive_daemon(queue.home)
+    listing.revive_daemon(home := Home())
     mention_left_out(jobs)
+    ids = find(home, jobs, **filters)
     if as_json:
-        console.print_json([job.to_json() for job in queue.list(**filters)])
+        from tsq.client import fields
+
+        console.print_json_list(fields.as_json(home, ids))
     elif quiet:
-        console.print_lines(queue.ids(**filters))
+        console.print_lines(ids)
     else:
-        listing.print_jobs(queue.home, queue.ids(**filters))
+        listing.print_jobs(home, ids)
     return 0
 
 
-@commands.command()
 def tail(
-    jobs: SomeJobs = None,
-    each: Annotated[bool, switch("--each", help="Every job that matches, and not one.")] = False,
-    lines: Annotated[int, typer.Option("-n", "--lines", min=0, metavar="N", help="Lines.")] = 10,
-    follow: Annotated[
-        bool | None,
-        switch("--follow/--no-follow", "-f", help="Go on until the job ends (on a terminal: yes)."),
-    ] = None,
+    jobs: list[str] | None = SOME_JOBS,
+    each: bool = switch("--each", "Every job that matches, and not one."),
+    lines: int = takes_count("-n --lines N", "Lines.", 10),
+    follow: bool | None = takes(
+        "-f --follow --no-follow", "Go on until the job ends (on a terminal: yes).", bool
+    ),
 ) -> int:
     """Print the end of a job's log, and follow it.
 
@@ -89,20 +75,24 @@ def tail(
       tsq tail -n 50 baseline
       tsq tail --each grid
     """
+    home, follow = Home(), sys.stdout.isatty() if follow is None else follow
     if not each and len(jobs or ()) < 2:
-        return tailing.tail(jobs[0] if jobs else None, lines, follow)
-    queue = Queue()
-    follow = sys.stdout.isatty() if follow is None else follow
-    for found in queue.tail_each(jobs or queue.ids(state="running"), lines=lines, follow=follow):
+        from tsq.client import logs
+
+        console.copy_out(logs.tail(home, jobs[0] if jobs else None, lines, follow, console.say))
+        return 0
+    from tsq.client import many_logs
+
+    ids = select(home, jobs) if jobs else find(home, state="running")
+    for found in many_logs.tail(home, ids, lines, follow):
         print(f"{found.id}: {inert(found.line.expandtabs())}", flush=follow)
     return 0
 
 
-@commands.command()
 def log(
-    job: DefaultJob = None,
-    attempt: Annotated[int | None, typer.Option(metavar="N", help="An earlier attempt.")] = None,
-    path: Annotated[bool, switch("--path", help="Print the log's path.")] = False,
+    job: str | None = _DEFAULT_JOB,
+    attempt: int | None = takes("--attempt N", "An earlier attempt.", int),
+    path: bool = switch("--path", "Print the log's path."),
 ) -> None:
     """Print a job's log, byte for byte.
 
@@ -110,39 +100,39 @@ def log(
     Example:
       tsq log 7 | grep loss
     """
-    home = Queue().home
+    from tsq.client import logs
+
+    home = Home()
     if path:
         console.copy_out([os.fsencode(logs.log_path(home, job, attempt, console.say)) + b"\n"])
     else:
         console.copy_out(logs.read_log(home, job, attempt, console.say))
 
 
-@commands.command()
 def show(
-    job: DefaultJob = None,
-    env: Annotated[bool, switch("--env", help="Add the environment.")] = False,
-    as_json: Json = False,
+    job: str | None = _DEFAULT_JOB,
+    env: bool = switch("--env", "Add the environment."),
+    as_json: bool = JSON,
 ) -> None:
     """Show everything about one job."""
-    fields = Queue().show(job, env=env)
+    from tsq.cli import showing
+    from tsq.client.details import details
+
+    fields = details(Home(), job, env)
     if as_json:
         console.print_json(fields)
     else:
         console.print_lines(showing.job_lines(fields))
 
 
-@commands.command()
 def grep(
-    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="A Python regular expression.")],
-    jobs: SomeJobs = None,
-    ignore_case: Annotated[bool, switch("-i", "--ignore-case", help="In any case.")] = False,
-    fixed: Annotated[bool, switch("-F", "--fixed-strings", help="It is plain text.")] = False,
-    most: Annotated[
-        int | None,
-        typer.Option("-m", "--max-count", min=0, metavar="N", help="Lines for each job."),
-    ] = None,
-    ids_only: Annotated[bool, switch("-l", "--ids", help="Print the jobs' ids alone.")] = False,
-    as_json: Json = False,
+    pattern: str = takes("PATTERN", "A Python regular expression."),
+    jobs: list[str] | None = SOME_JOBS,
+    ignore_case: bool = switch("-i --ignore-case", "In any case."),
+    fixed: bool = switch("-F --fixed-strings", "It is plain text."),
+    most: int | None = takes_count("-m --max-count N", "Lines for each job."),
+    ids_only: bool = switch("-l --ids", "Print the jobs' ids alone."),
+    as_json: bool = JSON,
 ) -> int:
     """Search the logs of these jobs, or of all.
 
@@ -151,11 +141,12 @@ def grep(
       tsq grep -i 'loss.*nan' grid
       tsq retry $(tsq grep -l 'NCCL error')
     """
+    from tsq.client import many_logs
+
     mention_left_out(jobs)
     most = 1 if ids_only and most != 0 else most
-    found = Queue().grep(
-        pattern, jobs or None, ignore_case=ignore_case, fixed=fixed, max_count=most
-    )
+    compiled = many_logs.compile_pattern(pattern, ignore_case, fixed)
+    found = many_logs.grep(Home(), compiled, find(Home(), jobs), most)
     if as_json:
         rows = [each.id if ids_only else each._asdict() for each in found]
         console.print_json(json_safe(rows))
@@ -167,23 +158,18 @@ def grep(
     return status
 
 
-def _name(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
-
-
-@commands.command()
 def results(
-    jobs: SomeJobs = None,
-    highest: Annotated[str | None, _name("--max", "NAME", "Sort by this, highest first.")] = None,
-    lowest: Annotated[str | None, _name("--min", "NAME", "Sort by this, lowest first.")] = None,
-    mean_over: Annotated[
-        list[str] | None, _name("--mean-over", "KEY", "Fold the jobs that differ only in this.")
-    ] = None,
-    metric: Annotated[
-        list[str] | None, _name("--metric", "NAME[=REGEX]", "Show this; or read it by a pattern.")
-    ] = None,
-    as_csv: Annotated[bool, switch("--csv", help="Print CSV.")] = False,
-    as_json: Json = False,
+    jobs: list[str] | None = SOME_JOBS,
+    highest: str | None = takes("--max NAME", "Sort by this, highest first."),
+    lowest: str | None = takes("--min NAME", "Sort by this, lowest first."),
+    mean_over: list[str] | None = takes(
+        "--mean-over KEY...", "Fold the jobs that differ only in this."
+    ),
+    metric: list[str] | None = takes(
+        "--metric NAME[=REGEX]...", "Show this; or read it by a pattern."
+    ),
+    as_csv: bool = switch("--csv", "Print CSV."),
+    as_json: bool = JSON,
 ) -> None:
     """Compare jobs' parameters and the metrics in their logs.
 
@@ -199,7 +185,7 @@ def results(
         raise UsageError("give --csv or --json, not both")
     mention_left_out(jobs)
     chosen = selectors(jobs) if jobs else None
-    table = comparing.table(Queue().home, chosen, metric or (), mean_over or (), highest, lowest)
+    table = comparing.table(Home(), chosen, metric or (), mean_over or (), highest, lowest)
     if as_json:
         console.print_json(json_safe([row._asdict() for row in table.rows]))
     elif as_csv:
@@ -208,18 +194,21 @@ def results(
         printing.print_table(table, is_chosen=bool(metric))
 
 
-@commands.command()
-def report(jobs: SomeJobs = None, since: Since = None, as_json: Json = False) -> None:
+def report(
+    jobs: list[str] | None = SOME_JOBS, since: str | None = _SINCE, as_json: bool = JSON
+) -> None:
     """Sum up the last day, and say when the rest should be done.
 
     \b
     Example:
       tsq report --since 3d
     """
-    queue, chosen = Queue(), jobs or None
-    listing.revive_daemon(queue.home)
+    from tsq.cli import listing
+    from tsq.client import report as reports
+
+    listing.revive_daemon(home := Home())
     mention_left_out(jobs)
-    found = reports.make(queue.home, queue.ids(chosen, since=reports.period(chosen, since)))
+    found = reports.make(home, find(home, jobs, since=reports.period(jobs, since)))
     if as_json:
         console.print_json(found.to_json())
     elif found.groups:

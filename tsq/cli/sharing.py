@@ -1,4 +1,4 @@
-"""Who holds the cards and who waits, and the groups, for people."""
+"""The cards, who holds them and who waits, and the groups, for people."""
 
 import os
 import time
@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from tsq.cli import table
-from tsq.client.gpus import Report, User
-from tsq.core.text import count
-from tsq.core.units import format_duration, format_soon
+from tsq.client.gpus import Gpu, Report, User
+from tsq.core.text import count, name_jobs
+from tsq.core.units import as_clock, format_duration, format_soon
+
+_BAR_CELLS = 10
 
 
 def _times(holder: Mapping[str, Any]) -> Iterator[float | None]:
@@ -82,3 +84,37 @@ def group_lines(groups: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     columns = "group", "slots", "running", "queued", "held"
     rows = [[*(str(each[key]) for key in columns), "paused" * each["paused"]] for each in groups]
     return table.render_whole([[*map(str.upper, columns), ""], *rows], False)
+
+
+def memory_bar(gpu: Gpu) -> str:
+    if not gpu.memory_total or gpu.memory_used is None:
+        return ""
+    filled = min(_BAR_CELLS, round(_BAR_CELLS * gpu.memory_used / gpu.memory_total))
+    figures = f"{gpu.memory_used / 2**30:.1f}/{gpu.memory_total / 2**30:.0f}G"
+    return f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {figures}"
+
+
+def gpu_note(gpu: Gpu) -> str:
+    since = gpu.since and f"since {as_clock(gpu.since)}"
+    holders = [holder_text(each, gpu.jobs) for each in gpu.holders]
+    if not holders and gpu.jobs:
+        holders = [name_jobs(gpu.jobs)]
+    # That reason only names the holders.
+    is_said = gpu.state == "leased" and any(each["job"] not in gpu.jobs for each in gpu.holders)
+    return "; ".join(filter(None, (*holders, None if is_said else gpu.reason, since)))
+
+
+def gpu_cells(gpu: Gpu) -> tuple[str, ...]:
+    return (
+        "-" if gpu.index is None else str(gpu.index),
+        gpu.state,
+        (gpu.name or "").removeprefix("NVIDIA "),
+        memory_bar(gpu),
+        "" if gpu.utilization is None else f"{gpu.utilization}%",
+        gpu_note(gpu) + (f" ({gpu.uuid})" if gpu.index is None else ""),
+    )
+
+
+def gpu_lines(gpus: list[Gpu]) -> Iterator[str]:
+    header = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
+    return table.render(header, [gpu_cells(gpu) for gpu in gpus], ("NAME",))

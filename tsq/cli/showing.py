@@ -1,19 +1,16 @@
-"""`tsq show` and `tsq gpus`, for people."""
+"""`tsq show`, for people."""
 
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tsq.cli import table
-from tsq.cli.sharing import holder_text
-from tsq.client.gpus import Gpu
 from tsq.core.job.states import PUT_BACK
 from tsq.core.job.stopping import signal_name
 from tsq.core.parse.options import OPTIONS
-from tsq.core.text import assignments, count, id_ranges, inert, name_jobs
-from tsq.core.units import format_duration, format_energy, format_figure, format_size
+from tsq.core.text import assignments, count, id_ranges, inert
+from tsq.core.units import as_clock, format_duration, format_energy, format_figure, format_size
 
-_BAR_CELLS = 10
 _SIZES = {"max_log", "peak_rss", "read_bytes", "write_bytes", "peak_vram"}
 _DURATIONS = {"timeout", "stall", "gpu_idle", "grace", "cpu_seconds"}
 _USAGE_LABELS = {
@@ -37,10 +34,6 @@ def _value(key: str, value: Any) -> str:
     if key == "stop_signal":
         return signal_name(value)
     return "" if value is True else " ".join(value) if isinstance(value, list) else str(value)
-
-
-def _clock(moment: str | None) -> str | None:
-    return moment and moment[:19].replace("T", " ")
 
 
 def _options(options: Mapping[str, Any]) -> str:
@@ -101,8 +94,8 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),
         "progress": job["progress"] and f"{job['progress']:.0%}",
         "time left": job["seconds_left"] and format_duration(job["seconds_left"]),
-        "to start": _clock(job["expected_start"]),
-        "to end": _clock(job["expected_end"]),
+        "to start": as_clock(job["expected_start"]),
+        "to end": as_clock(job["expected_end"]),
         "metrics": assignments(metrics),
         "result": job["result_error"]
         or (job["result"] and json.dumps(job["result"], ensure_ascii=False)),
@@ -127,41 +120,7 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
                 yield inert(f"{'':16}ran {each['command']}, in {each['cwd']}")
     yield "history"
     for each in job["history"]:
-        yield f"  {_clock(each['at'])}  {inert(each['event'])}"
+        yield f"  {as_clock(each['at'])}  {inert(each['event'])}"
     if "env" in job:
         yield "environment"
         yield from (f"  {inert(f'{name}={value}')}" for name, value in sorted(job["env"].items()))
-
-
-def memory_bar(gpu: Gpu) -> str:
-    if not gpu.memory_total or gpu.memory_used is None:
-        return ""
-    filled = min(_BAR_CELLS, round(_BAR_CELLS * gpu.memory_used / gpu.memory_total))
-    figures = f"{gpu.memory_used / 2**30:.1f}/{gpu.memory_total / 2**30:.0f}G"
-    return f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {figures}"
-
-
-def gpu_note(gpu: Gpu) -> str:
-    since = gpu.since and f"since {_clock(gpu.since)}"
-    holders = [holder_text(each, gpu.jobs) for each in gpu.holders]
-    if not holders and gpu.jobs:
-        holders = [name_jobs(gpu.jobs)]
-    # That reason only names the holders.
-    is_said = gpu.state == "leased" and any(each["job"] not in gpu.jobs for each in gpu.holders)
-    return "; ".join(filter(None, (*holders, None if is_said else gpu.reason, since)))
-
-
-def gpu_cells(gpu: Gpu) -> tuple[str, ...]:
-    return (
-        "-" if gpu.index is None else str(gpu.index),
-        gpu.state,
-        (gpu.name or "").removeprefix("NVIDIA "),
-        memory_bar(gpu),
-        "" if gpu.utilization is None else f"{gpu.utilization}%",
-        gpu_note(gpu) + (f" ({gpu.uuid})" if gpu.index is None else ""),
-    )
-
-
-def gpu_lines(gpus: list[Gpu]) -> Iterator[str]:
-    header = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
-    return table.render(header, [gpu_cells(gpu) for gpu in gpus], ("NAME",))

@@ -1,26 +1,22 @@
-"""`tsq wait` and `tsq run`: the commands that exit with a job's status."""
+"""`tsq wait`."""
 
 import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from tsq import console
 from tsq.cli import table
 from tsq.cli.listing import NO_DAEMON, progress_text
-from tsq.client import connection, foreground
-from tsq.client.jobs import Job, Viewer
-from tsq.client.queue import Queue
-from tsq.client.status import current
-from tsq.client.submission import Submission
+from tsq.client import connection
+from tsq.client.rows import Row, RowViewer
 from tsq.client.waiting import wait_for
 from tsq.core.job.states import RETRYABLE, exit_status
 from tsq.core.units import MINUTE, format_duration
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.access import read_index
-from tsq.runner.supervisor import Foreground
+from tsq.index.schema import in_states
 
 _BAR_CELLS = 20
 _FAILURES_NAMED = 5
@@ -56,7 +52,7 @@ class _Display:
         with read_index(self._home) as index:
             pending = set(left)
             records = [job for job in index.running() if job.id in pending] or index.jobs(left[:1])
-            jobs = list(Viewer(self._home, index).rows(records))
+            jobs = list(RowViewer(self._home, index).rows(records))
         done = len(waited) - len(left)
         filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
@@ -72,20 +68,20 @@ class _Display:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _report(jobs: Iterable[Job]) -> int:
+def report_failures(jobs: Iterable[Row]) -> int:
     failures = [job for job in jobs if job.state != "succeeded"]
     for job in failures[:_FAILURES_NAMED]:
         console.say(f"job {job.id} {job.state}: {job.reason}")
     if len(failures) > _FAILURES_NAMED:
         console.say(f"{len(failures) - _FAILURES_NAMED:,} more did not succeed; see tsq list")
-    return next((exit_status(job.state, job.exit_code, job.signal) for job in failures), 0)
+    return next((exit_status(j.state, j.ending.exit_code, j.ending.signal) for j in failures), 0)
 
 
 def _mention_earlier_failures(home: Home, since: float, waited: set[int]) -> None:
     """A job that failed before `wait` began has no part in its status, and is easily missed."""
     with read_index(home) as index:
         records = [*index.failed_since(since, len(waited) + _FAILURES_NAMED + 1), *index.running()]
-        jobs = Viewer(home, index).jobs(job for job in records if job.id not in waited)
+        jobs = RowViewer(home, index).rows(job for job in records if job.id not in waited)
         failures = [job for job in jobs if job.state in RETRYABLE]
     for job in failures[:_FAILURES_NAMED][::-1]:
         console.say(f"before this wait, job {job.id} {job.state}: {job.reason}")
@@ -93,49 +89,25 @@ def _mention_earlier_failures(home: Home, since: float, waited: set[int]) -> Non
         console.say("others failed lately too; see tsq list --state failed")
 
 
-def wait(queue: Queue, ids: Sequence[int] | None, timeout: float | None, as_json: bool) -> int:
-    display, is_bare, began = _Display(queue.home), ids is None, time.time()
+def wait(home: Home, ids: Sequence[int] | None, timeout: float | None, as_json: bool) -> int:
+    display, is_bare, began = _Display(home), ids is None, time.time()
     try:
-        ids = wait_for(queue.home, ids, timeout, display.update)
+        ids = wait_for(home, ids, timeout, display.update)
     finally:
         display.clear()
-    with read_index(queue.home) as index:
+    with read_index(home) as index:
         # Of a long sweep, only the jobs that went wrong need a closer look.
-        succeeded = set() if as_json or len(ids) < 100 else set(index.matching(["succeeded"]))
+        succeeded = set(index.among(ids, in_states(["succeeded"])))
         rest = [each for each in ids if each not in succeeded]
-        jobs = list(Viewer(queue.home, index).jobs(index.jobs(rest)))
+        jobs = list(RowViewer(home, index).rows(index.jobs(rest)))
     if as_json:
-        console.print_json([job.to_json() for job in jobs])
+        from tsq.client import fields
+
+        console.print_json_list(fields.as_json(home, ids))
     if is_bare:
-        _mention_earlier_failures(queue.home, began - _LATELY, set(ids))
-    status = _report(jobs)
+        _mention_earlier_failures(home, began - _LATELY, set(ids))
+    status = report_failures(jobs)
     if len(jobs) < len(rest):
         console.say("a job was removed before its result was read")
         return status or 125
     return status
-
-
-def run(command: list[str], given: dict[str, Any]) -> int:
-    # A terminal for this run alone is no option of the job, and any daemon can serve it.
-    is_interactive = os.isatty(0) and os.isatty(1) and given.pop("tty", True)
-    queue, submission = Queue(), Submission(command, given, "run")
-
-    def announce(number: int) -> None:
-        for note in submission.notes:
-            console.say(note)
-        with read_index(queue.home) as index:
-            viewer, record = (
-                Viewer(queue.home, index),
-                current(queue.home, index, index.job(number)),
-            )
-            if not viewer.is_about_to_start(record):
-                console.say(f"job {number}: {viewer.job(record).reason}")
-
-    job = foreground.run(queue.home, submission, announce, how=Foreground(True, is_interactive))
-    with read_index(queue.home) as index:
-        outcome = current(queue.home, index, index.job(job.id)).outcome
-    # The job's own errors are on the screen already.
-    lacked_gpu = outcome is not None and outcome.blame == "request"
-    if job.cause or job.state in ("cancelled", "skipped") or lacked_gpu:
-        return _report([job])
-    return exit_status(job.state, job.exit_code, job.signal)

@@ -3,11 +3,11 @@
 import datetime
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from tsq.client.jobs import Job
-from tsq.core.errors import UsageError
+from tsq.client.selection import selectors
 from tsq.core.parse.options import JOB_OPTIONS
 
 Path = str | os.PathLike[str]
@@ -60,27 +60,12 @@ class Options(TypedDict, total=False):
     sbatch: str | Sequence[str]
 
 
-def parse(what: str, parser: Callable[[object], Any], value: object) -> Any:
-    try:
-        return None if value is None else parser(value)
-    except ValueError as error:
-        raise UsageError(f"{what}: {error}") from None
-
-
 def words(command: Command) -> Any:
     """With numbers as text. Whatever else is no word is left for `prepare` to refuse."""
     if not isinstance(command, list | tuple):
         return command
     is_number = (isinstance(each, numbers.Real) and not isinstance(each, bool) for each in command)
     return [str(each) if flag else each for each, flag in zip(command, is_number, strict=True)]
-
-
-def selectors(selection: Selection) -> list[str]:
-    if not isinstance(selection, Selector | Iterable):
-        raise UsageError(f"{selection!r} is not a job, a name or a list of those")
-    parts = [selection] if isinstance(selection, Selector) else selection
-    texts = (str(each.id if isinstance(each, Job) else each) for each in parts)
-    return [word for text in texts for word in text.split(",")]
 
 
 def plain(options: Mapping[str, object]) -> dict[str, object]:

@@ -15,14 +15,14 @@ from tsq.attempt.directory import Attempt
 from tsq.call import pickling, stored
 from tsq.client.arguments import plain
 from tsq.client.connection import UnknownVerb
-from tsq.client.jobs import Job, shorten
+from tsq.client.jobs import Job
 from tsq.client.listed import Listed
 from tsq.client.submission import Submission
 from tsq.core.errors import JobError, OutcomeUnknown, TsqError, UsageError
 from tsq.core.job.record import CALL, Context, is_call
 from tsq.core.output.plain import as_params
 from tsq.core.parse.options import OPTIONS, parse_options
-from tsq.core.text import assignments, inert
+from tsq.core.text import assignments, cut_to, inert
 from tsq.home import contexts
 from tsq.home.paths import Home
 
@@ -107,7 +107,7 @@ def submit(
     """One job for each call, or none at all. `name` stands in for the function's own."""
     if not callable(function):
         raise TypeError(f"{function!r:.60} is not callable")
-    name, signature = shorten(_as_name(name or _name_of(function))), _signature(function)
+    name, signature = cut_to(_as_name(name or _name_of(function))), _signature(function)
     packed = pickling.pack(function, f"the function {name}")
     arguments, members = dict[str, bytes](), list[protocol.Member]()
     for call in calls:
@@ -120,7 +120,7 @@ def submit(
         arguments[key] = own.content
         members.append({"params": params, "words": [key]})
         if params and "name" not in options:
-            members[-1]["name"] = f"{name}({shorten(_as_name(assignments(params)), 100)})"
+            members[-1]["name"] = f"{name}({cut_to(_as_name(assignments(params)), 100)})"
     if not members:
         return []
     command = [sys.executable, *CALL, name]

@@ -3,16 +3,14 @@
 from typing import Any
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.client.jobs import Viewer, json_safe, request_of
+from tsq.client.fields import FieldViewer, request_of
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
-from tsq.core.job.changes import Archive
 from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
 from tsq.core.parse.tasks import options_of
 from tsq.core.parse.values import AUTO
-from tsq.core.text import name_jobs
+from tsq.core.text import json_safe
 from tsq.core.units import format_time
-from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.index.access import read_index
 
@@ -85,9 +83,11 @@ def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str,
         job = pick_one(index, selector)
         attempts: list[tuple[int, Launch, Outcome | None]] = [*index.earlier_attempts(job.id)]
         if change := coming_change(home, index, job):
+            from tsq.core.job.changes import Archive
+
             job, archived = change.job, (e for e in change.effects if isinstance(e, Archive))
             attempts += ((each.number, each.launch, each.outcome) for each in archived)
-        fields = Viewer(home, index).job(job).to_json()
+        fields = FieldViewer(home, index).fields(job)
         events = index.events(job.id)
     if job.launch:
         attempts.append((job.attempt, job.launch, job.outcome))
@@ -103,21 +103,9 @@ def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str,
         "history": _history(job, attempts, events),
     }
     if with_env:
+        from tsq.home import contexts
+
         context = contexts.load(home, job.task.context)
         merged = {**(context.env if context else {}), **job.shown_task.env}
         extras["env"] = {name: value for name, value in merged.items() if value is not None}
-    return {**fields, **json_safe(extras)}
-
-
-def retry_advice(home: Home, ids: list[int]) -> list[str]:
-    """What someone who has just retried these may have overlooked."""
-    with read_index(home) as index:
-        copied = [job.id for job in index.jobs(ids) if job.task.snapshot]
-        dependents = index.jobs(sorted(index.descendants(ids)))
-        skipped = [job.id for job in dependents if job.state == "skipped"]
-    advice = [
-        copied
-        and f"{name_jobs(copied)} will run from a snapshot; tsq edit JOB --snapshot renews it",
-        skipped and f"{name_jobs(skipped)} will stay skipped; see tsq retry --with-dependents",
-    ]
-    return [each for each in advice if isinstance(each, str)]
+    return dict(json_safe(fields | extras))

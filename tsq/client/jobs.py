@@ -1,43 +1,15 @@
 """A job as users and scripts see it."""
 
 import dataclasses
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq.attempt.directory import Attempt, Summary
-from tsq.client.rows import RowViewer
-from tsq.core.job.record import Record, Task
-from tsq.core.job.states import FINAL, Cause, State
-from tsq.core.text import assignments, inert, valid_unicode
-from tsq.core.units import format_time
+from tsq.client.fields import FieldViewer
+from tsq.core.job.record import Record
+from tsq.core.job.states import Cause, State
+from tsq.core.text import assignments, cut_to, inert, json_safe
 from tsq.home.paths import Home
 from tsq.index.access import read_index
-
-USAGE_KEYS = (
-    "cpu_seconds",
-    "peak_rss",
-    "read_bytes",
-    "write_bytes",
-    "peak_vram",
-    "mean_gpu_util",
-    "energy",
-)
-_LAST_MOMENT = 2**37
-
-
-def shorten(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def json_safe(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {valid_unicode(key): json_safe(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_safe(each) for each in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return valid_unicode(value) if isinstance(value, str) else value
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,87 +61,22 @@ class Job:
     def __repr__(self) -> str:
         what = " ".join(filter(None, (self.name or self.command, assignments(self.params))))
         what = self.name if self.name and self.name.endswith(")") else what  # A call's has them.
-        why = f" ({shorten(self.reason)})" if self.reason else ""
-        return inert(f"<Job {self.id} {self.state}: {shorten(what)}{why}>")
+        why = f" ({cut_to(self.reason)})" if self.reason else ""
+        return inert(f"<Job {self.id} {self.state}: {cut_to(what)}{why}>")
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = json_safe(vars(self))
         return fields
 
 
-def moment_or_none(moment: float | None) -> str | None:
-    return format_time(moment) if moment and moment < _LAST_MOMENT else None
-
-
-def request_of(task: Task) -> dict[str, int | None]:
-    return {
-        "gpus": task.gpus,
-        "vram": task.vram or None,
-        "slots": task.slots_taken,
-        "ram": task.ram or None,
-    }
-
-
-class Viewer(RowViewer):
-    def jobs(self, records: Iterable[Record]) -> Iterator[Job]:
-        return map(self.job, records)
-
+class Viewer(FieldViewer):
     def job(self, record: Record) -> Job:
-        from tsq.attempt.metrics import metrics_of  # Its patterns take a while to compile.
-
-        row = self.row(record)
-        job, ending, copy = row.job, row.ending, row.job.shown_task.snapshot
-        task, launch, attempt = job.shown_task, job.launch, Attempt.of(self._home, job)
-        noted = attempt.summary() if launch else Summary()
-        summary = noted or Summary()
-        return Job(
-            id=job.id,
-            finished=job.state in FINAL,
-            state=row.state,
-            cause=ending.cause,
-            reason=row.reason,
-            exit_code=ending.exit_code,
-            signal=ending.signal,
-            argv=list(task.argv),
-            command=task.command,
-            cwd=task.cwd,
-            name=job.name,
-            params=dict(task.params),
-            sweep=job.sweep,
-            after=self._index.parents(job.id),
-            priority=job.priority,
-            backend=task.backend,
-            request=request_of(task),
-            gpus=list(launch.gpus) if launch else [],
-            gpu_uuids=list(launch.gpu_uuids) if launch else [],
-            attempt=job.attempt,
-            pid=ending.pid,
-            runner_pid=ending.runner_pid,
-            log=attempt.log if job.attempt else None,
-            created_at=format_time(job.created_at),
-            started_at=format_time(ending.started_at) if ending.started_at else None,
-            ended_at=format_time(ending.ended_at) if job.outcome else None,
-            seconds=None if ending.seconds is None else round(ending.seconds, 3),
-            progress=row.progress,
-            seconds_left=row.seconds_left,
-            usage={key: ending.usage.get(key) for key in USAGE_KEYS},
-            node=ending.host,
-            slurm_id=launch.slurm_id if launch else None,
-            group=task.group or None,
-            preemptible=task.preemptible,
-            port=summary.port,
-            metrics=metrics_of(attempt, noted),
-            result=None if summary.result is None else dict(summary.result),
-            commit=copy["commit"] if copy else summary.commit,
-            dirty=copy["dirty"] if copy else summary.dirty,
-            expected_start=moment_or_none(row.expected_start),
-            expected_end=moment_or_none(row.expected.end if row.expected else None),
-        )
+        return Job(**self.fields(record))
 
 
 def view(home: Home, ids: Sequence[int]) -> list[Job]:
     with read_index(home) as index:
-        return [*Viewer(home, index).jobs(index.jobs(ids))]
+        return [*map(Viewer(home, index).job, index.jobs(ids))]
 
 
 class Tagged(NamedTuple):

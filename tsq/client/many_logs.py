@@ -122,7 +122,7 @@ def tail(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[L
             time.sleep(_POLL)
             revive(home)
             with read_index(home) as index:
-                waiting = set(index.unfinished_among(list(pending), IS_WAITING)) - followers.keys()
+                waiting = set(index.among(list(pending), IS_WAITING)) - followers.keys()
                 jobs = [
                     current(home, index, j) for j in index.jobs(sorted(pending.keys() - waiting))
                 ]

@@ -29,7 +29,7 @@ def kill(home: Home, asked: protocol.Kill) -> None:
         ask(home, "kill", {"ids": some, "grace": asked["grace"]})
 
 
-def retry(home: Home, asked: protocol.Retry) -> list[int]:
+def retry(home: Home, asked: protocol.Retry) -> protocol.Retried:
     with preview(home) as view:
         named = set(view.choose(asked["selection"]))
         others = view.index.descendants(named) if asked["with_dependents"] else set()
@@ -37,7 +37,7 @@ def retry(home: Home, asked: protocol.Retry) -> list[int]:
         if any(map(view.index.is_behind_a_gate, ids)):
             raise TsqError("the daemon is too old to retry these jobs; run tsq daemon restart")
     ask(home, "retry", {"ids": ids, "chosen": sorted(named), "force": asked["force"]})
-    return ids
+    return {"ids": to_spans(ids)}
 
 
 def steer(home: Home, asked: protocol.Steer) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tsq.client.jobs import Viewer, json_safe, moment_or_none
+from tsq.client.fields import moment_or_none
 from tsq.client.outlook import ending
+from tsq.client.rows import RowViewer
 from tsq.client.status import current, shown_state
 from tsq.core import report
 from tsq.core.schedule.estimates import Span
+from tsq.core.text import json_safe
 from tsq.core.units import DAY
 from tsq.home.paths import Home
 from tsq.index.access import read_index
@@ -62,7 +64,7 @@ def _last(spans: Iterable[Span | None]) -> Span | None:
 
 def make(home: Home, ids: Sequence[int]) -> Report:
     with read_index(home) as index:
-        viewer, spans = Viewer(home, index), defaultdict(list)
+        viewer, spans = RowViewer(home, index), defaultdict(list)
         jobs = [current(home, index, job) for job in index.jobs(ids)]
         for job in jobs:
             if job.state in ("queued", "running"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import last_match, metrics_of
-from tsq.client.arguments import parse
+from tsq.client.selection import parse
 from tsq.client.status import current, shown_state
 from tsq.core import results
 from tsq.core.errors import TsqError, UsageError

@@ -14,13 +14,14 @@ from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.access import read_index
 from tsq.index.reader import Reader
+from tsq.index.schema import IS_UNFINISHED
 
 _SLOWEST_POLL = 0.25
 
 
 def still_open(home: Home, index: Reader, ids: Sequence[int]) -> list[int]:
     """Those that are not final, counting results that the daemon has yet to see."""
-    pending = index.unfinished_among(ids)
+    pending = index.among(ids, IS_UNFINISHED)
     ended = {job.id for job in index.running() if current(home, index, job).outcome}
     return [each for each in pending if each not in ended]
 

@@ -124,5 +124,10 @@ def format_soon(moment: float, now: float) -> str:
     return datetime.datetime.fromtimestamp(min(moment, 2**37) + 30).strftime(form)
 
 
+def as_clock(moment: str | None) -> str | None:
+    """Of what `format_time` gave, the part that people read."""
+    return moment and moment[:19].replace("T", " ")
+
+
 def format_clock(moment: float) -> str:
-    return format_time(moment)[:19].replace("T", " ")
+    return as_clock(format_time(moment)) or ""

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Sequence
 
 from tsq import protocol
-from tsq.attempt.directory import job_directory
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job import events
 from tsq.core.job.states import FINAL
@@ -102,7 +101,7 @@ class JobRequests:
         """A client that is interrupted leaves files that no job owns. The next one gets them."""
         home, earlier = self._shared.home, self._index.fact("removed") or {}
         spans, names = earlier.get("directories", ()), earlier.get("snapshots", ())
-        left = [job for job in from_spans(spans) if os.path.exists(job_directory(home, job))]
+        left = [job for job in from_spans(spans) if os.path.exists(home.job(job))]
         copies = (name for name in names if os.path.exists(f"{home.snapshots}/{name}.json"))
         removed: protocol.Removed = {
             "ids": to_spans(ids),

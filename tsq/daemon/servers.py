@@ -10,6 +10,7 @@ from tsq.core.schedule.waits import group_flag
 from tsq.core.text import count, name_jobs
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared
+from tsq.index.schema import IS_UNFINISHED
 
 _CLIENT = -1
 
@@ -65,7 +66,7 @@ class Servers:
         if not {server.id, *others}.isdisjoint(parents):
             raise TsqError(f"that would wait for job {server.id} to end, and also need it to run")
         self._check_room(server, Need.of(task, 0))
-        earlier = self._index.unfinished_among([*parents, *self._index.open_ancestors(parents)])
+        earlier = self._index.among([*parents, *self._index.open_ancestors(parents)], IS_UNFINISHED)
         if server.state == "running" and (job := self._crowded_out([_resident(server)], earlier)):
             raise TsqError(
                 f"that would wait for job {job}, which has no room while the server runs; "

@@ -88,6 +88,9 @@ class Home:
                 "mend that, or set TSQ_HOME"
             ) from None
 
+    def job(self, number: int) -> str:
+        return f"{self.jobs}/{number}"
+
     def socket(self, directory_descriptor: int) -> str:
         """A socket's path is limited to 108 bytes, so reach it through the open directory."""
         return f"/proc/self/fd/{directory_descriptor}/daemon.sock"

@@ -21,7 +21,7 @@ from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
 from tsq.index import rows
-from tsq.index.schema import IS_UNFINISHED, IS_WAITING, NEEDS, UNFOLDED
+from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, NEEDS, UNFOLDED
 
 if TYPE_CHECKING:
     from tsq.protocol import Selection
@@ -157,11 +157,18 @@ class Reader:
         named = self.select(selection["words"]) if "words" in selection else selection.get("ids")
         if named is not None and not selection.keys() & {"states", "ended_before"}:
             return named
-        found = self.matching(selection.get("states", ()), None, selection.get("ended_before"))
+        states, before = selection.get("states", ()), selection.get("ended_before")
+        found = self.matching(states, None, before, among=named)
         return found if named is None else list(filter(set(found).__contains__, named))
 
     def matching(
-        self, states: Sequence[str] = (), name: str | None = None, ended_before: float | None = None
+        self,
+        states: Sequence[str] = (),
+        name: str | None = None,
+        ended_before: float | None = None,
+        *,
+        among: Sequence[int] | None = None,
+        newest: int | None = None,
     ) -> list[int]:
         conditions, values = ["1"], list[object]()
         if states:
@@ -173,8 +180,16 @@ class Reader:
         if ended_before is not None:
             conditions.append("ended_at < ?")
             values.append(ended_before)
-        return sorted(
-            self._column(f"SELECT id FROM jobs WHERE {' AND '.join(conditions)}", *values)
+        where = " AND ".join(conditions)
+        if among is not None:
+            return sorted(self.among(among, where, *values))
+        last = "" if newest is None else f"ORDER BY id DESC LIMIT {min(max(0, newest), 1 << 62):d}"
+        return sorted(self._column(f"SELECT id FROM jobs WHERE {where} {last}", *values))
+
+    def among(self, ids: Sequence[int], condition: str, *values: object) -> list[int]:
+        """Those that meet it, in the order given, at a cost that no other job adds to."""
+        return self._column(
+            f"SELECT jobs.id FROM {GIVEN} WHERE {condition}", json.dumps(list(ids)), *values
         )
 
     def active_since(self, moment: float) -> list[int]:
@@ -193,12 +208,6 @@ class Reader:
 
     def running(self) -> list[Record]:
         return sorted(self._records("WHERE state = 'running'"))
-
-    def unfinished_among(self, ids: Sequence[int], states: str = IS_UNFINISHED) -> list[int]:
-        # The plus keeps the planner on the primary key.
-        sql = f"SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND +{states}"
-        found = set(self._column(sql, min(ids, default=0), max(ids, default=-1)))
-        return [each for each in ids if each in found]
 
     def unfinished(self) -> list[int]:
         return sorted(self._column(f"SELECT id FROM jobs WHERE {IS_UNFINISHED}"))
@@ -305,35 +314,34 @@ class Reader:
         )
 
     def clients_among(self, ids: Collection[int]) -> list[int]:
-        sql = f"SELECT job FROM dependencies WHERE job BETWEEN ? AND ? AND strict = {NEEDS}"
-        found = self._column(sql, min(ids, default=0), max(ids, default=-1))
-        return [job for job in found if job in ids]
+        sql = f"SELECT job FROM dependencies WHERE job IN {LISTED} AND strict = {NEEDS}"
+        return self._column(sql, json.dumps(list(ids)))
 
     def _reachable(self, ids: Iterable[int], next_ones: str) -> set[int]:
         """Gates, which have negative ids, are passed through."""
-        found, pending = set[int](), list(ids)
+        found, pending = set[int](), set(ids)
         while pending:
-            step = self._column(next_ones, pending.pop())
-            pending += (each for each in step if each not in found)
-            found.update(step)
+            pending = set(self._column(next_ones, json.dumps(list(pending)))) - found
+            found |= pending
         return {each for each in found if each >= 0}
 
     def open_ancestors(self, ids: Iterable[int]) -> set[int]:
         """All that these still wait for, however indirectly."""
         return self._reachable(
             ids,
-            "SELECT parent FROM dependencies WHERE job = ?1 AND fate IS NULL "
-            "UNION ALL SELECT parent FROM gate_parents WHERE gate = -?1 AND fate IS NULL",
+            f"SELECT parent FROM dependencies WHERE job IN {LISTED} AND fate IS NULL UNION ALL "
+            "SELECT parent FROM gate_parents WHERE fate IS NULL "
+            "AND gate IN (SELECT -value FROM json_each(?1))",
         )
 
     def is_behind_a_gate(self, job: int) -> bool:
         return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))
 
     def descendants(self, ids: Iterable[int], *, through_servers: bool = True) -> set[int]:
-        sql = "SELECT job FROM dependencies WHERE parent = ?1"
+        sql = f"SELECT job FROM dependencies WHERE parent IN {LISTED}"
         sql += "" if through_servers else f" AND strict != {NEEDS}"
         if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):
-            sql += " UNION ALL SELECT -gate FROM gate_parents WHERE parent = ?1"
+            sql += f" UNION ALL SELECT -gate FROM gate_parents WHERE parent IN {LISTED}"
         return self._reachable(ids, sql)
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:

@@ -4,10 +4,19 @@ A released step never changes. What a released tsq can overlook goes in `ADDITIO
 it cannot makes a new version, in `STEPS`.
 """
 
+from collections.abc import Sequence
+
+from tsq.core.job.states import State
+
 # The partial indexes are used only by queries that repeat these words.
 IS_READY = "state = 'queued' AND NOT blocked AND not_before IS NULL"
 IS_WAITING = "state IN ('queued', 'held')"
 IS_UNFINISHED = "state IN ('queued', 'held', 'running')"
+
+# The ids in the first value, a JSON array; and their jobs, looked up by those and no other index.
+LISTED = "(SELECT value FROM json_each(?1))"
+GIVEN = f"{LISTED} CROSS JOIN jobs NOT INDEXED ON jobs.id = value"
+HAS_SNAPSHOT = "snapshot IS NOT NULL"
 
 # A dependency's `strict`: whether its parent must end, must succeed, or must be a ready server.
 AFTER_ANY, AFTER, NEEDS = range(3)
@@ -175,6 +184,11 @@ CREATE TABLE IF NOT EXISTS reused (     -- jobs that --once found, under the nam
 
 CREATE INDEX IF NOT EXISTS reused_by_name ON reused (name, batch)
 """
+
+
+def in_states(states: Sequence[State]) -> str:
+    return f"state IN ({', '.join(map(repr, states))})"
+
 
 ADDITIONS = _ADDITIONS.strip().split("\n\n")
 STEPS = {"create_tables": _FIRST.strip().split("\n\n")}

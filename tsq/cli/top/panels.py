@@ -9,8 +9,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
-from tsq.cli import listing, showing
-from tsq.cli.sharing import brief, who_waits
+from tsq.cli import listing, sharing
 from tsq.cli.table import COLOURS, clip
 from tsq.client.gpus import Report
 from tsq.client.overview import Sweep
@@ -44,9 +43,9 @@ class GpuPanel(Static):
             history = self._history[gpu.uuid or gpu.index]
             history.append(gpu.utilization or 0)
             sparks = "".join(_SPARKS[min(7, value * 8 // 100)] for value in history)
-            index, state, _, memory, utilization, note = showing.gpu_cells(gpu)
+            index, state, _, memory, utilization, note = sharing.gpu_cells(gpu)
             if gpu.holders and gpu.state == "leased":
-                note = ", ".join(brief(each, gpu.jobs) for each in gpu.holders)
+                note = ", ".join(sharing.brief(each, gpu.jobs) for each in gpu.holders)
             lines.append(
                 Text.assemble(
                     f"{index:>2} ",
@@ -56,7 +55,7 @@ class GpuPanel(Static):
                     f" {utilization:>4}  {inert(note)}",
                 )
             )
-        self.border_title = Text("; ".join(filter(None, ("GPUs", who_waits(report.users)))))
+        self.border_title = Text("; ".join(filter(None, ("GPUs", sharing.who_waits(report.users)))))
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 

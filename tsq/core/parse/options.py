@@ -17,26 +17,33 @@ if TYPE_CHECKING:
     Options = dict[str, Any]
 
 
-class Option:
-    """`usage` reads as in a manual: flags, then a value's name, with `...` if it repeats.
+class Usage:
+    """As in a manual: any flags, then a value's name, with `...` if it repeats."""
 
-    `scope` lists where it applies besides `add`: run, edit, clone and the settings' defaults.
+    def __init__(self, usage: str) -> None:
+        words = usage.split()
+        self.usage = usage
+        self.flags = [word for word in words if word.startswith("-")]
+        self.metavar = None if words[-1] in self.flags else words[-1].removesuffix("...")
+        self.negation = next((each for each in self.flags if each.startswith("--no-")), None)
+        self.repeats = usage.endswith(("...", "...]"))
+        self.is_required = not self.flags and not usage.startswith(("[", "CMD"))
+
+
+class Option(Usage):
+    """`scope` lists where it applies besides `add`: run, edit, clone and the settings' defaults.
+
     What can be edited can be changed in a clone.
     """
 
     def __init__(
         self, name: str, usage: str, parse: Callable[[object], object], scope: str, help: str
     ) -> None:
-        words = usage.split()
-        self.name = name
-        self.flags = [word for word in words if word.startswith("-")]
-        self.flag = self.flags[-1]
-        self.metavar = None if words[-1] == self.flag else words[-1].removesuffix("...")
-        self.negation = None if self.metavar else "--no-" + self.flag[2:]
-        self.repeats = usage.endswith("...")
-        self.parse = parse
+        last = usage.rpartition(" ")[2]
+        super().__init__(f"{usage} --no-{last[2:]}" if parse is values.switch else usage)
+        self.name, self.parse, self.help = name, parse, help
+        self.flag = self.flags[-1 - bool(self.negation)]
         self.scope = {"add", *scope.replace("edit", "edit clone").split()}
-        self.help = help
 
 
 # These two import what `tsq add` can seldom afford to.
