@@ -75,8 +75,8 @@ def test_an_exception_fails_the_job_and_comes_back_once_no_retry_is_left(tsq):
     assert "in fail\n    raise kind(*args)" in str(error.__cause__)
     assert (tsq.job(1).state, tsq.job(1).reason) == ("failed", "KeyError: 'lr'")
     error = Executor().submit(fail, Odd, 1, 2).exception(PATIENCE)
-    assert isinstance(error, JobError)
-    assert "Odd: 1 and 2" in str(error.__cause__)
+    assert (type(error), str(error).endswith("Odd: 1 and 2")) == (JobError, True)
+    assert "it exited: bad" in str(Executor().submit(sys.exit, "bad").exception(PATIENCE))
 
 
 def test_a_job_that_gives_nothing_back_says_why(tsq):
@@ -171,6 +171,43 @@ time.sleep(600)
     assert tsq.queue.value(1, timeout=PATIENCE) == (8, "def work")
 
 
+def test_a_call_and_its_caller_behave_as_one_program(tsq):
+    source = """
+import concurrent.futures, dataclasses, functools, multiprocessing, sys, tsq
+DEVICE, SCALE = None, 1
+@dataclasses.dataclass
+class Model:
+    size: int
+    def where(self):
+        return DEVICE, self.size * SCALE
+@functools.cache
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+def work(model, hf_token):
+    global DEVICE
+    DEVICE = "cuda"
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return model, model.where(), pool.submit(fib, 10).result(), sys.argv
+if __name__ == "__main__":
+    found = tsq.Executor(once=True).submit(functools.partial(work, hf_token="x"), Model(2)).result()
+    SCALE = 10
+    print(*found, Model(1).where())
+"""
+    expected = "Model(size=2) ('cuda', 2) 55 ['program.py'] (None, 10)\n"
+    assert [script(source).communicate(timeout=PATIENCE)[0] for _ in "ab"] == [expected] * 2
+    assert [job.name for job in tsq.queue.list()] == ["work(size=2)"]
+    assert tsq.queue.value(1)[0].size == 2
+
+
+def test_only_a_job_that_never_started_is_cancelled_and_a_held_sweep_is_told_of(tsq, caplog):
+    pool = Executor(slots=0)
+    for future, is_cancelled in [(f := pool.submit(abs, 1), f.cancel()) for _ in range(3)]:
+        assert is_cancelled == (tsq.wait(future.job_id).started_at is None)
+    futures = Executor(max_failures=1).submit_each(int, "xy")
+    until(lambda: "job 5 is held, as 1 job of its sweep failed" in caplog.text)
+    assert futures[1].cancel()
+
+
 def test_a_call_can_be_retried_cloned_and_reused_and_goes_with_its_last_job(tsq):
     pool = Executor(once=True)
     assert list(pool.map(abs, [-1, -1, -2])) == [1, 1, 2]
@@ -207,6 +244,8 @@ def test_a_lease_waits_its_turn_and_holds_its_card_for_the_block(tsq, make_gpus)
         assert ([card.index for card in cards], os.environ["CUDA_VISIBLE_DEVICES"]) == ([1], "1")
         assert (tsq.job("notebook").state, tsq.job(2).state) == ("running", "succeeded")
         tsq.says(tsq.add("-G", 1, "true"), "waits for a GPU: jobs 1, 3")
+        with pytest.raises(TsqError, match="has a lease already"), tsq.queue.lease():
+            pass
         gates[0].open()
         assert tsq.wait(4).gpus == [0]
     opener.join()
@@ -217,9 +256,11 @@ def test_a_lease_waits_its_turn_and_holds_its_card_for_the_block(tsq, make_gpus)
 
 
 HOLDER = """
-import time, tsq
+import signal, time, tsq
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     with tsq.Queue().lease():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         print("in", flush=True)
         time.sleep(600)
 except tsq.JobError as error:

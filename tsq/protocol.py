@@ -76,7 +76,7 @@ class AddJobs(Add):
 class Member(TypedDict, total=False):
     params: dict[str, str]  # The command need not use them.
     words: list[str]  # To follow the command.
-    name: str  # In place of the sweep's.
+    name: str | None  # In place of the sweep's.
 
 
 class AddListed(AddJobs):

@@ -1,11 +1,14 @@
 """Runs one batch of a Hydra sweep as calls on the queue."""
 
+import concurrent.futures
 import copy
 import functools
+import itertools
 import logging
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +24,20 @@ from hydra.core.utils import (
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from tsq.call.pickling import definitions_in_main
 from tsq.client import calls
-from tsq.client.jobs import Job
+from tsq.client.futures import Future, Watcher
 from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
+from tsq.core.job.states import UNFINISHED
 from tsq.core.text import name_jobs
 
 log = logging.getLogger("tsq")
 
 
-def _run(state: Any, context: HydraContext, function: TaskFunction, config: DictConfig) -> Any:
+def _run(program: tuple[Any, HydraContext, TaskFunction, object], config: DictConfig) -> Any:
     """In the job."""
+    state, context, function, _ = program
     Singleton.set_state(state)
     setup_globals()
     with open_dict(config):
@@ -42,52 +48,58 @@ def _run(state: Any, context: HydraContext, function: TaskFunction, config: Dict
 
 def _params(overrides: Sequence[str]) -> dict[str, str]:
     pairs = (each.partition("=") for each in filter_overrides([o.lstrip("+") for o in overrides]))
-    return {key.lstrip("~"): "" if key.startswith("~") else value for key, _, value in pairs}
+    return {
+        key.lstrip("~"): "" if key.startswith("~") else re.sub(r"\\(\W)", r"\1", value)
+        for key, _, value in pairs
+    }
 
 
-def _job_return(queue: Queue, job: Job, config: DictConfig) -> JobReturn:
+def _options(config: DictConfig) -> dict[str, Any]:
+    given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    return calls.check_options({key: each for key, each in given.items() if key != "_target_"})
+
+
+def _job_return(future: Future[Any], config: DictConfig) -> JobReturn:
     """The job sends back its value alone, so that `Queue.value` gives just that."""
     of_task = copy.deepcopy(config)
     with open_dict(of_task), open_dict(config):
-        config.hydra.job.id = str(job.id)
+        config.hydra.job.id = str(future.job_id)
         del of_task["hydra"]
     overrides, name = list(config.hydra.overrides.task), config.hydra.job.name
-    ended = JobReturn(overrides, of_task, OmegaConf.masked_copy(config, "hydra"), job.cwd, name)
-    try:
-        ended.return_value, ended.status = calls.value_of(queue.home, job), JobStatus.COMPLETED
-    except Exception as error:
-        ended.return_value, ended.status = error, JobStatus.FAILED
+    ended = JobReturn(overrides, of_task, OmegaConf.masked_copy(config, "hydra"), os.getcwd(), name)
+    error = future.exception()
+    ended.status = JobStatus.FAILED if error else JobStatus.COMPLETED
+    ended.return_value = error or future.result()
     return ended
 
 
-def _follow(queue: Queue, ids: Sequence[int]) -> dict[int, Job]:
-    ended = {}
-    try:
-        for job in queue.as_completed(ids):
-            ended[job.id] = job
-            log.info("Job %d %s%s", job.id, job.state, f": {job.reason}" if job.reason else "")
-    except KeyboardInterrupt:
-        if left := [each for each in ids if each not in ended]:
-            queue.kill(left)
-            log.info("Cancelled %s", name_jobs(left))
-        sys.exit(130)
-    if removed := {*ids} - ended.keys():
-        raise TsqError(f"{name_jobs(removed)} had been removed before the sweep could read it")
-    return ended
+def _submit(
+    queue: Queue, run: Callable[..., Any], configs: list[DictConfig], ids: list[int]
+) -> None:
+    """One sweep, unless the options differ between the jobs. Adds to `ids` as it goes."""
+    groups = [(options, list(some)) for options, some in itertools.groupby(configs, _options)]
+    for options, some in groups:
+        members = [calls.Call([each], params=_params(each.hydra.overrides.task)) for each in some]
+        ids += calls.submit(queue.home, run, members, options, name=some[0].hydra.job.name)
+    for job, each in zip(ids, configs, strict=True):
+        overrides = " ".join(each.hydra.overrides.task)
+        log.info("\t#%d is job %d : %s", each.hydra.job.num, job, overrides)
+
+
+def _tell(future: Any) -> None:
+    error = future.exception()
+    log.info("Job %d %s", future.job_id, f"failed: {error!r}" if error else "succeeded")
 
 
 def launch(
     context: HydraContext,
     function: TaskFunction,
     config: DictConfig,
-    given: Mapping[str, Any],
     job_overrides: Sequence[Sequence[str]],
     first_number: int,
 ) -> list[JobReturn]:
     setup_globals()
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
-    resolved: Any = OmegaConf.to_container(OmegaConf.create(dict(given)), resolve=True)
-    options = calls.check_options(resolved)
     Path(str(config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
     # Composed now, so that editing a config file does not change the jobs that still wait.
     configs = [
@@ -96,14 +108,17 @@ def launch(
     for number, each in enumerate(configs, start=first_number):
         with open_dict(each):
             each.hydra.job.num = number
-    queue, name = Queue(), config.hydra.job.name
-    run = functools.partial(_run, Singleton.get_state(), context, function)
-    members = [
-        calls.Call([each], params=_params(overrides))
-        for each, overrides in zip(configs, job_overrides, strict=True)
-    ]
-    ids = calls.submit(queue.home, run, members, options, name=name)
-    for number, (job, overrides) in enumerate(zip(ids, job_overrides, strict=True), first_number):
-        log.info("\t#%d is job %d : %s", number, job, " ".join(filter_overrides(overrides)))
-    ended = _follow(queue, ids)
-    return [_job_return(queue, ended[job], each) for job, each in zip(ids, configs, strict=True)]
+    # A `_target_` may name what the script defines.
+    program = Singleton.get_state(), context, function, definitions_in_main()
+    queue, ids = Queue(), list[int]()
+    try:
+        _submit(queue, functools.partial(_run, program), configs, ids)
+        futures = Watcher(queue).futures_for(ids)
+        for future in concurrent.futures.as_completed(futures):
+            _tell(future)
+    except (KeyboardInterrupt, TsqError) as error:
+        if left := queue.ids(ids, state=UNFINISHED):
+            queue.kill(left)
+            log.info("Cancelled %s", name_jobs(left))
+        sys.exit(f"tsq: {error}" if isinstance(error, TsqError) else 130)
+    return list(map(_job_return, futures, configs))

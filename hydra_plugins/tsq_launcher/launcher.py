@@ -12,14 +12,14 @@ from omegaconf import DictConfig
 # Spelt out, since reading tsq's table would cost every Hydra program an import. A test compares.
 OPTIONS = """
 gpus vram gpu_type gpu_ids ram slots group preemptible name priority hold at cwd env snapshot after
-after_any ready needs max_parallel max_failures once retries timeout stall gpu_idle fail_on
+after_any ready needs max_parallel max_failures retries timeout stall gpu_idle fail_on
 fail_fast stop_signal grace max_log tty on_finish notify backend sbatch
 """.split()  # noqa: SIM905
 
 
 class TsqLauncher(Launcher):
     def __init__(self, **options: Any) -> None:
-        self._options = options
+        """The options are read from each job's own config, whose values they may refer to."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -31,7 +31,7 @@ class TsqLauncher(Launcher):
     ) -> Sequence[JobReturn]:
         from hydra_plugins.tsq_launcher._sweep import launch
 
-        return launch(*self._program, self._options, job_overrides, initial_job_idx)
+        return launch(*self._program, job_overrides, initial_job_idx)
 
 
 ConfigStore.instance().store(

@@ -19,11 +19,14 @@ PAGE = "docs/python.md"
 APP = """
 import os, hydra, omegaconf
 omegaconf.OmegaConf.register_new_resolver("half", lambda x: x / 2)
+class Best(float):
+    pass
 @hydra.main(version_base=None, config_path=".", config_name="config")
 def main(cfg):
     os.system(os.environ.get("GATE", ""))
     assert cfg.lr != 5, "bad lr"
-    return round((cfg.lr - cfg.best) ** 2, 3)
+    best = hydra.utils.get_class("__main__.Best")(cfg.best)
+    return round((cfg.lr - best) ** 2, 3)
 main()
 """
 SWEEP = ["python", "app.py", "-m", "hydra/launcher=tsq"]
@@ -74,7 +77,8 @@ def test_the_pages_hydra_sweep_gives_its_table(tsq, training):
 
 
 def test_a_failure_fails_its_job_and_then_the_sweep(tsq, training):
-    run(*SWEEP, "lr=5,1", "hydra.launcher.timeout=soon", status=1)
+    refused = run(*SWEEP, "lr=5,1", "hydra.launcher.timeout=soon", status=1).stderr
+    assert refused.splitlines()[-1].startswith("tsq: --timeout: 'soon' is not a duration")
     assert tsq.queue.ids() == []
     done = run(*SWEEP, "lr=5,1", "+net.depth=2", "+hydra.launcher.env.GATE=pwd", status=1)
     assert 'assert cfg.lr != 5, "bad lr"' in done.stderr
@@ -83,6 +87,11 @@ def test_a_failure_fails_its_job_and_then_the_sweep(tsq, training):
         ("succeeded", None),
     ]
     assert (tsq.job(2).params["net.depth"], os.getcwd() in tsq.log(2)) == ("2", True)
+
+
+def test_options_may_refer_to_each_jobs_config(tsq, training):
+    run(*SWEEP, "seed=1,2", "hydra.launcher.gpus=${seed}")
+    assert [len(job.gpus) for job in tsq.queue.list()] == [1, 2]
 
 
 def test_optunas_sweeper_gets_the_values(tsq, training):
@@ -104,7 +113,7 @@ def test_ctrl_c_cancels_the_sweep(tsq, training, monkeypatch):
 
 def test_it_offers_the_options_of_add_and_costs_other_programs_no_import(tsq, training):
     shown = run(*SWEEP[:2], SWEEP[3], "--cfg", "hydra", "-p", "hydra.launcher").stdout
-    assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - {*NOT_FOR_CALLS}
+    assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - {*NOT_FOR_CALLS, "once"}
     imported = run("python", "-X", "importtime", "app.py").stderr
     assert not re.search(r"\| +(tsq|cloudpickle)\b", imported)
 

@@ -1,12 +1,21 @@
-"""Pickles what a caller has in hand, so that it runs in a job as it would have at home."""
+"""Pickles a call and its value, so that both ends behave as one program would.
 
+cloudpickle carries the code. This adds what it leaves out: one `__main__` for all that came from
+the caller's, the sources, and the caller's own classes for what comes back.
+"""
+
+import functools
 import hashlib
 import io
 import linecache
 import marshal
+import os
 import pickle
+import re
 import sys
 import types
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -14,58 +23,124 @@ import cloudpickle
 from tsq.core.errors import TsqError
 
 _WITHOUT_REFERENCES = 2  # With them, marshal's output depends on reference counts.
+_CACHED = type(functools.cache(id))
+# The classes that went by value: in the caller by a token, and in the job with theirs.
+_sent = weakref.WeakValueDictionary[str, type]()
+_received: dict[type, str] = {}
+_THIS_PROCESS = os.urandom(8).hex()
+# In the job: the globals of what the caller's `__main__` defined.
+_main: dict[str, Any] = {}
 
 
 class Packed(NamedTuple):
     content: bytes
-    digest: bytes  # Of the value alone, which an edit further down its file leaves as it is.
+    digest: bytes  # Of the value alone, and the same from one run of a program to the next.
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+def _main_globals() -> dict[str, Any]:
+    return _main
+
+
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
+        return _main_globals, ()
+
+
+def _cached(function: Callable[..., Any], how: dict[str, Any]) -> object:
+    return functools.lru_cache(**how)(function)
+
+
+class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.of_main: dict[str, object] = {}
+        self._callers = vars(sys.modules["__main__"])
+        self.globals_ref[id(self._callers)] = _MainGlobals()
+        self.of_main = (
+            {"__file__": self._callers["__file__"]} if "__file__" in self._callers else {}
+        )
         self.sources: dict[str, list[str]] = {}
+        self.classes: dict[str, type] = {}
+        self.random_words: list[str] = []  # By which cloudpickle knows a class again.
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file's name.
             self.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj, _WITHOUT_REFERENCES),)
-        name = obj.__name__ if isinstance(obj, (type, types.FunctionType)) else None
-        if name and vars(sys.modules["__main__"]).get(name) is obj:
+        if not isinstance(obj, (type, types.FunctionType, _CACHED)):
+            return super().reducer_override(obj)
+        named: Any = obj
+        if self._callers.get(name := getattr(obj, "__name__", "")) is obj:
             self.of_main[name] = obj
-        return super().reducer_override(obj)
+        if isinstance(obj, _CACHED) and obj.__module__ == "__main__":
+            return _cached, (named.__wrapped__, named.cache_parameters())
+        reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and reduced is not NotImplemented:
+            self.classes[f"{_THIS_PROCESS}-{id(obj)}"] = obj
+            words = (each for each in reduced[1] if isinstance(each, str))
+            self.random_words += (each for each in words if re.fullmatch("[0-9a-f]{32}", each))
+        return reduced
 
 
-def _refusal(what: str, error: Exception) -> TsqError:
-    return TsqError(f"{what} cannot be pickled: {error}")
-
-
-def dumps(value: object, what: str) -> bytes:
+def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
     try:
-        pickled: bytes = cloudpickle.dumps(value)
+        pickler.dump(value)
     except Exception as error:
-        raise _refusal(what, error) from error
-    return pickled
+        raise TsqError(f"{what} cannot be pickled: {error}") from error
 
 
 def pack(value: object, what: str) -> Packed:
-    pickler = _Pickler(file := io.BytesIO())
-    try:
-        pickler.dump(value)
-        digest = hashlib.blake2b(file.getbuffer()).digest()
-        pickler.dump((pickler.of_main.copy(), pickler.sources.copy()))
-    except Exception as error:
-        raise _refusal(what, error) from error
-    return Packed(file.getvalue(), digest)
+    pickler = _CallPickler(file := io.BytesIO())
+    _dump(pickler, value, what)
+    steady = file.getvalue()
+    for word in pickler.random_words:
+        steady = steady.replace(word.encode(), b"")
+    _sent.update(pickler.classes)
+    _dump(pickler, (pickler.of_main.copy(), pickler.sources.copy(), pickler.classes.copy()), what)
+    return Packed(file.getvalue(), hashlib.blake2b(steady).digest())
 
 
-def unpack(content: bytes) -> Any:
-    unpickler = pickle.Unpickler(io.BytesIO(content))
-    value, (of_main, sources) = unpickler.load(), unpickler.load()
+def unpack(content: bytes, main: dict[str, Any]) -> Any:
+    global _main
+    _main, unpickler = main, pickle.Unpickler(io.BytesIO(content))
+    value, (of_main, sources, classes) = unpickler.load(), unpickler.load()
     # Plain pickle, as in `torch.save(model)`, finds a class only under its module's name.
-    vars(sys.modules["__main__"]).update(of_main)
+    main.update(of_main)
+    _received.update({each: token for token, each in classes.items()})
     # For tracebacks and `inspect`: a notebook's cell is in no file, and a script may be edited.
     for name, lines in sources.items():
         linecache.cache[name] = len(lines), None, lines, name
     return value
+
+
+def definitions_in_main() -> list[object]:
+    """Those that can be pickled, for a program that finds some by their names."""
+    found = []
+    for each in list(vars(sys.modules["__main__"]).values()):
+        if callable(each) and getattr(each, "__module__", None) == "__main__":
+            try:
+                pack(each, "it")
+            except TsqError:
+                continue
+            found.append(each)
+    return found
+
+
+def _own_or_copy(token: str, copy: bytes) -> Any:
+    """Unpickling a class again would put the job's methods and attributes on the caller's own."""
+    return _sent[token] if token in _sent else pickle.loads(copy)
+
+
+class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and obj in _received:
+            try:
+                copy = cloudpickle.dumps(obj)
+            except Exception:  # Its methods name a global that the job has made unpicklable.
+                copy = b""
+            return _own_or_copy, (_received[obj], copy)
+        return super().reducer_override(obj)
+
+
+def dumps(value: object, what: str) -> bytes:
+    _dump(_ValuePickler(file := io.BytesIO()), value, what)
+    return file.getvalue()

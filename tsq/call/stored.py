@@ -23,8 +23,15 @@ from tsq.linux import files
 VARIABLE = "TSQ_CALLS"
 
 
-class Call(NamedTuple):
-    path: list[str]  # The caller's `sys.path`.
+class Caller(NamedTuple):
+    """Its `sys.path` and `sys.argv`."""
+
+    path: list[str]
+    argv: list[str]
+
+
+class Pickles(NamedTuple):
+    caller: Caller
     function: bytes
     arguments: bytes
 
@@ -57,7 +64,7 @@ def _locked(home: Home, how: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def storing(
-    home: Home, context: str, path: list[str], function: bytes, arguments: Mapping[str, bytes]
+    home: Home, context: str, caller: Caller, function: bytes, arguments: Mapping[str, bytes]
 ) -> Iterator[None]:
     """Add the jobs within this. Until then they have no environment, and the file no owner."""
     home.create()
@@ -65,7 +72,7 @@ def storing(
     os.makedirs(home.calls, mode=0o700, exist_ok=True)
     with _locked(home, fcntl.LOCK_SH):
         with _durable(f"{home.calls}/{context}") as file, zipfile.ZipFile(file, "w") as archive:
-            entries = {"path": json.dumps(path).encode(), "function": function, **arguments}
+            entries = {"caller": json.dumps(caller).encode(), "function": function, **arguments}
             for name, content in entries.items():
                 archive.writestr(name, content)
         yield
@@ -84,11 +91,11 @@ def discard_unused(home: Home) -> None:
                 discard(home, name)
 
 
-def load_call(home: Home, context: str, key: str) -> Call:
+def load_call(home: Home, context: str, key: str) -> Pickles:
     try:
         with zipfile.ZipFile(path := f"{home.calls}/{context}") as archive:
-            entries = map(archive.read, ("path", "function", key))
-            return Call(json.loads(next(entries)), *entries)
+            entries = map(archive.read, ("caller", "function", key))
+            return Pickles(Caller(*json.loads(next(entries))), *entries)
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise TsqError(f"the call cannot be read from {path}: {error}") from None
 

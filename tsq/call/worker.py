@@ -1,8 +1,10 @@
 """Makes one call, inside its job."""
 
+import functools
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from tsq.attempt.directory import Attempt
@@ -13,8 +15,9 @@ from tsq.core.output.plain import as_result
 from tsq.home.paths import Home
 from tsq.linux import files
 
-# Lightning starts its other ranks by running this command again. Only the first one answers.
-_FIRST_PROCESS = "TSQ_CALL_PROCESS"
+# Lightning starts its other ranks by running this module again, as multiprocessing does. This has
+# the pid of the first process, which alone answers; the call's key; and the attempt's directory.
+_RUNNING = "TSQ_CALL"
 
 
 def _import_path(task: Task, callers: list[str]) -> list[str]:
@@ -31,17 +34,30 @@ def _import_path(task: Task, callers: list[str]) -> list[str]:
     return list(map(in_copy, callers))
 
 
-def _call(attempt: Attempt, key: str) -> Any:
+def _attempt() -> Attempt:
+    home = Home(os.environ[stored.VARIABLE].partition(":")[2])
+    return Attempt(home, int(os.environ["TSQ_JOB_ID"]), int(os.environ["TSQ_ATTEMPT"]))
+
+
+def define(main: dict[str, Any]) -> Callable[[], Any]:
+    """Makes `main` the caller's, and returns the call."""
+    attempt, key = _attempt(), os.environ[_RUNNING].split(":")[1]
     if (spec := attempt.spec()) is None:
         raise TsqError(f"{attempt.path} has no readable spec.json")
     call = stored.load_call(attempt.home, spec.task.context, key)
-    sys.path[:] = _import_path(spec.task, call.path)
-    function = pickling.unpack(call.function)
-    args, kwargs = pickling.unpack(call.arguments)
+    sys.path[:], sys.argv[:] = _import_path(spec.task, call.caller.path), call.caller.argv
+    function = pickling.unpack(call.function, main)
+    args, kwargs = pickling.unpack(call.arguments, main)
+    return functools.partial(function, *args, **kwargs)
+
+
+def _call(main: dict[str, Any]) -> Any:
     try:
-        return function(*args, **kwargs)
+        return define(main)()
     except SystemExit as leaving:
-        if leaving.code not in (0, None):
+        if isinstance(leaving.code, str):
+            raise TsqError(f"it exited: {leaving.code}") from None
+        if leaving.code:
             raise
         return None
 
@@ -66,15 +82,13 @@ def _answer(attempt: Attempt, value: object) -> None:
     stored.save_returned(attempt.value_file, stored.Returned(pickled))
 
 
-def main(key: str) -> int:
-    env = os.environ
-    home = Home(env[stored.VARIABLE].partition(":")[2])
-    attempt = Attempt(home, int(env["TSQ_JOB_ID"]), int(env["TSQ_ATTEMPT"]))
-    if not env.get(_FIRST_PROCESS, "").endswith(f":{attempt.path}"):
-        env[_FIRST_PROCESS] = f"{os.getpid()}:{attempt.path}"
-    first = int(env[_FIRST_PROCESS].partition(":")[0])
+def main(namespace: dict[str, Any]) -> int:
+    attempt = _attempt()
+    if not os.environ.get(_RUNNING, "").endswith(f":{attempt.path}"):
+        os.environ[_RUNNING] = f"{os.getpid()}:{sys.argv[2]}:{attempt.path}"
+    first = int(os.environ[_RUNNING].partition(":")[0])
     try:
-        value = _call(attempt, key)
+        value = _call(namespace)
         if os.getpid() == first:
             _answer(attempt, value)
     except Exception as error:

@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from tsq.client.submission import Submission
 from tsq.core.errors import JobError, OutcomeUnknown, TsqError, UsageError
 from tsq.core.job.record import CALL, Context, is_call
 from tsq.core.output.plain import as_params
-from tsq.core.parse.options import OPTIONS, parse_options
+from tsq.core.parse.options import NO_GPU_HINT, OPTIONS, parse_options
 from tsq.core.text import assignments, cut_to, inert
 from tsq.home import contexts
 from tsq.home.paths import Home
@@ -31,7 +32,10 @@ log = logging.getLogger("tsq")
 NOT_FOR_CALLS = ("shell", "param", "from_file", "after_each")
 # With any other cause, an exception is only how the function took being stopped.
 _THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
+_NO_GPU = "these jobs get no GPU; give gpus=1 for one, or gpus=0 to silence this"
 _OLD_DAEMON = "the daemon is from an earlier tsq, so these jobs have no params; upgrade it"
+# Other users of the machine see the names of GPU jobs.
+_SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")
 
 
 class Call(NamedTuple):
@@ -46,8 +50,10 @@ class RemoteTraceback(Exception):
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
     options = {key: value for key, value in plain(given).items() if value is not None}
-    for key in options.keys() & NOT_FOR_CALLS:
-        raise UsageError(f"{OPTIONS[key].flag} is for commands, and does not apply to a function")
+    if unfit := [OPTIONS[key].flag for key in NOT_FOR_CALLS if key in options]:
+        raise UsageError(f"{unfit[0]} is for commands, and does not apply to a function")
+    if "max_workers" in options:
+        raise UsageError("max_workers: the queue decides that; see tsq slots, or give a group")
     parse_options({**options, "at": None})  # That one is read at each submission.
     return options
 
@@ -62,14 +68,16 @@ def _as_name(text: str) -> str:
     return inert(text).replace(",", ";")
 
 
-def _params_of(signature: inspect.Signature | None, call: Call) -> dict[str, str]:
+def _params_of(
+    signature: inspect.Signature | None, fixed: Mapping[str, Any], call: Call
+) -> dict[str, str]:
     positional = [
         each.name
         for each in (signature.parameters.values() if signature else ())
         if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
     names = [*positional, *(f"arg{at + 1}" for at in range(len(positional), len(call.args)))]
-    return as_params({**dict(zip(names, call.args, strict=False)), **call.kwargs})
+    return as_params({**dict(zip(names, call.args, strict=False)), **fixed, **call.kwargs})
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
@@ -80,11 +88,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 @functools.cache
-def _say_once(note: str) -> None:
+def say_once(note: str) -> None:
     log.warning("tsq: %s", note)
 
 
-class _Calls(Listed):
+class _CallSubmission(Listed):
     def _ask(self, home: Home, asked: protocol.AddJobs) -> protocol.Added:
         try:
             return super()._ask(home, asked)
@@ -108,6 +116,7 @@ def submit(
     if not callable(function):
         raise TypeError(f"{function!r:.60} is not callable")
     name, signature = cut_to(_as_name(name or _name_of(function))), _signature(function)
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
     packed = pickling.pack(function, f"the function {name}")
     arguments, members = dict[str, bytes](), list[protocol.Member]()
     for call in calls:
@@ -116,7 +125,8 @@ def submit(
         key = str(
             int.from_bytes(hashlib.blake2b(packed.digest + own.digest, digest_size=8).digest())
         )
-        params = dict(_params_of(signature, call) if call.params is None else call.params)
+        params = _params_of(signature, fixed, call) if call.params is None else call.params
+        params = {key: value for key, value in params.items() if not _SECRET.search(key)}
         arguments[key] = own.content
         members.append({"params": params, "words": [key]})
         if params and "name" not in options:
@@ -124,11 +134,11 @@ def submit(
     if not members:
         return []
     command = [sys.executable, *CALL, name]
-    submission = _Calls(command, {"name": name, **options}, members, is_sweep=True)
+    submission = _CallSubmission(command, {"name": name, **options}, members, is_sweep=True)
     submission.context["env"][stored.VARIABLE] = f"{os.urandom(8).hex()}:{home.path}"
     context = contexts.name_of(Context(**submission.context))
-    path = [os.path.abspath(entry) for entry in sys.path]
-    with stored.storing(home, context, path, packed.content, arguments):
+    caller = stored.Caller([os.path.abspath(entry) for entry in sys.path], sys.argv)
+    with stored.storing(home, context, caller, packed.content, arguments):
         try:
             ids = submission.send(home, front_end=front_end)
         except TsqError as error:
@@ -137,7 +147,7 @@ def submit(
             raise
         stored.discard(home, context)  # If `once` has left out every job.
     for note in submission.notes:
-        _say_once(note.replace("add -G 1 for one, or -G 0", "give gpus=1 for one, or gpus=0"))
+        say_once(_NO_GPU if note == NO_GPU_HINT else note)
     return ids
 
 
@@ -152,7 +162,7 @@ def _exception(job: Job, returned: stored.Returned) -> BaseException:
     try:
         error = pickle.loads(returned.pickled)
     except Exception:  # Many a class cannot be built again from its `args`.
-        error = job_error(job)
+        error = job_error(job, (returned.traceback or "").strip().rpartition("\n")[2])
     assert isinstance(error, BaseException)
     error.__cause__ = RemoteTraceback(f"in job {job.id}:\n{returned.traceback}".rstrip())
     return error

@@ -60,7 +60,7 @@ class Executor(concurrent.futures.Executor):
         **newer: Any,
     ) -> Iterator[_Value]:
         """One sweep, with a job for each call whatever `chunksize` is."""
-        if any(newer.values()):  # Python 3.14's `buffersize` asks for a few at a time.
+        if newer:  # Python 3.14's `buffersize` asks for a few at a time.
             return super().map(fn, *iterables, timeout=timeout, **newer)
         deadline = None if timeout is None else time.monotonic() + timeout
         return self._in_order(self.submit_each(fn, *iterables)[::-1], deadline)

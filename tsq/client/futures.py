@@ -6,13 +6,15 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from tsq.client import calls, waiting
+from tsq.client import calls, changes, waiting
 from tsq.client.daemon import revive
 from tsq.client.jobs import Job, view
 from tsq.client.queue import Queue
 from tsq.client.status import shown_state
 from tsq.core.errors import TsqError
+from tsq.core.job.states import WAITING
 from tsq.index.access import read_index
+from tsq.index.schema import in_states
 
 _Value = TypeVar("_Value")
 
@@ -38,6 +40,7 @@ class Watcher:
         self._queue, self._home = queue, queue.home
         # Whoever takes a future out of this table completes it, and does so without the lock.
         self._open: dict[int, list[Future[Any]]] = {}
+        self._may_be_held = set[int]()  # Failures, which the daemon may have yet to count.
         self._lock = threading.RLock()
         self._news = threading.Event()
         self._thread: threading.Thread | None = None
@@ -67,21 +70,29 @@ class Watcher:
                 return
             thread.join()
 
+    def _cancel_jobs(self, ids: list[int]) -> set[int]:
+        """Those that have not started, as the daemon sees it at the moment of cancelling them."""
+        with read_index(self._home) as index:
+            chosen = set(ids)
+            running = (job for job in index.running() if job.id in chosen)
+            pending = [job.id for job in running if shown_state(self._home, job) == "queued"]
+        changes.kill(self._home, {"selection": {"ids": ids, "states": [*WAITING]}, "grace": None})
+        if pending:  # In Slurm's queue.
+            self._queue.kill(pending)
+        with read_index(self._home) as index:
+            return {*pending, *index.among(ids, in_states(["cancelled"]))}
+
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
-        """Those whose jobs have not started, in one request."""
         with self._lock:
-            if not (pending := [each for each in futures if not (each.running() or each.done())]):
-                return
-            left = set(self._look(sorted({each.job_id for each in pending})))
-            taken = [each for each in pending if each.job_id in left and not each.running()]
-            taken = [each for each in taken if each in self._open.get(each.job_id, ())]
+            asked = {f for f in futures if f in self._open.get(f.job_id, ()) and not f.running()}
+            ids = sorted({each.job_id for each in asked})
             # Under `once`, equal calls share a job.
-            gone = set(taken)
-            rest = {f.job_id: [e for e in self._open[f.job_id] if e not in gone] for f in taken}
-            if unwanted := [job for job, others in rest.items() if not others]:
-                self._queue.kill(unwanted)
-            self._open |= rest
-            for job in unwanted:
+            rest = {job: [each for each in self._open[job] if each not in asked] for job in ids}
+            unwanted = [job for job in ids if not rest[job]]
+            gone = self._cancel_jobs(unwanted) if unwanted else set()
+            taken = [each for each in asked if each.job_id in gone or rest[each.job_id]]
+            self._open |= {job: others for job, others in rest.items() if others}
+            for job in gone:
                 del self._open[job]
             self._news.set()
         for future in taken:
@@ -121,11 +132,25 @@ class Watcher:
         for number in ended:
             if (job := jobs.get(number)) is None or job.finished:  # Else it was just retried.
                 self._complete(number, job)
+        self._mention_held_sweeps(job for job in jobs.values() if job.state != "succeeded")
         revive(self._home)
         return cost
 
+    def _mention_held_sweeps(self, failed: Iterable[Job]) -> None:
+        """Their futures would wait for ever, and without a word."""
+        self._may_be_held |= {job.id for job in failed}
+        if not self._may_be_held:
+            return
+        with read_index(self._home) as index:
+            batches = {j.batch for j in index.jobs([*self._may_be_held]) if j.task.max_failures}
+            held = [job for batch in batches for job in index.members(batch, ["held"])[:1]]
+        if held or not batches:
+            self._may_be_held.clear()
+        for job in view(self._home, held) if held else ():
+            calls.say_once(f"job {job.id} is {job.reason}")
+
     def _watch(self) -> None:
-        news_at, trouble = time.monotonic(), None
+        news_at = time.monotonic()
         while True:
             with self._lock:
                 self._news.clear()
@@ -134,9 +159,8 @@ class Watcher:
                     return
             try:
                 pause = waiting.pause_after(time.monotonic() - news_at, cost := self._catch_up(ids))
-            except (TsqError, OSError) as error:  # The jobs go on, and a disk may get room again.
-                if trouble != (trouble := str(error)):
-                    calls.log.warning("tsq: %s", error)
+            except Exception as error:  # The jobs go on, and a disk may get room again.
+                calls.say_once(str(error))
                 cost, pause = 0, 2
             if not self._open:
                 continue

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.client.fields import FieldViewer
-from tsq.core.job.record import Record
+from tsq.core.job.record import Record, is_call
 from tsq.core.job.states import Cause, State
 from tsq.core.text import assignments, cut_to, inert, json_safe
 from tsq.home.paths import Home
@@ -60,7 +60,7 @@ class Job:
 
     def __repr__(self) -> str:
         what = " ".join(filter(None, (self.name or self.command, assignments(self.params))))
-        what = self.name if self.name and self.name.endswith(")") else what  # A call's has them.
+        what = self.name if self.name and is_call(self.argv) else what
         why = f" ({cut_to(self.reason)})" if self.reason else ""
         return inert(f"<Job {self.id} {self.state}: {cut_to(what)}{why}>")
 

@@ -30,6 +30,10 @@ _OPTIONS = (
 # What the settings' defaults must not do to a job that only waits.
 _FIXED = {"retries": 0, "stall": 0}
 _POLL = 0.5
+# Not SIGINT, which a script's background jobs and Lightning's teardown ignore.
+_INTERRUPT = signal.SIGRTMAX - 3
+# The variables are the whole process's.
+_ONE_AT_A_TIME = threading.Lock()
 _SAY_WHY_AFTER = 3
 
 
@@ -57,7 +61,7 @@ def _cards_in_use() -> list[str] | None:
 
 def _options(given: Mapping[str, Any]) -> dict[str, Any]:
     options = {"gpus": 1, **calls.check_options(given)}
-    for key in options.keys() - _OPTIONS.split():
+    if key := min(options.keys() - _OPTIONS.split(), default=None):
         raise UsageError(
             f"{key} does not apply to a lease, which takes {', '.join(_OPTIONS.split())}"
         )
@@ -117,14 +121,16 @@ def _loss(home: Home, held: Record) -> str | None:
 @contextlib.contextmanager
 def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
     """The cards may go to another job, so the block is stopped as by Ctrl-C."""
-    is_over, losses, holder = threading.Event(), list[str](), threading.current_thread()
+    is_over, losses, holder = threading.Event(), list[str](), threading.get_ident()
+    # Python can interrupt no other thread. Those learn of it as their block ends.
+    is_main = threading.current_thread() is threading.main_thread()
+    handler = signal.signal(_INTERRUPT, signal.default_int_handler) if is_main else None
 
     def watch() -> None:
         while not (losses or is_over.wait(_POLL)):
             losses.extend(filter(None, [_loss(home, job)]))
-        # Python can interrupt no other thread. Those learn of it as their block ends.
-        if losses and not is_over.is_set() and holder is threading.main_thread() and holder.ident:
-            signal.pthread_kill(holder.ident, signal.SIGINT)
+        if losses and is_main and not is_over.is_set():
+            signal.pthread_kill(holder, _INTERRUPT)
 
     watcher = threading.Thread(target=watch, name="tsq-lease", daemon=True)
     watcher.start()
@@ -134,9 +140,12 @@ def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
         finally:
             is_over.set()
             watcher.join()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):  # Lightning turns the one into the other.
         if not losses:
             raise
+    finally:
+        if is_main:
+            signal.signal(_INTERRUPT, handler)
     if losses:
         raise calls.job_error(view(home, [job.id])[0], f"the lease has ended: {losses[0]}")
 
@@ -144,6 +153,17 @@ def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
 @contextlib.contextmanager
 def lease(home: Home, given: Mapping[str, Any]) -> Iterator[list[Gpu]]:
     options = _options(given)
+    if not _ONE_AT_A_TIME.acquire(blocking=False):
+        raise TsqError("this process has a lease already; ask for all its GPUs in one")
+    try:
+        with _held(home, options) as cards:
+            yield cards
+    finally:
+        _ONE_AT_A_TIME.release()
+
+
+@contextlib.contextmanager
+def _held(home: Home, options: Mapping[str, Any]) -> Iterator[list[Gpu]]:
     home.create()
     os.makedirs(home.waiters, mode=0o700, exist_ok=True)
     path = f"{home.waiters}/{os.urandom(16).hex()}"

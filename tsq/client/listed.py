@@ -9,8 +9,8 @@ from tsq.client.arguments import Command, plain, words
 from tsq.client.requests import ask
 from tsq.client.submission import Submission
 from tsq.core.errors import UsageError
-from tsq.core.parse import sweep
-from tsq.core.parse.placeholders import keys_in
+from tsq.core.parse import sweep, values
+from tsq.core.parse.placeholders import AT_START, keys_in
 from tsq.home.paths import Home
 
 
@@ -32,7 +32,6 @@ class Listed(Submission):
         *,
         is_sweep: bool,
     ) -> None:
-        self._listed = list(members)
         self.members = sweep.combined(sweep.ALONE, list(map(sweep.check_member, members)))
         super().__init__(words(command), {**given, "param": {} if is_sweep else None})
 
@@ -48,12 +47,18 @@ class Listed(Submission):
                 raise UsageError(f"param: {lacking.params} has no {key}")
 
     def _ask(self, home: Home, asked: protocol.AddJobs) -> protocol.Added:
-        return ask(home, "add_listed_jobs", {**asked, "members": self._listed})
+        members: list[protocol.Member] = [
+            {"params": dict(each.params), "words": list(each.words), "name": each.name}
+            for each in self.members
+        ]
+        return ask(home, "add_listed_jobs", {**asked, "members": members})
 
 
 def of_sweep(command: Command, given: Mapping[str, Any], param: object) -> Submission:
     if isinstance(param, Iterable) and not isinstance(param, str | Mapping):
         param = list(itertools.islice(param, sweep.MAX_JOBS + 1))
+        if not param and (keys := keys_in(map(str, values.items(command))) - {*AT_START}):
+            raise UsageError(f"param: the list is empty, so nothing fills {{{min(keys)}}}")
         if any(isinstance(each, Mapping) for each in param):
             listed = Listed(command, given, members_with(param, "param"), is_sweep=True)
             listed.check_keys()

@@ -13,7 +13,7 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.job import events
 from tsq.core.job.record import LIMITS, BackendName, Context, Record, Task
 from tsq.core.parse import launchers, sweep, tasks, values
-from tsq.core.parse.options import JOB_OPTIONS, OPTIONS, parse_options
+from tsq.core.parse.options import JOB_OPTIONS, NO_GPU_HINT, OPTIONS, parse_options
 from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
 from tsq.core.schedule.needs import Group
@@ -267,5 +267,4 @@ class Admission:
     def _gpu_hint(self, request: Request) -> list[str]:
         if self._index.fact("cards") is None and not self._fleet.survey.scan:
             self._shared.put_off_until(request.arrived_at + _PATIENCE)
-        hint = "this job gets no GPU; add -G 1 for one, or -G 0 to silence this"
-        return [hint] if self._fleet.cards else []
+        return [NO_GPU_HINT] if self._fleet.cards else []

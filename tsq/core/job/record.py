@@ -11,7 +11,7 @@ from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
-CALL = ("-P", "-m", "tsq.call")  # After a Python.
+CALL = ("-P", "-m", "tsq.call.run")  # After a Python.
 BackendName = Literal["local", "slurm"]
 
 

@@ -147,6 +147,7 @@ OPTIONS = {option.name: option for option in [
 ]}
 # fmt: on
 
+NO_GPU_HINT = "this job gets no GPU; add -G 1 for one, or -G 0 to silence this"
 # Those whose values are other jobs.
 JOB_OPTIONS = ("after", "after_any", "after_each", "needs")
 

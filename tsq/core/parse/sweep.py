@@ -168,7 +168,7 @@ def check_member(fields: Mapping[str, Any]) -> Base:
         for key in params:
             if not key or key.startswith("tsq."):
                 raise ValueError(f"{key!r} cannot be a parameter's name")
-        name = values.name(fields["name"]) if "name" in fields else None
+        name = values.name(fields["name"]) if fields.get("name") else None
         return Base(params, None, values.texts(fields.get("words", [])), name)
     except ValueError as error:
         raise UsageError(f"in the parameters: {error}") from None
