@@ -1,11 +1,9 @@
 import argparse
 import compileall
-import tempfile
 from pathlib import Path
 
 import tsq
-from benchmarks import peers, queues, targets
-from tests.support import nvml
+from benchmarks import flatness, peers, queues, targets
 from tsq.linux.process import adopt_orphans
 
 
@@ -42,7 +40,9 @@ def compare(scale, fake_gpu):
 def main():
     parser = argparse.ArgumentParser(description="Prints the tables of docs/performance.md.")
     parser.add_argument("--quick", action="store_true", help="only check that it all still runs")
-    parser.add_argument("only", nargs="*", help="peers, or names of functions in targets.py")
+    parser.add_argument(
+        "only", nargs="*", help="peers, or names of functions in targets.py and flatness.py"
+    )
     arguments = parser.parse_args()
 
     def scale(count):
@@ -55,12 +55,16 @@ def main():
     compileall.compile_dir(Path(tsq.__file__).parent, quiet=1)  # As an installer does.
     tsp_add = None
     if wanted("peers"):
-        with tempfile.TemporaryDirectory() as place:
-            gpus = nvml.FakeGpus(nvml.build(Path(place)) / "state", 1)
-            tsp_add = compare(scale, {"LD_LIBRARY_PATH": place, "FAKE_NVML": str(gpus.path)})
+        with queues.simulated_gpus(1) as variables:
+            tsp_add = compare(scale, variables)
     header("Work", "Result", "Target")
     for rows in (
+        flatness.everyday(scale),
         targets.empty_and_full(scale),
+        flatness.watching(scale),
+        flatness.bulk_changes(scale),
+        flatness.many_lines(scale),
+        flatness.large_index(scale),
         targets.blocked(scale),
         targets.bulk_add(scale, tsp_add),
         targets.big_log(scale),

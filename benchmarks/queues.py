@@ -1,5 +1,6 @@
 """Each queue, private to one measurement, behind the same few methods."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import nvml
 from tests.support.harness import name_of
 from tsq.linux import tree
 
@@ -24,6 +26,14 @@ def until(condition, timeout=300):
             raise TimeoutError
         time.sleep(0.002)
     return value
+
+
+@contextlib.contextmanager
+def simulated_gpus(count):
+    """Gives the variables with which a queue sees them."""
+    with tempfile.TemporaryDirectory() as place:
+        gpus = nvml.FakeGpus(nvml.build(Path(place)) / "state", count)
+        yield {"LD_LIBRARY_PATH": place, "FAKE_NVML": str(gpus.path)}
 
 
 class Queue:
@@ -83,6 +93,10 @@ class Tsq(Queue):
 
     def add_many(self, jobs, *options):
         return self.run(*self.add, *options, "--param", f"n=1..{jobs}", "true", "{n}")
+
+    def add_sleepers(self, jobs, *options):
+        self.run(*self.add, *options, "--param", f"n=1..{jobs}", "sleep", "3600.{n}")
+        until(lambda: len(self.processes("sleep")) >= jobs)
 
     def processes(self, *names):
         found = psutil.Process().children(recursive=True)

@@ -14,11 +14,20 @@ from tsq.core.units import DAY, MIB
 _SERVICE = ("tsq-daemon", "tsq-launcher")
 
 
-def _against_python(queue, scale, *argv):
+def against_python(queue, scale, *argv, before=None):
     """In turns, so that both see the same machine."""
-    pairs = [(queue.run(*argv), queue.run(sys.executable, "-c", "pass")) for _ in range(scale(40))]
+    pairs = []
+    for _ in range(scale(40)):
+        if before:
+            queue.run("tsq", *before.split())
+        pairs.append((queue.run(*argv), queue.run(sys.executable, "-c", "pass")))
     ours, bare = map(median, zip(*pairs, strict=True))
     return f"{ours * 1000:.0f} ms, {ours / bare:.1f} x bare Python"
+
+
+def cpu_seconds(processes):
+    figures = (Path(f"/proc/{each.pid}/schedstat").read_text() for each in processes)
+    return sum(int(text.split()[0]) for text in figures) / 1e9
 
 
 def _pss(processes):
@@ -68,8 +77,8 @@ def empty_and_full(scale):
     many = scale(100_000)
     with Tsq() as queue:
         yield "Daemon and helpers, idle", f"{_idle_memory(queue):.0f} MiB", "45 MiB"
-        yield "`tsq add`, empty queue", _against_python(queue, scale, *queue.add, "true"), "2.5 x"
-        yield "Draining 1,000 short jobs on 2 slots", _drain(queue, scale), "10 x"
+        yield "`tsq add`, empty queue", against_python(queue, scale, *queue.add, "true"), "2.5 x"
+        yield "Draining 1,000 short jobs on 2 slots", _drain(queue, scale), "4 x"
         empty_start = _start_time(queue, scale)
 
         queue.add_many(many, "--hold", "-n", "finished")
@@ -78,9 +87,9 @@ def empty_and_full(scale):
         queue.add_many(many // 2, "--after", "parent")
         queue.run(*queue.add, "-N", "2", "sleep", "3600")
         queue.add_many(many // 2, "-N", "2")
-        for words, target in (("add -N 2 true", "2.5 x"), ("list", "7 x"), ("tail 1", "4 x")):
+        for words, target in (("add -N 2 true", "2.5 x"), ("list", "3.5 x"), ("tail 1", "4 x")):
             label = f"`tsq {words.split()[0]}`, 100,000 queued and 100,000 finished"
-            yield label, _against_python(queue, scale, "tsq", *words.split()), target
+            yield label, against_python(queue, scale, "tsq", *words.split()), target
         yield "Daemon and helpers, 100,000 queued", f"{_idle_memory(queue):.0f} MiB", "80 MiB"
 
         running = scale(50)
@@ -104,7 +113,7 @@ def blocked(scale):
         queue.run(*queue.add, "--hold", "-n", "parent", "true")
         queue.add_many(scale(50_000), "--after", "parent")
         queue.run("tsq", "slots", "2")
-        yield "Draining them behind 100,000 blocked jobs", _drain(queue, scale), "10 x"
+        yield "Draining them behind 100,000 blocked jobs", _drain(queue, scale), "4 x"
 
 
 def bulk_add(scale, tsp_add):
@@ -145,14 +154,9 @@ def long_life(scale):
             "no growth",
         )
         service, seconds = queue.processes(*_SERVICE), scale(60)
-
-        def busy():
-            figures = (Path(f"/proc/{each.pid}/schedstat").read_text() for each in service)
-            return sum(int(text.split()[0]) for text in figures)
-
-        began = busy()
+        began = cpu_seconds(service)
         time.sleep(seconds)
-        yield "Idle daemon", f"{(busy() - began) / 1e9 / seconds:.4%} of a core", "0.1%"
+        yield "Idle daemon", f"{(cpu_seconds(service) - began) / seconds:.4%} of a core", "0.1%"
 
 
 def packing(scale):
@@ -162,7 +166,7 @@ def packing(scale):
         for strictly_in_order in (False, True)
     )
     result = f"{ours:.1%} over the lower bound; first-in-first-out {fifo:.1%}"
-    yield "A simulated mix on 8 cards", result, "10%"
+    yield "A simulated mix on 8 cards", result, "3%"
 
 
 def forecasting(scale):
@@ -190,8 +194,8 @@ def experiments(scale):
         queue.run(*queue.add, "--timeout", "1h", "--param", many, "sleep", "9{n}")
         yield (
             "`tsq list` with a forecast of 100,000 jobs",
-            _against_python(queue, scale, "tsq", "list"),
-            "7 x",
+            against_python(queue, scale, "tsq", "list"),
+            "3.5 x",
         )
 
 

@@ -206,3 +206,30 @@ def test_the_checks_of_real_hardware_run_on_the_fakes(tsq, make_gpus, with_cuda)
     assert "error" not in rows.values(), shown
     assert rows["The canary passes on each card"] == "yes"
     assert rows["NVML gives a process's memory under its own pid"] == "NO"
+
+
+def test_among_many_lines_the_order_holds_a_small_job_backfills_and_each_has_a_reason(
+    tsq, make_gpus
+):
+    make_gpus(1)
+    gate = tsq.gate()
+    tsq.started(tsq.add("--vram", "20G", *gate.argv))
+    for size in range(100):
+        tsq.queue.add(["true"], vram=f"{13_000 + size}M", priority=size % 2)
+    tsq.says(60, "waits for room on a GPU: job 1")
+    assert tsq.wait(tsq.add("--vram", "1G", "true")).state == "succeeded"
+    tsq("kill", "22-101")
+    for size in range(20):
+        tsq.queue.add(["true"], vram=f"{12_900 - size}M")
+    gate.open()
+    jobs = sorted(tsq.queue.wait("2-21,103-122", timeout=60), key=lambda job: job.started_at)
+    assert [job.id for job in jobs] == [*range(3, 22, 2), *range(2, 22, 2), *range(103, 123)]
+
+
+def test_a_sleeping_job_that_wakes_and_forks_is_measured_again(tsq):
+    gate = tsq.gate()
+    busy = f"{sys.executable} -c 'import time; x = b\"x\" * (200 << 20); time.sleep(600)'"
+    tsq.shell(f"{gate.line}; {busy}")
+    until(lambda: (tsq.job(1).seconds or 0) > 2)
+    gate.open()
+    until(lambda: (tsq.job(1).usage["peak_rss"] or 0) > 200 << 20)

@@ -229,6 +229,9 @@ def conforms(value: Any, hint: Any) -> bool:
         return any(conforms(value, each) for each in parts)
     if origin is Literal:
         return value in parts
+    if hint == list[int]:  # A hundred thousand ids should not take a call each.
+        is_whole = type(value) is list and {*map(type, value)} <= {int}
+        return is_whole and max(map(abs, value), default=0) < 1 << 63
     if origin is list:
         return type(value) is list and all(conforms(each, parts[0]) for each in value)
     if origin is dict:

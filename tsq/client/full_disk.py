@@ -39,15 +39,17 @@ def _kill_without_index(home: Home, asked: protocol.Kill, error: TsqError) -> No
     with preview(home) as view:
         planned = list(view.plan.kill(view.choose(asked["selection"]), asked["grace"]))
     left = []
-    for _, change in planned:
-        job = change.job
+    for move in planned:
+        job = move.change.job
         if job.stop and (control := Attempt.of(home, job).connect_control()) is not None:
             send_stop(control, job.stop)
             os.close(control)
         else:
-            left.append(job.id)
+            left += move.ids
     if left:
-        others = "the others were told to stop; " * (len(left) < len(planned))
+        others = "the others were told to stop; " * (
+            len(left) < sum(len(move.ids) for move in planned)
+        )
         raise TsqError(
             f"{name_jobs(left)} cannot be cancelled until there is room; {others}{error}"
         )
@@ -63,8 +65,9 @@ def kill(home: Home, asked: protocol.Kill, send: Callable[[Home, protocol.Kill],
 
 def delete_logs(home: Home, selection: protocol.Selection) -> None:
     with preview(home) as view:
-        planned = list(view.plan.remove(view.choose(selection)))
-    for job, _ in planned:
+        ids = [job for move in view.plan.remove(view.choose(selection)) for job in move.ids]
+        jobs = list(view.index.jobs(ids))
+    for job in jobs:
         for number in range(1, job.attempt + 1):
             attempt = Attempt(home, job.id, number)
             for log in (attempt.log, attempt.error_log):

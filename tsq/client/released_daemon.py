@@ -33,7 +33,7 @@ def retry(home: Home, asked: protocol.Retry) -> protocol.Retried:
     with preview(home) as view:
         named = set(view.choose(asked["selection"]))
         others = view.index.descendants(named) if asked["with_dependents"] else set()
-        ids = [move.before.id for move in view.plan.retry(named, others, asked["force"])]
+        ids = sorted(i for move in view.plan.retry(named, others, asked["force"]) for i in move.ids)
         if any(map(view.index.is_behind_a_gate, ids)):
             raise TsqError("the daemon is too old to retry these jobs; run tsq daemon restart")
     ask(home, "retry", {"ids": ids, "chosen": sorted(named), "force": asked["force"]})
@@ -51,7 +51,9 @@ def steer(home: Home, asked: protocol.Steer) -> None:
 def remove(home: Home, asked: protocol.Remove) -> protocol.Removed:
     def planned() -> list[int]:
         with preview(home) as view:
-            return [move.before.id for move in view.plan.remove(view.choose(asked["selection"]))]
+            return [
+                i for move in view.plan.remove(view.choose(asked["selection"])) for i in move.ids
+            ]
 
     wait_for_hooks(home, ids := planned())
     # Again, since one may have been retried meanwhile.

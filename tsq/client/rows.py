@@ -97,7 +97,9 @@ class RowViewer:
         return presence.read_status(self._home).get("trouble")
 
     def _line(self, job: Record) -> Need:
-        return Need.of(job.task, job.batch)
+        """Or its kind, where there are too many lines for each to have a reason."""
+        need = Need.of(job.task, job.batch)
+        return need if need in self._reasons or need.kind not in self._reasons else need.kind
 
     def is_about_to_start(self, job: Record) -> bool:
         """Whether it has started, or nothing is known to keep it waiting."""

@@ -1,4 +1,4 @@
-"""`add` and `edit`: from options to tasks, refusing what could never run."""
+"""`add`: from options to tasks, refusing what could never run."""
 
 import functools
 import importlib.util
@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tsq import protocol
-from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job import events
-from tsq.core.job.record import LIMITS, BackendName, Context, Record, Task
+from tsq.core.job.record import BackendName, Context, Task
 from tsq.core.parse import launchers, sweep, tasks, values
-from tsq.core.parse.options import JOB_OPTIONS, NO_GPU_HINT, OPTIONS, parse_options
+from tsq.core.parse.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
 from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
 from tsq.core.schedule.needs import Group
@@ -23,7 +21,6 @@ from tsq.core.text import name_some_jobs
 from tsq.daemon import batches
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.fleet import Fleet
-from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.server import Request
 from tsq.daemon.servers import Servers, check_is_up
 from tsq.daemon.shared import Shared
@@ -31,7 +28,6 @@ from tsq.home import contexts, paths
 from tsq.home.programs import TOKEN
 from tsq.index.bases import bases_for
 from tsq.index.dependencies import standing_of
-from tsq.index.plans import moves
 from tsq.index.schema import AFTER, AFTER_ANY, NEEDS
 from tsq.linux import inheritance
 
@@ -42,7 +38,7 @@ _COMMANDS_LOOKED_AT = 200
 _parse_settings = functools.lru_cache(maxsize=8)(parse_settings)
 
 
-def _inherited_gpu_ids(context: Context | None) -> list[str] | None:
+def inherited_gpu_ids(context: Context | None) -> list[str] | None:
     """The submitter's CUDA_VISIBLE_DEVICES, read as CUDA reads it, unless tsq set it."""
     if context is None or TOKEN in context.env or "CUDA_VISIBLE_DEVICES" not in context.env:
         return None
@@ -57,7 +53,7 @@ def _inheritance_notes(request: Request, submitter: Context) -> list[str]:
     return []
 
 
-def _check_words(argv: Sequence[str]) -> None:
+def check_words(argv: Sequence[str]) -> None:
     try:
         values.texts(argv)
     except ValueError as error:
@@ -69,12 +65,11 @@ class Admission:
         self,
         shared: Shared,
         fleet: Fleet,
-        lifecycle: Lifecycle,
         backends: Mapping[BackendName, Backend],
     ) -> None:
         self._shared, self._index, self._fleet = shared, shared.index, fleet
-        self._lifecycle, self._backends = lifecycle, backends
-        self._servers = Servers(shared, fleet)
+        self._backends = backends
+        self.servers = Servers(shared, fleet)
 
     def add_listed(self, request: Request, asked: protocol.AddListed) -> protocol.Added:
         if not (members := [sweep.check_member(each) for each in asked["members"]]):
@@ -88,7 +83,7 @@ class Admission:
         if not (commands and all(commands) and "cwd" in given and len(asked["settings"]) == 2):
             raise UsageError("an add needs a command, a directory and settings")
         for argv in commands:
-            _check_words(argv)
+            check_words(argv)
         is_verbatim = (asked.get("front_end") or {}).get("verbatim", False)
         site = {} if is_verbatim or "like" in asked else self._shared.settings.site.defaults
         options = tasks.with_defaults(
@@ -104,10 +99,10 @@ class Admission:
             size > 1 if like else "param" in options
         )
         batch = batches.Batch(commands, options, bases, size, task, is_sweep)
-        parents = self._parents(options)
+        parents = self.parents(options)
         notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
         if not is_verbatim:
-            notes += self._check(request, task, given) + self._advice(
+            notes += self.check(request, task, given) + self._advice(
                 request, batch, submitter, bool(like)
             )
         added = batches.plan(self._index, batch)
@@ -115,7 +110,7 @@ class Admission:
         if task.server is not None and added["count"]:
             check_is_up(server := self._index.job(task.server))
             followed = {each.parent for each in bases if each.parent and not like}
-            self._servers.check_client(task, followed.union(*parents.values()))
+            self.servers.check_client(task, followed.union(*parents.values()))
             parents[NEEDS] = {server.id: standing_of(server, NEEDS)}
         if asked.get("dry_run"):
             return added
@@ -146,7 +141,7 @@ class Admission:
             task = tasks.with_options(task, tasks.options_of(like))._replace(server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
         if "needs" in options:
-            task = task._replace(server=self._servers.named(options["needs"]).id)
+            task = task._replace(server=self.servers.named(options["needs"]).id)
         elif task.server is not None and not self._index.find(task.server):
             raise TsqError(f"its server, job {task.server}, was removed; name another with --needs")
         front_end: dict[str, Any] = dict(asked.get("front_end") or {})
@@ -157,7 +152,7 @@ class Admission:
             task = tasks.with_placeholders(task, keys, has_parent)
             for key in keys_in([options["cwd"]]).intersection(AT_START):
                 raise UsageError(f"--cwd: {{{key}}} is filled in only in the command and in -e")
-        return tasks.apply(task, options, _inherited_gpu_ids(by))._replace(**front_end)
+        return tasks.apply(task, options, inherited_gpu_ids(by))._replace(**front_end)
 
     def _advice(
         self, request: Request, batch: batches.Batch, submitter: Context, is_clone: bool
@@ -182,57 +177,7 @@ class Admission:
             notes += [] if task.waiter else _inheritance_notes(request, submitter)
         return notes
 
-    def edit(self, request: Request, asked: protocol.Edit) -> protocol.Edited:
-        options = parse_options(asked["options"], "edit")
-        ids, argv = asked["ids"], asked.get("argv")
-        _check_words(argv or ())
-        parents = self._parents(options)
-        if parents and set().union(*parents.values()) & {*ids, *self._index.descendants(ids)}:
-            raise TsqError("that would make a job wait for itself")
-        what = ", ".join([OPTIONS[key].flag for key in options] + ["the command"] * bool(argv))
-
-        @functools.cache
-        def allowed(context: str) -> list[str] | None:
-            return _inherited_gpu_ids(contexts.load(self._shared.home, context))
-
-        def edit_of(job: Record) -> tuple[Record, events.Edit]:
-            snapshot = asked.get("snapshot")
-            task = tasks.edited(job.task, options, argv, snapshot, allowed(job.task.context))
-            if job.state == "running":
-                task = self._while_running(job, task, options)
-            elif argv or options.keys() != {"max_parallel"}:
-                self._check(request, task, options)
-                self._servers.check_edit(job, task, set().union(*parents.values()))
-            return job, events.Edit(
-                task,
-                what,
-                name=sweep.fill_name(options.get("name"), task.params),
-                priority=options.get("priority"),
-                held=options.get("hold"),
-                not_before=options.get("at"),
-                suits_running=not argv and options.keys() <= tasks.WHILE_RUNNING,
-            )
-
-        snapshots = self._index.snapshots.of(ids)
-        self._lifecycle.apply(moves(map(edit_of, map(self._index.job, ids)), self._lifecycle.facts))
-        for strict, standings in parents.items():
-            self._index.dependencies.replace(ids, strict, standings)
-        return {"snapshots": self._index.snapshots.unused(snapshots)}
-
-    def _while_running(self, job: Record, edited: Task, options: Mapping[str, Any]) -> Task:
-        if "timeout" in options and not job.task.is_local:
-            raise TsqError(
-                f"Slurm has the time limit of job {job.id}; use tsq requeue --hold first"
-            )
-        started = Attempt.of(self._shared.home, job).started()
-        if options.keys() & LIMITS and started and started.at and not started.reads_limits:
-            raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
-        self._check_messages(edited)
-        return job.task._replace(
-            **{key: getattr(edited, key) for key in options.keys() & Task._fields}
-        )
-
-    def _parents(self, options: Mapping[str, Any]) -> batches.Parents:
+    def parents(self, options: Mapping[str, Any]) -> batches.Parents:
         """By kind: each parent, and its standing so far."""
         kinds = {AFTER_ANY: "after_any", AFTER: "after"}  # The last wins for a parent in both.
         return {
@@ -253,12 +198,12 @@ class Admission:
             return [f"{missing}; queued, since an earlier job may make it"]
         raise TsqError(f"{missing}; check it, or add --after JOB if that job makes it")
 
-    def _check(self, request: Request, task: Task, given: Mapping[str, Any]) -> list[str]:
+    def check(self, request: Request, task: Task, given: Mapping[str, Any]) -> list[str]:
         """Refuse the task, or return notes for the person who added it."""
-        self._check_messages(task)
+        self.check_messages(task)
         return self._backends[task.backend].admit(request, task, given)
 
-    def _check_messages(self, task: Task) -> None:
+    def check_messages(self, task: Task) -> None:
         if task.notify and not self._shared.settings.notify.urls:
             raise TsqError(f"--notify needs [notify] urls in {paths.settings_path()}")
         if task.notify and not importlib.util.find_spec("apprise"):

@@ -28,6 +28,7 @@ from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.neighbourhood import Neighbourhood
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
+from tsq.index.lines import FAR, FRONT, Front
 from tsq.linux import files
 from tsq.linux.machine import boot_id, has_only_amd_gpus, total_memory
 
@@ -87,10 +88,10 @@ class Dispatcher:
             return f"the disk that holds {self._shared.home.path} is full"
         return self._failure if time.monotonic() < self._paused_until else None
 
-    def _lines(self) -> tuple[dict[Need, list[Waiting]], list[Need]]:
+    def _lines(self, depth: int) -> tuple[Front, list[Need]]:
         """Those that may start, sized; and those whose `tsq run` is suspended."""
         index = self._shared.index
-        lines = {} if index.fact("paused") else index.lines()
+        lines, horizons = Front({}, {}) if index.fact("paused") else index.lines.front(depth)
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
@@ -101,7 +102,7 @@ class Dispatcher:
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
             self._shared.events.wake_in(1)
-        return {} if self.trouble else lines, suspended
+        return Front({}, {}) if self.trouble else Front(lines, horizons), suspended
 
     def _policy(self, lines: Iterable[Need], running: Sequence[Record]) -> Policy:
         # A settings file that cannot be read might have kept this queue off some cards.
@@ -116,20 +117,26 @@ class Dispatcher:
         index, now = self._shared.index, time.time()
         if (due := index.end_delays(now)) is not None:
             self._shared.events.wake_in(due - now)
-        (lines, suspended), running = self._lines(), index.running()
+        (front, suspended), running = self._lines(FRONT), index.running()
+        lines = front.lines
         for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
         needs_cards = bool(for_gpus) or any(job.task.preemptible for job in running)
         neighbours = self.neighbourhood.look(running) if needs_cards else ALONE
         has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
         offers = self._fleet.offers(running) if needs_cards else []
         policy = self._policy(lines, running)
-        plan = schedule(lines, list(map(_occupant, running)), offers, policy, now, neighbours)
+        occupants = list(map(_occupant, running)) if lines or needs_cards else []
+        plan = schedule(lines, occupants, offers, policy, now, neighbours)
+        if front.may_have_passed_one(plan.starts):
+            front = self._lines(FAR)[0]
+            plan = schedule(front.lines, occupants, offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = {start.job for start in self._carry_out(plan)}
         # In an older reading, a job that has just ended looks like a stranger on its card.
         self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
-        self._publish_reasons(plan.reasons)
+        of_kinds = {n.kind: why for n, why in plan.reasons.items() if n.kind in front.horizons}
+        self._publish_reasons(of_kinds | plan.reasons)
         if lines or running:
             self._publish_machine(offers, neighbours)
         if self.gpus_in_use or self.neighbourhood.has_news_out:

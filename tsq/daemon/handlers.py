@@ -11,14 +11,16 @@ from tsq.core.parse.values import MAX_INTEGER
 from tsq.core.schedule.needs import Group
 from tsq.daemon.admission import Admission
 from tsq.daemon.backends.local import LocalBackend
+from tsq.daemon.edits import Edits
 from tsq.daemon.gpu_requests import GpuRequests
 from tsq.daemon.job_requests import JobRequests
+from tsq.daemon.orders import Orders
 from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared, is_the_disks_fault, log
 
 _Asked = TypeVar("_Asked")
 _Answer = Mapping[str, object]
-# A client sends these without having looked at any running job.
+# A client sends these without having looked at any job, so they wait for no large order either.
 _NEED_NO_NEWS = (
     "add",
     "add_jobs",
@@ -40,18 +42,21 @@ class Handlers:
         self,
         shared: Shared,
         admission: Admission,
+        edits: Edits,
+        orders: Orders,
         jobs: JobRequests,
         gpus: GpuRequests,
         local: LocalBackend,
     ) -> None:
         self._shared, self._index, self._local = shared, shared.index, local
+        self._orders = orders
         self.is_retiring = False  # The daemon is to exit once it has no work.
         self._verbs: dict[str, tuple[object, Callable[[Request, Any], _Answer]]] = {}
         self._serve("add", protocol.AddJobs, admission.add)
         self._serve("add_jobs", protocol.AddJobs, admission.add)
         self._serve("add_listed_jobs", protocol.AddListed, admission.add_listed)
-        self._serve("edit", protocol.Edit, admission.edit)
-        self._serve("edit_jobs", protocol.Edit, admission.edit)
+        self._serve("edit", protocol.Edit, edits.edit)
+        self._serve("edit_jobs", protocol.Edit, edits.edit)
         self._serve("kill_jobs", protocol.Kill, jobs.kill)
         self._serve("requeue_jobs", protocol.Requeue, jobs.requeue)
         self._serve("retry_jobs", protocol.Retry, jobs.retry)
@@ -95,9 +100,8 @@ class Handlers:
             self._shared.on_commit(lambda: request.answer(answer))
 
     def _once(self, request: Request) -> object:
-        """A client that lost its answer to a crash sends the same id again."""
         assert request.message
-        name, arguments = request.message.get("id"), request.message.get("arguments")
+        name, arguments = request.name, request.message.get("arguments")
         if request.verb not in self._verbs:
             raise TsqError(
                 f"the daemon ({__version__}) cannot {request.verb}; run tsq daemon restart"
@@ -108,6 +112,8 @@ class Handlers:
                 f"the daemon ({__version__}) cannot read this request; run tsq daemon restart"
             )
         if name is None or (answer := self._index.earlier_result(name)) is None:
+            if needs_news(request) and self._orders.is_busy:
+                raise NotYet
             answer = handler(request, arguments)
             if name is not None:
                 self._index.remember_result(name, answer)

@@ -1,8 +1,9 @@
-"""Requests that change jobs. Each selects, checks and applies in one transaction."""
+"""Requests that change jobs."""
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from tsq import protocol
 from tsq.core.errors import TsqError, UsageError
@@ -11,6 +12,7 @@ from tsq.core.job.states import FINAL
 from tsq.core.text import from_spans, to_spans
 from tsq.core.units import MAX_DURATION
 from tsq.daemon.lifecycle import Lifecycle
+from tsq.daemon.orders import Command, Orders
 from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared
 from tsq.index import plans
@@ -22,43 +24,61 @@ def _grace(asked: protocol.Kill) -> float | None:
     return asked["grace"]
 
 
+def _nothing(*_: object) -> protocol.Nothing:
+    return {}
+
+
 class JobRequests:
-    def __init__(self, shared: Shared, lifecycle: Lifecycle) -> None:
+    def __init__(self, shared: Shared, lifecycle: Lifecycle, orders: Orders) -> None:
         self._shared, self._index, self._lifecycle = shared, shared.index, lifecycle
+        self._orders = orders
+        orders.commands |= {
+            "kill": Command(lambda t, ids, _: self._plan.kill(ids, t["grace"]), _nothing, False),
+            "steer": Command(self._plan_steering, _nothing, can_be_refused=False),
+            "retry": Command(self._plan_retry, lambda t, ids, _: {"ids": to_spans(ids)}),
+            "remove": Command(lambda t, ids, _: self._plan.remove(ids), self._finish_removal),
+        }
 
     @property
     def _plan(self) -> plans.Planner:
         return plans.Planner(self._index, self._lifecycle.facts)
 
-    def kill(self, request: Request, asked: protocol.Kill) -> protocol.Nothing:
-        ids = self._index.choose(asked["selection"])
-        self._lifecycle.apply(self._plan.kill(ids, _grace(asked)))
-        return {}
+    def kill(self, request: Request, asked: protocol.Kill) -> Any:
+        running = {job.id for job in self._index.running()}
+        ids = sorted(self._index.choose(asked["selection"]), key=lambda job: job not in running)
+        return self._orders.carry_out(request, "kill", {"grace": _grace(asked)}, ids)
 
     def requeue(self, request: Request, asked: protocol.Requeue) -> protocol.Nothing:
         ids = self._index.choose(asked["selection"])
         self._lifecycle.apply(self._plan.requeue(ids, _grace(asked), asked["hold"]))
         return {}
 
-    def retry(self, request: Request, asked: protocol.Retry) -> protocol.Retried:
+    def retry(self, request: Request, asked: protocol.Retry) -> Any:
         named = set(self._index.choose(asked["selection"]))
         others = self._index.descendants(named) if asked["with_dependents"] else set()
-        return {"ids": to_spans(self._retry(named, others, asked["force"]))}
+        return self._retry(request, named, others, asked["force"])
 
-    def _retry(self, named: set[int], others: set[int], force: bool) -> list[int]:
-        ids = self._lifecycle.apply(self._plan.retry(named, others, force))
-        for number, why in self._index.dependencies.to_skip():
-            if number in named:
-                raise TsqError(
-                    f"job {number} would be skipped, as {why}; retry that job too, or use --force"
-                )
-        return ids
+    def _retry(self, request: Request, named: set[int], others: set[int], force: bool) -> Any:
+        self._plan.check_parents(named, others, force)
+        terms = {"force": force, "others": to_spans(others - named)}
+        return self._orders.carry_out(request, "retry", terms, sorted(named | others))
 
-    def steer(self, request: Request, asked: protocol.Steer) -> protocol.Nothing:
-        ids = self._index.choose(asked["selection"])
-        if ids and not self._steer(ids, asked["how"]):
-            raise plans.nothing_waits(asked["how"], self._index, ids)
-        return {}
+    def _plan_retry(self, terms: Any, ids: Sequence[int], _: object) -> Iterator[plans.Move]:
+        low, high = min(ids, default=0), max(ids, default=0)
+        spans = ([max(first, low), min(last, high)] for first, last in terms["others"])
+        others = set(from_spans(spans)).intersection(ids)
+        return self._plan.retry({*ids} - others, others, terms["force"])
+
+    def steer(self, request: Request, asked: protocol.Steer) -> Any:
+        ids, how = self._index.choose(asked["selection"]), asked["how"]
+        if ids and not (waiting := self._plan.waiting(ids)):
+            raise plans.nothing_waits(how, self._index, ids)
+        if how == "urgent" or not ids:  # Their new places depend on all of them.
+            return _nothing(self._steer(ids, how))
+        return self._orders.carry_out(request, "steer", {"how": how}, waiting)
+
+    def _plan_steering(self, terms: Any, ids: Sequence[int], _: object) -> Iterator[plans.Move]:
+        return self._plan.steer(ids, terms["how"])
 
     def _steer(self, ids: Sequence[int], how: protocol.Steering) -> int:
         waiting = self._plan.waiting(ids)
@@ -74,11 +94,10 @@ class JobRequests:
             self._lifecycle.move(job, events.Reorder(other.priority, other.position))
         return {}
 
-    def remove(self, request: Request, asked: protocol.Remove) -> protocol.Removed:
+    def remove(self, request: Request, asked: protocol.Remove) -> Any:
         selection = asked["selection"]
-        if (
-            "states" in selection
-        ):  # Or jobs that keep ending, with hooks, could hold it up for ever.
+        if "states" in selection:
+            # Or jobs that keep ending, with hooks, could hold it up for ever.
             arrival = time.time() - (time.monotonic() - request.arrived_at)
             hooked = self._index.jobs(self._index.jobs_with_hooks())
             late = {job.id for job in hooked if job.outcome and job.outcome.ended_at > arrival}
@@ -88,14 +107,11 @@ class JobRequests:
         if asked["after_hooks"] and set(self._index.jobs_with_hooks()).intersection(ids):
             list(self._plan.remove(ids))  # A refusal need not wait.
             raise NotYet  # They may still need the logs.
-        removed, snapshots = self._remove(ids)
-        return self._with_leftovers(removed, snapshots)
+        return self._orders.carry_out(request, "remove", {}, ids)
 
-    def _remove(self, ids: Sequence[int]) -> tuple[list[int], list[str]]:
-        snapshots = self._index.snapshots.of(ids)
-        removed = self._lifecycle.apply(self._plan.remove(ids))
+    def _finish_removal(self, _: object, ids: list[int], snapshots: set[str]) -> protocol.Removed:
         self._index.dependencies.drop_unused_gates()
-        return removed, self._index.snapshots.unused(snapshots)
+        return self._with_leftovers(ids, self._index.snapshots.unused(snapshots))
 
     def _with_leftovers(self, ids: list[int], snapshots: Iterable[str]) -> protocol.Removed:
         """A client that is interrupted leaves files that no job owns. The next one gets them."""
@@ -113,11 +129,11 @@ class JobRequests:
 
     # For the first release's clients.
 
-    def kill_ids(self, request: Request, asked: protocol.KillIds) -> protocol.Nothing:
+    def kill_ids(self, request: Request, asked: protocol.KillIds) -> Any:
         return self.kill(request, {"selection": {"ids": asked["ids"]}, "grace": asked.get("grace")})
 
     def retry_ids(self, request: Request, asked: protocol.RetryIds) -> protocol.Nothing:
-        self._retry(set(asked["chosen"]), set(asked["ids"]), asked["force"])
+        self._retry(request, set(asked["chosen"]), set(asked["ids"]), asked["force"])
         return {}
 
     def steer_ids(
@@ -127,5 +143,7 @@ class JobRequests:
 
     def remove_ids(self, request: Request, asked: protocol.Ids) -> protocol.RemovedIds:
         ended = [job.id for job in self._index.jobs(asked["ids"]) if job.state in FINAL]
-        removed, snapshots = self._remove(ended)
-        return {"removed": removed, "snapshots": snapshots}
+        snapshots = self._index.snapshots.of(ended)
+        removed = self._lifecycle.apply(self._plan.remove(ended))
+        self._index.dependencies.drop_unused_gates()
+        return {"removed": removed, "snapshots": self._index.snapshots.unused(snapshots)}

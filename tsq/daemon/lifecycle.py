@@ -15,7 +15,7 @@ from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
 from tsq.home import contexts
 from tsq.index.dependencies import Standing, standing_of
-from tsq.index.plans import Move, moves
+from tsq.index.plans import Move, Planner, moves
 
 _SKIPS_PER_TURN = 2000
 
@@ -46,23 +46,26 @@ class Lifecycle:
         return Facts([c if allows(c) else c._replace(disabled=True) for c in self._fleet.cards])
 
     def move(self, job: Record, event: events.Event) -> Record:
-        planned = list(moves([(job, event)], self.facts))
+        planned = list(moves([(job, event, ())], self.facts))
         self.apply(planned)
         return planned[0].change.job if planned else job
 
     def apply(self, planned: Iterable[Move]) -> list[int]:
         """Returns the ids of the jobs that it moved."""
         moved, later = [], _Followups()
-        for before, change in planned:
-            moved.append(before.id)
-            self._index.save(before, change.job)
+        for move in planned:
+            moved += move.ids
+            before, change, alike = move
+            if alike and any(isinstance(each, changes.Archive) for each in change.effects):
+                self._index.archive_rows(alike)
+            self._index.save(before, change.job, alike)
             self._log(before, change.job)
             for effect in change.effects:
-                self._perform(effect, before, change.job, later)
+                self._perform(effect, move, later)
         dependencies = self._index.dependencies
         dependencies.settle(later.standings)
         dependencies.forgive(later.to_forgive)
-        dependencies.refresh(later.to_check)
+        dependencies.recheck(later.to_check)
         for name in later.contexts:
             self._shared.on_commit(partial(self._drop_context, name))
         for server, is_put_back in later.servers_gone:
@@ -75,7 +78,7 @@ class Lifecycle:
 
     def _move_each(self, ids: Sequence[int], event: events.Event) -> None:
         if ids:
-            self.apply(moves(((job, event) for job in self._index.jobs(ids)), self.facts))
+            self.apply(Planner(self._index, self.facts).each(ids, event))
 
     def _stop_clients(self, server: Record, is_put_back: bool) -> None:
         def stop_for(client: Record) -> Stop:
@@ -84,7 +87,7 @@ class Lifecycle:
             return Stop(server_loss(server), "server_lost")
 
         clients = self._index.jobs(self._index.clients(server.id, "state = 'running'"))
-        stops = [(job, events.AskToStop(stop_for(job))) for job in clients if not job.stop]
+        stops = [(job, events.AskToStop(stop_for(job)), ()) for job in clients if not job.stop]
         self.apply(moves(stops, self.facts))
 
     def _hold_sweep(self, batch: int, failures: int) -> None:
@@ -93,12 +96,12 @@ class Lifecycle:
             self._move_each(ids, events.SetHeld(True, why))
             self._hooks.sweep_held(self._index.job(ids[0]))
 
-    def _perform(
-        self, effect: changes.Effect, before: Record, job: Record, later: _Followups
-    ) -> None:
+    def _perform(self, effect: changes.Effect, move: Move, later: _Followups) -> None:
+        """`index.likeness` leaves no job alike where an effect takes the one job alone."""
+        before, job = move.before, move.change.job
         match effect:
             case changes.Note(text):
-                self._index.add_event(job.id, text)
+                self._index.add_events(move.ids, text)
             case changes.Archive(number, launch, outcome):
                 self._index.archive(job.id, number, launch, outcome)
             case changes.CountRun(outcome):
@@ -106,10 +109,11 @@ class Lifecycle:
             case changes.RunHooks():
                 self._hooks.job_ended(job)
             case changes.SettleDependents():
-                later.standings[job.id] = standing_of(job)
+                parents = self._index.parents_among(move.alike) if move.alike else ()
+                later.standings |= {j.id: standing_of(j) for j in (job, *self._index.jobs(parents))}
             case changes.CheckParents(forgive):
-                later.to_check.append(job.id)
-                later.to_forgive += [job.id] * forgive
+                later.to_check += move.ids
+                later.to_forgive += move.ids * forgive
             case changes.UnskipDependents(reason):
                 self._move_each(sorted(self._index.descendants([job.id])), events.Unskip(reason))
             case changes.TellClients(is_over):
@@ -122,7 +126,7 @@ class Lifecycle:
                 if (failures := self._index.count_failure(job)) >= job.task.max_failures:
                     later.sweeps_to_hold[job.batch] = failures
             case changes.ForgetFailures(of_sweep):
-                self._index.forget_failures(job, of_sweep)
+                self._index.forget_failures(move.ids, job.batch if of_sweep else None)
             case changes.SendStop():
                 self._shared.on_commit(partial(self._backends[job.task.backend].stop, job))
             case changes.SendLimits():
@@ -130,8 +134,7 @@ class Lifecycle:
             case changes.DiscardAttempt(number):
                 self._shared.on_commit(partial(self._discard, job.id, number))
             case changes.DeleteFiles():  # Its directory may be large, so the client deletes that.
-                self._index.delete(job)
-                later.contexts.add(job.task.context)
+                later.contexts |= self._index.delete(move.ids)
             case _:
                 assert_never(effect)
 
@@ -160,7 +163,7 @@ class Lifecycle:
         budget = _SKIPS_PER_TURN
         while reasons := dict(self._index.dependencies.to_skip(budget)):
             jobs = self._index.jobs(list(reasons))
-            self.apply(moves(((job, events.Skip(reasons[job.id])) for job in jobs), self.facts))
+            self.apply(moves(((job, events.Skip(reasons[job.id]), ()) for job in jobs), self.facts))
             budget -= len(reasons)
         if not budget:
             self._shared.events.wake_in(0)

@@ -13,6 +13,7 @@ from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend
 from tsq.daemon.dispatch import Dispatcher
+from tsq.daemon.edits import Edits
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.gpu_requests import GpuRequests
 from tsq.daemon.gpu_use import GpuUseWatch
@@ -20,6 +21,7 @@ from tsq.daemon.handlers import Handlers, needs_news
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.job_requests import JobRequests
 from tsq.daemon.lifecycle import Lifecycle
+from tsq.daemon.orders import Orders
 from tsq.daemon.reconcile import reconcile
 from tsq.daemon.server import Request, Server
 from tsq.daemon.shared import Shared, log
@@ -32,6 +34,7 @@ from tsq.linux.machine import host_name
 from tsq.linux.process import SignalPipe
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+_STORED = "; this change has begun, and will be finished once that is mended"
 
 
 class Daemon:
@@ -54,10 +57,14 @@ class Daemon:
         self._lifecycle = lifecycle = Lifecycle(shared, self._fleet, self._hooks, self._backends)
         self._gpu_use = GpuUseWatch(shared, self._fleet, lifecycle)
         self._dispatcher = Dispatcher(shared, self._fleet, lifecycle, self._backends, local)
+        self._orders = orders = Orders(shared, lifecycle)
+        admission = Admission(shared, self._fleet, self._backends)
         self._handlers = Handlers(
             shared,
-            Admission(shared, self._fleet, lifecycle, self._backends),
-            JobRequests(shared, lifecycle),
+            admission,
+            Edits(shared, admission, lifecycle, orders),
+            orders,
+            JobRequests(shared, lifecycle, orders),
             GpuRequests(shared, self._fleet),
             local,
         )
@@ -96,6 +103,7 @@ class Daemon:
         self._shared.reload_settings()
         if not self._has_caught_up:
             self._lifecycle.catch_up()
+            self._orders.catch_up()
             self._shared.on_commit(partial(setattr, self, "_has_caught_up", True))
         for backend in self._backends.values():
             backend.begin_turn(any(map(needs_news, requests)))
@@ -105,8 +113,10 @@ class Daemon:
         reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
         for request in requests:
             self._handlers.handle(request)
-        self._lifecycle.skip_what_cannot_run()
-        self._dispatcher.dispatch()
+        self._orders.advance()
+        if not self._orders.is_busy:
+            self._lifecycle.skip_what_cannot_run()
+            self._dispatcher.dispatch()
         self._fleet.keep_up_trials(self._dispatcher.gpus_in_use)
         self._hooks.keep_up()
         for backend in self._backends.values():
@@ -123,7 +133,7 @@ class Daemon:
             self._shared.events.wake_in(1)
             for request in requests:
                 if request.verb != "claim":
-                    request.refuse(trouble)
+                    request.refuse(trouble + _STORED * self._orders.is_stored(request))
         self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
         self._shared.do_chores()
         self._report(trouble)

@@ -102,7 +102,7 @@ class Neighbourhood:
         new = self._published._replace(poll=poll, wants=heads, room=room, jobs=jobs)
         if new != self._published or time.monotonic() >= self._published_at + poll:
             self._update_mean(running)
-            waiting = sum(map(shared.index.line_length, wanted))
+            waiting = sum(map(shared.index.lines.length, {need.kind for need in wanted}))
             self._write(new._replace(mean=self._mean, waiting=waiting))
         # Nothing wakes this daemon when another queue's job ends.
         shared.events.wake_in(min(poll, 1))

@@ -29,12 +29,12 @@ def reconcile(
             dispatcher.launch_worked()
         elif isinstance(news, events.NeverRan):
             dispatcher.launch_failed(job)
-        else:
-            shared.events.wake_in(1)
-            if moved.stop:
-                backend.stop(moved)
+        elif moved.stop:
+            backend.stop(moved)
 
     for job in shared.index.running():
+        if backends[job.task.backend].can_skip(job):
+            continue
         if why := shared.try_for(job.id, partial(look_at, job)):
             shared.events.wake_in(1)
             lifecycle.move(job, events.Observe(f"tsq cannot follow it: {why}"))

@@ -34,6 +34,15 @@ class Request:
         return str(self.message and self.message.get("verb"))
 
     @property
+    def name(self) -> str | None:
+        """Of one that changes something. A client that lost its answer sends the same again."""
+        return self.message.get("id") if self.message else None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._unsent is None and self._connection.fileno() >= 0
+
+    @property
     def patience(self) -> float:
         """How long its answer may be put off. The first release's clients give up at 8 s."""
         return 60 if self.message and self.message.get("patient") else 6

@@ -6,6 +6,7 @@ through a gate, which takes N + M rows in place of N x M. A job that needs a ser
 on it that is met only while that server is ready.
 """
 
+import json
 import sqlite3
 import time
 from collections import defaultdict
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tsq.core.job.record import Record
 from tsq.core.job.step import server_loss, skip_reason
-from tsq.index.schema import AFTER, IS_UNFINISHED, IS_WAITING, NEEDS
+from tsq.index.schema import AFTER, GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, NEEDS
 
 Standing = str | None
 _OPEN, _MET = None, ""
@@ -28,8 +29,8 @@ _REFRESH = f"""
         blocked = EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate IS NULL)
             OR EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate > ''),
         doom = (SELECT fate FROM dependencies WHERE job = jobs.id AND fate > '' LIMIT 1),
-        ready_at = ?
-    WHERE +{IS_WAITING} AND id = ?
+        ready_at = ?2
+    WHERE +{IS_WAITING} AND id IN {LISTED}
 """
 
 
@@ -92,10 +93,9 @@ class Dependencies:
     ) -> None:
         """For these jobs alone. Others behind the same gate keep it as it is."""
         jobs_by_row = defaultdict(list)
-        sql = f"SELECT parent, strict, fate FROM dependencies WHERE job = ? AND strict != {NEEDS}"
-        for job in ids:
-            for row in self._run(sql, (job,)):
-                jobs_by_row[row].append(job)
+        sql = f"SELECT * FROM dependencies WHERE job IN {LISTED} AND strict != {NEEDS}"
+        for job, parent, strict, fate in self._run(sql, (json.dumps(list(ids)),)) if ids else ():
+            jobs_by_row[parent, strict, fate].append(job)
         for (parent, strict, fate), jobs in jobs_by_row.items():
             sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"
             old = dict(self._run(sql, (-parent,))) if parent < 0 else {parent: fate}
@@ -138,10 +138,16 @@ class Dependencies:
             tell(-gate, self._standing_of_gate(gate))
         self.refresh(children)
 
+    def recheck(self, ids: Sequence[int]) -> None:
+        """As `refresh`, for jobs whose `ready_at` is new already. Most have no parent."""
+        has_parents = "EXISTS (SELECT 1 FROM dependencies WHERE job = id)"
+        sql = f"SELECT id FROM {GIVEN} WHERE blocked OR doom IS NOT NULL OR {has_parents}"
+        self.refresh(self._column(sql, json.dumps(ids)) if ids else ())
+
     def refresh(self, ids: Iterable[int]) -> None:
         """Work out again whether these jobs are held back, or are to be skipped."""
-        now = time.time()
-        self._many(_REFRESH, ((now, job) for job in ids))
+        if listed := list(ids):
+            self._run(_REFRESH, (json.dumps(listed), time.time()))
 
     def to_skip(self, limit: int = -1) -> list[tuple[int, str]]:
         sql = "SELECT id, doom FROM jobs INDEXED BY jobs_doomed WHERE doom IS NOT NULL LIMIT ?"

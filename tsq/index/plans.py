@@ -1,9 +1,10 @@
 """What each command does to each job that it selects.
 
-The daemon applies a plan in one transaction. A plan raises only after it has been through every
-job, so that the refusal names them all, and the transaction is then undone.
+A plan raises only after it has been through every job, so that the refusal names them all. The
+daemon then undoes what it has applied.
 """
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,31 +13,42 @@ from typing import NamedTuple
 from tsq.core.errors import TsqError
 from tsq.core.job import events
 from tsq.core.job.changes import Change, Refusal
-from tsq.core.job.record import Pending, Record, Stop
+from tsq.core.job.record import Record, Stop
 from tsq.core.job.step import Facts, step
 from tsq.core.text import name_jobs
+from tsq.index import likeness
 from tsq.index.reader import Reader
+from tsq.index.schema import IS_WAITING, NEEDS
 from tsq.protocol import Steering
 
 
 class Move(NamedTuple):
     before: Record
     change: Change
+    alike: Sequence[int] = ()  # The other jobs that move in the same way.
+
+    @property
+    def ids(self) -> list[int]:
+        return [self.before.id, *self.alike]
 
 
-def _explain(refusal: Refusal, event: events.Event, jobs: Sequence[Record]) -> Exception:
-    named = name_jobs(job.id for job in jobs)
+Meeting = tuple[Record, events.Event, Sequence[int]]  # A job, its event, and the jobs like it.
+
+
+def _explain(refusal: Refusal, meetings: Sequence[Meeting]) -> Exception:
+    named = name_jobs(each for job, _, alike in meetings for each in (job.id, *alike))
+    job, event, _ = meetings[0]
     if refusal is Refusal.UNFINISHED:
         mend = "use tsq kill first" if isinstance(event, events.Remove) else "wait, or use --failed"
         return TsqError(f"{named} did not end yet; {mend}")
     if refusal is Refusal.SUCCEEDED:
         return TsqError(f"{named} succeeded; use --failed for the others, or --force")
-    if refusal is Refusal.RUNNING and jobs[0].stop:
-        return TsqError(f"job {jobs[0].id} is still stopping; edit it once it has")
+    if refusal is Refusal.RUNNING and job.stop:
+        return TsqError(f"job {job.id} is still stopping; edit it once it has")
     if refusal is Refusal.RUNNING:
-        where = "running" if jobs[0].task.is_local else "already with Slurm"
+        where = "running" if job.task.is_local else "already with Slurm"
         return TsqError(
-            f"job {jobs[0].id} is {where}, so only its limits, name, priority and messages can "
+            f"job {job.id} is {where}, so only its limits, name, priority and messages can "
             "change; use tsq requeue --hold first"
         )
     if refusal is Refusal.IN_A_TERMINAL:
@@ -44,21 +56,20 @@ def _explain(refusal: Refusal, event: events.Event, jobs: Sequence[Record]) -> E
     if refusal is Refusal.STOPPING:
         return TsqError(f"{named} had been told to stop already; use tsq retry afterwards")
     if refusal is Refusal.ENDED:
-        return TsqError(f"job {jobs[0].id} has ended, so it cannot wait; retry it first")
-    return RuntimeError(f"job {jobs[0].id} is {jobs[0].state}, and cannot take {event}")
+        return TsqError(f"job {job.id} has ended, so it cannot wait; retry it first")
+    return RuntimeError(f"job {job.id} is {job.state}, and cannot take {event}")
 
 
-def moves(pairs: Iterable[tuple[Record, events.Event]], facts: Facts) -> Iterator[Move]:
-    refused, now, last = defaultdict[Refusal, list[Record]](list), time.time(), None
-    for job, event in pairs:
+def moves(meetings: Iterable[Meeting], facts: Facts) -> Iterator[Move]:
+    refused, now = defaultdict[Refusal, list[Meeting]](list), time.time()
+    for job, event, alike in meetings:
         if isinstance(change := step(job, event, facts, now), Refusal):
-            refused[change].append(job)
-            last = event
+            refused[change].append((job, event, alike))
         elif not refused and (change.effects or change.job != job):
-            yield Move(job, change)
-    if last:
+            yield Move(job, change, alike)
+    if refused:
         first = min(refused, key=lambda refusal: refusal.value)
-        raise _explain(first, last, refused[first])
+        raise _explain(first, refused[first])
 
 
 class Planner:
@@ -71,11 +82,15 @@ class Planner:
     def _jobs(self, ids: Sequence[int]) -> Iterator[Record]:
         return map(self._view, self._index.jobs(ids))
 
-    def _each(self, ids: Sequence[int], event: events.Event) -> Iterator[Move]:
-        return moves(((job, event) for job in self._jobs(ids)), self._facts)
+    def _meet(self, ids: Sequence[int], event: events.Event) -> Iterator[Meeting]:
+        groups = self._index.alike(ids, likeness.FOR_A_MOVE) if ids else ()
+        return ((self._view(job), event, alike) for job, alike in groups)
+
+    def each(self, ids: Sequence[int], event: events.Event) -> Iterator[Move]:
+        return moves(self._meet(ids, event), self._facts)
 
     def kill(self, ids: Sequence[int], grace: float | None) -> Iterator[Move]:
-        return self._each(ids, events.AskToStop(Stop("cancelled by tsq kill", None, grace)))
+        return self.each(ids, events.AskToStop(Stop("cancelled by tsq kill", None, grace)))
 
     def requeue(self, ids: Sequence[int], grace: float | None, hold: bool) -> Iterator[Move]:
         """Of a sweep, the members that do not run are left as they are."""
@@ -84,34 +99,45 @@ class Planner:
         if ids and not running:
             raise TsqError(f"requeue is for jobs that run, and not {name_jobs(ids)}; see tsq retry")
         stop = Stop("put back by tsq requeue", "requeued", grace, hold=hold)
-        return self._each(running, events.AskToStop(stop))
+        return self.each(running, events.AskToStop(stop))
 
     def remove(self, ids: Sequence[int]) -> Iterator[Move]:
-        return self._each(ids, events.Remove())
+        return self.each(ids, events.Remove())
 
     def retry(self, named: set[int], others: set[int], force: bool) -> Iterator[Move]:
         """A job's server comes back with it, even one that succeeded."""
         clients = self._jobs(self._index.clients_among(named | others))
         again = (job for job in clients if force or job.state != "succeeded")
         servers = {job.task.server for job in again if job.task.server is not None}
-        jobs = self._jobs(sorted(named | others | servers))
+        brought_back = servers - named if force else servers
+        meetings = itertools.chain(
+            self._meet([*brought_back], events.Retry(force=True, is_named=False)),
+            self._meet([*named - brought_back], events.Retry(force)),
+            self._meet([*others - named - servers], events.Retry(force, is_named=False)),
+        )
+        return moves(meetings, self._facts)
 
-        def retry(job: Record) -> events.Retry:
-            if job.id in servers and not (force and job.id in named):
-                return events.Retry(force=True, is_named=False)
-            return events.Retry(force, job.id in named)
-
-        return moves(((job, retry(job)) for job in jobs), self._facts)
+    def check_parents(self, named: set[int], others: set[int], force: bool) -> None:
+        """Refuses to retry a job that would only be skipped again."""
+        for job, parent, kind, why in self._index.failed_parents(named):
+            comes_back = (
+                self._index.find(parent)
+                if kind == NEEDS
+                else force or parent in named or parent in others
+            )
+            if not comes_back and (force or self._index.job(job).state != "succeeded"):
+                mend = "retry that job too, or use --force"
+                raise TsqError(f"job {job} would be skipped, as {why}; {mend}")
 
     def waiting(self, ids: Sequence[int]) -> list[int]:
-        return [job.id for job in self._index.jobs(ids) if isinstance(job.phase, Pending)]
+        return self._index.among(ids, IS_WAITING)
 
     def steer(self, waiting: Sequence[int], how: Steering) -> Iterator[Move]:
         if how != "urgent":
-            return self._each(waiting, events.SetHeld(how == "hold"))
+            return self.each(waiting, events.SetHeld(how == "hold"))
         top, first = self._index.top_priority(), self._index.fact("front") - len(waiting)
         places = enumerate(self._jobs(waiting), start=first)
-        pairs = ((job, events.Reorder(top, place, "put first")) for place, job in places)
+        pairs = ((job, events.Reorder(top, place, "put first"), ()) for place, job in places)
         return moves(pairs, self._facts)
 
 

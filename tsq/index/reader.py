@@ -43,6 +43,7 @@ def _marks(values: Sequence[object]) -> str:
 class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self._running: dict[tuple[object, ...], Record] = {}
         self._gates: dict[int, tuple[list[int], list[int]]] = {}
 
     def _run(self, sql: str, *values: object) -> sqlite3.Cursor:
@@ -95,6 +96,13 @@ class Reader:
             some = ids[start : start + _AT_ONCE]
             found = {job.id: job for job in self._records(f"WHERE id IN ({_marks(some)})", *some)}
             yield from (found[each] for each in some if each in found)
+
+    def alike(self, ids: Sequence[int], traits: str) -> Iterator[tuple[Record, list[int]]]:
+        """One job for each value of `traits`, with the ids of the others that have it."""
+        sql = f"SELECT json_group_array(jobs.id) FROM {GIVEN} GROUP BY {traits}"
+        groups = map(json.loads, self._column(sql, json.dumps(list(ids))))
+        others = {first: rest for first, *rest in groups}
+        return ((job, others[job.id]) for job in self.jobs(sorted(others)))
 
     def select(self, selectors: Iterable[str]) -> list[int]:
         """The ids that `7`, `3-9`, names and patterns stand for. Each must match something."""
@@ -207,7 +215,10 @@ class Reader:
         return self._records(f"WHERE {where} ORDER BY id DESC LIMIT ?", *spellings, limit)
 
     def running(self) -> list[Record]:
-        return sorted(self._records("WHERE state = 'running'"))
+        """The daemon asks several times a turn, so a row is parsed only when it has changed."""
+        found = self._run(f"SELECT {rows.COLUMNS} FROM jobs WHERE state = 'running'")
+        self._running = {row: self._running.get(row) or rows.to_record(row) for row in found}
+        return sorted(self._running.values())
 
     def unfinished(self) -> list[int]:
         return sorted(self._column(f"SELECT id FROM jobs WHERE {IS_UNFINISHED}"))
@@ -231,7 +242,8 @@ class Reader:
         return bool(self._column(f"SELECT 1 FROM jobs WHERE {IS_UNFINISHED} LIMIT 1"))
 
     def has_work(self) -> bool:
-        return self.has_unfinished() or bool(self._column("SELECT 1 FROM hooks LIMIT 1"))
+        has_hooks = self._column("SELECT 1 FROM hooks LIMIT 1")
+        return self.has_unfinished() or bool(has_hooks or self.fact("order_progress"))
 
     def jobs_with_hooks(self) -> list[int]:
         return self._column("SELECT job FROM hooks")
@@ -333,6 +345,28 @@ class Reader:
             "SELECT parent FROM gate_parents WHERE fate IS NULL "
             "AND gate IN (SELECT -value FROM json_each(?1))",
         )
+
+    def parents_among(self, ids: Sequence[int]) -> list[int]:
+        """Those that a job or a gate waits for, or has waited for."""
+        each = (
+            f"SELECT parent FROM {t} WHERE parent IN {LISTED}"
+            for t in ("dependencies", "gate_parents")
+        )
+        return self._column(" UNION ".join(each), json.dumps(list(ids)))
+
+    def failed_parents(self, ids: Collection[int]) -> Iterator[tuple[int, int, int, str]]:
+        """For each reason to skip one of these: that job, the parent, its kind, and the reason."""
+        sql = f"SELECT * FROM dependencies WHERE job IN {LISTED} AND fate > ''"
+        gates = set[int]()
+        for job, parent, kind, why in list(self._run(sql, json.dumps(list(ids)))):
+            if parent >= 0:
+                yield job, parent, kind, why
+            elif parent not in gates:  # One job stands for all that are behind it.
+                gates.add(parent)
+                sql = (
+                    "SELECT ?, parent, strict, fate FROM gate_parents WHERE gate = ? AND fate > ''"
+                )
+                yield from list(self._run(sql, job, -parent))
 
     def is_behind_a_gate(self, job: int) -> bool:
         return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))

@@ -3,9 +3,12 @@
 A job that runs in a snapshot may queue another there, which has no snapshot of its own.
 """
 
+import json
 import re
 import sqlite3
 from collections.abc import Iterable
+
+from tsq.index.schema import LISTED
 
 _MENTION = re.compile(r"/snapshots/([0-9a-f]{12})\b")
 
@@ -25,8 +28,8 @@ class SnapshotUses:
         self._run("DELETE FROM snapshot_uses WHERE job = ?", (job,))
 
     def of(self, ids: Iterable[int]) -> set[str]:
-        sql = "SELECT snapshot FROM snapshot_uses WHERE job = ?"
-        return {name for job in ids for (name,) in self._run(sql, (job,))}
+        sql = f"SELECT DISTINCT +snapshot FROM snapshot_uses WHERE job IN {LISTED}"
+        return {name for (name,) in self._run(sql, (json.dumps(list(ids)),))}
 
     def unused(self, names: Iterable[str]) -> list[str]:
         sql = (

@@ -13,21 +13,21 @@ import sqlite_utils
 
 from tsq.core.job.record import Launch, Outcome, Record, Task
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import MAX_STARTS, Waiting
+from tsq.core.stored import pack
 from tsq.core.text import inert
 from tsq.core.units import MIB
 from tsq.home.paths import Home
-from tsq.index import rows, schema
+from tsq.index import likeness, rows, schema
 from tsq.index.access import check_version, translate
 from tsq.index.dependencies import Dependencies
+from tsq.index.lines import Lines
 from tsq.index.reader import Reader
-from tsq.index.schema import IS_READY, IS_UNFINISHED, UNFOLDED
+from tsq.index.schema import GIVEN, IS_UNFINISHED, LISTED, UNFOLDED
 from tsq.index.snapshots import SnapshotUses
 from tsq.linux import files
 
 _FOLD_ABOVE = 10
 _REQUESTS_KEPT = 2000
-_READY = f"FROM jobs INDEXED BY jobs_ready WHERE {IS_READY}"
 
 # A log of this many pages is copied into the index, and then written from its start again.
 _WAL_PAGES = 256
@@ -71,6 +71,7 @@ class Writer(Reader):
             self._db.enable_wal()
             self._run("PRAGMA synchronous = FULL")
             self._run("PRAGMA foreign_keys = ON")
+            self._run("PRAGMA temp_store = MEMORY")
             self._run("PRAGMA journal_size_limit = 8388608")
             self._run(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
             _migrations().apply(self._db)
@@ -82,6 +83,7 @@ class Writer(Reader):
         # So that `kill` and `rm` can commit on a full disk. SQLite holds no lock on this file.
         files.set_room_aside(f"{path or home.index}-wal", _WAL_ROOM)
         self.dependencies = Dependencies(self._connection)
+        self.lines = Lines(self._connection)
         self.snapshots = SnapshotUses(self._connection)
 
     def atomic(self) -> contextlib.AbstractContextManager[object]:
@@ -129,8 +131,11 @@ class Writer(Reader):
             f"INSERT INTO jobs ({', '.join(names)}) VALUES ({marks})", values
         )
 
-    def save(self, before: Record, after: Record) -> None:
-        """Guarded: it fails unless the job is still in the state and attempt that were read."""
+    def save(self, before: Record, after: Record, alike: Sequence[int] = ()) -> None:
+        """Guarded: it fails unless the job is still in the state and attempt that were read.
+
+        The jobs `alike` get the same change.
+        """
         old = rows.to_columns(before)
         columns = {
             key: each for key, each in rows.to_columns(after).items() if each != old.get(key)
@@ -149,10 +154,31 @@ class Writer(Reader):
         )
         if updated.rowcount != 1:
             raise RuntimeError(f"job {before.id} is no longer {before.state} as it was read")
+        if alike:
+            self._save_alike(before.task, after.task, columns, alike)
         if "task" in columns:
             if not after.attempt:  # What an attempt has used may hold its outputs.
                 self.snapshots.forget(after.id)
             self.snapshots.note(after.id, after.id)
+
+    def _save_alike(
+        self, before: Task, after: Task, columns: Mapping[str, Any], ids: Sequence[int]
+    ) -> None:
+        shared = {key: each for key, each in columns.items() if key not in ("task", "snapshot")}
+        assignments, values = [f"{key} = ?" for key in shared], [*map(rows.store, shared.values())]
+        if "task" in columns:
+            old, new = pack(before), pack(after)
+            fields = (key for key in Task._fields if key not in likeness.OWN_FIELDS)
+            patch = {key: new.get(key) for key in fields if new.get(key) != old.get(key)}
+            assignments.append("task = json_patch(task, ?)")
+            values.append(json.dumps(patch))
+        sql = f"WITH listed AS {LISTED} UPDATE jobs SET {', '.join(assignments)} WHERE id IN listed"
+        self._run(sql, json.dumps(ids), *values)
+
+    def archive_rows(self, ids: Sequence[int]) -> None:
+        """The attempts that their rows describe."""
+        sql = f"REPLACE INTO attempts SELECT id, attempt, launch, outcome FROM {GIVEN}"
+        self._run(sql, json.dumps(ids))
 
     def archive(self, job: int, number: int, launch: Launch, outcome: Outcome) -> None:
         values = job, number, rows.store(launch), rows.store(outcome)
@@ -163,8 +189,15 @@ class Writer(Reader):
         self.snapshots.note(self.fact("snapshots_noted") or 0, self.fact("next_id"))
         self.set_fact("snapshots_noted", self.fact("next_id"))
 
-    def delete(self, job: Record) -> None:
-        self._run("DELETE FROM jobs WHERE id = ? AND state = ?", job.id, job.state)
+    def delete(self, ids: Sequence[int]) -> set[str]:
+        """Returns the names of their contexts."""
+        contexts = set(self._column(f"SELECT DISTINCT context FROM {GIVEN}", json.dumps(ids)))
+        self._run(f"DELETE FROM jobs WHERE id IN {LISTED}", json.dumps(ids))
+        return contexts
+
+    def add_events(self, ids: Sequence[int], text: str) -> None:
+        sql = f"INSERT INTO events SELECT value, ?2, ?3 FROM {LISTED}"
+        self._run(sql, json.dumps(ids), time.time(), inert(text))
 
     def add_event(self, job: int, text: str, *, once: bool = False) -> bool:
         if once and self._column(
@@ -205,9 +238,11 @@ class Writer(Reader):
         self._run("REPLACE INTO failures VALUES (?, ?)", job.id, job.batch)
         return int(self._value("SELECT count(*) FROM failures WHERE batch = ?", job.batch))
 
-    def forget_failures(self, job: Record, of_sweep: bool) -> None:
-        column, value = ("batch", job.batch) if of_sweep else ("job", job.id)
-        self._run(f"DELETE FROM failures WHERE {column} = ?", value)
+    def forget_failures(self, ids: Sequence[int], batch: int | None) -> None:
+        """Theirs, or those of the whole `batch`."""
+        self._run(
+            f"DELETE FROM failures WHERE job IN {LISTED} OR batch = ?2", json.dumps(ids), batch
+        )
 
     def uses_context(self, name: str) -> bool:
         return bool(
@@ -223,42 +258,6 @@ class Writer(Reader):
         )
 
     # The queue
-
-    def _line_keys(self) -> list[str]:
-        sql = f"SELECT need {_READY} AND need > ? ORDER BY need LIMIT 1"
-        keys = [""]
-        while key := self._value(sql, keys[-1]):
-            keys.append(key)
-        return keys[1:]
-
-    def _rekey(self, key: str) -> None:
-        """A released daemon spelt one need in several ways."""
-        for job in self._records(f"INDEXED BY jobs_ready WHERE {IS_READY} AND need = ?", key):
-            need = Need.of(job.task, job.batch)
-            self._run("UPDATE jobs SET need = ? WHERE id = ?", need.key, job.id)
-
-    def lines(self) -> dict[Need, list[Waiting]]:
-        """The front of each line of jobs that only the machine keeps waiting."""
-        needs = {key: Need.from_key(key) for key in self._line_keys()}
-        if odd_keys := [key for key, need in needs.items() if not need or need.key != key]:
-            for key in odd_keys:
-                self._rekey(key)
-            needs = {key: Need.from_key(key) for key in self._line_keys()}
-        sql = (
-            f"SELECT id, priority, position, ready_at {_READY} AND need = ? "
-            "ORDER BY priority DESC, position LIMIT ?"
-        )
-        return {
-            need: [
-                Waiting((-priority, position), job, since)
-                for job, priority, position, since in self._run(sql, key, MAX_STARTS)
-            ]
-            for key, need in needs.items()
-            if need
-        }
-
-    def line_length(self, need: Need) -> int:
-        return int(self._value(f"SELECT count(*) {_READY} AND need = ?", need.key))
 
     def end_delays(self, now: float) -> float | None:
         """Let in the jobs whose time has come. Returns when the next one's will."""
@@ -285,6 +284,9 @@ class Writer(Reader):
     def earlier_result(self, request: str) -> Any:
         text = self._value("SELECT result FROM requests WHERE id = ?", request)
         return text and json.loads(text)
+
+    def requests_handled(self) -> int:
+        return int(self._value("SELECT max(rowid) FROM requests") or 0)
 
     def remember_result(self, request: str, result: object) -> None:
         row = self._run("INSERT INTO requests VALUES (?, ?)", request, json.dumps(result)).lastrowid

@@ -1,6 +1,7 @@
 """Finding and signalling processes. psutil checks start times, so a reused pid is never hit."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -44,12 +45,62 @@ def _prune(
     return list(found.values())
 
 
+class Descendants:
+    """This process's. A stranger can never become one, so each is looked at only once."""
+
+    def __init__(self) -> None:
+        self._strangers: dict[int, int] = {}  # Inodes, by which a reused pid is told.
+
+    def _pids(self) -> list[int]:
+        with os.scandir("/proc") as entries:
+            listed = {int(each.name): each.inode() for each in entries if each.name.isdigit()}
+        known = {pid for pid, inode in listed.items() if self._strangers.get(pid) == inode}
+        children = defaultdict(list)
+        for pid in listed.keys() - known - {os.getpid()}:
+            children[_parent_of(pid)].append(pid)
+
+        def below(roots: Iterable[int | None]) -> list[int]:
+            found = [child for root in roots for child in children.pop(root, ())]
+            for pid in found:
+                found += children.pop(pid, ())
+            return found
+
+        own = below([os.getpid()])
+        # One whose parent went during the scan may be either, and is looked at again.
+        self._strangers = {pid: listed[pid] for pid in (*known, *below([0, *known]))}
+        return own
+
+    def find(self, is_spared: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
+        """Less each spared one's whole subtree."""
+        if not has_children():  # The usual case at a job's end, and far cheaper than a scan.
+            return []
+        found = []
+        for pid in self._pids():
+            try:
+                found.append(psutil.Process(pid))
+            except psutil.Error:
+                continue
+        return _prune(found, lambda each: each.ppid() == os.getpid(), is_spared)
+
+
+def _parent_of(pid: int) -> int | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return int(stat.read(1024).rpartition(b")")[2].split(None, 2)[1])
+    except (OSError, IndexError):
+        return None
+
+
 def descendants(is_spared: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
-    """This process's descendants, less each spared one's whole subtree."""
-    if not has_children():  # The usual case at a job's end, and far cheaper than a scan.
-        return []
-    me = psutil.Process()
-    return _prune(me.children(recursive=True), lambda each: each.ppid() == me.pid, is_spared)
+    return Descendants().find(is_spared)
+
+
+def cpu_clocks(pids: Iterable[int]) -> dict[int, int] | None:
+    """Nanoseconds that each has run. None if one has gone."""
+    try:  # The clock's id is that of clock_getcpuclockid, which Python lacks.
+        return {pid: time.clock_gettime_ns(~pid << 3 | 2) for pid in pids}
+    except OSError:
+        return None
 
 
 def search(

@@ -33,6 +33,8 @@ from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
+# A job that neither runs nor prints is sampled only so often, for what the clock alone changes.
+_SAMPLE_ASLEEP = 10.0
 # systemd signals one cgroup after another, and a job may exit with 0 before the runner's turn.
 _BETWEEN_CGROUPS = 0.05
 
@@ -87,7 +89,9 @@ class Supervisor:
         self.interrupted = False
         self._got_ctrl_c = False
         # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
-        self._not_the_jobs = set(tree.descendants(is_tsq))
+        self._descendants = tree.Descendants()
+        self._not_the_jobs = set(self._descendants.find(is_tsq))
+        self._sampled_at = self._active_at = time.monotonic()
         self._stuck = StuckWatch(spec.stuck_after)
         self._began = uptime()
         self._born: float | None = None
@@ -112,7 +116,7 @@ class Supervisor:
 
     def processes(self) -> list[psutil.Process]:
         self._reap()
-        found = tree.descendants(lambda each: each in self._not_the_jobs or is_tsq(each))
+        found = self._descendants.find(lambda each: each in self._not_the_jobs or is_tsq(each))
         if self.stop and self._kill_wait is not None:
             found += (each for each in tree.search(_is_in_a_step, is_tsq) if each not in found)
         return found
@@ -251,7 +255,13 @@ class Supervisor:
             pass  # The disk is full. The job goes on, and the next sample tries again.
 
     def _sample(self) -> None:
-        self._take_edits()
+        now = time.monotonic()
+        is_quiet = self.output.last_at < self._sampled_at and self._kill_wait is None
+        if self._take_edits() or not (is_quiet and self.usage.is_asleep):
+            self._active_at = now
+        elif now < self._sampled_at + min(_SAMPLE_ASLEEP, (now - self._active_at) / 2):
+            return
+        self._sampled_at = now
         self.usage.sample()
         if stop := self.memory.check(self.usage.memory, self.processes):
             self.request_stop(stop)

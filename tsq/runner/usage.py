@@ -7,6 +7,7 @@ from collections.abc import Callable
 import psutil
 
 from tsq.core.units import KIB
+from tsq.linux import tree
 
 _BLOCK = 512
 # Reading PSS walks every page, so it gets only this share of the time.
@@ -32,6 +33,8 @@ class Usage:
     def __init__(self, processes: Callable[[], list[psutil.Process]], limit: int) -> None:
         self._processes, self._limit = processes, limit
         self.memory = 0
+        self._pids: set[int] = set()
+        self._clocks: dict[int, int] | None = None
         self._pss_read_at = self._pss_cost = 0.0
         self.totals: dict[str, float | None] = {}
         self.warning: str | None = None
@@ -51,8 +54,11 @@ class Usage:
         if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             self._record({"peak_rss": used.ru_maxrss * 1024})
 
-    def _measure_memory(self, resident: dict[int, int]) -> None:
-        """By PSS, since each forked worker's RSS counts the pages that they all share."""
+    def _measure_memory(self, resident: dict[int, int]) -> bool:
+        """By PSS, since each forked worker's RSS counts the pages that they all share.
+
+        False if that had to be put off.
+        """
         peak = max(resident.values(), default=0)
         share = _SHARE_WITH_A_LIMIT if self._limit else _SHARE
         is_due = time.monotonic() >= self._pss_read_at + self._pss_cost / share
@@ -63,11 +69,22 @@ class Usage:
             self.memory = sum(held for _, held in sizes)
             peak = max(peak, sum(total for total, _ in sizes))
         self._record({"peak_rss": peak})
+        return is_due
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether no process has run since before the last sample, so none has grown or forked."""
+        return bool(self._clocks) and self._clocks == tree.cpu_clocks(self._pids)
 
     def sample(self) -> None:
+        if self.is_asleep:
+            return
         figures, resident = dict(self._reaped), {}
+        self._clocks = tree.cpu_clocks(self._pids)
         try:
-            for process in self._processes():
+            processes = self._processes()
+            self._pids = {each.pid for each in processes}
+            for process in processes:
                 try:
                     with process.oneshot():
                         figures["cpu_seconds"] += sum(process.cpu_times()[:4])
@@ -77,7 +94,8 @@ class Usage:
                     continue
                 figures["read_bytes"] += counters.read_bytes
                 figures["write_bytes"] += counters.write_bytes
-            self._measure_memory(resident)
+            if not self._measure_memory(resident):
+                self._clocks = None
         except Exception as error:  # No figure is worth a job.
             self.warning = self.warning or f"usage cannot be sampled: {error!r}"
         self._record(figures)

@@ -103,6 +103,12 @@ class Need(NamedTuple):
         last = json.dumps(fields[_WAITER:]) if any(fields[_WAITER + 1 :]) else self.waiter
         return json.dumps([*fields[:_WAITER], last], separators=(",", ":"))
 
+    @property
+    def kind(self) -> "Need":
+        """All but how much memory and time it needs."""
+        vram = 0 if self.family else min(self.vram, 1)
+        return self._replace(vram=vram, seconds=0, ram=min(self.ram, 1))
+
     def sized(self, peaks: Mapping[str, Peaks], cards: Sequence[Card]) -> "Need":
         """With `--vram auto`, whole cards until a peak is known."""
         if not (known := peaks.get(self.family)):

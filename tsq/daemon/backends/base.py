@@ -23,6 +23,9 @@ class Backend(Protocol):
     def start(self, job: Record, leases: Sequence[int]) -> None:
         """Prepare the attempt now, and set it going once the turn is committed."""
 
+    def can_skip(self, job: Record) -> bool:
+        """Whether this turn need not observe it. Either way, this sees to a later turn."""
+
     def observe(self, job: Record) -> News: ...
 
     def late_results(self) -> Iterable[tuple[Record, events.LateResult]]: ...

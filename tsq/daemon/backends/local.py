@@ -19,6 +19,8 @@ from tsq.daemon.shared import Shared
 from tsq.home import programs
 from tsq.linux import tree
 
+_LOOKS_A_SECOND = 10
+
 
 class _Launcher:
     """The process that forks runners. It exits when the daemon does; the runners do not."""
@@ -50,6 +52,7 @@ class LocalBackend:
         self._launcher = _Launcher(shared.home.daemon_log)
         self._controls: dict[int, int] = {}
         self._cleanups: dict[int, float] = {}
+        self._looks_at_all, self._look_at_all_at = True, 0.0
         # The `tsq run` clients that wait for their descriptors in this turn.
         self.waiters: dict[str, Request] = {}
 
@@ -58,6 +61,18 @@ class LocalBackend:
 
     def begin_turn(self, must_be_current: bool) -> None:
         self.waiters.clear()
+        self._looks_at_all = must_be_current or time.monotonic() >= self._look_at_all_at
+        if self._looks_at_all:
+            period = max(1, len(self._controls) / _LOOKS_A_SECOND)
+            self._look_at_all_at = time.monotonic() + period
+
+    def can_skip(self, job: Record) -> bool:
+        """Its FIFO tells of its runner's end, so a look finds only rarities, such as deletion."""
+        if job.id not in self._controls or job.stop or (job.task.ready and not job.serves_on):
+            self._shared.events.wake_in(1)
+            return False
+        self._shared.events.wake_in(self._look_at_all_at - time.monotonic())
+        return not self._looks_at_all
 
     def late_results(self) -> Iterable[tuple[Record, LateResult]]:
         return ()  # A free lock shows that no result can come.

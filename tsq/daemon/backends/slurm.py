@@ -171,6 +171,10 @@ class SlurmBackend:
         os.close(submission.lock)
         submission.lock = None
 
+    def can_skip(self, job: Record) -> bool:
+        self._shared.events.wake_in(1)
+        return False
+
     def observe(self, job: Record) -> News:
         self._seen.add(_name(job))
         submission = self._submissions.setdefault(_name(job), _Submission(job))

@@ -1,0 +1,158 @@
+"""What must not grow with the work. Each function yields a label, a result and a target."""
+
+import contextlib
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from statistics import median
+
+from benchmarks.queues import Tsq, simulated_gpus
+from benchmarks.targets import against_python, cpu_seconds
+from tsq import Queue
+from tsq.client.requests import ask
+from tsq.core.units import MIB
+
+# Each command, after what makes it do its work again.
+_EVERYDAY = {
+    "show 1": None,
+    "log 1": None,
+    "wait 1": None,
+    "kill 3": "retry 3",
+    "retry 4": "kill 4",
+    "hold 5": "release 5",
+    "edit 5 -p 1": None,
+    "pause": "resume",
+    "results": None,
+    "report": None,
+    "gpus": None,
+}
+
+
+def everyday(scale):
+    with simulated_gpus(2) as variables, Tsq(slots=1, **variables) as queue:
+        queue.run(*queue.add, "-G", "1", "echo", "loss=1")
+        queue.run("tsq", "wait", "1")
+        queue.run(*queue.add, "-G", "1", "-N", "1", "sleep", "3600")
+        for _ in range(3):
+            queue.run(*queue.add, "true")
+        queue.run("tsq", "kill", "3")
+        for line, before in _EVERYDAY.items():
+            result = against_python(queue, scale, "tsq", *line.split(), before=before)
+            yield f"`tsq {line.split()[0]}`", result, "4 x"
+
+
+def watching(scale):
+    with Tsq() as queue:
+        jobs, seconds = scale(100), scale(40)
+        queue.add_sleepers(jobs, "-N", "0")
+        for label, strangers in (("", 0), (", beside 2,000 other processes", scale(2000))):
+            for _ in range(strangers):
+                queue.spawn("sleep", "3600")
+            time.sleep(scale(30))
+            ours = queue.processes("tsq-daemon", "tsq-launcher", "tsq-runner")
+            began = cpu_seconds(ours)
+            time.sleep(seconds)
+            share = (cpu_seconds(ours) - began) / seconds
+            yield f"Watching 100 sleeping jobs{label}", f"{share:.1%} of a core", "2%"
+
+
+def _longest_add_during(queue, words):
+    change, waits = queue.spawn("tsq", *words), []
+    while not waits or change.poll() is None:
+        waits.append(queue.run(*queue.add, "--hold", "true"))
+    assert not change.wait()
+    return max(waits)
+
+
+def bulk_changes(scale):
+    lines = ["hold s", "release s", "edit s --timeout 1h", "kill s", "retry s", "kill s"]
+    changes = [*map(str.split, lines), ["clean", "--all"]]
+    with Tsq() as queue:
+        queue.run("tsq", "pause")
+        adding = queue.add_many(scale(100_000), "-n", "s")
+        times = {words[0]: queue.run("tsq", *words) for words in changes}
+        for name, seconds in times.items():
+            result = f"{seconds:.2f} s, {seconds / adding:.2f} x adding them"
+            yield f"`{name}` of 100,000 jobs", result, "0.5 x"
+        queue.add_many(scale(100_000), "-n", "s")
+        longest = max(_longest_add_during(queue, words) for words in changes)
+        yield "Another client's `add` during those, at worst", f"{longest:.2f} s", "1 s"
+
+
+def _turn(queue, scale):
+    """From a request's being sent until it is answered, which is after a whole turn."""
+    home, times = Queue(queue.env["TSQ_HOME"]).home, []
+    for _ in range(scale(200)):
+        time.sleep(0.01)
+        began = time.perf_counter()
+        ask(home, "ping", {})
+        times.append(time.perf_counter() - began)
+    return median(times)
+
+
+def many_lines(scale):
+    kinds = {
+        None: lambda _: {"vram": "8G", "timeout": 3600},
+        "--timeout": lambda n: {"vram": "8G", "timeout": 3600 + n},
+        "--vram": lambda n: {"vram": f"{8000 + n}M", "timeout": 3600},
+    }
+    for flag, options in kinds.items():
+        with simulated_gpus(8) as variables, Tsq(**variables) as queue:
+            queue.add_sleepers(8, "-G", "1")
+            api = Queue(queue.env["TSQ_HOME"])
+            for number in range(scale(2000)):
+                api.add(["true"], **options(number * 7919 % 2000))
+            seconds = _turn(queue, scale)
+        if flag is None:
+            uniform = seconds
+            continue
+        result = f"{seconds * 1000:.1f} ms, {seconds / uniform:.1f} x a uniform queue's"
+        yield f"A turn with 2,000 waiting jobs that differ in `{flag}`", result, "3 x"
+
+
+def _peak_memory(queue, *argv):
+    """By way of a small process, since a child's peak starts from its parent's."""
+    source = """import os, sys
+_, _, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss, file=sys.stderr)"""
+    done = subprocess.run(
+        [sys.executable, "-c", source, *argv], env=queue.env, stdout=subprocess.DEVNULL, stderr=-1
+    )
+    return int(done.stderr.split()[-1]) * 1024
+
+
+def _multiply(home, times):
+    """Copies every job of a stopped queue, which is quicker than adding and ending so many."""
+    with contextlib.closing(sqlite3.connect(os.path.join(home, "index.db"))) as index, index:
+        ((last,),) = index.execute("SELECT max(id) FROM jobs")
+        columns = [row[1] for row in index.execute("PRAGMA table_info(jobs)")]
+        moved = [f"{c} + ?1" if c in ("id", "batch", "fold", "position") else c for c in columns]
+        for copy in range(1, times):
+            sql = f"INSERT INTO jobs SELECT {', '.join(moved)} FROM jobs WHERE id BETWEEN 6 AND ?2"
+            index.execute(sql, (copy * last, last))
+        index.execute("UPDATE facts SET value = ? WHERE key = 'next_id'", (times * last + 1,))
+
+
+def large_index(scale):
+    with Tsq() as small, Tsq() as large:
+        for queue in (small, large):
+            queue.run("tsq", "pause")
+            queue.add_many(5)
+        large.add_many(max(20, scale(100_000)), "-n", "s")
+        peak = _peak_memory(large, "tsq", "list", "--json")
+        yield "`list --json` of 100,000 jobs", f"{peak / MIB:.0f} MiB", "80 MiB"
+        large.run("tsq", "kill", "s")
+        large.run("tsq", "daemon", "stop")
+        _multiply(large.env["TSQ_HOME"], 10)
+        large.run("tsq", "daemon", "start")
+        for command in ("list", "retry"):
+            pairs = []
+            for _ in range(scale(30)):
+                for queue in (small, large):
+                    queue.run("tsq", "kill", "5")
+                pairs.append([queue.run("tsq", command, "5") for queue in (small, large)])
+            empty, full = map(median, zip(*pairs, strict=True))
+            result = f"{full * 1000:.0f} ms, {full / empty:.2f} x with five jobs"
+            yield f"`{command} 5` with 1,000,000 jobs", result, "1 x"

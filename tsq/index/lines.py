@@ -1,0 +1,135 @@
+"""The lines of jobs that only the machine keeps waiting.
+
+Lines that differ only in how much memory or time they need are of one kind. Of a kind with many,
+a turn sees the first few and the smallest: if those cannot start, hardly any other can. A table in
+the daemon's memory keeps each line's head in order, and triggers say which have changed, so it is
+undone along with any transaction.
+"""
+
+import functools
+import math
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tsq.core.job.record import UNREADABLE, Task
+from tsq.core.schedule.needs import Need
+from tsq.core.schedule.scheduler import MAX_STARTS, Start, Waiting
+from tsq.index import rows
+from tsq.index.schema import IS_READY
+
+_FEW = 16
+FRONT, FAR = 3, 2 * MAX_STARTS
+_READY = f"FROM jobs INDEXED BY jobs_ready WHERE {IS_READY}"
+_SIZES = ("vram, seconds", "seconds, vram", "ram, vram")
+_TABLES = [
+    "CREATE TEMP TABLE seen (data_version)",
+    "CREATE TEMP TABLE changed (need TEXT PRIMARY KEY) WITHOUT ROWID",
+    "CREATE TEMP TABLE heads (need TEXT PRIMARY KEY, kind, priority, position, vram, seconds, ram)",
+    "CREATE INDEX temp.heads_in_order ON heads (kind, priority DESC, position)",
+    *(f"CREATE INDEX temp.heads_{n} ON heads (kind, {each})" for n, each in enumerate(_SIZES)),
+    """CREATE TEMP TRIGGER line_joined AFTER INSERT ON jobs WHEN new.state = 'queued' BEGIN
+        INSERT OR IGNORE INTO changed VALUES (new.need);
+    END""",
+    """CREATE TEMP TRIGGER line_changed
+    AFTER UPDATE OF state, blocked, not_before, need, priority, position ON jobs
+    WHEN 'queued' IN (old.state, new.state) BEGIN
+        INSERT OR IGNORE INTO changed VALUES (old.need), (new.need);
+    END""",
+]
+
+
+class Front(NamedTuple):
+    lines: dict[Need, list[Waiting]]
+    # For each kind that has more lines than these: the rank up to which none is left out.
+    horizons: dict[Need, tuple[int, int]]
+
+    def may_have_passed_one(self, starts: Iterable[Start]) -> bool:
+        """Whether a line that was left out might have been entitled to one of these starts."""
+        if not self.horizons or not (started := {each.job: each.need for each in starts}):
+            return False
+        last = max(w.rank for jobs in self.lines.values() for w in jobs if w.job in started)
+        return any(last > self.horizons.get(need.kind, last) for need in started.values())
+
+
+class Lines:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._run = connection.execute
+        for statement in _TABLES:
+            self._run(statement)
+
+    def _distinct(self, column: str, source: str) -> list[str]:
+        """By skipping through an index."""
+        sql, found = f"SELECT {column} {source} AND {column} > ? ORDER BY 1 LIMIT 1", [""]
+        while row := self._run(sql, (found[-1],)).fetchone():
+            found += row
+        return found[1:]
+
+    def _rekey(self, key: str) -> None:
+        """A released daemon spelt one need in several ways."""
+        sql = f"SELECT id, batch, task {_READY} AND need = ?"
+        for job, batch, task in self._run(sql, (key,)).fetchall():
+            need = Need.of(rows.load(Task, task) or UNREADABLE, batch)
+            self._run("UPDATE jobs SET need = ? WHERE id = ?", (need.key, job))
+
+    def _note_head(self, key: str) -> None:
+        need, heads = Need.from_key(key), self._heads(key, 1)
+        if need and need.key == key and heads:
+            (priority, position), sizes = (
+                heads[0].rank,
+                (need.vram, need.seconds or math.inf, need.ram),
+            )
+            values = key, need.kind.key, -priority, position, *sizes
+            self._run("REPLACE INTO heads VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+            return
+        self._run("DELETE FROM heads WHERE need = ?", (key,))
+        if heads:
+            self._rekey(key)
+
+    def _keep_up(self) -> None:
+        version = self._run("PRAGMA data_version").fetchone()
+        if version != self._run("SELECT * FROM seen").fetchone():  # No trigger saw that writer.
+            self._run("REPLACE INTO seen (rowid, data_version) VALUES (1, ?)", version)
+            self._run("DELETE FROM heads")
+            for key in self._distinct("need", _READY):
+                self._note_head(key)
+        for _ in ("changes", "new keys"):
+            if not (keys := self._run("SELECT need FROM changed").fetchall()):
+                return
+            self._run("DELETE FROM changed")
+            for (key,) in keys:
+                self._note_head(key)
+
+    def _heads(self, key: str, most: int) -> list[Waiting]:
+        sql = f"SELECT id, priority, position, ready_at {_READY} AND need = ?"
+        found = self._run(f"{sql} ORDER BY priority DESC, position LIMIT ?", (key, most))
+        return [
+            Waiting((-priority, position), job, since) for job, priority, position, since in found
+        ]
+
+    def front(self, depth: int) -> Front:
+        self._keep_up()
+        keys, horizons = list[str](), {}
+        sql = "SELECT need, priority, position FROM heads WHERE kind = ? ORDER BY {} LIMIT ?"
+        for kind in self._distinct("kind", "FROM heads WHERE 1"):
+            whole = max(depth, _FEW)
+            first = self._run(sql.format("priority DESC, position"), (kind, whole + 1)).fetchall()
+            if len(first) > whole:
+                del first[depth:]
+                horizons[_need(kind)] = -first[-1][1], first[-1][2]
+                first += (self._run(sql.format(each), (kind, 1)).fetchone() for each in _SIZES)
+            keys += (key for key, _, _ in first)
+        return Front(
+            {_need(key): self._heads(key, MAX_STARTS) for key in dict.fromkeys(keys)}, horizons
+        )
+
+    def length(self, kind: Need) -> int:
+        sql = f"SELECT count(*) {_READY} AND need IN (SELECT need FROM heads WHERE kind = ?)"
+        return int(self._run(sql, (kind.key,)).fetchone()[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _need(key: str) -> Need:
+    need = Need.from_key(key)
+    assert need
+    return need
