@@ -10,9 +10,10 @@ from statistics import median
 
 from benchmarks.queues import Tsq, simulated_gpus
 from benchmarks.targets import against_python, cpu_seconds
-from tsq import Queue
 from tsq.client.requests import ask
+from tsq.client.submission import Submission
 from tsq.core.units import MIB
+from tsq.home.paths import Home
 
 # Each command, after what makes it do its work again.
 _EVERYDAY = {
@@ -83,7 +84,7 @@ def bulk_changes(scale):
 
 def _turn(queue, scale):
     """From a request's being sent until it is answered, which is after a whole turn."""
-    home, times = Queue(queue.env["TSQ_HOME"]).home, []
+    home, times = Home(queue.env["TSQ_HOME"]), []
     for _ in range(scale(200)):
         time.sleep(0.01)
         began = time.perf_counter()
@@ -101,9 +102,9 @@ def many_lines(scale):
     for flag, options in kinds.items():
         with simulated_gpus(8) as variables, Tsq(**variables) as queue:
             queue.add_sleepers(8, "-G", "1")
-            api = Queue(queue.env["TSQ_HOME"])
+            home = Home(queue.env["TSQ_HOME"])
             for number in range(scale(2000)):
-                api.add(["true"], **options(number * 7919 % 2000))
+                Submission(["true"], options(number * 7919 % 2000)).send(home)
             seconds = _turn(queue, scale)
         if flag is None:
             uniform = seconds

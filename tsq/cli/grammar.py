@@ -20,7 +20,8 @@ MODULES = {
     "add": "add",
     "job_commands": "run clone wait kill requeue signal retry hold release urgent edit rm clean",
     "reading_commands": "list tail log show grep results report",
-    "queue_commands": "pause resume slots groups users top doctor gpus gpus_disable gpus_enable "
+    "gpu_commands": "gpus users",
+    "queue_commands": "pause resume slots groups top doctor gpus_disable gpus_enable "
     "daemon_start daemon_stop daemon_restart daemon_status daemon_run "
     "service_install service_uninstall",
 }

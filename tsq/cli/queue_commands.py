@@ -63,18 +63,6 @@ def groups(as_json: bool = JSON) -> None:
         console.print_lines(sharing.group_lines(found))
 
 
-def users(as_json: bool = JSON) -> None:
-    """Show who holds the GPUs, who waits, and whose turn is next."""
-    from tsq.cli import sharing
-    from tsq.client import gpus as cards
-
-    report = cards.report(Home())
-    if as_json:
-        console.print_json([user.to_json() for user in report.users])
-    else:
-        console.print_lines(sharing.user_lines(report))
-
-
 def top() -> None:
     """Watch the GPUs, the queue, and a job's log and metric."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -83,21 +71,6 @@ def top() -> None:
     from tsq.client.queue import Queue
 
     Top(Queue()).run()
-
-
-def gpus(as_json: bool = JSON) -> None:
-    """Show each GPU's state, and who uses it."""
-    from tsq.cli import sharing
-    from tsq.client import gpus as cards
-
-    report = cards.report(Home())
-    if as_json:
-        console.print_json([gpu.to_json() for gpu in report.gpus])
-    elif report.gpus:
-        console.print_lines(sharing.gpu_lines(report.gpus))
-        console.print_lines(filter(None, [sharing.who_waits(report.users)]))
-    if not report.gpus:
-        console.say(report.trouble or "the driver lists no GPU")
 
 
 def gpus_disable(cards: list[str] = _CARDS) -> None:

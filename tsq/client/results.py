@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.attempt.metrics import last_match, metrics_of
+from tsq.attempt.metrics import metrics_of
 from tsq.client.selection import parse
 from tsq.client.status import current, shown_state
 from tsq.core import results
@@ -45,6 +45,8 @@ def _result(
     metrics = {n: each for n, each in metrics_of(attempt, summary).items() if n not in patterns}
     returned.update(numbers_in(summary.result) if summary and summary.result else ())
     for name, pattern in patterns.items() if job.launch else ():
+        from tsq.attempt.log_metrics import last_match  # Seldom needed, and slow to import.
+
         if (value := last_match(attempt, pattern)) is not None:
             metrics[name] = value
     # A sweep that was given no name has a new one at each add.

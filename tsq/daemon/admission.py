@@ -11,6 +11,7 @@ from tsq import protocol
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import BackendName, Context, Task
 from tsq.core.parse import launchers, sweep, tasks, values
+from tsq.core.parse.given import options_of
 from tsq.core.parse.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
 from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.parse.settings import parse_settings
@@ -138,7 +139,7 @@ class Admission:
         """What the jobs have in common."""
         task = Task((), options["cwd"], contexts.name_of(by), snapshot=asked.get("snapshot"))
         if like:
-            task = tasks.with_options(task, tasks.options_of(like))._replace(server=like.server)
+            task = tasks.with_options(task, options_of(like))._replace(server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
         if "needs" in options:
             task = task._replace(server=self.servers.named(options["needs"]).id)

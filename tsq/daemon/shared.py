@@ -95,7 +95,7 @@ class Shared:
         _perform(chores)
 
     def log_on_commit(self, message: str, *values: object) -> None:
-        self.on_commit(lambda: log.info(message, *values))
+        self.after_turn(lambda: log.info(message, *values))
 
     def put_off_until(self, moment: float) -> None:
         """Have the request that is being handled wait, unless that moment has come."""

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input
 
 from tsq.attempt.directory import Attempt
-from tsq.attempt.metrics import history
+from tsq.attempt.log_metrics import history
 from tsq.cli.listing import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help

@@ -8,16 +8,14 @@ from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import LIMITS, Context, Snapshot, Task, Template
 from tsq.core.parse import values
+from tsq.core.parse.given import COPIED, original_cwd, rebase
 from tsq.core.parse.options import OPTIONS
 from tsq.core.parse.placeholders import AT_START, PARENT_ID, keys_in
 from tsq.core.parse.settings import Settings
 from tsq.core.parse.sweep import Base, Variant, expand
 from tsq.core.slurm import translation
-from tsq.core.stored import pack
 from tsq.core.text import count
 from tsq.core.units import format_size
-
-_COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
 
 _IMPLY_A_GPU = ("vram", "gpu_ids", "gpu_type")
 WHILE_RUNNING = {
@@ -50,7 +48,7 @@ def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict
 
 
 def with_options(task: Task, options: Mapping[str, Any]) -> Task:
-    fields = {key: options[key] for key in options.keys() & _COPIED}
+    fields = {key: options[key] for key in options.keys() & COPIED}
     if "vram" in fields:
         is_auto = fields["vram"] == values.AUTO
         fields |= {"vram": 0 if is_auto else fields["vram"], "vram_auto": is_auto}
@@ -89,20 +87,11 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
     return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
 
 
-def _rebase(path: str, old: str, new: str) -> str:
-    return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
-
-
-def original_cwd(task: Task) -> str:
-    copy = task.snapshot
-    return _rebase(task.cwd, copy["path"], copy["root"]) if copy else task.cwd
-
-
 def for_variant(task: Task, variant: Variant) -> Task:
     copy = task.snapshot
     return task._replace(
         argv=variant.argv,
-        cwd=_rebase(variant.cwd, copy["root"], copy["path"]) if copy else variant.cwd,
+        cwd=rebase(variant.cwd, copy["root"], copy["path"]) if copy else variant.cwd,
         env={**variant.env, **task.env},
         params=variant.params,
         template=variant.template or None,
@@ -119,12 +108,6 @@ def as_typed(task: Task) -> Template:
     env = {name: value for name, value in task.env.items() if value is not None}
     filled: Template = {"argv": task.argv, "cwd": original_cwd(task)}
     return {**filled, **template, "env": env | template.get("env", {})}
-
-
-def options_of(task: Task) -> dict[str, Any]:
-    """Those that are not at their defaults."""
-    options = {key: value for key, value in pack(task).items() if key in _COPIED}
-    return options | {"vram": values.AUTO} if task.vram_auto else options
 
 
 def identity(task: Task) -> str:
