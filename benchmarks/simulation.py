@@ -23,11 +23,11 @@ MIX = {
 }
 
 
-def _offers(running):
+def _offers(running, started):
     tenants = defaultdict(list)
     for _, job, need, cards in running:
         for index in cards:
-            tenants[index].append(Tenant(job, need.vram, math.inf))
+            tenants[index].append(Tenant(job, need.vram, math.inf, started_at=started[job][0]))
     return [
         make_offer(
             Card(f"GPU-{index}", index, memory_total=MEMORY),
@@ -57,7 +57,7 @@ def run(needs, seconds, strictly_in_order=False):
             first = min(eligible, key=lambda need: eligible[need][0])
             eligible = {first: [eligible[first][0]]}
         occupants = [Occupant(need, now) for _, _, need, _ in running]
-        starts = schedule(eligible, occupants, _offers(running), policy, now).starts
+        starts = schedule(eligible, occupants, _offers(running, started), policy, now).starts
         for job, need, offers in starts:
             lines[need].popleft()
             started[job] = now, [offer.card.index for offer in offers]

@@ -1,13 +1,15 @@
 """Kills daemons, launchers, probes and runners at random under load, then checks the promises.
 
-Two Unix users share the cards, and one of them requeues jobs at random.
-TSQ_CHAOS_KILLS and TSQ_CHAOS_SEED make it longer, or different.
+Two Unix users share the cards. One also requeues jobs at random, runs servers with their clients,
+and changes large sweeps.
+TSQ_CHAOS_KILLS, TSQ_CHAOS_PAUSE and TSQ_CHAOS_SEED make it longer, fiercer or different.
 """
 
 import contextlib
 import os
 import random
 import signal
+import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +19,14 @@ import psutil
 
 from tests.support.harness import name_of, until
 from tsq import TsqError
+from tsq.index.access import read_index
+from tsq.index.schema import UNFOLDED
 from tsq.linux import tree
 
 KILLS = int(os.environ.get("TSQ_CHAOS_KILLS", 30))
 SEED = int(os.environ.get("TSQ_CHAOS_SEED", 1))
-BACKLOG = 30
+PAUSE = float(os.environ.get("TSQ_CHAOS_PAUSE", 0.4))
+BACKLOG, BULK = 30, 2500
 
 # The job's own witness: a lock on each card, which its processes hold for as long as they live.
 JOB = """
@@ -61,18 +66,88 @@ def submit(queue, is_done, acknowledged):
         # Without an id, it may or may not be queued, but it was not promised.
         if number := queue("add", *options, "--shell", line, status=None).stdout:
             acknowledged[int(number)] = key, code
-        while not is_done() and len(queue.queue.ids(state="queued")) > BACKLOG and queue.daemon:
-            time.sleep(0.05)
+        while not is_done() and backlog(queue) > BACKLOG and queue.daemon:
+            time.sleep(0.1)
 
 
-def requeue_one(tsq, chance):
-    with contextlib.suppress(TsqError, IndexError):
-        tsq.queue.requeue(chance.choice(tsq.queue.ids(state="running")))
+def backlog(queue):
+    with read_index(queue.queue.home) as index:
+        return index.tallies().get(UNFOLDED, {}).get("queued", 0)
+
+
+def insist(tsq, *words):
+    """For a command that may be given twice."""
+    return until(lambda: (done := tsq(*words, status=None)).returncode == 0 and done, 600)
+
+
+def rest(is_done, seconds):
+    wake_at = time.monotonic() + seconds
+    while not is_done() and time.monotonic() < wake_at:
+        time.sleep(0.1)
+
+
+def serve(tsq, is_done):
+    """Returns how many servers were released. Each must end by itself."""
+    released = 0
+    while not (released and is_done()):
+        options = ["add", "--once", "-G", 0, "-N", 0, "-e", f"ROUND={released}"]
+        line = "echo up; sleep 6000"
+        server = insist(tsq, *options, "--hold", "--ready", "up", "--shell", line).stdout.strip()
+        for client in "ab":
+            line = f"sleep 0.3; test $TSQ_SERVER_PORT # {client}"
+            insist(tsq, *options, "--needs", server, "--shell", line)
+        while tsq.job(server).state == "held":
+            tsq("release", server, status=None)
+        released += 1
+        rest(is_done, 5)
+    return released
+
+
+def change_in_bulk(tsq, is_done):
+    """Whether or not its client lives to hear of it, a change reaches every job or none."""
+    chance, changes = random.Random(SEED), 0
+    kinds = "SELECT DISTINCT state, json_extract(task, '$.timeout') FROM jobs WHERE sweep = 'bulk'"
+    steps = [
+        (["hold"], [("held", None)]),
+        (["edit", "--timeout", 7], [("held", 7)]),
+        (["kill"], [("cancelled", 7)]),
+        (["retry"], [("queued", 7)]),
+        (["kill"], [("cancelled", 7)]),
+        (["rm"], []),
+    ]
+    insist(tsq, "pause", "--group", "bulk")
+    while not (changes and is_done()):
+        sweep = "--once", "-G", 0, "-n", "bulk", "--group", "bulk", "--param", f"n=1..{BULK}"
+        insist(tsq, "add", *sweep, "true", "{n}")
+        for words, expected in steps:
+            while (before := tsq.sql(kinds)) != expected:
+                client = tsq.spawn(*words, "bulk", stdout=subprocess.DEVNULL)
+                if chance.random() < 0.3:
+                    time.sleep(chance.uniform(0.1, 0.6))
+                    client.kill()
+                client.communicate()
+                insist(tsq, "pause", "--group", "bulk")  # It waits for a change that is under way.
+                assert tsq.sql(kinds) in [expected, *[before] * bool(client.returncode)]
+            changes += 1
+            rest(is_done, 3)
+    return changes
+
+
+def requeue(tsq, is_done):
+    chance = random.Random(SEED)
+    while not is_done():
+        with contextlib.suppress(TsqError, IndexError):
+            tsq.queue.requeue(chance.choice(tsq.queue.ids(state="running")))
+        time.sleep(chance.uniform(0, 0.8))
 
 
 def check(queue, acknowledged, starts):
     """Returns how its jobs ended, and how the attempts before their last did."""
-    jobs, ends = {job.id: job for job in queue.queue.list()}, Counter()
+    everything, ends = queue.queue.list(), Counter()
+    for job in (each for each in everything if not each.name):  # Servers and their clients.
+        is_for_its_server = job.cause == "server_lost" or job.state == "skipped"
+        assert job.state in ("succeeded", "lost") or is_for_its_server, job
+    jobs = {job.id: job for job in everything if job.name}
     assert len({job.name for job in jobs.values()}) == len(jobs)
     for job in jobs.values():
         shown = queue.queue.show(job.id)
@@ -98,22 +173,22 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     for queue in acknowledged:
         queue("slots", 3)
     chance, kills = random.Random(SEED), Counter()
-    with ThreadPoolExecutor(2) as pool:
-        submitters = [
-            pool.submit(submit, queue, lambda: kills.total() >= KILLS, promised)
-            for queue, promised in acknowledged.items()
-        ]
-        while kills.total() < KILLS and not any(each.done() for each in submitters):
-            time.sleep(chance.uniform(0, 0.4))
-            name = chance.choices(["daemon", "runner", "launcher", "probe"], [4, 5, 1, 1])[0]
+
+    def is_done():
+        return kills.total() >= KILLS or any(each.done() for each in users)
+
+    users = []
+    with ThreadPoolExecutor(5) as pool:
+        users += [pool.submit(submit, queue, is_done, ids) for queue, ids in acknowledged.items()]
+        users += [pool.submit(each, tsq, is_done) for each in (serve, change_in_bulk, requeue)]
+        while not is_done():
+            time.sleep(chance.uniform(0, PAUSE))
+            name = chance.choices(["daemon", "runner", "launcher", "probe"], [2, 6, 1, 1])[0]
             if victims := [p for p in set(processes()) - earlier if name_of(p) == f"tsq-{name}"]:
                 tree.send([chance.choice(victims)], signal.SIGKILL)
                 kills[name] += 1
-            if chance.random() < 0.5:
-                requeue_one(tsq, chance)
             reap()
-        for each in submitters:
-            each.result()
+        _, _, servers, changes, _ = (each.result() for each in users)
     for queue in acknowledged:
         queue("daemon", "restart")
     until(lambda: not any(each.queue.ids(state="queued,running") for each in acknowledged), 180)
@@ -122,9 +197,10 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
     assert ends["lost"] <= kills["runner"] + kills["launcher"]
     assert not Path("collided").read_text()
-    assert min(kills["daemon"], kills["runner"]) >= KILLS // 10
+    assert min(kills["daemon"], kills["runner"]) >= KILLS // 30
     assert ends["requeued"] and all(acknowledged.values())
     for queue in acknowledged:
         queue("daemon", "stop")
     until(lambda: not set(processes()) - earlier)
     print(f"\n{kills.total()} kills {dict(kills)}; endings {dict(ends)}")
+    print(f"{servers} servers, {changes} changes of {BULK} jobs each")

@@ -39,7 +39,7 @@ class Machine:
         if held in UNHEALTHY:
             return Offer(card, held, "a fault")
         tenants = [
-            Tenant(job, run.need.vram, run.need.ends_at(run.started_at))
+            Tenant(job, run.need.vram, run.need.ends_at(run.started_at), started_at=run.started_at)
             for job, run in self.on(index).items()
         ]
         reading = Reading(index, memory_total=TOTAL, memory_used=held, memory_free=TOTAL - held)
@@ -144,6 +144,21 @@ def test_no_job_starves_under_an_endless_stream_of_later_ones(machine, wide, str
         if victim in machine.step():
             return
     assert not machine.could_ever_run(wide)
+
+
+def test_no_card_idles_for_a_wide_job_while_a_young_one_holds_all_that_it_needs():
+    machine = Machine([0] * 4, Policy(1, reserve_after=10))
+    machine.add(Need(gpus=3))
+    machine.step()
+    machine.add(Need(gpus=2))
+    machine.now = 20
+    small = machine.add(Need(gpus=1))
+    machine.step()
+    del machine.running[small]
+    machine.now = 50
+    small = machine.add(Need(gpus=1))
+    machine.step()
+    assert small in machine.waiting
 
 
 def test_a_job_that_waits_for_a_stranger_reserves_nothing():

@@ -67,7 +67,7 @@ class Server:
         for card in self.cards:
             runs = self._on(card)
             own = [
-                Tenant(r.job, r.need.vram, r.need.ends_at(r.started_at))
+                Tenant(r.job, r.need.vram, r.need.ends_at(r.started_at), started_at=r.started_at)
                 for r in runs
                 if r.uid == uid
             ]

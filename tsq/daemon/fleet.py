@@ -122,7 +122,9 @@ class Fleet:
         whole = cannot_share or card.uuid in job.launch.whole
         ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
         runner = started and started.runner_pid
-        return Tenant(job.id, 0 if whole else job.task.vram, ends_at, runner, job.task.holder)
+        return Tenant(
+            job.id, 0 if whole else job.task.vram, ends_at, runner, job.task.holder, job.launch.at
+        )
 
     def _other_leases(self, card: Card, tenants: Sequence[Tenant]) -> OtherLeases:
         held = leases.holdings(self.lease_directory, card.uuid)

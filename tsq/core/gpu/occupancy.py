@@ -1,5 +1,6 @@
 """Who is on a card, and what that leaves for a new job."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -31,6 +32,7 @@ class Tenant(NamedTuple):
     ends_at: float  # Infinite without a time limit.
     runner_pid: int | None = None
     holder: int = 0
+    started_at: float = -math.inf
 
     def owns(self, process: GpuProcess) -> bool:
         is_under_its_runner = process.runner is not None and process.runner == self.runner_pid

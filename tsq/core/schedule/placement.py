@@ -92,5 +92,5 @@ def promise(need: Need, offer: Offer, user: str) -> Offer:
 def move_in(need: Need, offer: Offer, job: int, now: float) -> Offer:
     vram = need.vram if shares(need, offer) else 0
     room = offer.room and max(0, offer.room - lease_units(vram) * LEASE_UNIT if vram else 0)
-    tenants = (*offer.tenants, Tenant(job, vram, need.ends_at(now)))
+    tenants = (*offer.tenants, Tenant(job, vram, need.ends_at(now), started_at=now))
     return offer._replace(state="leased", tenants=tenants, room=room)

@@ -1,7 +1,7 @@
 """This queue's part of the machine, as it fills up during one pass of the scheduler."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from tsq.core.schedule.board import Board, Found, Offers, Reservation
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.rivals import Rivals
 from tsq.core.schedule.turns import Neighbours
+
+_PATIENCE = 4  # Times `reserve_after`.
 
 
 class Occupant(NamedTuple):
@@ -57,6 +59,8 @@ class Pool:
         siblings = [each for each in holders if each.uid == me and not each.is_ours]
         self._of_other_queues = {each.card for each in siblings}
         self._lasting_of_others = {each.card for each in siblings if not each.is_preemptible}
+        # Other queues work out what this one keeps, and know only of gathering.
+        self._is_alone = not any(each.wants for each in neighbours.others)
         self.board = Board(offers, holders, now)
         self.rivals = Rivals(neighbours, self.board, self._servers, self._site_limit)
 
@@ -186,11 +190,29 @@ class Pool:
             return
         cards = (uuid for uuid, offer in offers.items() if need.accepts(offer.card))
         if found := self.board.soonest(need, cards, self._servers):
+            if found[1] == math.inf and need.gpus > 1 and self._is_alone:
+                found = self._of_one_job(need) or found
             ready_at = max(found[1], self._room_free_at(need))
             kept = Reservation(
                 waits.Kept(job), found[0], ready_at, need.slots, need.group, need.ram
             )
             self.board.reservations.append(kept)
+
+    def _of_one_job(self, need: Need) -> tuple[frozenset[str], float] | None:
+        """Cards that will come free together, so that none idles while the rest are gathered.
+
+        A job that has run for long may run for much longer, and is not counted on.
+        """
+        since = self._now - _PATIENCE * self.policy.reserve_after
+        held = defaultdict[int, list[str]](list)
+        for uuid, offer in self.board.offers.items():
+            if len(offer.tenants) == 1 and (tenant := offer.tenants[0]).started_at > since:
+                held[tenant.job].append(uuid)
+        for cards in sorted(held.values(), key=len):
+            fitting = (uuid for uuid in cards if need.accepts(self.board.offers[uuid].card))
+            if found := self.board.soonest(need, fitting, self._servers):
+                return found
+        return None
 
     def _room_free_at(self, need: Need) -> float:
         """Its slots and its host memory."""
