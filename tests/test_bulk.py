@@ -194,3 +194,14 @@ def test_a_refusal_in_the_last_portion_changes_nothing(tsq):
     tsq("kill", "1-2499")
     assert "job 2500 did not end yet" in tsq.refuses("rm", "s")
     assert len(tsq.queue.ids()) == 2500
+
+
+def test_a_server_comes_back_with_a_client_in_another_portion(tsq):
+    tsq.add("--hold", "-N0", "--ready", "up", "--shell", "echo up; sleep 600")
+    sweep(tsq, "s", 1000, "--hold")
+    tsq.add("--needs", 1, "false")
+    tsq("kill", "s")
+    tsq("release", 1)
+    assert tsq.wait(1).state == "succeeded"
+    tsq("pause")
+    assert len(tsq("retry", "1-1002").stdout.split()) == 1002

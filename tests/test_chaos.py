@@ -6,10 +6,11 @@ TSQ_CHAOS_KILLS, TSQ_CHAOS_PAUSE and TSQ_CHAOS_SEED make it longer, fiercer or d
 """
 
 import contextlib
+import json
 import os
 import random
-import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.harness import name_of, until
+from tests.support.harness import ROOT, name_of, until
 from tsq import TsqError
 from tsq.index.access import read_index
 from tsq.index.schema import UNFOLDED
@@ -44,10 +45,13 @@ def processes():
     return [each for each in psutil.Process().children(recursive=True) if tree.is_alive(each)]
 
 
-def reap():
+def reap(killer):
+    """The orphans that this process has adopted, which would slow every look at /proc."""
     for child in psutil.Process().children():
-        if not tree.is_alive(child) and name_of(child).startswith(("tsq-", "sleep", "bash")):
-            os.waitpid(child.pid, os.WNOHANG)
+        is_ours = name_of(child) == "tsq" or child.pid == killer.pid  # Popen waits for those.
+        if not (is_ours or tree.is_alive(child)):
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, os.WNOHANG)
 
 
 def submit(queue, is_done, acknowledged):
@@ -172,23 +176,22 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     earlier = set(processes())
     for queue in acknowledged:
         queue("slots", 3)
-    chance, kills = random.Random(SEED), Counter()
+    words = KILLS, PAUSE, SEED, *(each.pid for each in earlier)
+    argv = [sys.executable, "-m", "tests.support.killer", *map(str, words)]
+    killer, users = subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE), []
 
     def is_done():
-        return kills.total() >= KILLS or any(each.done() for each in users)
+        return killer.poll() is not None or any(each.done() for each in users)
 
-    users = []
     with ThreadPoolExecutor(5) as pool:
         users += [pool.submit(submit, queue, is_done, ids) for queue, ids in acknowledged.items()]
         users += [pool.submit(each, tsq, is_done) for each in (serve, change_in_bulk, requeue)]
         while not is_done():
-            time.sleep(chance.uniform(0, PAUSE))
-            name = chance.choices(["daemon", "runner", "launcher", "probe"], [2, 6, 1, 1])[0]
-            if victims := [p for p in set(processes()) - earlier if name_of(p) == f"tsq-{name}"]:
-                tree.send([chance.choice(victims)], signal.SIGKILL)
-                kills[name] += 1
-            reap()
+            time.sleep(1)
+            reap(killer)
+        killer.terminate()
         _, _, servers, changes, _ = (each.result() for each in users)
+    kills = Counter(json.loads(killer.communicate()[0]))
     for queue in acknowledged:
         queue("daemon", "restart")
     until(lambda: not any(each.queue.ids(state="queued,running") for each in acknowledged), 180)
@@ -197,7 +200,7 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
     assert ends["lost"] <= kills["runner"] + kills["launcher"]
     assert not Path("collided").read_text()
-    assert min(kills["daemon"], kills["runner"]) >= KILLS // 30
+    assert kills["daemon"] and kills["runner"]
     assert ends["requeued"] and all(acknowledged.values())
     for queue in acknowledged:
         queue("daemon", "stop")

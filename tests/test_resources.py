@@ -233,3 +233,22 @@ def test_a_sleeping_job_that_wakes_and_forks_is_measured_again(tsq):
     until(lambda: (tsq.job(1).seconds or 0) > 2)
     gate.open()
     until(lambda: (tsq.job(1).usage["peak_rss"] or 0) > 200 << 20)
+
+
+def test_of_many_lines_the_first_that_fits_starts_whatever_its_sizes(tsq, make_gpus):
+    make_gpus(1)
+    tsq.started(tsq.add("--vram", "14G", "sleep", "600"))
+    tsq("pause")
+    for size in range(70):
+        tsq.queue.add(["true"], vram=f"{20_000 + size}M", ram="10M", priority=9)
+    tsq.queue.add(["true"], vram="1G", ram=psutil.virtual_memory().total - (1 << 20))
+    options = [
+        {"vram": "7G", "ram": "20M"},
+        {"vram": "8G", "slots": 1},
+        {"vram": "8G", "ram": "30M"},
+    ]
+    jobs = [tsq.queue.add(["sleep", "600"], priority=n, **each) for n, each in enumerate(options)]
+    tsq("resume")
+    tsq.started(jobs[2].id)
+    tsq.says(60, "waits for room on a GPU")
+    assert tsq.queue.ids(state="running") == [1, jobs[2].id]

@@ -151,7 +151,7 @@ def test_no_card_idles_for_a_wide_job_while_a_young_one_holds_all_that_it_needs(
     machine.add(Need(gpus=3))
     machine.step()
     machine.add(Need(gpus=2))
-    machine.now = 20
+    machine.now = 15
     small = machine.add(Need(gpus=1))
     machine.step()
     del machine.running[small]

@@ -33,7 +33,9 @@ def retry(home: Home, asked: protocol.Retry) -> protocol.Retried:
     with preview(home) as view:
         named = set(view.choose(asked["selection"]))
         others = view.index.descendants(named) if asked["with_dependents"] else set()
-        ids = sorted(i for move in view.plan.retry(named, others, asked["force"]) for i in move.ids)
+        servers = view.plan.servers_of(named | others, asked["force"])
+        planned = view.plan.retry(named, others, servers, asked["force"])
+        ids = sorted(job for move in planned for job in move.ids)
         if any(map(view.index.is_behind_a_gate, ids)):
             raise TsqError("the daemon is too old to retry these jobs; run tsq daemon restart")
     ask(home, "retry", {"ids": ids, "chosen": sorted(named), "force": asked["force"]})

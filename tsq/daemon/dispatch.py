@@ -28,7 +28,7 @@ from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.neighbourhood import Neighbourhood
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
-from tsq.index.lines import FAR, FRONT, Front
+from tsq.index.lines import STAND_IN
 from tsq.linux import files
 from tsq.linux.machine import boot_id, has_only_amd_gpus, total_memory
 
@@ -36,12 +36,18 @@ _LEAST_FREE_SPACE = SPARE_ROOM + MIB
 _FAILED_LAUNCHES = 3
 _LONGEST_PAUSE = 30
 _SERVERS_PAUSE = 2
+# Of each kind. Only these have cards kept for them, and most machines have no more cards.
+_FIRST_LINES = 8
 
 
 def _occupant(job: Record) -> Occupant:
     assert job.launch
     server = job.id if job.task.ready else None
     return Occupant(Need.of(job.task, job.batch), job.launch.at, job.batch, server)
+
+
+def _with_stand_ins(lines: Mapping[Need, list[Waiting]]) -> set[Need]:
+    return {need for need, jobs in lines.items() if any(each.job == STAND_IN for each in jobs)}
 
 
 class Dispatcher:
@@ -88,10 +94,10 @@ class Dispatcher:
             return f"the disk that holds {self._shared.home.path} is full"
         return self._failure if time.monotonic() < self._paused_until else None
 
-    def _lines(self, depth: int) -> tuple[Front, list[Need]]:
+    def _lines(self, depth: int) -> tuple[dict[Need, list[Waiting]], list[Need]]:
         """Those that may start, sized; and those whose `tsq run` is suspended."""
         index = self._shared.index
-        lines, horizons = Front({}, {}) if index.fact("paused") else index.lines.front(depth)
+        lines = {} if index.fact("paused") else index.lines.front(depth)
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
@@ -102,7 +108,7 @@ class Dispatcher:
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
             self._shared.events.wake_in(1)
-        return Front({}, {}) if self.trouble else Front(lines, horizons), suspended
+        return {} if self.trouble else lines, suspended
 
     def _policy(self, lines: Iterable[Need], running: Sequence[Record]) -> Policy:
         # A settings file that cannot be read might have kept this queue off some cards.
@@ -117,8 +123,7 @@ class Dispatcher:
         index, now = self._shared.index, time.time()
         if (due := index.end_delays(now)) is not None:
             self._shared.events.wake_in(due - now)
-        (front, suspended), running = self._lines(FRONT), index.running()
-        lines = front.lines
+        (lines, suspended), running = self._lines(depth := _FIRST_LINES), index.running()
         for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
         needs_cards = bool(for_gpus) or any(job.task.preemptible for job in running)
         neighbours = self.neighbourhood.look(running) if needs_cards else ALONE
@@ -127,21 +132,23 @@ class Dispatcher:
         policy = self._policy(lines, running)
         occupants = list(map(_occupant, running)) if lines or needs_cards else []
         plan = schedule(lines, occupants, offers, policy, now, neighbours)
-        if front.may_have_passed_one(plan.starts):
-            front = self._lines(FAR)[0]
-            plan = schedule(front.lines, occupants, offers, policy, now, neighbours)
+        while (standing_in := _with_stand_ins(lines)) and (
+            plan.preempt or any(start.job == STAND_IN for start in plan.starts)
+        ):
+            lines = self._lines(depth := 4 * depth)[0]
+            plan = schedule(lines, occupants, offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = {start.job for start in self._carry_out(plan)}
         # In an older reading, a job that has just ended looks like a stranger on its card.
         self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
-        of_kinds = {n.kind: why for n, why in plan.reasons.items() if n.kind in front.horizons}
+        of_kinds = {n.kind: why for n, why in plan.reasons.items() if n in standing_in}
         self._publish_reasons(of_kinds | plan.reasons)
         if lines or running:
             self._publish_machine(offers, neighbours)
         if self.gpus_in_use or self.neighbourhood.has_news_out:
             left = {
-                need: [each for each in jobs if each.job not in started]
+                need: [each for each in jobs if each.job not in (*started, STAND_IN)]
                 for need, jobs in for_gpus.items()
                 if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
             }

@@ -13,7 +13,7 @@ from tsq.core.parse import sweep, tasks
 from tsq.core.parse.options import OPTIONS, parse_options
 from tsq.daemon.admission import Admission, check_words, inherited_gpu_ids
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.orders import Command, Orders
+from tsq.daemon.orders import Orders, Procedure
 from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
 from tsq.home import contexts
@@ -28,7 +28,7 @@ class Edits:
     ) -> None:
         self._shared, self._index, self._admission = shared, shared.index, admission
         self._lifecycle, self._orders = lifecycle, orders
-        orders.commands["edit"] = Command(self._plan, self._finish)
+        orders.procedures["edit"] = Procedure(self._plan, self._finish)
 
     def edit(self, request: Request, asked: protocol.Edit) -> Any:
         options, ids = parse_options(asked["options"], "edit"), asked["ids"]

@@ -14,7 +14,7 @@ from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.edits import Edits
 from tsq.daemon.gpu_requests import GpuRequests
 from tsq.daemon.job_requests import JobRequests
-from tsq.daemon.orders import Orders
+from tsq.daemon.orders import FAILURE, Orders
 from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared, is_the_disks_fault, log
 
@@ -117,6 +117,8 @@ class Handlers:
             answer = handler(request, arguments)
             if name is not None:
                 self._index.remember_result(name, answer)
+        if FAILURE in answer:
+            raise TsqError(answer[FAILURE])
         return answer
 
     def _ping(self, request: Request, asked: protocol.Nothing) -> protocol.Version:

@@ -12,7 +12,7 @@ from tsq.core.job.states import FINAL
 from tsq.core.text import from_spans, to_spans
 from tsq.core.units import MAX_DURATION
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.orders import Command, Orders
+from tsq.daemon.orders import Orders, Procedure
 from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared
 from tsq.index import plans
@@ -32,11 +32,11 @@ class JobRequests:
     def __init__(self, shared: Shared, lifecycle: Lifecycle, orders: Orders) -> None:
         self._shared, self._index, self._lifecycle = shared, shared.index, lifecycle
         self._orders = orders
-        orders.commands |= {
-            "kill": Command(lambda t, ids, _: self._plan.kill(ids, t["grace"]), _nothing, False),
-            "steer": Command(self._plan_steering, _nothing, can_be_refused=False),
-            "retry": Command(self._plan_retry, lambda t, ids, _: {"ids": to_spans(ids)}),
-            "remove": Command(lambda t, ids, _: self._plan.remove(ids), self._finish_removal),
+        orders.procedures |= {
+            "kill": Procedure(lambda t, ids, _: self._plan.kill(ids, t["grace"]), _nothing, False),
+            "steer": Procedure(self._plan_steering, _nothing, can_be_refused=False),
+            "retry": Procedure(self._plan_retry, lambda t, ids, _: {"ids": to_spans(ids)}),
+            "remove": Procedure(lambda t, ids, _: self._plan.remove(ids), self._finish_removal),
         }
 
     @property
@@ -60,21 +60,27 @@ class JobRequests:
 
     def _retry(self, request: Request, named: set[int], others: set[int], force: bool) -> Any:
         self._plan.check_parents(named, others, force)
-        terms = {"force": force, "others": to_spans(others - named)}
-        return self._orders.carry_out(request, "retry", terms, sorted(named | others))
+        servers = self._plan.servers_of(named | others, force)
+        terms = {
+            "force": force,
+            "unnamed": to_spans((others | servers) - named),
+            "servers": [*servers],
+        }
+        return self._orders.carry_out(request, "retry", terms, sorted(named | others | servers))
 
     def _plan_retry(self, terms: Any, ids: Sequence[int], _: object) -> Iterator[plans.Move]:
-        low, high = min(ids, default=0), max(ids, default=0)
-        spans = ([max(first, low), min(last, high)] for first, last in terms["others"])
-        others = set(from_spans(spans)).intersection(ids)
-        return self._plan.retry({*ids} - others, others, terms["force"])
+        low, high, these = min(ids, default=0), max(ids, default=0), set(ids)
+        spans = ([max(first, low), min(last, high)] for first, last in terms["unnamed"])
+        others = these.intersection(from_spans(spans))
+        return self._plan.retry(these - others, others, these & {*terms["servers"]}, terms["force"])
 
     def steer(self, request: Request, asked: protocol.Steer) -> Any:
         ids, how = self._index.choose(asked["selection"]), asked["how"]
         if ids and not (waiting := self._plan.waiting(ids)):
             raise plans.nothing_waits(how, self._index, ids)
         if how == "urgent" or not ids:  # Their new places depend on all of them.
-            return _nothing(self._steer(ids, how))
+            self._steer(ids, how)
+            return {}
         return self._orders.carry_out(request, "steer", {"how": how}, waiting)
 
     def _plan_steering(self, terms: Any, ids: Sequence[int], _: object) -> Iterator[plans.Move]:

@@ -56,6 +56,7 @@ class Lifecycle:
         for move in planned:
             moved += move.ids
             before, change, alike = move
+            # Before their rows are overwritten.
             if alike and any(isinstance(each, changes.Archive) for each in change.effects):
                 self._index.archive_rows(alike)
             self._index.save(before, change.job, alike)

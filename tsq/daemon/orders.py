@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.text import from_spans, to_spans
@@ -19,14 +19,16 @@ from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared, log
 from tsq.index.plans import Move
 from tsq.linux import files
+from tsq.protocol import Spans
 
 PORTION = 1000
+FAILURE = "failure"  # In a stored answer, in place of its own keys.
 _SECONDS_A_TURN = 0.15
 # Where the disk might fill halfway, an order is one transaction, which can be undone.
 _ROOM_FOR_A_JOB = 2 * KIB
 
 
-class Command(NamedTuple):
+class Procedure(NamedTuple):
     """Each function takes the order's terms, which are JSON."""
 
     # For some of its jobs. It gets no request once they have all been checked.
@@ -36,16 +38,30 @@ class Command(NamedTuple):
     can_be_refused: bool = True
 
 
+class _Order(TypedDict):
+    request: str
+    procedure: str
+    terms: Mapping[str, Any]
+    portions: list[Spans]
+
+
+class _Progress(TypedDict):
+    done: int  # Portions.
+    moved: Spans
+    snapshots: list[str]
+    requests: int  # How many had been handled, to tell if another daemon has come between.
+
+
 class _Check(NamedTuple):
     request: Request
-    order: dict[str, Any]
+    order: _Order
     left: deque[list[int]]
 
 
 class Orders:
     def __init__(self, shared: Shared, lifecycle: Lifecycle) -> None:
         self._shared, self._index, self._lifecycle = shared, shared.index, lifecycle
-        self.commands: dict[str, Command] = {}
+        self.procedures: dict[str, Procedure] = {}
         self._check: _Check | None = None
 
     @property
@@ -62,21 +78,21 @@ class Orders:
         self, request: Request, name: str, terms: Mapping[str, Any], ids: Sequence[int]
     ) -> Any:
         """Returns the answer, or raises NotYet and later stores it under the request's name."""
-        command = self.commands[name]
+        procedure = self.procedures[name]
         is_large = len(ids) > PORTION and request.name is not None
         if not (is_large and files.free_bytes(self._shared.home.path) > _ROOM_FOR_A_JOB * len(ids)):
             snapshots = self._index.snapshots.of(ids)
-            return command.finish(
-                terms, self._lifecycle.apply(command.plan(terms, ids, request)), snapshots
+            return procedure.finish(
+                terms, self._lifecycle.apply(procedure.plan(terms, ids, request)), snapshots
             )
         portions = [list(ids[start : start + PORTION]) for start in range(0, len(ids), PORTION)]
-        order = {
-            "request": request.name,
-            "command": name,
+        order: _Order = {
+            "request": request.name or "",
+            "procedure": name,
             "terms": terms,
             "portions": [*map(to_spans, portions)],
         }
-        self._check = _Check(request, order, deque(portions if command.can_be_refused else ()))
+        self._check = _Check(request, order, deque(portions if procedure.can_be_refused else ()))
         raise NotYet
 
     def catch_up(self) -> None:
@@ -86,7 +102,7 @@ class Orders:
             log.warning("a change to many jobs stays half done, as an older daemon came between")
             self._store(None, None)
 
-    def _store(self, order: object, progress: object) -> None:
+    def _store(self, order: _Order | None, progress: _Progress | None) -> None:
         self._index.set_fact("order", order)
         self._index.set_fact("order_progress", progress)
 
@@ -94,10 +110,10 @@ class Orders:
         if not self.is_busy:
             return
         deadline = time.monotonic() + _SECONDS_A_TURN
-        self._shared.events.wake_in(0)
         if self._check:
             self._go_on_checking(deadline)
         else:
+            self._shared.events.wake_in(0)
             self._go_on_applying(deadline)
 
     def _go_on_checking(self, deadline: float) -> None:
@@ -105,27 +121,28 @@ class Orders:
         (request, order, left), self._check = self._check, None
         if not request.is_waiting:
             return
-        plan = self.commands[order["command"]].plan
+        plan = self.procedures[order["procedure"]].plan
         try:
             while left and time.monotonic() < deadline:
                 deque(plan(order["terms"], left[0], request), maxlen=0)
                 left.popleft()
-        except NotYet:
-            time.sleep(
-                0.005
-            )  # For a reading of the cards; this turn is followed by another at once.
-        except TsqError as error:
-            request.refuse(str(error), usage=isinstance(error, UsageError))
+        except NotYet:  # The answer of the probe wakes the daemon.
+            self._check = _Check(request, order, left)
             return
+        except TsqError as error:
+            rest = f" (jobs after {left[0][-1]} were not checked)" * (len(left) > 1)
+            request.refuse(f"{error}{rest}", usage=isinstance(error, UsageError))
+            return
+        self._shared.events.wake_in(0)
         if left:
             self._check = _Check(request, order, left)
         else:
             requests = self._index.requests_handled()
             self._store(order, {"done": 0, "moved": [], "snapshots": [], "requests": requests})
 
-    def _apply(self, order: Mapping[str, Any], ids: list[int]) -> list[int]:
+    def _apply(self, order: _Order, ids: list[int]) -> list[int]:
         """A job that has come to refuse the order since it was checked is left as it is."""
-        plan, moved = self.commands[order["command"]].plan, list[int]()
+        plan, moved = self.procedures[order["procedure"]].plan, list[int]()
 
         def apply(some: list[int]) -> None:
             moved.extend(self._lifecycle.apply(plan(order["terms"], some, None)))
@@ -136,7 +153,8 @@ class Orders:
         return moved
 
     def _go_on_applying(self, deadline: float) -> None:
-        order, progress = self._index.fact("order"), self._index.fact("order_progress")
+        order: _Order = self._index.fact("order")
+        progress: _Progress = self._index.fact("order_progress")
         portions, snapshots = order["portions"], set(progress["snapshots"])
         while progress["done"] < len(portions) and time.monotonic() < deadline:
             ids = from_spans(portions[progress["done"]])
@@ -148,6 +166,11 @@ class Orders:
             self._index.set_fact("order_progress", progress)
             return
         self._store(None, None)
-        finish = self.commands[order["command"]].finish
-        answer = finish(order["terms"], from_spans(progress["moved"]), snapshots)
-        self._index.remember_result(order["request"], answer)
+
+        def finish() -> None:
+            moved = from_spans(progress["moved"])
+            answer = self.procedures[order["procedure"]].finish(order["terms"], moved, snapshots)
+            self._index.remember_result(order["request"], answer)
+
+        if why := self._shared.try_for(0, finish):  # Or it would hold up the queue for ever.
+            self._index.remember_result(order["request"], {FAILURE: f"only a part was done: {why}"})

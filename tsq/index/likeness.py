@@ -7,6 +7,8 @@ comes to read must be added here.
 from collections.abc import Mapping
 from typing import Any
 
+from tsq.core.job import events
+
 # The fields of a task that differ within a sweep, and that an edit of many leaves as they are.
 OWN_FIELDS = ("argv", "cwd", "env", "params", "template", "snapshot")
 EACH_ALONE = "jobs.id"
@@ -28,6 +30,12 @@ FOR_A_MOVE = f"""
 """
 _OF_ONE_JOB = {"cwd", "env", "name", "snapshot", "shell", "ready"}
 _SHARED_TASK = "json_remove(task, '$.argv', '$.cwd', '$.env', '$.params', '$.template.parent')"
+
+
+def for_event(event: events.Event) -> str:
+    """Only these have been checked, since another may read what `FOR_A_MOVE` leaves out."""
+    is_checked = isinstance(event, events.AskToStop | events.SetHeld | events.Retry | events.Remove)
+    return FOR_A_MOVE if is_checked else EACH_ALONE
 
 
 def for_an_edit(options: Mapping[str, Any], has_command: bool) -> str:

@@ -1,33 +1,31 @@
 """The lines of jobs that only the machine keeps waiting.
 
 Lines that differ only in how much memory or time they need are of one kind. Of a kind with many,
-a turn sees the first few and the smallest: if those cannot start, hardly any other can. A table in
-the daemon's memory keeps each line's head in order, and triggers say which have changed, so it is
-undone along with any transaction.
+a turn sees the first few, and a stand-in that needs the least of each. If that cannot start, none
+of the rest can. A table in the daemon's memory keeps each line's head in order, and triggers say
+which have changed, so it is undone along with any transaction.
 """
 
+import bisect
 import functools
 import math
 import sqlite3
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from tsq.core.job.record import UNREADABLE, Task
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.scheduler import MAX_STARTS, Start, Waiting
+from tsq.core.schedule.scheduler import MAX_STARTS, Waiting
 from tsq.index import rows
 from tsq.index.schema import IS_READY
 
-_FEW = 16
-FRONT, FAR = 3, 2 * MAX_STARTS
+STAND_IN = -1  # In place of a job's id.
 _READY = f"FROM jobs INDEXED BY jobs_ready WHERE {IS_READY}"
-_SIZES = ("vram, seconds", "seconds, vram", "ram, vram")
+_SIZES = ("vram", "seconds", "ram")
 _TABLES = [
     "CREATE TEMP TABLE seen (data_version)",
     "CREATE TEMP TABLE changed (need TEXT PRIMARY KEY) WITHOUT ROWID",
     "CREATE TEMP TABLE heads (need TEXT PRIMARY KEY, kind, priority, position, vram, seconds, ram)",
     "CREATE INDEX temp.heads_in_order ON heads (kind, priority DESC, position)",
-    *(f"CREATE INDEX temp.heads_{n} ON heads (kind, {each})" for n, each in enumerate(_SIZES)),
+    *(f"CREATE INDEX temp.heads_{each} ON heads (kind, {each})" for each in _SIZES),
     """CREATE TEMP TRIGGER line_joined AFTER INSERT ON jobs WHEN new.state = 'queued' BEGIN
         INSERT OR IGNORE INTO changed VALUES (new.need);
     END""",
@@ -37,19 +35,6 @@ _TABLES = [
         INSERT OR IGNORE INTO changed VALUES (old.need), (new.need);
     END""",
 ]
-
-
-class Front(NamedTuple):
-    lines: dict[Need, list[Waiting]]
-    # For each kind that has more lines than these: the rank up to which none is left out.
-    horizons: dict[Need, tuple[int, int]]
-
-    def may_have_passed_one(self, starts: Iterable[Start]) -> bool:
-        """Whether a line that was left out might have been entitled to one of these starts."""
-        if not self.horizons or not (started := {each.job: each.need for each in starts}):
-            return False
-        last = max(w.rank for jobs in self.lines.values() for w in jobs if w.job in started)
-        return any(last > self.horizons.get(need.kind, last) for need in started.values())
 
 
 class Lines:
@@ -70,9 +55,10 @@ class Lines:
         sql = f"SELECT id, batch, task {_READY} AND need = ?"
         for job, batch, task in self._run(sql, (key,)).fetchall():
             need = Need.of(rows.load(Task, task) or UNREADABLE, batch)
-            self._run("UPDATE jobs SET need = ? WHERE id = ?", (need.key, job))
+            self._run("UPDATE jobs SET need = ?1 WHERE id = ?2 AND need != ?1", (need.key, job))
 
     def _note_head(self, key: str) -> None:
+        """Or mends the key, if it is not as this release spells it."""
         need, heads = Need.from_key(key), self._heads(key, 1)
         if need and need.key == key and heads:
             (priority, position), sizes = (
@@ -86,16 +72,14 @@ class Lines:
         if heads:
             self._rekey(key)
 
-    def _keep_up(self) -> None:
+    def _catch_up(self) -> None:
         version = self._run("PRAGMA data_version").fetchone()
         if version != self._run("SELECT * FROM seen").fetchone():  # No trigger saw that writer.
             self._run("REPLACE INTO seen (rowid, data_version) VALUES (1, ?)", version)
             self._run("DELETE FROM heads")
             for key in self._distinct("need", _READY):
                 self._note_head(key)
-        for _ in ("changes", "new keys"):
-            if not (keys := self._run("SELECT need FROM changed").fetchall()):
-                return
+        while keys := self._run("SELECT need FROM changed").fetchall():  # Mending adds some.
             self._run("DELETE FROM changed")
             for (key,) in keys:
                 self._note_head(key)
@@ -107,21 +91,27 @@ class Lines:
             Waiting((-priority, position), job, since) for job, priority, position, since in found
         ]
 
-    def front(self, depth: int) -> Front:
-        self._keep_up()
-        keys, horizons = list[str](), {}
-        sql = "SELECT need, priority, position FROM heads WHERE kind = ? ORDER BY {} LIMIT ?"
-        for kind in self._distinct("kind", "FROM heads WHERE 1"):
-            whole = max(depth, _FEW)
-            first = self._run(sql.format("priority DESC, position"), (kind, whole + 1)).fetchall()
-            if len(first) > whole:
-                del first[depth:]
-                horizons[_need(kind)] = -first[-1][1], first[-1][2]
-                first += (self._run(sql.format(each), (kind, 1)).fetchone() for each in _SIZES)
-            keys += (key for key, _, _ in first)
-        return Front(
-            {_need(key): self._heads(key, MAX_STARTS) for key in dict.fromkeys(keys)}, horizons
+    def _stand_in(self, kind: str, rank: tuple[int, int]) -> tuple[Need, Waiting]:
+        sql = "SELECT min({}) FROM heads WHERE kind = ?"
+        vram, seconds, ram = (self._run(sql.format(each), (kind,)).fetchone()[0] for each in _SIZES)
+        least = _need(kind)._replace(
+            vram=vram, seconds=0 if seconds == math.inf else seconds, ram=ram
         )
+        return least, Waiting(rank, STAND_IN, math.inf)
+
+    def front(self, depth: int) -> dict[Need, list[Waiting]]:
+        """The heads of the first `depth` lines of each kind, and a stand-in for any others."""
+        self._catch_up()
+        lines: dict[Need, list[Waiting]] = {}
+        sql = "SELECT need, -priority, position FROM heads WHERE kind = ?"
+        for kind in self._distinct("kind", "FROM heads WHERE 1"):
+            order = "ORDER BY priority DESC, position LIMIT ?"
+            found = self._run(f"{sql} {order}", (kind, depth + 1)).fetchall()
+            lines |= {_need(key): self._heads(key, MAX_STARTS) for key, _, _ in found[:depth]}
+            for _, *rank in found[depth:]:
+                need, stand_in = self._stand_in(kind, tuple(rank))
+                bisect.insort(lines.setdefault(need, []), stand_in)
+        return lines
 
     def length(self, kind: Need) -> int:
         sql = f"SELECT count(*) {_READY} AND need IN (SELECT need FROM heads WHERE kind = ?)"

@@ -1,7 +1,7 @@
 """What each command does to each job that it selects.
 
-A plan raises only after it has been through every job, so that the refusal names them all. The
-daemon then undoes what it has applied.
+A plan raises only after it has been through every job, so that the refusal names all that it was
+given. The daemon then undoes what it has applied.
 """
 
 import itertools
@@ -83,7 +83,7 @@ class Planner:
         return map(self._view, self._index.jobs(ids))
 
     def _meet(self, ids: Sequence[int], event: events.Event) -> Iterator[Meeting]:
-        groups = self._index.alike(ids, likeness.FOR_A_MOVE) if ids else ()
+        groups = self._index.alike(ids, likeness.for_event(event)) if ids else ()
         return ((self._view(job), event, alike) for job, alike in groups)
 
     def each(self, ids: Sequence[int], event: events.Event) -> Iterator[Move]:
@@ -104,11 +104,15 @@ class Planner:
     def remove(self, ids: Sequence[int]) -> Iterator[Move]:
         return self.each(ids, events.Remove())
 
-    def retry(self, named: set[int], others: set[int], force: bool) -> Iterator[Move]:
+    def servers_of(self, ids: set[int], force: bool) -> set[int]:
         """A job's server comes back with it, even one that succeeded."""
-        clients = self._jobs(self._index.clients_among(named | others))
+        clients = self._jobs(self._index.clients_among(ids))
         again = (job for job in clients if force or job.state != "succeeded")
-        servers = {job.task.server for job in again if job.task.server is not None}
+        return {job.task.server for job in again if job.task.server is not None}
+
+    def retry(
+        self, named: set[int], others: set[int], servers: set[int], force: bool
+    ) -> Iterator[Move]:
         brought_back = servers - named if force else servers
         meetings = itertools.chain(
             self._meet([*brought_back], events.Retry(force=True, is_named=False)),

@@ -13,7 +13,7 @@ from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.rivals import Rivals
 from tsq.core.schedule.turns import Neighbours
 
-_PATIENCE = 4  # Times `reserve_after`.
+_PATIENCE = 2  # Times `reserve_after`.
 
 
 class Occupant(NamedTuple):
@@ -201,13 +201,15 @@ class Pool:
     def _of_one_job(self, need: Need) -> tuple[frozenset[str], float] | None:
         """Cards that will come free together, so that none idles while the rest are gathered.
 
-        A job that has run for long may run for much longer, and is not counted on.
+        A job that has run for long may run for much longer, and is not counted on. Nor is
+        one that shares its cards, since a younger one of those can always come.
         """
         since = self._now - _PATIENCE * self.policy.reserve_after
         held = defaultdict[int, list[str]](list)
         for uuid, offer in self.board.offers.items():
-            if len(offer.tenants) == 1 and (tenant := offer.tenants[0]).started_at > since:
-                held[tenant.job].append(uuid)
+            for tenant in offer.tenants:
+                if not tenant.vram and tenant.started_at > since:
+                    held[tenant.job].append(uuid)
         for cards in sorted(held.values(), key=len):
             fitting = (uuid for uuid in cards if need.accepts(self.board.offers[uuid].card))
             if found := self.board.soonest(need, fitting, self._servers):

@@ -19,7 +19,7 @@ from tsq.daemon.shared import Shared
 from tsq.home import programs
 from tsq.linux import tree
 
-_LOOKS_A_SECOND = 10
+_LOOKS_A_SECOND, _LONGEST_PERIOD = 10, 10
 
 
 class _Launcher:
@@ -63,7 +63,7 @@ class LocalBackend:
         self.waiters.clear()
         self._looks_at_all = must_be_current or time.monotonic() >= self._look_at_all_at
         if self._looks_at_all:
-            period = max(1, len(self._controls) / _LOOKS_A_SECOND)
+            period = min(max(1, len(self._controls) / _LOOKS_A_SECOND), _LONGEST_PERIOD)
             self._look_at_all_at = time.monotonic() + period
 
     def can_skip(self, job: Record) -> bool:
