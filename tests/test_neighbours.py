@@ -32,16 +32,16 @@ def waits(tsq, name, jobs):
 def test_two_users_never_collide_on_a_card_and_the_other_goes_next(tsq, share):
     other = share(2)
     other.started(other.add("-G", 2, "sleep", "600"))
-    Path("order").touch()
-    Path("order").chmod(0o666)
     for each in (tsq, other):
-        line = f"echo {each is tsq} >> order; {ALONE}"
-        each("add", "-G", 1, "-n", "s", "--param", "n=1..15", "--shell", line)
+        each("add", "-G", 1, "-n", "s", "--param", "n=1..15", "--shell", ALONE)
     waits(tsq, "root", 15)
     other("kill", 1)
     for each in (tsq, other):
         each("wait", "s")
-    assert Path("order").read_text().split()[0] == "True"
+    # The second card is the other's to take at once, so either may be the first to start.
+    first = tsq.job(1)
+    earlier = [job for job in other.queue.list("s") if job.started_at < first.started_at]
+    assert all(job.gpus != first.gpus for job in earlier)
 
 
 def test_a_newcomer_gets_the_next_card_and_then_an_equal_share(tsq, share):

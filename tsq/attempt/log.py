@@ -185,5 +185,5 @@ def last_bytes(path: str, size: int) -> bytes:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - size))
             return file.read(size)
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError):
         return b""

@@ -166,6 +166,8 @@ class Orders:
             self._index.set_fact("order_progress", progress)
             return
         self._store(None, None)
+        # So that the index takes its room now, and not once the disk may be full.
+        self._shared.after_turn(self._index.free_wal)
 
         def finish() -> None:
             moved = from_spans(progress["moved"])
