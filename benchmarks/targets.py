@@ -10,6 +10,7 @@ from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
 from tsq.core.units import DAY, MIB
+from tsq.index.access import read_index
 
 _SERVICE = ("tsq-daemon", "tsq-launcher")
 
@@ -58,7 +59,10 @@ def _drain_rate(queue, jobs):
     api, began = Queue(queue.env["TSQ_HOME"]), time.perf_counter()
     last = api.select("drain")[-1]
     api.resume()
-    while not api.job(last).finished:
+    while True:  # `Queue.job` would make a forecast each time, with the cores that are being timed.
+        with read_index(api.home) as index:
+            if index.job(last).outcome:
+                break
         time.sleep(0.02)
     return jobs / (time.perf_counter() - began)
 

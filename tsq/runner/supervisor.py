@@ -34,7 +34,7 @@ from tsq.runner.usage import Usage
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
 # A job that neither runs nor prints is sampled only so often, for what the clock alone changes.
-_SAMPLE_ASLEEP = 10.0
+_SAMPLE_ASLEEP = 30.0
 # systemd signals one cgroup after another, and a job may exit with 0 before the runner's turn.
 _BETWEEN_CGROUPS = 0.05
 
