@@ -6,7 +6,7 @@ PYTEST := pytest --numprocesses 3 --dist loadgroup
 # Environments that get tsq-api, and no daemon.
 TRAINING := frameworks hydra-1.3 hydra-1.4
 # What depends on how Python was built.
-PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api endings entry_point hooks jobs run top)
+PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api calls endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out real delays.
 SLOW := bulk calls canary cgroups chaos changes compat crashes damage entry_point install machines making_room
 SLOW += manual neighbours pipelines releases servers slurm storage_faults systemd top

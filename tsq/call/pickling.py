@@ -8,7 +8,6 @@ import functools
 import hashlib
 import io
 import linecache
-import marshal
 import os
 import pickle
 import re
@@ -22,7 +21,7 @@ import cloudpickle
 
 from tsq.core.errors import TsqError
 
-_WITHOUT_REFERENCES = 2  # With them, marshal's output depends on reference counts.
+_NO_FILE = "<dynamic-code>"  # What cloudpickle puts in place of the name.
 _CACHED = type(functools.cache(id))
 # The classes that went by value: in the caller by a token, and in the job with theirs.
 _sent = weakref.WeakValueDictionary[str, type]()
@@ -65,7 +64,8 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file's name.
             self.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
-            return marshal.loads, (marshal.dumps(obj, _WITHOUT_REFERENCES),)
+            build, parts = self.dispatch_table[types.CodeType](obj)
+            return build, tuple(obj.co_filename if each == _NO_FILE else each for each in parts)
         if not isinstance(obj, (type, types.FunctionType, _CACHED)):
             return super().reducer_override(obj)
         named: Any = obj
