@@ -199,6 +199,18 @@ if __name__ == "__main__":
     assert tsq.queue.value(1)[0].size == 2
 
 
+def test_once_knows_a_function_with_a_set_in_it_whatever_the_hash_seed(tsq):
+    Path("program.py").write_text("""import tsq
+def is_known(name):
+    return name in {"adam", "sgd", "lion", "muon", None, ("a", 1)}
+print(*tsq.Executor(once=True).map(is_known, ["sgd", "x"]))
+""")
+    for seed in "123":
+        argv, env = [sys.executable, "-bb", "program.py"], os.environ | {"PYTHONHASHSEED": seed}
+        assert subprocess.check_output(argv, env=env, timeout=PATIENCE) == b"True False\n"
+    assert tsq.queue.ids() == [1, 2]
+
+
 def test_only_a_job_that_never_started_is_cancelled_and_a_held_sweep_is_told_of(tsq, caplog):
     pool = Executor(slots=0)
     for future, is_cancelled in [(f := pool.submit(abs, 1), f.cancel()) for _ in range(3)]:

@@ -45,6 +45,21 @@ class _MainGlobals:
         return _main_globals, ()
 
 
+class _InOrder(NamedTuple):
+    """A set in a function's code, which would be pickled in an order that each run draws anew."""
+
+    members: frozenset[object]
+
+    def __reduce__(self) -> tuple[type, tuple[list[object]]]:
+        return frozenset, (sorted(self.members, key=repr),)
+
+
+def _part_of_code(part: object, code: types.CodeType) -> object:
+    if isinstance(part, tuple):
+        return tuple(_InOrder(each) if isinstance(each, frozenset) else each for each in part)
+    return code.co_filename if isinstance(part, str) and part == _NO_FILE else part
+
+
 def _cached(function: Callable[..., Any], how: dict[str, Any]) -> object:
     return functools.lru_cache(**how)(function)
 
@@ -65,7 +80,7 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file's name.
             self.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
             build, parts = self.dispatch_table[types.CodeType](obj)
-            return build, tuple(obj.co_filename if each == _NO_FILE else each for each in parts)
+            return build, tuple(_part_of_code(each, obj) for each in parts)
         if not isinstance(obj, (type, types.FunctionType, _CACHED)):
             return super().reducer_override(obj)
         named: Any = obj
