@@ -193,6 +193,9 @@ def test_a_refusal_in_the_last_portion_changes_nothing(tsq):
     sweep(tsq, "s", 2500, "--hold")
     tsq("kill", "1-2499")
     assert "job 2500 did not end yet" in tsq.refuses("rm", "s")
+    tsq("pause")
+    tsq("retry", 1)
+    assert "nothing was changed, and later jobs may refuse too" in tsq.refuses("rm", "s")
     assert len(tsq.queue.ids()) == 2500
 
 

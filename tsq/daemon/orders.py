@@ -130,7 +130,7 @@ class Orders:
             self._check = _Check(request, order, left)
             return
         except TsqError as error:
-            rest = f" (jobs after {left[0][-1]} were not checked)" * (len(left) > 1)
+            rest = " (nothing was changed, and later jobs may refuse too)" * (len(left) > 1)
             request.refuse(f"{error}{rest}", usage=isinstance(error, UsageError))
             return
         self._shared.events.wake_in(0)
