@@ -252,3 +252,17 @@ def test_of_many_lines_the_first_that_fits_starts_whatever_its_sizes(tsq, make_g
     tsq.started(jobs[2].id)
     tsq.says(60, "waits for room on a GPU")
     assert tsq.queue.ids(state="running") == [1, jobs[2].id]
+
+
+def test_a_job_behind_many_that_lack_memory_waits_for_a_turn_and_none_shows_anothers_size(
+    tsq, make_gpus
+):
+    make_gpus(1)
+    tsq("pause")
+    tsq.add("-G", 1, "--ram", "1G", "sleep", "600")
+    for size in range(12):
+        tsq.queue.add(["true"], gpus=1, ram=psutil.virtual_memory().total - ((size + 1) << 20))
+    tsq("resume")
+    tsq.says(12, "waits for host memory")
+    tsq.add("-G", 1, "--ram", "10M", "true")
+    until(lambda: any(user.waiting for user in tsq.queue.users()))

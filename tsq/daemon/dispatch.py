@@ -50,6 +50,20 @@ def _with_stand_ins(lines: Mapping[Need, list[Waiting]]) -> set[Need]:
     return {need for need, jobs in lines.items() if any(each.job == STAND_IN for each in jobs)}
 
 
+def _for_any_size(why: waits.Wait) -> waits.Wait:
+    return why._replace(wanted=None) if isinstance(why, waits.NoRam) else why
+
+
+def _short_of_cards(lines: Mapping[Need, list[Waiting]], plan: Plan) -> dict[Need, list[Waiting]]:
+    return {
+        need: jobs
+        for need, jobs in lines.items()
+        if need.gpus
+        and need.is_local
+        and not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
+    }
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -132,8 +146,8 @@ class Dispatcher:
         policy = self._policy(lines, running)
         occupants = list(map(_occupant, running)) if lines or needs_cards else []
         plan = schedule(lines, occupants, offers, policy, now, neighbours)
-        while (standing_in := _with_stand_ins(lines)) and (
-            plan.preempt or any(start.job == STAND_IN for start in plan.starts)
+        while (standing_in := _with_stand_ins(lines)) and self._must_see_more(
+            lines, plan, Pool(occupants, offers, policy, neighbours, now)
         ):
             lines = self._lines(depth := 4 * depth)[0]
             plan = schedule(lines, occupants, offers, policy, now, neighbours)
@@ -142,18 +156,27 @@ class Dispatcher:
         # In an older reading, a job that has just ended looks like a stranger on its card.
         self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
-        of_kinds = {n.kind: why for n, why in plan.reasons.items() if n in standing_in}
+        of_kinds = {
+            n.kind: _for_any_size(why) for n, why in plan.reasons.items() if n in standing_in
+        }
         self._publish_reasons(of_kinds | plan.reasons)
         if lines or running:
             self._publish_machine(offers, neighbours)
         if self.gpus_in_use or self.neighbourhood.has_news_out:
             left = {
                 need: [each for each in jobs if each.job not in (*started, STAND_IN)]
-                for need, jobs in for_gpus.items()
-                if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
+                for need, jobs in _short_of_cards(lines, plan).items()
             }
             known = None if started or plan.preempt else (running, offers)
             self._shared.after_turn(partial(self._publish_notice, left, known, policy, neighbours))
+
+    def _must_see_more(self, lines: Mapping[Need, list[Waiting]], plan: Plan, pool: Pool) -> bool:
+        """Whether a job behind a stand-in may start, or be the first of its kind to want a turn."""
+        if plan.preempt or any(start.job == STAND_IN for start in plan.starts):
+            return True
+        wanted = self.neighbourhood.wants(_short_of_cards(lines, plan), pool)
+        seen = {need.kind for need in wanted if lines[need][0].job != STAND_IN}
+        return any(need.kind not in seen for need in wanted)
 
     def _publish_notice(
         self,

@@ -142,12 +142,13 @@ class NoSlots(NamedTuple):
 
 
 class NoRam(NamedTuple):
-    wanted: int
+    wanted: int | None  # None for jobs of many sizes.
     kept_for: int | None = None
 
     def __str__(self) -> str:
         kept = "" if self.kept_for is None else f", which is kept for job {self.kept_for}"
-        return f"waits for {format_size(self.wanted)} of host memory{kept}"
+        size = "" if self.wanted is None else f"{format_size(self.wanted)} of "
+        return f"waits for {size}host memory{kept}"
 
 
 class SlotsKept(NamedTuple):
