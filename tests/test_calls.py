@@ -199,15 +199,18 @@ if __name__ == "__main__":
     assert tsq.queue.value(1)[0].size == 2
 
 
-def test_once_knows_a_function_with_a_set_in_it_whatever_the_hash_seed(tsq):
+def test_once_knows_a_function_with_sets_in_it_whatever_the_hash_seed(tsq):
     Path("program.py").write_text("""import tsq
-def is_known(name):
-    return name in {"adam", "sgd", "lion", "muon", None, ("a", 1)}
-print(*tsq.Executor(once=True).map(is_known, ["sgd", "x"]))
+GLOBAL = {"a", "b", "c", frozenset("defg")}
+class Kinds:
+    known = {"h", "i", "j", "k"}
+def is_known(name, given, default=frozenset("lmno")):
+    return name in {"sgd", "lion", None, ("a", 1)} or name in GLOBAL | Kinds.known | given
+print(*tsq.Executor(once=True).map(is_known, "ppp", map(set, ["pqrs", "qrst", "srqp"])))
 """)
     for seed in "123":
         argv, env = [sys.executable, "-bb", "program.py"], os.environ | {"PYTHONHASHSEED": seed}
-        assert subprocess.check_output(argv, env=env, timeout=PATIENCE) == b"True False\n"
+        assert subprocess.check_output(argv, env=env, timeout=PATIENCE) == b"True False True\n"
     assert tsq.queue.ids() == [1, 2]
 
 

@@ -22,6 +22,7 @@ import cloudpickle
 from tsq.core.errors import TsqError
 
 _NO_FILE = "<dynamic-code>"  # What cloudpickle puts in place of the name.
+_TOKEN = re.compile("[0-9a-f]{32}")  # By which cloudpickle knows a class again.
 _CACHED = type(functools.cache(id))
 # The classes that went by value: in the caller by a token, and in the job with theirs.
 _sent = weakref.WeakValueDictionary[str, type]()
@@ -45,27 +46,12 @@ class _MainGlobals:
         return _main_globals, ()
 
 
-class _InOrder(NamedTuple):
-    """A set in a function's code, which would be pickled in an order that each run draws anew."""
-
-    members: frozenset[object]
-
-    def __reduce__(self) -> tuple[type, tuple[list[object]]]:
-        return frozenset, (sorted(self.members, key=repr),)
-
-
-def _part_of_code(part: object, code: types.CodeType) -> object:
-    if isinstance(part, tuple):
-        return tuple(_InOrder(each) if isinstance(each, frozenset) else each for each in part)
-    return code.co_filename if isinstance(part, str) and part == _NO_FILE else part
-
-
 def _cached(function: Callable[..., Any], how: dict[str, Any]) -> object:
     return functools.lru_cache(**how)(function)
 
 
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: object) -> None:
         super().__init__(file)
         self._callers = vars(sys.modules["__main__"])
         self.globals_ref[id(self._callers)] = _MainGlobals()
@@ -74,13 +60,15 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
         self.sources: dict[str, list[str]] = {}
         self.classes: dict[str, type] = {}
-        self.random_words: list[str] = []  # By which cloudpickle knows a class again.
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):  # cloudpickle would drop its file's name.
             self.sources[obj.co_filename] = linecache.getlines(obj.co_filename)
             build, parts = self.dispatch_table[types.CodeType](obj)
-            return build, tuple(_part_of_code(each, obj) for each in parts)
+            return build, tuple(
+                obj.co_filename if isinstance(each, str) and each == _NO_FILE else each
+                for each in parts
+            )
         if not isinstance(obj, (type, types.FunctionType, _CACHED)):
             return super().reducer_override(obj)
         named: Any = obj
@@ -91,9 +79,27 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented:
             self.classes[f"{_THIS_PROCESS}-{id(obj)}"] = obj
-            words = (each for each in reduced[1] if isinstance(each, str))
-            self.random_words += (each for each in words if re.fullmatch("[0-9a-f]{32}", each))
         return reduced
+
+
+class _Digester(_CallPickler):
+    """Leaves out what each run of a program draws anew."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.blake2b()
+        super().__init__(types.SimpleNamespace(write=self.hash.update))
+
+    def persistent_id(self, obj: Any) -> object:
+        is_a_set = type(obj) in (set, frozenset)
+        return (type(obj).__name__, sorted(obj, key=repr)) if is_a_set else None
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if not isinstance(obj, type) or reduced is NotImplemented:
+            return reduced
+        build, parts, *rest = reduced
+        steady = (each for each in parts if not (isinstance(each, str) and _TOKEN.fullmatch(each)))
+        return build, tuple(steady), *rest
 
 
 def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
@@ -106,12 +112,10 @@ def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
 def pack(value: object, what: str) -> Packed:
     pickler = _CallPickler(file := io.BytesIO())
     _dump(pickler, value, what)
-    steady = file.getvalue()
-    for word in pickler.random_words:
-        steady = steady.replace(word.encode(), b"")
+    _dump(digester := _Digester(), value, what)
     _sent.update(pickler.classes)
     _dump(pickler, (pickler.of_main.copy(), pickler.sources.copy(), pickler.classes.copy()), what)
-    return Packed(file.getvalue(), hashlib.blake2b(steady).digest())
+    return Packed(file.getvalue(), digester.hash.digest())
 
 
 def unpack(content: bytes, main: dict[str, Any]) -> Any:
