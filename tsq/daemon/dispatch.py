@@ -54,16 +54,6 @@ def _for_any_size(why: waits.Wait) -> waits.Wait:
     return why._replace(wanted=None) if isinstance(why, waits.NoRam) else why
 
 
-def _short_of_cards(lines: Mapping[Need, list[Waiting]], plan: Plan) -> dict[Need, list[Waiting]]:
-    return {
-        need: jobs
-        for need, jobs in lines.items()
-        if need.gpus
-        and need.is_local
-        and not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
-    }
-
-
 class Dispatcher:
     def __init__(
         self,
@@ -108,17 +98,20 @@ class Dispatcher:
             return f"the disk that holds {self._shared.home.path} is full"
         return self._failure if time.monotonic() < self._paused_until else None
 
+    def _sized(self, lines: dict[Need, list[Waiting]]) -> dict[Need, list[Waiting]]:
+        if not any(need.family for need in lines):
+            return lines
+        peaks, allows = self._shared.index.peaks(), self._shared.settings.allows
+        cards = list(filter(allows, self._fleet.cards))
+        return {need.sized(peaks, cards): jobs for need, jobs in lines.items()}
+
     def _lines(self, depth: int) -> tuple[dict[Need, list[Waiting]], list[Need]]:
         """Those that may start, sized; and those whose `tsq run` is suspended."""
         index = self._shared.index
         lines = {} if index.fact("paused") else index.lines.front(depth)
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
-        lines = {need: jobs for need, jobs in lines.items() if need.waiter in ready}
-        if any(need.family for need in lines):
-            peaks, allows = index.peaks(), self._shared.settings.allows
-            cards = list(filter(allows, self._fleet.cards))
-            lines = {need.sized(peaks, cards): jobs for need, jobs in lines.items()}
+        lines = self._sized({need: jobs for need, jobs in lines.items() if need.waiter in ready})
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
             self._shared.events.wake_in(1)
@@ -146,8 +139,8 @@ class Dispatcher:
         policy = self._policy(lines, running)
         occupants = list(map(_occupant, running)) if lines or needs_cards else []
         plan = schedule(lines, occupants, offers, policy, now, neighbours)
-        while (standing_in := _with_stand_ins(lines)) and self._must_see_more(
-            lines, plan, Pool(occupants, offers, policy, neighbours, now)
+        while (standing_in := _with_stand_ins(lines)) and (
+            plan.preempt or any(start.job == STAND_IN for start in plan.starts)
         ):
             lines = self._lines(depth := 4 * depth)[0]
             plan = schedule(lines, occupants, offers, policy, now, neighbours)
@@ -163,20 +156,25 @@ class Dispatcher:
         if lines or running:
             self._publish_machine(offers, neighbours)
         if self.gpus_in_use or self.neighbourhood.has_news_out:
-            left = {
-                need: [each for each in jobs if each.job not in (*started, STAND_IN)]
-                for need, jobs in _short_of_cards(lines, plan).items()
-            }
+            left = self._for_notice(for_gpus, plan, started)
             known = None if started or plan.preempt else (running, offers)
             self._shared.after_turn(partial(self._publish_notice, left, known, policy, neighbours))
 
-    def _must_see_more(self, lines: Mapping[Need, list[Waiting]], plan: Plan, pool: Pool) -> bool:
-        """Whether a job behind a stand-in may start, or be the first of its kind to want a turn."""
-        if plan.preempt or any(start.job == STAND_IN for start in plan.starts):
-            return True
-        wanted = self.neighbourhood.wants(_short_of_cards(lines, plan), pool)
-        seen = {need.kind for need in wanted if lines[need][0].job != STAND_IN}
-        return any(need.kind not in seen for need in wanted)
+    def _for_notice(
+        self, lines: Mapping[Need, list[Waiting]], plan: Plan, started: set[int]
+    ) -> dict[Need, list[Waiting]]:
+        """Those that may lack only cards. A kind's smallest jobs replace its stand-in."""
+        lines = {
+            need: jobs
+            for need, jobs in lines.items()
+            if not isinstance(plan.reasons.get(need), waits.SlotsKept | waits.NoRam)
+        }
+        for need in _with_stand_ins(lines):
+            lines |= self._sized(self._shared.index.lines.smallest(need.kind))
+        return {
+            need: [each for each in jobs if each.job not in (*started, STAND_IN)]
+            for need, jobs in lines.items()
+        }
 
     def _publish_notice(
         self,

@@ -13,7 +13,7 @@ from tsq.core.schedule.notice import Listed, Notice, Posted
 from tsq.core.schedule.placement import unleased
 from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, wants
-from tsq.core.schedule.turns import Lapses, Neighbours, Want, mean_after
+from tsq.core.schedule.turns import Lapses, Neighbours, mean_after
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared, log
 from tsq.home import leases, notices
@@ -85,9 +85,6 @@ class Neighbourhood:
         ordinary = (job for job in running if job.task.is_local and not job.task.preemptible)
         self._held = sum(cards_held(job.task, job.launch, memory) for job in ordinary if job.launch)
 
-    def wants(self, lines: Mapping[Need, Sequence[Waiting]], pool: Pool) -> dict[Need, Want]:
-        return wants(lines, pool, self._usable, time.time())
-
     def publish(
         self,
         lines: Mapping[Need, Sequence[Waiting]],
@@ -98,7 +95,7 @@ class Neighbourhood:
         """If it says something new, or is due a touch."""
         shared, jobs = self._shared, self._jobs(running)
         self._note_usable(list(pool.board.offers.values()), neighbours)
-        wanted = self.wants(lines, pool)
+        wanted = wants(lines, pool, self._usable, time.time())
         poll = min(shared.settings.gpu.poll, notice.SLOWEST_POLL)
         room = None if pool.spare_cards == math.inf else max(0, pool.spare_cards)
         heads = list(wanted.values())[: notice.MOST_WANTS]

@@ -113,6 +113,13 @@ class Lines:
                 bisect.insort(lines.setdefault(need, []), stand_in)
         return lines
 
+    def smallest(self, kind: Need) -> dict[Need, list[Waiting]]:
+        """The heads of its lines that need the least of each memory."""
+        sql = "SELECT need FROM heads WHERE kind = ? ORDER BY {} LIMIT 1"
+        sizes = (each for each in ("vram", "ram") if getattr(kind, each))
+        keys = {key for each in sizes for (key,) in self._run(sql.format(each), (kind.key,))}
+        return {_need(key): self._heads(key, MAX_STARTS) for key in keys}
+
     def length(self, kind: Need) -> int:
         sql = f"SELECT count(*) {_READY} AND need IN (SELECT need FROM heads WHERE kind = ?)"
         return int(self._run(sql, (kind.key,)).fetchone()[0])
