@@ -192,10 +192,11 @@ def test_an_add_is_answered_during_a_large_change_and_starts_after_it(tsq):
 def test_a_refusal_in_the_last_portion_changes_nothing(tsq):
     sweep(tsq, "s", 2500, "--hold")
     tsq("kill", "1-2499")
-    assert "job 2500 did not end yet" in tsq.refuses("rm", "s")
+    said = tsq.refuses("rm", "s")
+    assert "job 2500 did not end yet; use tsq kill first (nothing was changed)" in said
     tsq("pause")
     tsq("retry", 1)
-    assert "nothing was changed, and later jobs may refuse too" in tsq.refuses("rm", "s")
+    assert "nothing was changed, and later jobs were not checked" in tsq.refuses("rm", "s")
     assert len(tsq.queue.ids()) == 2500
 
 

@@ -130,8 +130,10 @@ class Orders:
             self._check = _Check(request, order, left)
             return
         except TsqError as error:
-            rest = " (nothing was changed, and later jobs may refuse too)" * (len(left) > 1)
-            request.refuse(f"{error}{rest}", usage=isinstance(error, UsageError))
+            rest = ", and later jobs were not checked" * (len(left) > 1)
+            request.refuse(
+                f"{error} (nothing was changed{rest})", usage=isinstance(error, UsageError)
+            )
             return
         self._shared.events.wake_in(0)
         if left:
