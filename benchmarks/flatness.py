@@ -41,7 +41,7 @@ def everyday(scale):
         queue.run("tsq", "kill", "3")
         for line, before in _EVERYDAY.items():
             result = against_python(queue, scale, "tsq", *line.split(), before=before)
-            yield f"`tsq {line.split()[0]}`", result, "4 x"
+            yield f"`tsq {line.split()[0]}`", result, "4 x, and 5 x at worst"
 
 
 def watching(scale):
