@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,14 @@ settings.load_profile("seeded")
 
 QUICK_GPU_SETTINGS = "[gpu]\npoll = 0.1\n"
 SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signals_as_in_a_terminal():
+    """`nohup make test &` ignores these, and so would each process that a test starts."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, this ends at an exec.
 
 
 @pytest.fixture(scope="session")
