@@ -199,12 +199,15 @@ if __name__ == "__main__":
     assert tsq.queue.value(1)[0].size == 2
 
 
-def test_once_knows_a_function_with_sets_in_it_whatever_the_hash_seed(tsq):
-    Path("program.py").write_text("""import tsq
-GLOBAL = {"a", "b", "c", frozenset("defg")}
-class Kinds:
+def test_once_knows_a_call_again_whatever_the_hash_seed_and_the_addresses(tsq):
+    Path("program.py").write_text("""import dataclasses, typing, tsq
+GLOBAL = {"a", "b", "c", *map(frozenset, ["dz", "ey", "fx", "gw"])}
+Name = typing.TypeVar("Name")
+@dataclasses.dataclass
+class Kinds(typing.Generic[Name]):
     known = {"h", "i", "j", "k"}
-def is_known(name, given, default=frozenset("lmno")):
+    act: object = lambda x: x
+def is_known(name: Name, given, default=frozenset("lmno")):
     return name in {"sgd", "lion", None, ("a", 1)} or name in GLOBAL | Kinds.known | given
 print(*tsq.Executor(once=True).map(is_known, "ppp", map(set, ["pqrs", "qrst", "srqp"])))
 """)
@@ -212,6 +215,33 @@ print(*tsq.Executor(once=True).map(is_known, "ppp", map(set, ["pqrs", "qrst", "s
         argv, env = [sys.executable, "-bb", "program.py"], os.environ | {"PYTHONHASHSEED": seed}
         assert subprocess.check_output(argv, env=env, timeout=PATIENCE) == b"True False True\n"
     assert tsq.queue.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_one_set_given_twice_is_not_two_equal_sets(tsq, once):
+    same = set()
+    lengths = Executor(once=once).map(lambda a, b: a.add(1) or len(b), [set(), same], [set(), same])
+    assert list(lengths) == [0, 1]
+
+
+def test_each_call_of_a_map_gets_its_own_arguments(tsq):
+    assert list(Executor().map(list, [{0, 8}, {8, 0}])) == [[0, 8], [8, 0]]
+
+
+def test_a_set_is_read_once_and_need_not_be_printable(tsq):
+    class Member:
+        printed = 0
+
+        def __repr__(self):
+            Member.printed += 1
+            return "member"
+
+    group = {Member() for _ in range(400)}
+    for member in group:
+        member.group = group
+    assert Executor().submit(len, [group] * 50).result(PATIENCE) == 50
+    assert Member.printed == 400
+    assert Executor().submit(len, {10**5000}).result(PATIENCE) == 1
 
 
 def test_only_a_job_that_never_started_is_cancelled_and_a_held_sweep_is_told_of(tsq, caplog):

@@ -4,6 +4,7 @@ cloudpickle carries the code. This adds what it leaves out: one `__main__` for a
 the caller's, the sources, and the caller's own classes for what comes back.
 """
 
+import dataclasses
 import functools
 import hashlib
 import io
@@ -14,8 +15,8 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
@@ -82,24 +83,49 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+def _in_order(members: Iterable[object]) -> list[object]:
+    return sorted(
+        members, key=lambda each: repr(_in_order(each) if isinstance(each, frozenset) else each)
+    )
+
+
 class _Digester(_CallPickler):
-    """Leaves out what each run of a program draws anew."""
+    """Leaves out what each run of a program draws anew: the order of sets, tokens and addresses."""
 
     def __init__(self) -> None:
         self.hash = hashlib.blake2b()
+        self._sets: dict[int, tuple[object, list[object]]] = {}  # Kept, so that no id is reused.
         super().__init__(types.SimpleNamespace(write=self.hash.update))
 
     def persistent_id(self, obj: Any) -> object:
-        is_a_set = type(obj) in (set, frozenset)
-        return (type(obj).__name__, sorted(obj, key=repr)) if is_a_set else None
+        """The only hook that sees sets. Each has one stand-in, so that pickle knows a repeat."""
+        if type(obj) not in (set, frozenset):
+            return None
+        if id(obj) not in self._sets:
+            self._sets[id(obj)] = obj, [type(obj).__name__, *_in_order(obj)]
+        return self._sets[id(obj)][1]
 
     def reducer_override(self, obj: Any) -> Any:
-        reduced = super().reducer_override(obj)
-        if not isinstance(obj, type) or reduced is NotImplemented:
+        if isinstance(obj, TypeVar):
+            reduced = self.dispatch_table[TypeVar](obj)
+        elif (reduced := super().reducer_override(obj)) is NotImplemented:
+            return reduced
+        if not isinstance(obj, (type, TypeVar)):
             return reduced
         build, parts, *rest = reduced
+        if str(obj.__doc__).startswith(f"{obj.__name__}(") and dataclasses.is_dataclass(obj):
+            attributes, _ = rest[0]
+            attributes.pop("__doc__", None)  # Generated from the `repr` of each default.
         steady = (each for each in parts if not (isinstance(each, str) and _TOKEN.fullmatch(each)))
         return build, tuple(steady), *rest
+
+
+def _digest(value: object, pickled: bytes) -> bytes:
+    try:
+        (digester := _Digester()).dump(value)
+    except Exception:  # A member's `repr` failed. At worst, `once` now runs the call again.
+        return hashlib.blake2b(pickled).digest()
+    return digester.hash.digest()
 
 
 def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
@@ -112,10 +138,10 @@ def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
 def pack(value: object, what: str) -> Packed:
     pickler = _CallPickler(file := io.BytesIO())
     _dump(pickler, value, what)
-    _dump(digester := _Digester(), value, what)
+    digest = _digest(value, file.getvalue())
     _sent.update(pickler.classes)
     _dump(pickler, (pickler.of_main.copy(), pickler.sources.copy(), pickler.classes.copy()), what)
-    return Packed(file.getvalue(), digester.hash.digest())
+    return Packed(file.getvalue(), digest)
 
 
 def unpack(content: bytes, main: dict[str, Any]) -> Any:

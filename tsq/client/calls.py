@@ -87,6 +87,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
+def _key(call: bytes) -> str:
+    """In digits, so that all the calls of a function are one family."""
+    return str(int.from_bytes(hashlib.blake2b(call, digest_size=8).digest()))
+
+
 @functools.cache
 def say_once(note: str) -> None:
     log.warning("tsq: %s", note)
@@ -121,13 +126,12 @@ def submit(
     arguments, members = dict[str, bytes](), list[protocol.Member]()
     for call in calls:
         own = pickling.pack((call.args, call.kwargs), f"an argument of {name}")
-        # Equal calls get equal commands, for `once`. In digits, so that all are one family.
-        key = str(
-            int.from_bytes(hashlib.blake2b(packed.digest + own.digest, digest_size=8).digest())
-        )
+        key = _key(packed.digest + own.digest)  # Equal calls get equal commands, for `once`.
+        if arguments.get(key, own.content) != own.content and not options.get("once"):
+            key = _key(packed.digest + own.content)  # Such as equal sets in another order.
         params = _params_of(signature, fixed, call) if call.params is None else call.params
         params = {key: value for key, value in params.items() if not _SECRET.search(key)}
-        arguments[key] = own.content
+        arguments.setdefault(key, own.content)
         members.append({"params": params, "words": [key]})
         if params and "name" not in options:
             members[-1]["name"] = f"{name}({cut_to(_as_name(assignments(params)), 100)})"
