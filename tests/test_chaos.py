@@ -11,6 +11,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.harness import ROOT, name_of, until
+from tests.support.killer import WEIGHTS
 from tsq import TsqError
 from tsq.index.access import read_index
 from tsq.index.schema import UNFOLDED
@@ -54,9 +56,9 @@ def reap(killer):
                 os.waitpid(child.pid, os.WNOHANG)
 
 
-def submit(queue, is_done, acknowledged):
+def submit(queue, over, acknowledged):
     chance = random.Random(f"{SEED} {queue.home.parent.name == 'nobody'}")
-    while not is_done():
+    while not over.is_set():
         key, code = f"{chance.getrandbits(64):x}", chance.choice([0, 0, 1, 7, 200])
         line = JOB.format(key=key, code=code, seconds=chance.choice([0, 0.05, 0.3, 0.8]))
         gpus = chance.choice([0, 1, 1, 2])
@@ -70,7 +72,7 @@ def submit(queue, is_done, acknowledged):
         # Without an id, it may or may not be queued, but it was not promised.
         if number := queue("add", *options, "--shell", line, status=None).stdout:
             acknowledged[int(number)] = key, code
-        while not is_done() and backlog(queue) > BACKLOG and queue.daemon:
+        while not over.is_set() and backlog(queue) > BACKLOG and queue.daemon:
             time.sleep(0.1)
 
 
@@ -84,16 +86,10 @@ def insist(tsq, *words):
     return until(lambda: (done := tsq(*words, status=None)).returncode == 0 and done, 600)
 
 
-def rest(is_done, seconds):
-    wake_at = time.monotonic() + seconds
-    while not is_done() and time.monotonic() < wake_at:
-        time.sleep(0.1)
-
-
-def serve(tsq, is_done):
+def serve(tsq, over):
     """Returns how many servers were released. Each must end by itself."""
     released = 0
-    while not (released and is_done()):
+    while not (released and over.is_set()):
         options = ["add", "--once", "-G", 0, "-N", 0, "-e", f"ROUND={released}"]
         line = "echo up; sleep 6000"
         server = insist(tsq, *options, "--hold", "--ready", "up", "--shell", line).stdout.strip()
@@ -103,11 +99,11 @@ def serve(tsq, is_done):
         while tsq.job(server).state == "held":
             tsq("release", server, status=None)
         released += 1
-        rest(is_done, 5)
+        over.wait(5)
     return released
 
 
-def change_in_bulk(tsq, is_done):
+def change_in_bulk(tsq, over):
     """Whether or not its client lives to hear of it, a change reaches every job or none."""
     chance, changes = random.Random(SEED), 0
     kinds = "SELECT DISTINCT state, json_extract(task, '$.timeout') FROM jobs WHERE sweep = 'bulk'"
@@ -120,7 +116,7 @@ def change_in_bulk(tsq, is_done):
         (["rm"], []),
     ]
     insist(tsq, "pause", "--group", "bulk")
-    while not (changes and is_done()):
+    while not (changes and over.is_set()):
         sweep = "--once", "-G", 0, "-n", "bulk", "--group", "bulk", "--param", f"n=1..{BULK}"
         insist(tsq, "add", *sweep, "true", "{n}")
         for words, expected in steps:
@@ -133,16 +129,24 @@ def change_in_bulk(tsq, is_done):
                 insist(tsq, "pause", "--group", "bulk")  # It waits for a change that is under way.
                 assert tsq.sql(kinds) in [expected, *[before] * bool(client.returncode)]
             changes += 1
-            rest(is_done, 3)
+            over.wait(3)
     return changes
 
 
-def requeue(tsq, is_done):
+def requeue(tsq, over):
     chance = random.Random(SEED)
-    while not is_done():
+    while not over.is_set():
         with contextlib.suppress(TsqError, IndexError):
             tsq.queue.requeue(chance.choice(tsq.queue.ids(state="running")))
-        time.sleep(chance.uniform(0, 0.8))
+        over.wait(chance.uniform(0, 0.8))
+
+
+def was_any_requeued(tsq):
+    """Servers and their clients, which have no name, do not count."""
+    return tsq.sql(
+        "SELECT 1 FROM attempts JOIN jobs ON id = job "
+        "WHERE name NOTNULL AND json_extract(attempts.outcome, '$.cause') = 'requeued'"
+    )
 
 
 def check(queue, acknowledged, starts):
@@ -178,18 +182,26 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
         queue("slots", 3)
     words = KILLS, PAUSE, SEED, *(each.pid for each in earlier)
     argv = [sys.executable, "-m", "tests.support.killer", *map(str, words)]
-    killer, users = subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE), []
+    killer, over = subprocess.Popen(argv, cwd=ROOT, stdout=subprocess.PIPE), threading.Event()
 
-    def is_done():
-        return killer.poll() is not None or any(each.done() for each in users)
+    def has_a_user_failed():
+        return any(each.done() for each in users)
+
+    def has_all_been_tried():
+        return all(acknowledged.values()) and was_any_requeued(tsq)
 
     with ThreadPoolExecutor(5) as pool:
-        users += [pool.submit(submit, queue, is_done, ids) for queue, ids in acknowledged.items()]
-        users += [pool.submit(each, tsq, is_done) for each in (serve, change_in_bulk, requeue)]
-        while not is_done():
-            time.sleep(1)
-            reap(killer)
-        killer.terminate()
+        users = [pool.submit(submit, queue, over, ids) for queue, ids in acknowledged.items()]
+        users += [pool.submit(each, tsq, over) for each in (serve, change_in_bulk, requeue)]
+        try:
+            while killer.poll() is None and not has_a_user_failed():
+                time.sleep(1)
+                reap(killer)
+            # In a short run, chance alone does not see to that.
+            until(lambda: has_a_user_failed() or has_all_been_tried(), 180)
+        finally:
+            over.set()
+            killer.terminate()
         _, _, servers, changes, _ = (each.result() for each in users)
     kills = Counter(json.loads(killer.communicate()[0]))
     for queue in acknowledged:
@@ -200,8 +212,8 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
     assert ends["lost"] <= kills["runner"] + kills["launcher"]
     assert not Path("collided").read_text()
-    assert kills["daemon"] and kills["runner"]
-    assert ends["requeued"] and all(acknowledged.values())
+    assert kills.keys() == WEIGHTS.keys()
+    assert ends["requeued"]
     for queue in acknowledged:
         queue("daemon", "stop")
     until(lambda: not set(processes()) - earlier)

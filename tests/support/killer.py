@@ -13,7 +13,7 @@ from collections import Counter
 
 import psutil
 
-from tests.support.harness import name_of
+from tests.support.harness import name_of, until
 from tsq.linux import tree
 
 _EVENLY = 30
@@ -25,19 +25,27 @@ def main(wanted, pause, seed, *spared):
     chance, kills, stops = random.Random(seed), Counter(), []
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
     test, pause = psutil.Process(os.getppid()), float(pause)
+
+    def look():
+        return {p: name_of(p) for p in test.children(recursive=True) if str(p.pid) not in spared}
+
+    def kill_one(kind, found):
+        victims = [p for p, name in found.items() if name == f"tsq-{kind}" and tree.is_alive(p)]
+        if victims:
+            tree.send([victim := chance.choice(victims)], signal.SIGKILL)
+            del found[victim]
+            kills[kind] += 1
+        return bool(victims)
+
     while kills.total() < int(wanted) and not stops:
-        found = [p for p in test.children(recursive=True) if str(p.pid) not in spared]
-        names = {each: name_of(each) for each in found}
-        for _ in range(3):  # A look costs more than a kill.
+        found = look()
+        for _ in range(min(3, int(wanted) - kills.total())):  # A look costs more than a kill.
             time.sleep(chance.uniform(0, pause))
-            # Evenly at first, so that a short run has every kind.
+            # Evenly at first, so that a short run is not all runners.
             weights = list(WEIGHTS.values()) if kills.total() > _EVENLY else [2, 2, 1, 1]
-            name = chance.choices(list(WEIGHTS), weights)[0]
-            victims = [p for p in found if names[p] == f"tsq-{name}" and tree.is_alive(p)]
-            if victims and kills.total() < int(wanted):
-                tree.send([victim := chance.choice(victims)], signal.SIGKILL)
-                found.remove(victim)
-                kills[name] += 1
+            kill_one(chance.choices(list(WEIGHTS), weights)[0], found)
+    for kind in WEIGHTS:  # Chance may have passed one over.
+        until(lambda kind=kind: stops or kills[kind] or kill_one(kind, look()), 180)
     print(json.dumps(kills))
 
 
