@@ -149,6 +149,11 @@ def was_any_requeued(tsq):
     )
 
 
+def unfinished(queues):
+    jobs = (job for each in queues for job in each.queue.list(state="queued,running"))
+    return [f"{job!r}: {job.reason}" for job in jobs]
+
+
 def check(queue, acknowledged, starts):
     """Returns how its jobs ended, and how the attempts before their last did."""
     everything, ends = queue.queue.list(), Counter()
@@ -206,7 +211,9 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     kills = Counter(json.loads(killer.communicate()[0]))
     for queue in acknowledged:
         queue("daemon", "restart")
-    until(lambda: not any(each.queue.ids(state="queued,running") for each in acknowledged), 180)
+    with contextlib.suppress(AssertionError):  # What is left, and why, says more.
+        until(lambda: not unfinished(acknowledged), 180)
+    assert not unfinished(acknowledged), "\n".join(unfinished(acknowledged))
 
     starts = Counter(Path("started").read_text().split())
     ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
