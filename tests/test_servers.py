@@ -71,6 +71,17 @@ def test_clients_wait_out_a_retry_of_their_server(tsq):
     assert tsq.log(2) == f"{tsq.job(1).port}\n"
 
 
+def test_a_server_whose_last_client_ends_while_it_is_put_back_stays_down(tsq):
+    client, saving = tsq.gate(), tsq.gate()
+    server(tsq, line=f"trap '{saving.line}; exit' TERM; echo up; sleep 600 & wait")
+    tsq.started(tsq.add("--needs", 1, *client.argv))
+    tsq("requeue", 1, "--grace", 600)
+    client.open()
+    assert tsq.wait(2).state == "succeeded"
+    saving.open()
+    assert ((ended := tsq.wait(1)).state, ended.attempt) == ("succeeded", 1)
+
+
 def test_a_server_whose_clients_are_gone_is_not_started(tsq):
     server(tsq, "--at", "+1h")
     tsq("kill", tsq.add("--needs", 1, "true"))

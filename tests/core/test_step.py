@@ -64,6 +64,26 @@ def test_a_job_that_succeeded_before_it_heard_of_a_requeue_is_not_run_again():
     assert after(asked, events.Finish(Outcome("lost", 2))).phase == Pending(10)
 
 
+@pytest.mark.parametrize(
+    ("stop", "ending", "expected"),
+    [
+        (Stop("put back", "requeued", grace=600), "cancelled", "succeeded"),
+        (Stop("put back", "requeued"), "lost", "lost"),
+        (Stop("put back", "requeued", hold=True), "cancelled", "held"),
+        (Stop("preempted", "preempted"), "cancelled", "succeeded"),
+        (Stop("idle", "gpu_idle"), "failed", "failed"),
+        (Stop("cancelled by tsq kill"), "cancelled", "cancelled"),
+    ],
+)
+def test_a_server_dismissed_while_it_stops_does_not_run_again(stop, ending, expected):
+    stopping = job(Running(LAUNCH, stop), ready="up", retries=1)
+    dismissed = after(stopping, events.Dismiss())
+    assert dismissed.stop.grace == stop.grace
+    cause = "runner_died" if ending == "lost" else stop.cause
+    assert after(dismissed, events.Finish(Outcome(ending, 2, cause))).state == expected
+    assert after(dismissed, events.NeverRan()).state == ("held" if stop.hold else "cancelled")
+
+
 def test_a_kill_outranks_a_limit_whichever_came_first():
     limit = events.AskToStop(Stop("idle", "gpu_idle"))
     for order in ([KILL, limit], [limit, KILL]):
@@ -146,6 +166,8 @@ class Life(RuleBasedStateMachine):
         has_ended = bool(self.job.outcome) and (moved or isinstance(event, events.LateResult))
         assert (changes.RunHooks in kinds) == has_ended
         assert changes.DeleteFiles not in kinds or before.outcome
+        if isinstance(event, events.Dismiss) and self.job.state != "held":
+            assert self.job.outcome or self.job.stop.then in ("cancel", "succeed")
         if before.stop and before.stop.then == "cancel":
             assert self.job.outcome or self.job.stop.then == "cancel"
         if moved and self.job.state == "queued" and isinstance(event, events.Finish):

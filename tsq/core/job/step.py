@@ -104,9 +104,9 @@ def _from_running(
             said = Note(f"its peak is steady, so it shares its GPUs, with {format_size(vram)}")
             shrunk = job._replace(task=job.task._replace(vram=vram), phase=sharing)
             return Change(shrunk, [changes.SendLimits(), said])
-        case events.Dismiss() if phase.stop is None:
-            done = phase._replace(stop=Stop(_UNNEEDED, is_done=True))
-            return Change(job._replace(phase=done), [changes.SendStop()])
+        case events.Dismiss() if _may_go_on(phase):
+            done = Stop(_UNNEEDED, grace=phase.stop.grace if phase.stop else None, is_done=True)
+            return Change(job._replace(phase=phase._replace(stop=done)), [changes.SendStop()])
         case events.Finish(outcome, launch):
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
@@ -140,6 +140,11 @@ def _from_running(
         case events.SetHeld() | events.Reorder():
             return Refusal.NOT_WAITING
     return Refusal.IMPOSSIBLE
+
+
+def _may_go_on(phase: Running) -> bool:
+    """In this attempt or another. Nothing would dismiss a server a second time."""
+    return phase.stop is None or (phase.stop.then in ("requeue", "fail") and not phase.stop.hold)
 
 
 def _from_ended(
@@ -228,7 +233,7 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         if outcome.state != "lost":
             outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
         return _again(job, Ended(outcome, phase.launch), Pending(now, stop.hold), facts, *effects)
-    if stop and outcome.cause in PUT_BACK:  # A kill came after the wish to put it back.
+    if stop and outcome.cause in PUT_BACK:  # A kill or a dismissal outranked the requeue.
         outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
     if retries.was_given_too_little(job, outcome, facts.cards):
         note = Note("it ran out of memory while it shared a GPU, so it gets more")
