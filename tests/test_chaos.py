@@ -208,6 +208,7 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
             over.set()
             killer.terminate()
         _, _, servers, changes, _ = (each.result() for each in users)
+    assert killer.wait() == 0
     kills = Counter(json.loads(killer.communicate()[0]))
     for queue in acknowledged:
         queue("daemon", "restart")

@@ -30,7 +30,9 @@ def main(wanted, pause, seed, *spared):
         return {p: name_of(p) for p in test.children(recursive=True) if str(p.pid) not in spared}
 
     def kill_one(kind, found):
-        victims = [p for p, name in found.items() if name == f"tsq-{kind}" and tree.is_alive(p)]
+        # Its name is read again, since a job has its runner's until its exec.
+        victims = [p for p, name in found.items() if name == f"tsq-{kind}" == name_of(p)]
+        victims = [*filter(tree.is_alive, victims)]
         if victims:
             tree.send([victim := chance.choice(victims)], signal.SIGKILL)
             del found[victim]
