@@ -71,15 +71,41 @@ def test_clients_wait_out_a_retry_of_their_server(tsq):
     assert tsq.log(2) == f"{tsq.job(1).port}\n"
 
 
+def slow_to_stop(tsq, gate):
+    line = f"trap '{gate.line}; exit' TERM; echo up; sleep 600 & wait"
+    return server(tsq, "--grace", 600, line=line)
+
+
 def test_a_server_whose_last_client_ends_while_it_is_put_back_stays_down(tsq):
     client, saving = tsq.gate(), tsq.gate()
-    server(tsq, line=f"trap '{saving.line}; exit' TERM; echo up; sleep 600 & wait")
-    tsq.started(tsq.add("--needs", 1, *client.argv))
-    tsq("requeue", 1, "--grace", 600)
+    tsq.started(tsq.add("--needs", slow_to_stop(tsq, saving), *client.argv))
+    tsq("requeue", 1)
     client.open()
     assert tsq.wait(2).state == "succeeded"
     saving.open()
     assert ((ended := tsq.wait(1)).state, ended.attempt) == ("succeeded", 1)
+
+
+def test_a_client_that_is_retried_at_once_brings_back_its_stopping_server(tsq):
+    saving = tsq.gate()
+    tsq.wait(tsq.shell("test $TSQ_ATTEMPT = 2", "--needs", slow_to_stop(tsq, saving)))
+    tsq.says(1, "stopping")
+    assert "is ending; after that" in tsq.refuses("add", "--needs", 1, "true")
+    assert tsq("retry", 2).stdout == "1\n2\n"
+    saving.open()
+    ended = tsq.queue.wait("1-2", timeout=40)
+    assert [(job.state, job.attempt) for job in ended] == [("succeeded", 2)] * 2
+
+
+def test_a_held_server_is_skipped_at_its_release_if_all_its_clients_have_ended(tsq):
+    abandoned, needed_again, never_needed = (server(tsq, "--hold") for _ in range(3))
+    for each in (abandoned, needed_again):
+        tsq("kill", tsq.add("--needs", each, "true"))
+        assert tsq.job(each).state == "held"
+    tsq.add("--needs", needed_again, "true")
+    tsq("release", "1-3")
+    assert [job.state for job in tsq.queue.wait("1-2", timeout=40)] == ["skipped", "succeeded"]
+    tsq.says(never_needed, "ready on port")
 
 
 def test_a_server_whose_clients_are_gone_is_not_started(tsq):

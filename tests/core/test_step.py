@@ -22,7 +22,7 @@ OOM = Outcome("failed", 2, "cuda_oom")
 MOVES = {
     "queued": {"running", "held", "cancelled", "skipped"},
     "held": {"queued", "cancelled", "skipped"},
-    "running": {"queued", *ENDINGS},
+    "running": {"queued", "held", "skipped", *ENDINGS},
     **{state: {"queued"} for state in FINAL},
     "lost": {"queued", *ENDINGS},
 }
@@ -70,7 +70,6 @@ def test_a_job_that_succeeded_before_it_heard_of_a_requeue_is_not_run_again():
         (Stop("put back", "requeued", grace=600), "cancelled", "succeeded"),
         (Stop("put back", "requeued"), "lost", "lost"),
         (Stop("put back", "requeued", hold=True), "cancelled", "held"),
-        (Stop("preempted", "preempted"), "cancelled", "succeeded"),
         (Stop("idle", "gpu_idle"), "failed", "failed"),
         (Stop("cancelled by tsq kill"), "cancelled", "cancelled"),
     ],
@@ -81,7 +80,25 @@ def test_a_server_dismissed_while_it_stops_does_not_run_again(stop, ending, expe
     assert dismissed.stop.grace == stop.grace
     cause = "runner_died" if ending == "lost" else stop.cause
     assert after(dismissed, events.Finish(Outcome(ending, 2, cause))).state == expected
-    assert after(dismissed, events.NeverRan()).state == ("held" if stop.hold else "cancelled")
+    unstarted = expected if expected in ("held", "cancelled") else "skipped"
+    assert after(dismissed, events.NeverRan()).state == unstarted
+
+
+def test_a_dismissed_server_comes_back_only_for_a_client():
+    dismissed, done = (
+        after(job(Running(LAUNCH), ready="up"), events.Dismiss()),
+        Outcome("succeeded", 2),
+    )
+    unnamed = events.Retry(force=True, is_named=False)
+    for_a_client = events.Retry(force=True, is_named=False, is_needed=True)
+    for happenings, expected in [
+        ([unnamed], "succeeded"),
+        ([for_a_client], "queued"),
+        ([for_a_client, REQUEUE], "queued"),
+        ([for_a_client, events.Dismiss()], "succeeded"),
+        ([KILL, for_a_client], "succeeded"),
+    ]:
+        assert after(dismissed, *happenings, events.Finish(done)).state == expected
 
 
 def test_a_kill_outranks_a_limit_whichever_came_first():
@@ -129,14 +146,15 @@ TASKS = st.builds(
 EVENTS = st.one_of(
     st.builds(events.Finish, OUTCOMES, st.none()),
     st.builds(events.LateResult, OUTCOMES),
-    st.builds(events.Retry, st.booleans(), st.booleans()),
+    st.builds(events.Retry, st.booleans(), st.booleans(), st.booleans()),
     st.builds(events.SetHeld, st.booleans()),
     st.builds(events.Edit, TASKS, st.just("it"), held=st.sampled_from([None, None, True])),
     st.sampled_from(
         [
             *(KILL, events.AskToStop(Stop("idle", "gpu_idle")), events.NeverRan()),
             *(events.Skip("why"), events.Unskip("why"), events.Observe("note"), events.Remove()),
-            *(REQUEUE, events.Dismiss(), events.Ready(1)),
+            *(REQUEUE, events.AskToStop(REQUEUE.stop._replace(hold=True))),
+            *(events.Dismiss(), events.Ready(1)),
             *(events.Postpone(99, "why"), events.Reorder(1, -1)),
         ]
     ),
@@ -167,7 +185,8 @@ class Life(RuleBasedStateMachine):
         assert (changes.RunHooks in kinds) == has_ended
         assert changes.DeleteFiles not in kinds or before.outcome
         if isinstance(event, events.Dismiss) and self.job.state != "held":
-            assert self.job.outcome or self.job.stop.then in ("cancel", "succeed")
+            stop = self.job.stop
+            assert self.job.outcome or stop.hold or stop.then in ("cancel", "succeed")
         if before.stop and before.stop.then == "cancel":
             assert self.job.outcome or self.job.stop.then == "cancel"
         if moved and self.job.state == "queued" and isinstance(event, events.Finish):

@@ -29,7 +29,7 @@ class _Followups:
         self.to_forgive: list[int] = []
         self.contexts: set[str] = set()
         self.servers_gone: list[tuple[Record, bool]] = []  # And whether it was put back.
-        self.servers_left: set[int] = set()
+        self.servers_to_review: set[int] = set()
         self.sweeps_to_hold: dict[int, int] = {}  # How many have failed, by batch.
 
 
@@ -71,8 +71,7 @@ class Lifecycle:
             self._shared.on_commit(partial(self._drop_context, name))
         for server, is_put_back in later.servers_gone:
             self._stop_clients(server, is_put_back)
-        unneeded = [each for each in later.servers_left if not self._index.clients(each, limit=1)]
-        self._move_each(unneeded, events.Dismiss())
+        self._move_each([*filter(self._has_served_all, later.servers_to_review)], events.Dismiss())
         for batch, failures in later.sweeps_to_hold.items():
             self._hold_sweep(batch, failures)
         return moved
@@ -80,6 +79,10 @@ class Lifecycle:
     def _move_each(self, ids: Sequence[int], event: events.Event) -> None:
         if ids:
             self.apply(Planner(self._index, self.facts).each(ids, event))
+
+    def _has_served_all(self, server: int) -> bool:
+        clients = partial(self._index.clients, server, limit=1)
+        return not clients() and bool(clients("outcome IS NOT NULL"))
 
     def _stop_clients(self, server: Record, is_put_back: bool) -> None:
         def stop_for(client: Record) -> Stop:
@@ -121,8 +124,8 @@ class Lifecycle:
                 self._index.dependencies.tell_clients(job)
                 is_put_back = before.stop is not None and before.stop.then == "requeue"
                 later.servers_gone += [(job, is_put_back and not job.outcome)] * is_over
-            case changes.LeaveServer(server):
-                later.servers_left.add(server)
+            case changes.ReviewServer(server):
+                later.servers_to_review.add(server)
             case changes.CountFailure():
                 if (failures := self._index.count_failure(job)) >= job.task.max_failures:
                     later.sweeps_to_hold[job.batch] = failures

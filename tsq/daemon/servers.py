@@ -94,7 +94,7 @@ class Servers:
 
 def check_is_up(server: Record) -> None:
     if server.outcome or (server.stop and server.stop.then != "requeue"):
+        how = "has ended;" if server.outcome else "is ending; after that,"
         raise TsqError(
-            f"the server, job {server.id}, {'has ended' if server.outcome else 'is ending'}; "
-            f"tsq retry --force {server.id} starts it again"
+            f"the server, job {server.id}, {how} tsq retry --force {server.id} starts it again"
         )

@@ -115,7 +115,7 @@ class Planner:
     ) -> Iterator[Move]:
         brought_back = servers - named if force else servers
         meetings = itertools.chain(
-            self._meet([*brought_back], events.Retry(force=True, is_named=False)),
+            self._meet([*brought_back], events.Retry(force=True, is_named=False, is_needed=True)),
             self._meet([*named - brought_back], events.Retry(force)),
             self._meet([*others - named - servers], events.Retry(force, is_named=False)),
         )

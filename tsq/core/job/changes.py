@@ -65,8 +65,8 @@ class TellClients:
 
 
 @dataclass(frozen=True)
-class LeaveServer:
-    """Dismiss it, if no other job needs it."""
+class ReviewServer:
+    """Dismiss it, if it has had clients and they have all ended."""
 
     server: int
 
@@ -102,7 +102,7 @@ class Note:
 
 Effect = (
     SendStop | SendLimits | Archive | DiscardAttempt | CountRun | SettleDependents
-    | UnskipDependents | CheckParents | TellClients | LeaveServer | CountFailure | ForgetFailures
+    | UnskipDependents | CheckParents | TellClients | ReviewServer | CountFailure | ForgetFailures
     | RunHooks | DeleteFiles | Note
 )  # fmt: skip
 

@@ -87,6 +87,7 @@ class Unskip:
 class Retry:
     force: bool = False
     is_named: bool = True  # If not, it only depends on a job that was named.
+    is_needed: bool = False  # It is the server of a job that is retried.
 
 
 @dataclass(frozen=True)

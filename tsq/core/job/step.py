@@ -11,7 +11,7 @@ from tsq.core.gpu.cards import Card, lost_card
 from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
-from tsq.core.job.states import PUT_BACK, RETRYABLE
+from tsq.core.job.states import PUT_BACK, RETRYABLE, FinalState
 from tsq.core.units import format_size
 
 _UNNEEDED = "the jobs that needed it have ended"
@@ -39,9 +39,11 @@ def _for_servers(before: Record, job: Record) -> Iterator[Effect]:
     """These follow from the move, whichever event made it."""
     if before.task.ready and (before.state, before.serves_on) != (job.state, job.serves_on):
         yield changes.TellClients(is_over=before.state == "running" != job.state)
+    if before.task.ready and (before.state, job.state) == ("held", "queued"):
+        yield changes.ReviewServer(job.id)
     if job.task.server is not None and before.state != job.state:
         if job.outcome:
-            yield changes.LeaveServer(job.task.server)
+            yield changes.ReviewServer(job.task.server)
         elif before.state == "running":
             yield changes.CheckParents()
 
@@ -107,6 +109,9 @@ def _from_running(
         case events.Dismiss() if _may_go_on(phase):
             done = Stop(_UNNEEDED, grace=phase.stop.grace if phase.stop else None, is_done=True)
             return Change(job._replace(phase=phase._replace(stop=done)), [changes.SendStop()])
+        case events.Retry(is_needed=True) if phase.stop and phase.stop.is_done:
+            again = Stop("a job that needs it was retried", "requeued", phase.stop.grace)
+            return _put_back(job, phase, again)
         case events.Finish(outcome, launch):
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
@@ -114,7 +119,8 @@ def _from_running(
             back = job._replace(attempt=job.attempt - 1, phase=Pending(now, held))
             tidy = changes.DiscardAttempt(job.attempt)
             if phase.stop and phase.stop.then in ("cancel", "succeed"):
-                return _end(back, Outcome("cancelled", now, reason=phase.stop.reason), None, tidy)
+                state: FinalState = "skipped" if phase.stop.is_done else "cancelled"
+                return _end(back, Outcome(state, now, reason=phase.stop.reason), None, tidy)
             return Change(back, [tidy])
         case events.AskToStop(stop) if stop.then == "cancel":
             effects: list[Effect] = [changes.SendStop(), Note("asked to stop by tsq kill")]
@@ -125,8 +131,7 @@ def _from_running(
             if phase.stop and phase.stop.then != "requeue":
                 return Refusal.STOPPING
             stop = stop._replace(hold=stop.hold or bool(phase.stop and phase.stop.hold))
-            asked = job._replace(phase=phase._replace(stop=stop))
-            return Change(asked, [changes.SendStop(), Note(f"asked to stop: {stop.reason}")])
+            return _put_back(job, phase, stop)
         case events.AskToStop(stop) if phase.stop is None:
             return Change(job._replace(phase=phase._replace(stop=stop)), [changes.SendStop()])
         case events.Edit():
@@ -140,6 +145,11 @@ def _from_running(
         case events.SetHeld() | events.Reorder():
             return Refusal.NOT_WAITING
     return Refusal.IMPOSSIBLE
+
+
+def _put_back(job: Record, phase: Running, stop: Stop) -> Change:
+    asked = job._replace(phase=phase._replace(stop=stop))
+    return Change(asked, [changes.SendStop(), Note(f"asked to stop: {stop.reason}")])
 
 
 def _may_go_on(phase: Running) -> bool:
@@ -228,8 +238,9 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         if card and outcome.state == "failed" and outcome.cause in (None, "fatal_output"):
             outcome = outcome._replace(cause="gpu_lost", reason=card.loss)
         effects.append(changes.CountRun(outcome))
-    # One that succeeded had ended before its runner heard of the stop.
-    if (stop := phase.stop) and stop.then == "requeue" and outcome.state != "succeeded":
+    # A job may succeed before its runner hears of the stop. A server is still wanted then.
+    is_complete = outcome.state == "succeeded" and not job.task.ready
+    if (stop := phase.stop) and stop.then == "requeue" and not is_complete:
         if outcome.state != "lost":
             outcome = outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
         return _again(job, Ended(outcome, phase.launch), Pending(now, stop.hold), facts, *effects)
