@@ -81,7 +81,7 @@ def test_a_server_whose_last_client_ends_while_it_is_put_back_stays_down(tsq):
     tsq.started(tsq.add("--needs", slow_to_stop(tsq, saving), *client.argv))
     tsq("requeue", 1)
     client.open()
-    assert tsq.wait(2).state == "succeeded"
+    tsq.says(1, "the jobs that needed it have ended")
     saving.open()
     assert ((ended := tsq.wait(1)).state, ended.attempt) == ("succeeded", 1)
 
@@ -106,6 +106,26 @@ def test_a_held_server_is_skipped_at_its_release_if_all_its_clients_have_ended(t
     tsq("release", "1-3")
     assert [job.state for job in tsq.queue.wait("1-2", timeout=40)] == ["skipped", "succeeded"]
     tsq.says(never_needed, "ready on port")
+
+
+def test_a_server_retried_without_its_clients_runs_on_after_a_hold(tsq):
+    tsq.add("--needs", server(tsq), "true")
+    tsq.wait(1)
+    tsq("retry", "--force", 1)
+    tsq.says(1, "ready on port")
+    tsq("requeue", "--hold", 1)
+    until(lambda: tsq.sql("SELECT state FROM jobs WHERE id = 1") == [("held",)])
+    tsq("release", 1)
+    assert tsq.says(1, "ready on port").attempt == 3
+
+
+def test_a_retry_brings_back_the_server_of_a_server(tsq):
+    tsq.shell("test $TSQ_ATTEMPT = 2", "--needs", server(tsq, "--needs", server(tsq)))
+    tsq.wait(1)
+    assert tsq("retry", 3).stdout == "1\n2\n3\n"
+    assert {(job.state, job.attempt) for job in tsq.queue.wait("1-3", timeout=40)} == {
+        ("succeeded", 2)
+    }
 
 
 def test_a_server_whose_clients_are_gone_is_not_started(tsq):

@@ -99,6 +99,7 @@ def test_a_dismissed_server_comes_back_only_for_a_client():
         ([KILL, for_a_client], "succeeded"),
     ]:
         assert after(dismissed, *happenings, events.Finish(done)).state == expected
+    assert after(dismissed._replace(retried=1), for_a_client).retried == 0
 
 
 def test_a_kill_outranks_a_limit_whichever_came_first():

@@ -105,10 +105,11 @@ class Planner:
         return self.each(ids, events.Remove())
 
     def servers_of(self, ids: set[int], force: bool) -> set[int]:
-        """A job's server comes back with it, even one that succeeded."""
+        """A job's server comes back with it, even one that succeeded, and so does that server's."""
         clients = self._jobs(self._index.clients_among(ids))
         again = (job for job in clients if force or job.state != "succeeded")
-        return {job.task.server for job in again if job.task.server is not None}
+        servers = {job.task.server for job in again if job.task.server is not None}
+        return servers and servers | self.servers_of(servers, force=True)
 
     def retry(
         self, named: set[int], others: set[int], servers: set[int], force: bool

@@ -39,7 +39,8 @@ def _for_servers(before: Record, job: Record) -> Iterator[Effect]:
     """These follow from the move, whichever event made it."""
     if before.task.ready and (before.state, before.serves_on) != (job.state, job.serves_on):
         yield changes.TellClients(is_over=before.state == "running" != job.state)
-    if before.task.ready and (before.state, job.state) == ("held", "queued"):
+    # One that has run may have been retried since its clients ended, to serve new ones.
+    if before.task.ready and (before.state, job.state, job.attempt) == ("held", "queued", 0):
         yield changes.ReviewServer(job.id)
     if job.task.server is not None and before.state != job.state:
         if job.outcome:
@@ -111,7 +112,7 @@ def _from_running(
             return Change(job._replace(phase=phase._replace(stop=done)), [changes.SendStop()])
         case events.Retry(is_needed=True) if phase.stop and phase.stop.is_done:
             again = Stop("a job that needs it was retried", "requeued", phase.stop.grace)
-            return _put_back(job, phase, again)
+            return _put_back(job._replace(retried=0), phase, again)
         case events.Finish(outcome, launch):
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
