@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.harness import until
+from tests.support.harness import name_of, until
 from tests.support.terminal import Terminal
 from tests.test_stopping import TRAINER
 
@@ -49,9 +49,13 @@ def test_a_shell_has_its_prompt_its_size_and_job_control(tsq):
         terminal.resize(30, 99)
         terminal.type("until stty size | grep '30 9.'; do sleep 0.05; done; cat\n")
         terminal.expect("30 99")
-        until(lambda: "cat" in [each.name() for each in psutil.Process(tsq.job(1).pid).children()])
+        shell = psutil.Process(tsq.started(1).pid)
+        until(lambda: "cat" in map(name_of, shell.children()))
         terminal.type("\x1a")
         terminal.expect("Stopped")
+        # bash loses a Ctrl-C that comes before it waits at its prompt.
+        terminal.expect("inner> ", times=3)
+        until(lambda: shell.status() == psutil.STATUS_SLEEPING)
         terminal.type("\x03")
         terminal.expect("^C")
         terminal.type("kill -9 %1; while jobs %1; do sleep 0.05; done; exit 3\n")
