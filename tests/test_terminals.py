@@ -71,8 +71,8 @@ def test_ctrl_z_suspends_the_job_and_fg_resumes_it(tsq):
         terminal.expect("ready")
         terminal.type("\x1a")
         terminal.expect("Stopped")
-        job = psutil.Process(tsq.job(1).pid)
-        assert job.status() == psutil.STATUS_STOPPED
+        job = psutil.Process(tsq.started(1).pid)
+        until(lambda: job.status() == psutil.STATUS_STOPPED)
         terminal.type("fg\n")
         until(lambda: job.status() != psutil.STATUS_STOPPED)
         terminal.type("this\n")
