@@ -36,6 +36,8 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
     tsq.wait(tsq.add("true"))
     heavy = {"re", "json", "typing", "enum", "collections", "sqlite3", "tomllib", "socket"}
     assert not imports(TSQ, "add", "-G0", "-n", "x", "--timeout=2h", "true") & (NEVER | heavy)
+    tsq.wait(2)
+    tsq.catch_up()
     assert "re" in imports(TSQ, "list")
     assert not imports(TSQ, "tail", "1") & (NEVER | {"dataclasses", "tomllib"})
     tsq.started(tsq.add("sleep", "600"))
@@ -44,14 +46,10 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
     assert "tsq.core.schedule.forecast" in listing
     assert not listing & (NEVER | {"dataclasses", "tomllib"})
     tsq.wait(tsq.add("-N0", "false"))
-    everyday = (
-        "show 1; log 1; wait 1; hold 4; edit 4 -p 1; list 4 --json; urgent 4; kill 4; retry 4"
-    )
-    for (
-        line
-    ) in f"{everyday}; pause; resume; slots; rm 1; report; results; grep x; daemon status".split(
-        ";"
-    ):
+    tsq.catch_up()
+    everyday = """show 1; log 1; wait 1; hold 4; edit 4 -p 1; list 4 --json; urgent 4; kill 4;
+        retry 4; pause; resume; slots; rm 1; report; results; grep x; daemon status"""
+    for line in everyday.split(";"):
         assert not imports(TSQ, *line.split()) & (NEVER | {"dataclasses"}), line
     assert not imports(TSQ, "gpus") & NEVER
     assert not imports("tsq.compat.main:debian", "true") & {"typer", "rich", "textual"}

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from tsq import Queue
+from tsq import Queue, TsqError
+from tsq.client.status import current
 from tsq.home import presence
+from tsq.index.access import read_index
 from tsq.linux import tree
 
 ROOT = Path(__file__).parents[2]
@@ -159,7 +161,18 @@ class Tsq:
     def helpers(self, name):
         return [each for each in psutil.Process(self.daemon).children() if name_of(each) == name]
 
+    def _has_endings_to_commit(self):
+        home = self.queue.home
+        with contextlib.suppress(TsqError), read_index(home) as index:
+            return any(current(home, index, job).state != job.state for job in index.running())
+        return False
+
+    def catch_up(self):
+        """`wait` and `list` see an ending before the daemon has committed it."""
+        until(lambda: not (self.daemon and self._has_endings_to_commit()))
+
     def sql(self, statement, *values):
+        self.catch_up()
         with contextlib.closing(sqlite3.connect(self.home / "index.db")) as index, index:
             return index.execute(statement, values).fetchall()
 
