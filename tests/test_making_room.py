@@ -8,6 +8,9 @@ import pytest
 from tests.support import dying_daemon, nvml
 from tests.support.harness import Tsq, until
 from tsq import UsageError
+from tsq.core.schedule.notice import Listed, Notice
+from tsq.core.schedule.turns import Want
+from tsq.home import leases, notices
 
 # As Lightning does, it exits with 0 after a stop.
 TRAINER = "trap 'exit 0' TERM; echo up; test $TSQ_ATTEMPT = 1 && { sleep 600 & wait; }; true"
@@ -90,6 +93,22 @@ def test_nothing_is_preempted_for_a_card_whose_job_has_just_ended(tsq, make_gpus
     assert (tsq.wait(3).gpus, tsq.job(1).attempt, tsq.job(1).reason) == ([1], 1, None)
     with pytest.raises(UsageError):
         tsq.queue.requeue(None)
+
+
+def test_nothing_is_preempted_for_a_job_that_has_just_got_its_card(tsq, make_gpus):
+    make_gpus(2)
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    directory, cards = os.environ["TSQ_LEASE_DIR"], [nvml.uuid(0), nvml.uuid(1)]
+    # Another queue, in the moment between taking its lease and rewriting its notice.
+    lease = leases.take(directory, cards[1], job=7, units=0, capacity=0)
+    other, waiting = notices.Publisher(directory, None), Notice(wants=[Want(1, 0, cards, 0)])
+    other.publish(waiting)
+    for _ in range(3):
+        tsq.queue.gpus()
+    assert (tsq.job(1).state, tsq.job(1).attempt, tsq.job(1).reason) == ("running", 1, None)
+    other.publish(waiting._replace(jobs=[Listed(7, cards[1:], 1)]))
+    until(lambda: "preempted" in str(tsq.queue.show(1)["attempts"]))
+    os.close(lease)
 
 
 def test_a_signal_reaches_the_handler_and_spares_its_shell_and_workers(tsq):

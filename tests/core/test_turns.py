@@ -13,7 +13,7 @@ from tsq.core.schedule import notice
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.notice import Lease, Listed, Notice, Posted
 from tsq.core.schedule.pool import Policy
-from tsq.core.schedule.turns import Holder, Lapses, Want
+from tsq.core.schedule.turns import Holder, Lapses, UnlistedJobs, Want
 from tsq.core.units import GIB, HOUR
 
 ONE, FOUR, HALF = Need(1), Need(4), Need(1, 12 * GIB)
@@ -188,6 +188,19 @@ def test_a_turn_lapses_only_if_nothing_starts():
     lapses.note({1: 10}, started, 20)
     assert lapses.is_passed_over(1, 21)
     assert not lapses.is_passed_over(1, 21 + Lapses.PASSED_OVER_FOR)
+
+
+def test_an_unlisted_job_may_count_twice_for_a_while_if_its_user_waits():
+    unlisted, first, second = UnlistedJobs(), Holder(1, 7, "GPU-0"), Holder(1, 8, "GPU-1")
+    for now, patience, holders, expected in [
+        (0, {2: 10}, [first], False),
+        (9, {1: 10}, [first], True),
+        (11, {1: 10}, [first], False),
+        (12, {1: 10}, [first, second], True),
+        (13, {1: 10}, [first, second._replace(started_at=12)], False),
+    ]:
+        unlisted.note(patience, holders, now)
+        assert unlisted.may_count_twice == expected, now
 
 
 def test_held_cards_are_counted_from_the_leases_and_a_users_queues_as_one():

@@ -146,8 +146,9 @@ class Dispatcher:
             plan = schedule(lines, occupants, offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = {start.job for start in self._carry_out(plan)}
-        # In an older reading, a job that has just ended looks like a stranger on its card.
-        self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
+        if not self.neighbourhood.unlisted.may_count_twice:
+            # In an older reading, a job that has just ended looks like a stranger on its card.
+            self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
         of_kinds = {
             n.kind: _for_any_size(why) for n, why in plan.reasons.items() if n in standing_in

@@ -118,3 +118,19 @@ class Lapses:
                 self._passed_over_until[uid] = now + self.PASSED_OVER_FOR
             else:
                 self._offered[uid] = since, jobs
+
+
+class UnlistedJobs:
+    """Notices a job that has its lease, while its queue's notice may still count it as waiting."""
+
+    def __init__(self) -> None:
+        self._seen_at: dict[tuple[int, int], float] = {}
+        self.may_count_twice = False
+
+    def note(self, patience: Mapping[int, float], holders: Sequence[Holder], now: float) -> None:
+        """`patience` has each user who waits. A job unlisted for longer is an older tsq's."""
+        unlisted = {(each.uid, each.job) for each in holders if each.started_at is None}
+        self._seen_at = {job: self._seen_at.get(job, now) for job in unlisted}
+        self.may_count_twice = any(
+            now - since < patience.get(uid, 0) for (uid, _), since in self._seen_at.items()
+        )
