@@ -173,8 +173,15 @@ def test_a_request_that_cannot_be_committed_leaves_no_trace(tsq, make_gpus):
 
 
 def test_a_bare_wait_mentions_what_failed_just_before(tsq):
-    tsq.wait(tsq.shell("exit 3"))
-    assert tsq("wait").stderr == "tsq: before this wait, job 1 failed: exited with code 3\n"
+    gate, said = tsq.gate(), "tsq: before this wait, job 1 failed: exited with code 3\n"
+    tsq.started(tsq.shell(f"{gate.line}; exit 3"))
+    os.kill(tsq.daemon, signal.SIGSTOP)
+    gate.open()
+    tsq.wait(1)
+    assert tsq("wait").stderr == said
+    os.kill(tsq.daemon, signal.SIGCONT)
+    tsq.catch_up()
+    assert tsq("wait").stderr == said
     tsq.sql("UPDATE jobs SET ended_at = ended_at - 3600")
     assert tsq("wait").stderr == ""
 

@@ -45,7 +45,11 @@ def _looks(
         looked_at = time.monotonic()
         with read_index(home) as index:
             if ids is None:
-                news = index.ids_from(next_id) if waited else index.unfinished()
+                news = (
+                    index.ids_from(next_id)
+                    if waited
+                    else still_open(home, index, index.unfinished())
+                )
                 waited, left, next_id = waited + news, left + news, index.fact("next_id")
             left = still_open(home, index, left)
         pause = pause_after(looked_at - began, time.monotonic() - looked_at)
