@@ -3,9 +3,9 @@
 import os
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -14,6 +14,7 @@ from tests.support.harness import until
 from tsq import TsqError
 from tsq.client import connection
 from tsq.core.job.record import Task
+from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.schema import AFTER
 from tsq.index.writer import Writer
@@ -143,13 +144,19 @@ def test_the_next_rm_deletes_what_an_interrupted_one_left(tsq):
 
 def test_a_busy_daemon_is_waited_for(tsq, monkeypatch):
     sweep(tsq, "a", 30_000, "--hold")
-    monkeypatch.setattr(connection, "PATIENCE", 0.05)
-    answers = connection.answers
-    monkeypatch.setattr(connection, "answers", lambda home, _: answers(home, 0.2))
-    began = time.monotonic()
+    monkeypatch.setattr(connection, "PATIENCE", 0.005)
+    monkeypatch.setattr(connection, "answers", asked := Mock(wraps=connection.answers))
     tsq.queue.kill("a")
-    assert time.monotonic() - began > 0.25
-    assert states(tsq) == {"cancelled": 30_000}
+    assert (asked.called, states(tsq)) == (True, {"cancelled": 30_000})
+
+
+def test_a_daemon_that_does_not_answer_is_busy_while_it_computes_and_else_hung(tsq, monkeypatch):
+    process = psutil.Popen(["yes"], stdout=subprocess.DEVNULL)
+    monkeypatch.setattr(presence, "daemon_pid", lambda _: process.pid)
+    until(lambda: connection.is_responsive(tsq.queue.home, 1))
+    process.suspend()
+    until(lambda: process.status() == psutil.STATUS_STOPPED)
+    assert not connection.is_responsive(tsq.queue.home, 1)
 
 
 def test_a_snapshot_is_kept_while_the_outcome_is_unknown(tsq, monkeypatch):
