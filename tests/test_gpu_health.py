@@ -249,6 +249,7 @@ def test_a_users_broken_sweep_quarantines_nothing(tsq, make_gpus):
     tsq.started(tsq.add("-G", "1", *tsq.gate().argv))
     tsq("add", "-G", "1", "--param", "n=1..12", "--shell", "exit {n}")
     tsq("wait", "2-13", status=1)
+    tsq.catch_up()
     assert states(tsq) == ["leased", "free", "free"]
 
 

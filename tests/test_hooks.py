@@ -26,12 +26,14 @@ def test_on_finish_runs_for_every_final_state(tsq):
 
 
 def test_a_hook_that_fails_or_hangs_holds_nothing_up_and_shows_in_the_history(tsq):
-    tsq.settings("[notify]\ntimeout = 1")
-    tsq.add("--on-finish", "echo $$ > pid; exec sleep 600", "true")
+    hangs = "echo $$ > $TSQ_JOB_ID.pid; exec sleep 600"
+    tsq.add("--on-finish", hangs, "true")
     tsq.add("--on-finish", "echo no such bucket; exit 2", "true")
     until(lambda: "--on-finish failed: exited with code 2: no such bucket" in history(tsq, 2))
-    until(lambda: "--on-finish failed: took over 1s" in history(tsq, 1))
-    until(lambda: not alive(int((tsq.directory / "work/pid").read_text())))
+    tsq.settings("[notify]\ntimeout = 1")
+    tsq.add("--on-finish", hangs, "true")
+    until(lambda: "--on-finish failed: took over 1s" in history(tsq, 3))
+    until(lambda: not alive(int((tsq.directory / "work/3.pid").read_text())))
 
 
 def test_a_message_holds_the_reason_and_the_end_of_the_log(tsq, inbox):

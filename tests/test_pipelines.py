@@ -130,9 +130,12 @@ def test_removing_a_finished_parent_changes_no_fate(tsq):
 
 
 def test_retries_keep_each_log_and_come_before_dependents(tsq):
-    tsq.shell("echo try $TSQ_ATTEMPT; [ $TSQ_ATTEMPT = 2 ]", "--retries", 3)
+    gate = tsq.gate()
+    tsq.shell(f"echo try $TSQ_ATTEMPT; {gate.line}; [ $TSQ_ATTEMPT = 2 ]", "--retries", 3)
     follower = tsq.spawn("tail", "-f", 1)
     child = tsq.add("--after", 1, "true")
+    assert follower.stdout.readline() == "try 1\n"
+    gate.open()
     tsq.says(1, "retry 1 of 3 at")
     assert (tsq.wait(child).state, tsq.job(1).attempt) == ("succeeded", 2)
     assert (tsq("log", 1, "--attempt", 1).stdout, tsq("log", 1).stdout) == ("try 1\n", "try 2\n")
