@@ -153,10 +153,10 @@ def test_a_busy_daemon_is_waited_for(tsq, monkeypatch):
 def test_a_daemon_that_does_not_answer_is_busy_while_it_computes_and_else_hung(tsq, monkeypatch):
     process = psutil.Popen(["yes"], stdout=subprocess.DEVNULL)
     monkeypatch.setattr(presence, "daemon_pid", lambda _: process.pid)
-    until(lambda: connection.is_responsive(tsq.queue.home, 1))
+    until(is_waited_for := connection.patience_with(tsq.queue.home))
     process.suspend()
     until(lambda: process.status() == psutil.STATUS_STOPPED)
-    assert not connection.is_responsive(tsq.queue.home, 1)
+    assert not is_waited_for()
 
 
 def test_a_snapshot_is_kept_while_the_outcome_is_unknown(tsq, monkeypatch):
