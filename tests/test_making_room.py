@@ -1,6 +1,8 @@
 """`requeue`, `--preemptible`, `signal`, edits of a running job, groups and the site's settings."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,6 +110,55 @@ def test_nothing_is_preempted_for_a_job_that_has_just_got_its_card(tsq, make_gpu
     assert (tsq.job(1).state, tsq.job(1).attempt, tsq.job(1).reason) == ("running", 1, None)
     other.publish(waiting._replace(jobs=[Listed(7, cards[1:], 1)]))
     until(lambda: "preempted" in str(tsq.queue.show(1)["attempts"]))
+    os.close(lease)
+
+
+# The real daemon. Once `now` exists, a neighbour takes card 1 between two readings of its lease.
+OVERTAKEN_DAEMON = """
+import os, sys
+from tsq.daemon.__main__ import main
+from tsq.daemon.dispatch import Dispatcher
+from tsq.home import leases
+
+def holdings(path, uuid, real=leases.holdings):
+    found = real(path, uuid)
+    if uuid == sys.argv[1] and os.path.exists("{place}/turn"):
+        leases.take(path, uuid, job=7, units=0, capacity=0)
+        os.rename("{place}/turn", "{place}/taken")
+    return found
+
+def dispatch(self, real=Dispatcher.dispatch):
+    if self._fleet.survey.fresh and os.path.exists("{place}/now"):
+        os.rename("{place}/now", "{place}/turn")
+    real(self)
+
+leases.holdings, Dispatcher.dispatch = holdings, dispatch
+main()
+"""
+
+
+def test_nor_for_one_that_gets_it_in_the_middle_of_a_turn(tsq, make_gpus):
+    make_gpus(2)
+    cards = [nvml.uuid(0), nvml.uuid(1)]
+    subprocess.Popen([sys.executable, "-c", OVERTAKEN_DAEMON.format(place=Path.cwd()), cards[1]])
+    until((tsq.home / "daemon.sock").exists)
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    other = notices.Publisher(os.environ["TSQ_LEASE_DIR"], None)
+    other.publish(Notice(wants=[Want(1, 0, cards, 0)]))
+    Path("now").touch()
+    until(Path("taken").exists)
+    other.publish(Notice(jobs=[Listed(7, cards[1:], 1)]))
+    assert tsq.queue.gpus()[1].state == "leased"
+    assert (tsq.job(1).state, tsq.job(1).attempt, tsq.job(1).reason) == ("running", 1, None)
+
+
+def test_a_job_that_no_notice_ever_lists_does_not_prevent_a_preemption(tsq, make_gpus):
+    make_gpus(2)
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    directory, card = os.environ["TSQ_LEASE_DIR"], nvml.uuid(1)
+    lease = leases.take(directory, card, job=7, units=0, capacity=0)
+    notices.Publisher(directory, None).publish(Notice(wants=[Want(1, 0, [card], 0)]))
+    assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
     os.close(lease)
 
 

@@ -13,7 +13,7 @@ from tsq.core.schedule import notice
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.notice import Lease, Listed, Notice, Posted
 from tsq.core.schedule.pool import Policy
-from tsq.core.schedule.turns import Holder, Lapses, UnlistedJobs, Want
+from tsq.core.schedule.turns import Holder, Lapses, Neighbours, Reprieve, User, Want
 from tsq.core.units import GIB, HOUR
 
 ONE, FOUR, HALF = Need(1), Need(4), Need(1, 12 * GIB)
@@ -190,17 +190,27 @@ def test_a_turn_lapses_only_if_nothing_starts():
     assert not lapses.is_passed_over(1, 21 + Lapses.PASSED_OVER_FOR)
 
 
-def test_an_unlisted_job_may_count_twice_for_a_while_if_its_user_waits():
-    unlisted, first, second = UnlistedJobs(), Holder(1, 7, "GPU-0"), Holder(1, 8, "GPU-1")
-    for now, patience, holders, expected in [
-        (0, {2: 10}, [first], False),
-        (9, {1: 10}, [first], True),
-        (11, {1: 10}, [first], False),
-        (12, {1: 10}, [first, second], True),
-        (13, {1: 10}, [first, second._replace(started_at=12)], False),
-    ]:
-        unlisted.note(patience, holders, now)
-        assert unlisted.may_count_twice == expected, now
+def test_only_an_unlisted_job_of_a_user_who_waits_may_count_twice():
+    unlisted, wants = Holder(1, 7, "GPU-0"), [Want(1, 0, ["GPU-1"], 0)]
+    waiting = Neighbours(others=[User(1, wants=wants)], holders=[unlisted])
+    assert waiting.may_count_a_job_twice
+    assert Neighbours(User(1), holders=[unlisted], other_queues=wants).may_count_a_job_twice
+    assert not Neighbours(User(1, wants=wants), holders=[unlisted]).may_count_a_job_twice
+    assert not waiting._replace(holders=[unlisted._replace(started_at=1)]).may_count_a_job_twice
+    assert not waiting._replace(others=[User(1), User(2, wants=wants)]).may_count_a_job_twice
+
+
+def test_a_stream_of_unlisted_jobs_puts_off_each_preemption_only_so_long():
+    reprieve, users = Reprieve(), [User(1, wants=[Want(1, 0, ["GPU-1"], 0)])]
+
+    def is_granted(now, jobs):
+        holders = [Holder(1, now, "GPU-0")]
+        return reprieve.is_granted(jobs, Neighbours(others=users, holders=holders), now)
+
+    assert [now for now in range(20) if is_granted(now, [1])] == list(range(Reprieve.LONGEST))
+    assert not is_granted(20, [])
+    assert is_granted(21, [2])
+    assert not reprieve.is_granted([2], Neighbours(others=users), 22)
 
 
 def test_held_cards_are_counted_from_the_leases_and_a_users_queues_as_one():

@@ -19,7 +19,7 @@ from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.schedule.pool import Occupant, Policy, Pool
 from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting, schedule
-from tsq.core.schedule.turns import Neighbours
+from tsq.core.schedule.turns import Neighbours, Reprieve
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
@@ -66,6 +66,7 @@ class Dispatcher:
         self._lifecycle, self._servers = lifecycle, Servers(shared, fleet)
         self._shared, self._fleet, self._backends, self._local = shared, fleet, backends, local
         self.neighbourhood = Neighbourhood(shared, fleet)
+        self._reprieve = Reprieve()
         self._gpu_jobs: object = None
         self._born_at = time.time()
         self._unlaunched: Counter[int] = Counter()  # Failures by job, since one last worked.
@@ -133,9 +134,10 @@ class Dispatcher:
         (lines, suspended), running = self._lines(depth := _FIRST_LINES), index.running()
         for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
         needs_cards = bool(for_gpus) or any(job.task.preemptible for job in running)
+        # In this order, each lease that keeps a card from being offered has a known holder.
+        offers = self._fleet.offers(running) if needs_cards else []
         neighbours = self.neighbourhood.look(running) if needs_cards else ALONE
         has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
-        offers = self._fleet.offers(running) if needs_cards else []
         policy = self._policy(lines, running)
         occupants = list(map(_occupant, running)) if lines or needs_cards else []
         plan = schedule(lines, occupants, offers, policy, now, neighbours)
@@ -146,9 +148,9 @@ class Dispatcher:
             plan = schedule(lines, occupants, offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = {start.job for start in self._carry_out(plan)}
-        if not self.neighbourhood.unlisted.may_count_twice:
-            # In an older reading, a job that has just ended looks like a stranger on its card.
-            self._preempt(plan.preempt, is_sure=self._fleet.survey.fresh and not has_changed)
+        # In an older reading, a job that has just ended looks like a stranger on its card.
+        is_sure = self._fleet.survey.fresh and not has_changed
+        self._preempt(plan.preempt, neighbours, is_sure)
         plan.reasons.update(dict.fromkeys(suspended, waits.Suspended()))
         of_kinds = {
             n.kind: _for_any_size(why) for n, why in plan.reasons.items() if n in standing_in
@@ -214,8 +216,11 @@ class Dispatcher:
             events.wake_in(0)
         return started
 
-    def _preempt(self, ids: Sequence[int], is_sure: bool) -> None:
-        for job in (each for each in self._shared.index.jobs(ids) if not each.stop):
+    def _preempt(self, ids: Sequence[int], neighbours: Neighbours, is_sure: bool) -> None:
+        jobs = [each for each in self._shared.index.jobs(ids) if not each.stop]
+        if self._reprieve.is_granted(jobs, neighbours, time.monotonic()):
+            return
+        for job in jobs:
             if is_sure:
                 stop = Stop("preempted, as another job needed its GPU", "preempted")
                 self._lifecycle.move(job, job_events.AskToStop(stop))

@@ -13,7 +13,7 @@ from tsq.core.schedule.notice import Listed, Notice, Posted
 from tsq.core.schedule.placement import unleased
 from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, wants
-from tsq.core.schedule.turns import Lapses, Neighbours, UnlistedJobs, mean_after
+from tsq.core.schedule.turns import Lapses, Neighbours, mean_after
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared, log
 from tsq.home import leases, notices
@@ -41,7 +41,7 @@ class Neighbourhood:
         self._shared, self._fleet = shared, fleet
         self._reader = notices.Reader(fleet.lease_directory)
         self._publisher = notices.Publisher(fleet.lease_directory, shared.index.fact("notice"))
-        self._lapses, self.unlisted = Lapses(), UnlistedJobs()
+        self._lapses = Lapses()
         earlier = self._publisher.earlier()
         self._published = earlier.notice._replace(mean=earlier.mean) if earlier else Notice()
         self._published_at = -math.inf
@@ -64,10 +64,7 @@ class Neighbourhood:
         self._patience = {each.uid: each.notice.patience for each in posted if each.is_fresh}
         now = time.monotonic()
         passed_over = [uid for uid in self._patience if self._lapses.is_passed_over(uid, now)]
-        neighbours = notice.neighbours(locks, posted, own, leases.user_name, passed_over)
-        waiting = {each.uid for each in posted if each.is_fresh and each.notice.wants}
-        self.unlisted.note({uid: self._patience[uid] for uid in waiting}, neighbours.holders, now)
-        return neighbours
+        return notice.neighbours(locks, posted, own, leases.user_name, passed_over)
 
     def _memory(self) -> dict[str, int | None]:
         return {card.uuid: card.memory_total for card in self._fleet.cards}

@@ -97,6 +97,10 @@ def _lock_units(descriptor: int, units: int, capacity: int) -> bool:
 def take(path: str, uuid: str, job: int, units: int, capacity: int) -> int | None:
     """A descriptor that holds `units` of the card, or all of it for 0. None if they are taken."""
     descriptor = _open(path, uuid)
+    # Even offsets, since the kernel would not tell two neighbours apart from one lock.
+    signature = (os.getuid() << _JOB_BITS | job % (1 << _JOB_BITS)) * 2
+    # First, so that nobody finds units without an owner.
+    locks.lock_range(descriptor, WHOLE + 2 + signature, 1, shared=True)
     if not (
         _lock_units(descriptor, units, capacity)
         if units
@@ -104,9 +108,6 @@ def take(path: str, uuid: str, job: int, units: int, capacity: int) -> int | Non
     ):
         os.close(descriptor)
         return None
-    # Even offsets, since the kernel would not tell two neighbours apart from one lock.
-    signature = (os.getuid() << _JOB_BITS | job % (1 << _JOB_BITS)) * 2
-    locks.lock_range(descriptor, WHOLE + 2 + signature, 1, shared=True)
     try:
         os.utime(descriptor)  # Cleaners of /var/tmp go by age.
         os.fchmod(descriptor, _FILE_MODE)

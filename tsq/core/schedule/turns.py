@@ -79,6 +79,13 @@ class Neighbours(NamedTuple):
     holders: Sequence[Holder] = ()
     other_queues: Sequence[Want] = ()  # The wants of this user's others.
 
+    @property
+    def may_count_a_job_twice(self) -> bool:
+        """A job that has its lease and is in no notice yet may still be listed as waiting."""
+        waiting = {each.uid for each in self.others if each.wants}
+        waiting |= {self.me.uid} if self.other_queues else set()
+        return any(each.started_at is None and each.uid in waiting for each in self.holders)
+
 
 def weight(want: Want, taken: Collection[str]) -> float:
     """Cards lie idle while they are gathered, so wide jobs take fewer and longer turns.
@@ -120,17 +127,18 @@ class Lapses:
                 self._offered[uid] = since, jobs
 
 
-class UnlistedJobs:
-    """Notices a job that has its lease, while its queue's notice may still count it as waiting."""
+class Reprieve:
+    """Puts off a preemption while the notices may lag behind the leases."""
+
+    LONGEST = 5  # An older tsq's jobs are never in a notice.
 
     def __init__(self) -> None:
-        self._seen_at: dict[tuple[int, int], float] = {}
-        self.may_count_twice = False
+        self._ends_at: float | None = None
 
-    def note(self, patience: Mapping[int, float], holders: Sequence[Holder], now: float) -> None:
-        """`patience` has each user who waits. A job unlisted for longer is an older tsq's."""
-        unlisted = {(each.uid, each.job) for each in holders if each.started_at is None}
-        self._seen_at = {job: self._seen_at.get(job, now) for job in unlisted}
-        self.may_count_twice = any(
-            now - since < patience.get(uid, 0) for (uid, _), since in self._seen_at.items()
-        )
+    def is_granted(self, jobs: Collection[object], neighbours: Neighbours, now: float) -> bool:
+        if not jobs:
+            self._ends_at = None
+            return False
+        if self._ends_at is None:
+            self._ends_at = now + self.LONGEST
+        return now < self._ends_at and neighbours.may_count_a_job_twice
