@@ -45,13 +45,12 @@ def _looks(
         looked_at = time.monotonic()
         with read_index(home) as index:
             if ids is None:
-                news = (
-                    index.ids_from(next_id)
-                    if waited
-                    else still_open(home, index, index.unfinished())
-                )
-                waited, left, next_id = waited + news, left + news, index.fact("next_id")
+                news = index.ids_from(next_id) if waited else index.unfinished()
+                left, next_id = left + news, index.fact("next_id")
             left = still_open(home, index, left)
+        if ids is None:
+            # What had ended by the first look is not waited for.
+            waited = waited + news if waited else left
         pause = pause_after(looked_at - began, time.monotonic() - looked_at)
         yield waited, left
         if not left:
