@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import dying_daemon, nvml
@@ -180,6 +181,19 @@ worker.wait()""")
     assert "all got it" in tsq("signal", "KILL", 1).stderr
     assert tsq.wait(1).signal == 9
     assert "jobs that run" in tsq.refuses("signal", "USR1", 1)
+
+
+def test_a_shell_is_signalled_before_its_child_can_end_and_let_it_go_on(tsq, monkeypatch):
+    tsq.shell("(sh -c 'echo up; exec sleep 600'; echo next); echo next")
+    tsq.prints(1, "up")
+    chain = [psutil.Process(tsq.started(1).pid)]
+    for _ in range(2):
+        chain += chain[-1].children()
+    signalled = []
+    with monkeypatch.context() as patch:
+        patch.setattr(psutil.Process, "send_signal", lambda each, _: signalled.append(each))
+        tsq.queue.signal("KILL", 1)
+    assert (signalled, len(chain)) == (chain, 3)
 
 
 def test_a_shell_that_traps_the_signal_gets_it(tsq):

@@ -28,6 +28,7 @@ def _prune(
     is_root: Callable[[psutil.Process], bool],
     is_spared: Callable[[psutil.Process], bool],
 ) -> list[psutil.Process]:
+    """Parents come first: a shell that is signalled after its child may run its next command."""
     children, pending = defaultdict(list), []
     for process in processes:
         try:
@@ -42,7 +43,11 @@ def _prune(
         if process.pid not in found and not is_spared(process):
             found[process.pid] = process
             pending += children[process.pid]
-    return list(found.values())
+    below = {child.pid for pid in found for child in children[pid]}
+    ordered = [each for each in found.values() if each.pid not in below]
+    for process in ordered:
+        ordered += [each for each in children[process.pid] if each.pid in found]
+    return ordered
 
 
 class Descendants:

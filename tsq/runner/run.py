@@ -39,8 +39,9 @@ class _Orphans:
         )
 
     def processes(self) -> list[psutil.Process]:
-        self._known = set(filter(tree.is_alive, tree.search(self._belongs, is_tsq)))
-        return list(self._known)
+        found = list(filter(tree.is_alive, tree.search(self._belongs, is_tsq)))
+        self._known = set(found)
+        return found
 
     def grace_deadline(self) -> float:
         return self._deadline
