@@ -10,8 +10,8 @@ from collections import Counter, deque
 
 from benchmarks import simulation
 from tests.support.server import Server
-from tsq.core.parse.settings import GpuSettings
 from tsq.core.schedule.needs import Need
+from tsq.core.settings import GpuSettings
 from tsq.core.units import HOUR, MINUTE
 
 POLL = GpuSettings().poll

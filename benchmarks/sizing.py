@@ -12,10 +12,10 @@ from benchmarks import simulation
 from tests.support.server import MEMORY, Server
 from tsq.core.job import retries
 from tsq.core.job.record import Outcome, Task
-from tsq.core.parse.settings import GpuSettings
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.peaks import learn, shown_by
 from tsq.core.schedule.scheduler import Waiting
+from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB, MINUTE
 
 STEADY_AT = MINUTE + GpuSettings().steady_after

@@ -13,7 +13,7 @@ import pytest
 
 import tsq as package
 from tsq.client import arguments
-from tsq.core.parse.options import OPTIONS
+from tsq.core.options import OPTIONS
 
 PUBLISHED_FIELDS = """
 id finished state cause reason exit_code signal argv command cwd name params sweep after priority

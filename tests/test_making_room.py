@@ -11,8 +11,8 @@ import pytest
 from tests.support import dying_daemon, nvml
 from tests.support.harness import Tsq, until
 from tsq import UsageError
-from tsq.core.schedule.notice import Listed, Notice
-from tsq.core.schedule.turns import Want
+from tsq.core.fairness.notice import Listed, Notice
+from tsq.core.fairness.turns import Want
 from tsq.home import leases, notices
 
 # As Lightning does, it exits with 0 after a stop.

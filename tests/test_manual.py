@@ -17,8 +17,8 @@ from tsq.cli.app import app
 from tsq.client.fields import USAGE_KEYS
 from tsq.compat.actions import ACTIONS
 from tsq.core.job.states import STATES, Cause
-from tsq.core.parse.options import OPTIONS
-from tsq.core.parse.settings import KEYS
+from tsq.core.options import OPTIONS
+from tsq.core.settings import KEYS
 
 
 def source_of(page):

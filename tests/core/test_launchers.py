@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from tsq.core.job.record import SHELL
-from tsq.core.parse.launchers import warnings
+from tsq.core.task.launchers import warnings
 
 
 @pytest.mark.parametrize(

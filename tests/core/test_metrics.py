@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tsq.core import results
 from tsq.core.output import returned
 from tsq.core.output.metrics import MOST_NAMES, MetricReader, last_values
-from tsq.core.results import Result
+from tsq.core.results import table
+from tsq.core.results.table import Result
 
 LINES = {
     # As Transformers 5.27, Lightning 2.6, Keras 3 and tqdm print them; tests/real runs those.
@@ -153,25 +153,25 @@ def test_default_columns_are_what_varies_and_no_timing_counter_or_parameter():
             for n in range(2)
         )
     )
-    assert results.default_metrics(rows, ()) == ["val_acc", "loss", "kl"]
-    assert results.default_metrics(rows[:1], ()) == ["val_acc", "loss"]
-    assert results.default_metrics(rows, ["global_step"])[0] == "global_step"
+    assert table.default_metrics(rows, ()) == ["val_acc", "loss", "kl"]
+    assert table.default_metrics(rows[:1], ()) == ["val_acc", "loss"]
+    assert table.default_metrics(rows, ["global_step"])[0] == "global_step"
     rows = [row._replace(params={"loss": "mse"}) for row in rows]
-    assert "loss" in results.default_metrics(rows, ())
+    assert "loss" in table.default_metrics(rows, ())
 
 
 @pytest.mark.parametrize(("is_max", "order"), [(True, [3, 2, 1, 0]), (False, [2, 3, 1, 0])])
 def test_nan_sorts_after_every_number(is_max, order):
     rows = runs({}, {"a": math.nan}, {"a": -1}, {"a": 5})
-    assert [row.id for row in results.best_first(rows, "a", is_max)] == order
+    assert [row.id for row in table.best_first(rows, "a", is_max)] == order
 
 
 def test_means_fold_the_runs_that_succeeded():
     rows = runs({"a": 1}, {"a": 3}, {"a": 5}, {"a": 99}, {"a": 1}, {"a": math.nan})
     rows[3] = rows[3]._replace(state="failed")
-    first, second, third = results.means(rows, ["seed"], {})
+    first, second, third = table.means(rows, ["seed"], {})
     assert first[:4] == ([0, 1], {"width": "0"}, {"a": 2}, {"a": pytest.approx(2**0.5)})
     assert second[:4] == ([2], {"width": "1"}, {"a": 5}, {"a": None})
     assert math.isnan(third.metrics["a"])
-    (same,) = results.means(runs(*[{"a": 0.905}] * 3, {}), ["seed", "width"], {})
+    (same,) = table.means(runs(*[{"a": 0.905}] * 3, {}), ["seed", "width"], {})
     assert (same.metrics, same.stdev, same.runs) == ({"a": 0.905}, {"a": 0}, {"a": 3})

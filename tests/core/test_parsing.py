@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tsq.core import units
 from tsq.core.errors import UsageError
 from tsq.core.job.record import Task
-from tsq.core.parse.options import OPTIONS, parse_options
-from tsq.core.parse.sweep import fill, parse_parameters, shell_lines, size
+from tsq.core.options import OPTIONS, parse_options
 from tsq.core.schedule.needs import Need
+from tsq.core.sweep.members import fill, parse_parameters, shell_lines, size
 
 
 @pytest.mark.parametrize(

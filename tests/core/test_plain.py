@@ -9,8 +9,8 @@ import pathlib
 
 import pytest
 
+from tsq.call.plain import as_params, as_result
 from tsq.core.output import returned
-from tsq.core.output.plain import as_params, as_result
 
 Scores = collections.namedtuple("Scores", "acc model")
 Size = enum.Enum("Size", "BIG")

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from tsq.core.gpu.cards import Card, GpuProcess, Reading
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
-from tsq.core.parse.settings import GpuSettings
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.pool import Occupant, Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
+from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB
 
 TOTAL = 24 * GIB

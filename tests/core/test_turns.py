@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.server import Server
-from tsq.core.schedule import notice
+from tsq.core.fairness import notice
+from tsq.core.fairness.notice import Lease, Listed, Notice, Posted
+from tsq.core.fairness.turns import Holder, Lapses, Neighbours, Reprieve, User, Want
 from tsq.core.schedule.needs import Group, Need
-from tsq.core.schedule.notice import Lease, Listed, Notice, Posted
 from tsq.core.schedule.pool import Policy
-from tsq.core.schedule.turns import Holder, Lapses, Neighbours, Reprieve, User, Want
 from tsq.core.units import GIB, HOUR
 
 ONE, FOUR, HALF = Need(1), Need(4), Need(1, 12 * GIB)

@@ -13,7 +13,7 @@ from tests.real.conftest import INSTALLED, SLOW
 from tests.support.harness import until
 from tests.support.pages import blocks, replay
 from tsq.client.calls import NOT_FOR_CALLS
-from tsq.core.parse.options import OPTIONS
+from tsq.core.options import OPTIONS
 
 PAGE = "docs/python.md"
 APP = """

@@ -8,16 +8,16 @@ import math
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from tsq.core.fairness import notice
+from tsq.core.fairness.notice import Lease, Listed, Notice, Posted
+from tsq.core.fairness.turns import mean_after
 from tsq.core.gpu.cards import Card, Reading, lease_units
 from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
-from tsq.core.parse.settings import GpuSettings
-from tsq.core.schedule import notice
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.notice import Lease, Listed, Notice, Posted
 from tsq.core.schedule.placement import unleased
 from tsq.core.schedule.pool import Occupant, Policy, Pool
 from tsq.core.schedule.scheduler import Waiting, schedule, wants
-from tsq.core.schedule.turns import mean_after
+from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB, HOUR
 
 MEMORY = 24 * GIB

@@ -9,9 +9,9 @@ from typing import Any
 
 from tsq.attempt.directory import Attempt
 from tsq.call import pickling, stored
+from tsq.call.plain import as_result
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
-from tsq.core.output.plain import as_result
 from tsq.home.paths import Home
 from tsq.linux import files
 

@@ -6,8 +6,8 @@ from typing import Any
 from tsq import console
 from tsq.client.submission import Submission
 from tsq.core.job.record import command_line
-from tsq.core.parse.given import options_of
-from tsq.core.parse.tasks import with_defaults
+from tsq.core.task.building import with_defaults
+from tsq.core.task.given import options_of
 from tsq.core.text import count, inert, json_safe, quote
 from tsq.core.units import format_time
 from tsq.home import paths, settings

@@ -6,7 +6,7 @@ long as starting Python, so it is left with help, completion, errors and rare sp
 
 from __future__ import annotations
 
-from tsq.core.parse.options import OPTIONS, Usage
+from tsq.core.options import OPTIONS, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -22,9 +22,9 @@ from tsq.client.controls import Controls
 from tsq.client.selection import parse
 from tsq.core.errors import UsageError
 from tsq.core.job.states import UNFINISHED
-from tsq.core.parse.values import id_range
 from tsq.core.text import count, name_jobs
 from tsq.core.units import parse_duration
+from tsq.core.values import id_range
 from tsq.home.paths import Home
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from tsq import console
 from tsq.cli import table
 from tsq.client.results import Table
-from tsq.core.results import Mean, Result, names_in
+from tsq.core.results.table import Mean, Result, names_in
 from tsq.core.text import inert, name_some_jobs
 from tsq.core.units import format_figure
 

@@ -7,7 +7,7 @@ from typing import Any
 from tsq.cli import table
 from tsq.core.job.states import PUT_BACK
 from tsq.core.job.stopping import signal_name
-from tsq.core.parse.options import OPTIONS
+from tsq.core.options import OPTIONS
 from tsq.core.text import assignments, count, id_ranges, inert
 from tsq.core.units import as_clock, format_duration, format_energy, format_figure, format_size
 

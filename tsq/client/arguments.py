@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from tsq.client.jobs import Job
 from tsq.client.selection import selectors
-from tsq.core.parse.options import JOB_OPTIONS
+from tsq.core.options import JOB_OPTIONS
 
 Path = str | os.PathLike[str]
 Command = str | Sequence[Path | float]

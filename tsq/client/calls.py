@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from tsq import protocol
 from tsq.attempt.directory import Attempt
 from tsq.call import pickling, stored
+from tsq.call.plain import as_params
 from tsq.client.arguments import plain
 from tsq.client.connection import UnknownVerb
 from tsq.client.jobs import Job
@@ -21,8 +22,7 @@ from tsq.client.listed import Listed
 from tsq.client.submission import Submission
 from tsq.core.errors import JobError, OutcomeUnknown, TsqError, UsageError
 from tsq.core.job.record import CALL, Context, is_call
-from tsq.core.output.plain import as_params
-from tsq.core.parse.options import NO_GPU_HINT, OPTIONS, parse_options
+from tsq.core.options import NO_GPU_HINT, OPTIONS, parse_options
 from tsq.core.text import assignments, cut_to, inert
 from tsq.home import contexts
 from tsq.home.paths import Home

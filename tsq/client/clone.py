@@ -8,8 +8,8 @@ from tsq.client.status import current, pick_one
 from tsq.client.submission import Submission, check_start, prepare
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import is_shell_line
-from tsq.core.parse.placeholders import keys_in
-from tsq.core.parse.tasks import as_typed
+from tsq.core.sweep.placeholders import keys_in
+from tsq.core.task.building import as_typed
 from tsq.core.text import assignments
 from tsq.home import contexts, paths
 from tsq.index.access import read_index

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from tsq.client import changes
 from tsq.client.requests import ask
 from tsq.client.selection import find, parse, select, selectors, states_in
+from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.states import FINAL, RETRYABLE, UNFINISHED, State
-from tsq.core.parse import values
 from tsq.core.schedule.needs import Group
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home

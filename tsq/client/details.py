@@ -7,10 +7,10 @@ from tsq.client.fields import FieldViewer, request_of
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
 from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
-from tsq.core.parse.given import options_of
-from tsq.core.parse.values import AUTO
+from tsq.core.task.given import options_of
 from tsq.core.text import json_safe
 from tsq.core.units import format_time
+from tsq.core.values import AUTO
 from tsq.home.paths import Home
 from tsq.index.access import read_index
 

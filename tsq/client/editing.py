@@ -11,7 +11,7 @@ from tsq.client.requests import ask
 from tsq.client.selection import select
 from tsq.client.submission import check_start, needs_new_verb, prepare
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.parse.given import original_cwd
+from tsq.core.task.given import original_cwd
 from tsq.home.paths import Home
 from tsq.index.access import read_index
 

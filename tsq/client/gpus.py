@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tsq.client.requests import ask
+from tsq.core.fairness import notice, turns
 from tsq.core.gpu.cards import CardState
-from tsq.core.schedule import notice, turns
 from tsq.core.units import format_time
 from tsq.home import leases, notices, paths
 from tsq.home.paths import Home

@@ -9,8 +9,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from tsq.core.parse.launchers import simple_commands
-from tsq.core.parse.sweep import Variant
+from tsq.core.sweep.members import Variant
+from tsq.core.task.launchers import simple_commands
 
 _MOST_BYTES = 1 << 18
 _JOBS_LOOKED_AT = 100

@@ -8,9 +8,10 @@ from tsq import protocol
 from tsq.client.arguments import Command, plain, words
 from tsq.client.requests import ask
 from tsq.client.submission import Submission
+from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.parse import sweep, values
-from tsq.core.parse.placeholders import AT_START, keys_in
+from tsq.core.sweep import members as sweep
+from tsq.core.sweep.placeholders import AT_START, keys_in
 from tsq.home.paths import Home
 
 

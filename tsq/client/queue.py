@@ -24,8 +24,8 @@ from tsq.client.jobs import Job, Viewer, view
 from tsq.client.listed import Listed, members_with, of_sweep
 from tsq.client.selection import bare, parse, selectors
 from tsq.client.status import pick_one
+from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.parse import values
 from tsq.core.units import parse_duration
 from tsq.index.access import read_index
 

@@ -10,7 +10,7 @@ from tsq.client.fields import moment_or_none
 from tsq.client.outlook import ending
 from tsq.client.rows import RowViewer
 from tsq.client.status import current, shown_state
-from tsq.core import report
+from tsq.core.results import report
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import json_safe
 from tsq.core.units import DAY

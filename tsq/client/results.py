@@ -8,12 +8,12 @@ from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import metrics_of
 from tsq.client.selection import parse
 from tsq.client.status import current, shown_state
-from tsq.core import results
+from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record
 from tsq.core.output.returned import numbers_in
-from tsq.core.parse import values
-from tsq.core.results import Mean, Result
+from tsq.core.results import table as results
+from tsq.core.results.table import Mean, Result
 from tsq.home.paths import Home
 from tsq.index.access import read_index
 

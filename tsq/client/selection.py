@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.states import STATES, State
-from tsq.core.parse import values
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 from tsq.index.access import read_index

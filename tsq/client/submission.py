@@ -8,9 +8,9 @@ import sys
 import time
 
 from tsq.client.requests import ask
+from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.parse import values
-from tsq.core.parse.options import parse_options
+from tsq.core.options import parse_options
 from tsq.core.units import parse_time
 from tsq.home import paths
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from tsq.core.job.record import Task
-    from tsq.core.parse.options import Options
-    from tsq.core.parse.sweep import Base, Variant
+    from tsq.core.options import Options
+    from tsq.core.sweep.members import Base, Variant
     from tsq.protocol import Added, AddJobs, FrontEnd, Submitter
 
     Command = str | Sequence[str | os.PathLike[str]]
@@ -118,7 +118,7 @@ def _check_lengths(words: Sequence[str]) -> None:
 
 
 def _read_lines(path: str) -> list[list[str]]:
-    from tsq.core.parse.sweep import shell_lines
+    from tsq.core.sweep.members import shell_lines
 
     name = "stdin" if path == "-" else path
     try:
@@ -170,7 +170,7 @@ def check_start(
     search_path = options.get("env", {}).get("PATH", env.get("PATH", os.defpath))
     starts = [("bash" if options.get("shell") else commands[0][0], options["cwd"], search_path)]
     if ("param" in options or members) and "{" in "".join(starts[0]):
-        from tsq.core.parse.sweep import ALONE, expand
+        from tsq.core.sweep.members import ALONE, expand
 
         starts = [
             (each.argv[0], each.cwd, each.env.get("PATH", search_path))
@@ -214,14 +214,14 @@ class Submission:
     def _check_sweep(self, given: Mapping[str, Any]) -> None:
         self.notes: list[str] = []
         if self.options.keys() & {"param", "from_file"}:
-            from tsq.core.parse.sweep import false_ranges, size
+            from tsq.core.sweep.members import false_ranges, size
 
             size(self.commands, self.options)  # Refuses one that is too big to send.
             if not isinstance(given.get("param") or {}, dict):
                 self.notes += false_ranges(self.options["param"])
 
     def variants(self, home: paths.Home) -> Iterator[Variant]:
-        from tsq.core.parse.sweep import expand
+        from tsq.core.sweep.members import expand
 
         if not (self.like or "after_each" in self.options):
             return expand(self.commands, self.options)

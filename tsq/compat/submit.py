@@ -12,8 +12,8 @@ from tsq.compat.arguments import Call, number
 from tsq.compat.messages import warn
 from tsq.compat.rows import Rows, level
 from tsq.compat.spool import Spool
+from tsq.core import values
 from tsq.core.errors import TsqError
-from tsq.core.parse import values
 from tsq.core.text import quote, to_text
 from tsq.protocol import FrontEnd
 

@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tsq import protocol
+from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import BackendName, Context, Task
-from tsq.core.parse import launchers, sweep, tasks, values
-from tsq.core.parse.given import options_of
-from tsq.core.parse.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
-from tsq.core.parse.placeholders import AT_START, keys_in, keys_of, misspelt
-from tsq.core.parse.settings import parse_settings
+from tsq.core.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
 from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
+from tsq.core.settings import parse_settings
 from tsq.core.stored import unpack
+from tsq.core.sweep import members as sweep
+from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of, misspelt
+from tsq.core.task import building, launchers
+from tsq.core.task.given import options_of
 from tsq.core.text import name_some_jobs
 from tsq.daemon import batches
 from tsq.daemon.backends.base import Backend
@@ -87,14 +89,14 @@ class Admission:
             check_words(argv)
         is_verbatim = (asked.get("front_end") or {}).get("verbatim", False)
         site = {} if is_verbatim or "like" in asked else self._shared.settings.site.defaults
-        options = tasks.with_defaults(
+        options = building.with_defaults(
             given, {**site, **_parse_settings(*asked["settings"]).defaults}
         )
         like = self._index.job(asked["like"]).shown_task if "like" in asked else None
         bases = bases_for(self._index, options, like)
         bases = sweep.combined(bases, members) if members else bases
         size = sweep.size(commands, options, bases)
-        submitter = tasks.check_context(unpack(Context, asked["context"]))
+        submitter = building.check_context(unpack(Context, asked["context"]))
         task = self._task(asked, options, like, submitter, members)
         is_sweep = bool(options.keys() & {"from_file", "after_each"}) or (
             size > 1 if like else "param" in options
@@ -139,7 +141,7 @@ class Admission:
         """What the jobs have in common."""
         task = Task((), options["cwd"], contexts.name_of(by), snapshot=asked.get("snapshot"))
         if like:
-            task = tasks.with_options(task, options_of(like))._replace(server=like.server)
+            task = building.with_options(task, options_of(like))._replace(server=like.server)
             task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
         if "needs" in options:
             task = task._replace(server=self.servers.named(options["needs"]).id)
@@ -149,11 +151,11 @@ class Admission:
         if not front_end.pop("verbatim", False):
             keys = keys_of(asked["commands"], options)
             keys |= keys_in(each.params.get(key) for each in members for key in keys)
-            has_parent = "after_each" in options or bool(like and tasks.base_of(like).parent)
-            task = tasks.with_placeholders(task, keys, has_parent)
+            has_parent = "after_each" in options or bool(like and building.base_of(like).parent)
+            task = building.with_placeholders(task, keys, has_parent)
             for key in keys_in([options["cwd"]]).intersection(AT_START):
                 raise UsageError(f"--cwd: {{{key}}} is filled in only in the command and in -e")
-        return tasks.apply(task, options, inherited_gpu_ids(by))._replace(**front_end)
+        return building.apply(task, options, inherited_gpu_ids(by))._replace(**front_end)
 
     def _advice(
         self, request: Request, batch: batches.Batch, submitter: Context, is_clone: bool

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from tsq import protocol
 from tsq.core.job.record import Task
-from tsq.core.parse import sweep, tasks
+from tsq.core.sweep import members
+from tsq.core.task import building
 from tsq.index.dependencies import Standing, standing_of
 from tsq.index.writer import Writer
 
@@ -17,29 +18,29 @@ Parents = dict[int, dict[int, Standing]]  # By the kind of dependency.
 class Batch(NamedTuple):
     commands: Sequence[Sequence[str]]
     options: Mapping[str, Any]
-    bases: Sequence[sweep.Base]
+    bases: Sequence[members.Base]
     size: int
     task: Task  # What its jobs have in common.
     is_sweep: bool
 
-    def variants(self) -> Iterator[sweep.Variant]:
-        return sweep.expand(self.commands, self.options, self.bases)
+    def variants(self) -> Iterator[members.Variant]:
+        return members.expand(self.commands, self.options, self.bases)
 
 
 def _ids_once(index: Writer, batch: Batch, first: int) -> list[int]:
     """Each job's id: that of one which is the same, or else a new one."""
-    wanted = [tasks.for_variant(batch.task, each) for each in batch.variants()]
+    wanted = [building.for_variant(batch.task, each) for each in batch.variants()]
     found = index.jobs(index.with_commands(each.argv for each in wanted))
     is_doomed = {job for job, _ in index.dependencies.to_skip()}
 
     @functools.cache
     def of_server(number: int | None) -> str:
         server = None if number is None else index.find(number)
-        return tasks.identity(server.shown_task) if server else ""
+        return building.identity(server.shown_task) if server else ""
 
     def identity_of(task: Task) -> str:
         """The same evaluation of another model is another job."""
-        return tasks.identity(task) + of_server(task.server)
+        return building.identity(task) + of_server(task.server)
 
     known = {
         identity_of(job.shown_task): job.id
@@ -79,7 +80,7 @@ def store(index: Writer, batch: Batch, planned: protocol.Added, parents: Parents
                 coming += 1
                 if "after_each" in options:
                     followed[number] = variant.template["parent"]
-                yield number, variant.name, tasks.for_variant(batch.task, variant)
+                yield number, variant.name, building.for_variant(batch.task, variant)
 
     index.set_fact("next_id", new.stop)
     index.insert(

@@ -10,6 +10,7 @@ import psutil
 
 from tsq.attempt.directory import Attempt, next_attempt
 from tsq.attempt.log import SPARE_ROOM
+from tsq.core.fairness.turns import Neighbours, Reprieve
 from tsq.core.gpu.cards import LEASE_UNIT
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.job import events as job_events
@@ -19,7 +20,6 @@ from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.schedule.pool import Occupant, Policy, Pool
 from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting, schedule
-from tsq.core.schedule.turns import Neighbours, Reprieve
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend

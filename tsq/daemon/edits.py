@@ -9,8 +9,9 @@ from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError
 from tsq.core.job import events
 from tsq.core.job.record import LIMITS, Record, Task
-from tsq.core.parse import sweep, tasks
-from tsq.core.parse.options import OPTIONS, parse_options
+from tsq.core.options import OPTIONS, parse_options
+from tsq.core.sweep import members
+from tsq.core.task import building
 from tsq.daemon.admission import Admission, check_words, inherited_gpu_ids
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.orders import Orders, Procedure
@@ -51,7 +52,7 @@ class Edits:
             return inherited_gpu_ids(contexts.load(self._shared.home, context))
 
         def meet(job: Record, alike: Sequence[int]) -> Meeting:
-            task = tasks.edited(
+            task = building.edited(
                 job.task, options, argv, terms["snapshot"], allowed(job.task.context)
             )
             if job.state == "running":
@@ -62,11 +63,11 @@ class Edits:
             edit = events.Edit(
                 task,
                 what,
-                name=sweep.fill_name(options.get("name"), task.params),
+                name=members.fill_name(options.get("name"), task.params),
                 priority=options.get("priority"),
                 held=options.get("hold"),
                 not_before=options.get("at"),
-                suits_running=not argv and options.keys() <= tasks.WHILE_RUNNING,
+                suits_running=not argv and options.keys() <= building.WHILE_RUNNING,
             )
             return job, edit, alike
 

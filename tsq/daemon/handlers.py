@@ -6,9 +6,9 @@ from typing import Any, TypeVar, get_args
 
 from tsq import __version__, protocol
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.parse.options import parse_options
-from tsq.core.parse.values import MAX_INTEGER
+from tsq.core.options import parse_options
 from tsq.core.schedule.needs import Group
+from tsq.core.values import MAX_INTEGER
 from tsq.daemon.admission import Admission
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.edits import Edits

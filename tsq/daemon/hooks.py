@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from tsq.attempt.directory import Attempt
-from tsq.core import report
 from tsq.core.job.record import Record
+from tsq.core.results import report
 from tsq.core.text import inert
 from tsq.core.units import MINUTE, format_duration
 from tsq.daemon.child import Child, Finished

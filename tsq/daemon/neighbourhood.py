@@ -5,15 +5,15 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
+from tsq.core.fairness import notice
+from tsq.core.fairness.notice import Listed, Notice, Posted
+from tsq.core.fairness.turns import Lapses, Neighbours, mean_after
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.job.record import Record, cards_held
-from tsq.core.schedule import notice
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.notice import Listed, Notice, Posted
 from tsq.core.schedule.placement import unleased
 from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, wants
-from tsq.core.schedule.turns import Lapses, Neighbours, mean_after
 from tsq.daemon.fleet import Fleet
 from tsq.daemon.shared import Shared, log
 from tsq.home import leases, notices

@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
-from tsq.core.parse.settings import Settings
 from tsq.core.schedule.pool import Policy
+from tsq.core.settings import Settings
 from tsq.daemon.events import Events
 from tsq.home import paths, settings
 from tsq.index.writer import Writer

@@ -8,8 +8,8 @@ import stat
 import time
 from collections import defaultdict
 
-from tsq.core.schedule import notice
-from tsq.core.schedule.notice import Notice, Posted
+from tsq.core.fairness import notice
+from tsq.core.fairness.notice import Notice, Posted
 from tsq.core.units import DAY
 from tsq.home import leases
 from tsq.linux import files

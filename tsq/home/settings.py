@@ -1,6 +1,6 @@
 """Reads the user's settings and the site's."""
 
-from tsq.core.parse.settings import Settings, parse_settings
+from tsq.core.settings import Settings, parse_settings
 from tsq.home import paths
 
 

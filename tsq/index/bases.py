@@ -5,8 +5,8 @@ from typing import Any
 
 from tsq.core.errors import UsageError
 from tsq.core.job.record import Task
-from tsq.core.parse.sweep import ALONE, Base
-from tsq.core.parse.tasks import base_of
+from tsq.core.sweep.members import ALONE, Base
+from tsq.core.task.building import base_of
 from tsq.index.reader import Reader
 
 

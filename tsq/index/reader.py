@@ -15,11 +15,11 @@ from tsq.core.job.record import (
     Record,
 )
 from tsq.core.job.states import STATES
-from tsq.core.parse.values import id_range
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
+from tsq.core.values import id_range
 from tsq.index import rows
 from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, NEEDS, UNFOLDED
 

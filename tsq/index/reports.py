@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Iterable
 
-from tsq.core import report
 from tsq.core.job.record import Record, Running, cards_held
 from tsq.core.job.states import State
+from tsq.core.results import report
 from tsq.core.units import HOUR
 from tsq.index.reader import Reader
 

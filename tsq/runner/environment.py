@@ -8,8 +8,8 @@ import psutil
 
 from tsq.attempt.directory import Spec
 from tsq.core.job.record import Context, Task
-from tsq.core.parse.placeholders import AT_START, fill
 from tsq.core.slurm import translation
+from tsq.core.sweep.placeholders import AT_START, fill
 from tsq.home.programs import MARK, TOKEN
 from tsq.runner import snapshot
 

@@ -23,7 +23,7 @@ from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
 from tsq.core.output.lines import lines_of
-from tsq.core.results import by_interest
+from tsq.core.results.table import by_interest
 from tsq.core.text import assignments, inert
 from tsq.home import presence
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from tsq.core.fairness.turns import Holder
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.turns import Holder
 
 Offers = Mapping[str, Offer]
 Attempt = Callable[[Offers], list[Offer] | waits.Wait]

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from tsq.core.fairness.turns import Neighbours
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.board import Board, Found, Offers, Reservation
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.rivals import Rivals
-from tsq.core.schedule.turns import Neighbours
 
 _PATIENCE = 2  # Times `reserve_after`.
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Collection
 from functools import partial
 
+from tsq.core.fairness.turns import Neighbours, User, Want
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.board import Board, Found, Offers, Reservation
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.turns import Neighbours, User, Want
 
 
 class Rivals:

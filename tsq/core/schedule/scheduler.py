@@ -4,13 +4,13 @@ import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tsq.core.fairness.turns import Neighbours, Want
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import waits
 from tsq.core.schedule.board import Found
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import fits_once_tenants_leave
 from tsq.core.schedule.pool import Occupant, Policy, Pool
-from tsq.core.schedule.turns import Neighbours, Want
 
 # Bounds one pass, so that requests are answered between passes.
 MAX_STARTS = 32

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
-from tsq.core.parse.tasks import gpu_shortage
 from tsq.core.schedule.peaks import CANNOT_MEASURE
 from tsq.core.schedule.waits import group_flag
+from tsq.core.task.building import gpu_shortage
 from tsq.core.text import count
 from tsq.core.units import format_size
 from tsq.daemon.fleet import Fleet

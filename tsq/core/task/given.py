@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tsq.core import values
 from tsq.core.job.record import Task
-from tsq.core.parse import values
-from tsq.core.parse.options import OPTIONS
+from tsq.core.options import OPTIONS
 from tsq.core.stored import pack
 
 COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.record import SHELL, Template
-from tsq.core.parse import values
-from tsq.core.parse.placeholders import PARENT_ID, PLACEHOLDER, fill, fill_shell, keys_in
+from tsq.core.sweep.placeholders import PARENT_ID, PLACEHOLDER, fill, fill_shell, keys_in
 
 MAX_JOBS = 100_000
 _MAX_TEXT = 256 << 20

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq.core.schedule.turns import Holder, Neighbours, User, Want, mean_after, weight
+from tsq.core.fairness.turns import Holder, Neighbours, User, Want, mean_after, weight
 from tsq.core.stored import pack, unpack
 from tsq.core.text import inert
 from tsq.core.units import KIB

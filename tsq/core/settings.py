@@ -4,10 +4,10 @@ import tomllib
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
+from tsq.core import values
 from tsq.core.errors import TsqError
 from tsq.core.gpu.cards import Card
-from tsq.core.parse import values
-from tsq.core.parse.options import OPTIONS, sbatch_options
+from tsq.core.options import OPTIONS, sbatch_options
 from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
 

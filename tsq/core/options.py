@@ -5,8 +5,8 @@ The quick parser, typer, the settings file, the Python API and the daemon all re
 
 from __future__ import annotations
 
+from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.parse import values
 from tsq.core.units import parse_duration
 
 TYPE_CHECKING = False
@@ -48,7 +48,7 @@ class Option(Usage):
 
 # These two import what `tsq add` can seldom afford to.
 def _parameters(value: object) -> dict[str, list[str]]:
-    from tsq.core.parse.sweep import parse_parameters
+    from tsq.core.sweep.members import parse_parameters
 
     return parse_parameters(value)
 

@@ -4,16 +4,16 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import LIMITS, Context, Snapshot, Task, Template
-from tsq.core.parse import values
-from tsq.core.parse.given import COPIED, original_cwd, rebase
-from tsq.core.parse.options import OPTIONS
-from tsq.core.parse.placeholders import AT_START, PARENT_ID, keys_in
-from tsq.core.parse.settings import Settings
-from tsq.core.parse.sweep import Base, Variant, expand
+from tsq.core.options import OPTIONS
+from tsq.core.settings import Settings
 from tsq.core.slurm import translation
+from tsq.core.sweep.members import Base, Variant, expand
+from tsq.core.sweep.placeholders import AT_START, PARENT_ID, keys_in
+from tsq.core.task.given import COPIED, original_cwd, rebase
 from tsq.core.text import count
 from tsq.core.units import format_size
 

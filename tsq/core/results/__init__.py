@@ -1,0 +1,1 @@
+"""What finished jobs add up to: the table of results, and the report."""

@@ -1,0 +1,1 @@
+"""How options become a task, which is a command with all that was asked for it."""
