@@ -8,8 +8,8 @@ TRAINING := frameworks hydra-1.3 hydra-1.4
 # What depends on how Python was built.
 PORTABILITY := tests/core $(patsubst %,tests/test_%.py,api calls endings entry_point hooks jobs run top)
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out real delays.
-SLOW := bulk calls canary cgroups chaos changes compat crashes damage entry_point install machines making_room
-SLOW += manual neighbours pipelines releases servers slurm storage_faults systemd top
+SLOW := bulk calls canary cgroups chaos changes crashes damage entry_point install machines making_room
+SLOW += manual neighbours pipelines releases servers slurm storage_faults systemd top ts
 SLOW := $(SLOW:%=tests/test_%.py)
 
 .PHONY: test test-slow test-real test-gpu demo lint bench

@@ -10,8 +10,8 @@ from statistics import median
 
 from benchmarks.queues import Tsq, simulated_gpus
 from benchmarks.targets import against_python, cpu_seconds
+from tsq.client.add.submission import Submission
 from tsq.client.requests import ask
-from tsq.client.submission import Submission
 from tsq.core.units import MIB
 from tsq.home.paths import Home
 

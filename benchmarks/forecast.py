@@ -9,7 +9,7 @@ import tempfile
 import time
 
 from benchmarks import simulation
-from tsq.client.outlook import Outlook, Progress
+from tsq.client.read.forecast import Outlook, Progress
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Ended, Launch, Outcome, Running, Task
 from tsq.core.stored import pack

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tsq as package
-from tsq.client import arguments
+from tsq.api import arguments
 from tsq.core.options import OPTIONS
 
 PUBLISHED_FIELDS = """

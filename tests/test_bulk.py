@@ -13,9 +13,11 @@ from tests.support import dying_daemon
 from tests.support.harness import until
 from tsq import TsqError
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Running, Task
-from tsq.daemon import edits, job_requests, orders
+from tsq.daemon import orders
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.lifecycle import Lifecycle
+from tsq.daemon.requests import edit
+from tsq.daemon.requests import jobs as job_requests
 from tsq.daemon.shared import NotYet, Shared
 from tsq.home.paths import Home
 from tsq.index import likeness
@@ -104,7 +106,7 @@ def outcome_of(shared, batches, command, states):
     )
     handlers = (
         job_requests.JobRequests(shared, lifecycle, order),
-        edits.Edits(shared, admission, lifecycle, order),
+        edit.Edits(shared, admission, lifecycle, order),
     )
     refusals = []
     request = SimpleNamespace(

@@ -52,7 +52,7 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
     for line in everyday.split(";"):
         assert not imports(TSQ, *line.split()) & (NEVER | {"dataclasses"}), line
     assert not imports(TSQ, "gpus") & NEVER
-    assert not imports("tsq.compat.main:debian", "true") & {"typer", "rich", "textual"}
+    assert not imports("tsq.ts.main:debian", "true") & {"typer", "rich", "textual"}
 
 
 ODD_WORDS = ["--", "-", "1", "-5", "07", "a=b", "python", "", "--json=1", "-e=1", "-il", "enable"]

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.harness import BIN, alive, until
 from tests.support.terminal import Terminal
-from tsq.client.waiting import wait_for
+from tsq.client.wait import wait_for
 
 AWKWARD = [b"", b"two words", b"$HOME `id` *", b"-x", b"new\nline", b"\xff\xfe", "é😀".encode()]
 

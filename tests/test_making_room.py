@@ -13,7 +13,7 @@ from tests.support.harness import Tsq, until
 from tsq import UsageError
 from tsq.core.fairness.notice import Listed, Notice
 from tsq.core.fairness.turns import Want
-from tsq.home import leases, notices
+from tsq.sharing import leases, notices
 
 # As Lightning does, it exits with 0 after a stop.
 TRAINER = "trap 'exit 0' TERM; echo up; test $TSQ_ATTEMPT = 1 && { sleep 600 & wait; }; true"

@@ -14,11 +14,11 @@ from tests.support.harness import ROOT, until
 from tests.support.pages import replay
 from tsq import Gpu, Job, User
 from tsq.cli.app import app
-from tsq.client.fields import USAGE_KEYS
-from tsq.compat.actions import ACTIONS
+from tsq.client.read.jobs import USAGE_KEYS
 from tsq.core.job.states import STATES, Cause
 from tsq.core.options import OPTIONS
 from tsq.core.settings import KEYS
+from tsq.ts.actions import ACTIONS
 
 
 def source_of(page):

@@ -15,21 +15,21 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Executor": "client.executor",
-    "Future": "client.futures",
-    "Gpu": "client.gpus",
-    "Job": "client.jobs",
-    "Queue": "client.queue",
-    "User": "client.gpus",
+    "Executor": "api.executor",
+    "Future": "api.futures",
+    "Gpu": "client.read.gpus",
+    "Job": "api.records",
+    "Queue": "api.queue",
+    "User": "client.read.gpus",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tsq.client.executor import Executor
-    from tsq.client.futures import Future
-    from tsq.client.gpus import Gpu, User
-    from tsq.client.jobs import Job
-    from tsq.client.queue import Queue
+    from tsq.api.executor import Executor
+    from tsq.api.futures import Future
+    from tsq.api.queue import Queue
+    from tsq.api.records import Job
+    from tsq.client.read.gpus import Gpu, User
     from tsq.core.errors import JobError, TsqError, UsageError, WaitTimeout
 else:
 

@@ -24,10 +24,10 @@ from hydra.core.utils import (
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from tsq.api import calls
+from tsq.api.futures import Future, Watcher
+from tsq.api.queue import Queue
 from tsq.call.pickling import definitions_in_main
-from tsq.client import calls
-from tsq.client.futures import Future, Watcher
-from tsq.client.queue import Queue
 from tsq.core.errors import TsqError
 from tsq.core.job.states import UNFINISHED
 from tsq.core.text import name_jobs

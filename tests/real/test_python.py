@@ -12,7 +12,7 @@ import pytest
 from tests.real.conftest import INSTALLED, SLOW
 from tests.support.harness import until
 from tests.support.pages import blocks, replay
-from tsq.client.calls import NOT_FOR_CALLS
+from tsq.api.calls import NOT_FOR_CALLS
 from tsq.core.options import OPTIONS
 
 PAGE = "docs/python.md"

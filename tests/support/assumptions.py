@@ -16,9 +16,9 @@ import pynvml
 
 from tsq.core.gpu.cards import labelled_size
 from tsq.core.units import GIB, MIB
-from tsq.home import canary
 from tsq.linux.machine import seconds_asleep
 from tsq.probe.nvml import Session
+from tsq.sharing import canary
 
 HOLDER = """
 import ctypes as c, sys, uuid

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 from tsq import __version__
 from tsq.admin.checks import Check, Status
-from tsq.client import gpus
-from tsq.home import canary, paths, settings
+from tsq.client.read import gpus
+from tsq.home import paths, settings
+from tsq.sharing import canary
 
 
 def _try(gpu: gpus.Gpu, directory: str, seconds: float) -> Check:

@@ -13,13 +13,15 @@ from tsq.admin import service
 from tsq.admin.card_check import check_cards
 from tsq.admin.checks import Check, Status
 from tsq.admin.repair import check_index
-from tsq.client import daemon, gpus
+from tsq.client import daemon
+from tsq.client.read import gpus
 from tsq.core.errors import TsqError
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
-from tsq.home import leases, paths, presence, settings, startup
+from tsq.home import paths, presence, settings, startup
 from tsq.home.programs import LAUNCHER
 from tsq.linux import cgroups, files, inheritance
+from tsq.sharing import leases
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
 _CARD_MENDS = {

@@ -6,7 +6,8 @@ import typer
 from typer.core import TyperGroup
 
 from tsq import __version__
-from tsq.cli import grammar, listing
+from tsq.cli import grammar
+from tsq.cli.commands import list as listing
 from tsq.cli.grammar import ALIASES
 from tsq.cli.parameters import for_typer
 from tsq.core.errors import UsageError

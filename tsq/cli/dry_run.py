@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tsq import console
-from tsq.client.submission import Submission
+from tsq.client.add.submission import Submission
 from tsq.core.job.record import command_line
 from tsq.core.task.building import with_defaults
 from tsq.core.task.given import options_of

@@ -3,7 +3,7 @@
 from tsq import console
 from tsq.cli import sharing
 from tsq.cli.grammar import JSON
-from tsq.client import gpus as cards
+from tsq.client.read import gpus as cards
 from tsq.home.paths import Home
 
 

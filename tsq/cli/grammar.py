@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # By the module that has their functions, which are named alike.
 MODULES = {
-    "add": "add",
+    "commands.add": "add",
     "job_commands": "run clone wait kill requeue signal retry hold release urgent edit rm clean",
     "reading_commands": "list tail log show grep results report",
     "gpu_commands": "gpus users",

@@ -28,7 +28,7 @@ from tsq.core.values import id_range
 from tsq.home.paths import Home
 
 if TYPE_CHECKING:
-    from tsq.client.changes import Removed
+    from tsq.client.change.changes import Removed
 
 _GRACE = takes("--grace D", "Time before SIGKILL.")
 
@@ -40,7 +40,7 @@ def run(command: list[str] | None = takes(COMMAND), **given: Any) -> int:
     Example:
       tsq run -G 1 python -m pdb train.py
     """
-    from tsq.cli import running
+    from tsq.cli.commands import run as running
 
     return running.run(command or [], given)
 
@@ -61,8 +61,8 @@ def clone(
       tsq clone 4 --param lr=1e-4,3e-5
       tsq clone 4 -G 2 -- python train.py --bs 64
     """
-    from tsq.cli.add import submit
-    from tsq.client.clone import Clone
+    from tsq.cli.commands.add import submit
+    from tsq.client.add.clone import Clone
 
     submission = Clone(Home(), job, command or [], given)
     return submit(submission, dry_run=dry_run, as_json=as_json)
@@ -86,7 +86,7 @@ def wait(
     Example:
       tsq wait grid && python plot.py
     """
-    from tsq.cli import waiting
+    from tsq.cli.commands import wait as waiting
 
     seconds, queue = parse("--timeout", parse_duration, timeout), Controls()
     mention_left_out(jobs)
@@ -192,7 +192,7 @@ def edit(
       tsq edit 7 9-12 -G 2 --timeout 4h
       tsq edit 7 -- python train.py --bs 64
     """
-    from tsq.client import editing
+    from tsq.client.change import edit as editing
 
     words = list(command or ())
     if job == "--":  # It stood before the job, whose name may begin with a dash.

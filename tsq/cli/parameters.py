@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 from tsq.cli import grammar
 from tsq.cli.table import clip
-from tsq.client.overview import Sweep, overview
+from tsq.client.read.overview import Sweep, overview
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
 from tsq.home.paths import Home

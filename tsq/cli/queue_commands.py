@@ -67,8 +67,8 @@ def top() -> None:
     """Watch the GPUs, the queue, and a job's log and metric."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise TsqError("top needs a terminal; use tsq list in scripts")
+    from tsq.api.queue import Queue
     from tsq.cli.top.app import Top
-    from tsq.client.queue import Queue
 
     Top(Queue()).run()
 

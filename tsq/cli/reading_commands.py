@@ -34,7 +34,7 @@ def list_jobs(
       tsq list grid --state failed
       tsq list --json | jq '.[].exit_code'
     """
-    from tsq.cli import listing
+    from tsq.cli.commands import list as listing
 
     filters: dict[str, Any] = {
         "state": state,
@@ -50,7 +50,7 @@ def list_jobs(
     mention_left_out(jobs)
     ids = find(home, jobs, **filters)
     if as_json:
-        from tsq.client import fields
+        from tsq.client.read import jobs as fields
 
         console.print_json_list(fields.as_json(home, ids))
     elif quiet:
@@ -77,11 +77,11 @@ def tail(
     """
     home, follow = Home(), sys.stdout.isatty() if follow is None else follow
     if not each and len(jobs or ()) < 2:
-        from tsq.client import logs
+        from tsq.client.read import logs
 
         console.copy_out(logs.tail(home, jobs[0] if jobs else None, lines, follow, console.say))
         return 0
-    from tsq.client import many_logs
+    from tsq.client.read import many_logs
 
     ids = select(home, jobs) if jobs else find(home, state="running")
     for found in many_logs.tail(home, ids, lines, follow):
@@ -100,7 +100,7 @@ def log(
     Example:
       tsq log 7 | grep loss
     """
-    from tsq.client import logs
+    from tsq.client.read import logs
 
     home = Home()
     if path:
@@ -115,8 +115,8 @@ def show(
     as_json: bool = JSON,
 ) -> None:
     """Show everything about one job."""
-    from tsq.cli import showing
-    from tsq.client.details import details
+    from tsq.cli.commands import show as showing
+    from tsq.client.read.show import details
 
     fields = details(Home(), job, env)
     if as_json:
@@ -141,7 +141,7 @@ def grep(
       tsq grep -i 'loss.*nan' grid
       tsq retry $(tsq grep -l 'NCCL error')
     """
-    from tsq.client import many_logs
+    from tsq.client.read import many_logs
 
     mention_left_out(jobs)
     most = 1 if ids_only and most != 0 else most
@@ -178,8 +178,8 @@ def results(
       tsq results grid --mean-over seed --max val_acc
       tsq results grid --metric 'bleu=BLEU score is ([0-9.]+)' --csv
     """
-    from tsq.cli import results as printing
-    from tsq.client import results as comparing
+    from tsq.cli.commands import results as printing
+    from tsq.client.read import results as comparing
 
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
@@ -203,8 +203,8 @@ def report(
     Example:
       tsq report --since 3d
     """
-    from tsq.cli import listing
-    from tsq.client import report as reports
+    from tsq.cli.commands import list as listing
+    from tsq.client.read import report as reports
 
     listing.revive_daemon(home := Home())
     mention_left_out(jobs)

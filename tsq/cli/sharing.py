@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from tsq.cli import table
-from tsq.client.gpus import Gpu, Report, User
+from tsq.client.read.gpus import Gpu, Report, User
 from tsq.core.text import count, name_jobs
 from tsq.core.units import as_clock, format_duration, format_soon
 

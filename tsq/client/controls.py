@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tsq.client import changes
+from tsq.client.change import changes
 from tsq.client.requests import ask
 from tsq.client.selection import find, parse, select, selectors, states_in
 from tsq.core import values
@@ -19,7 +19,7 @@ from tsq.index.access import read_index
 
 if TYPE_CHECKING:
     from tsq import protocol
-    from tsq.client.arguments import Duration, Path, Selection
+    from tsq.api.arguments import Duration, Path, Selection
 
 _KILL_WHAT = "say which jobs to kill, or use --all"
 
@@ -87,7 +87,7 @@ class Controls:
 
     def signal(self, signal: int | str, jobs: Selection) -> dict[int, bool]:
         """For each job that got it, whether any of its processes handles it."""
-        from tsq.client import signals  # It imports psutil.
+        from tsq.client.change import signal as signals  # It imports psutil.
 
         return signals.send(
             self.home, self.select(jobs), parse("signal", values.stop_signal, signal)

@@ -6,9 +6,9 @@ The same plans are checked here first. But that is in no transaction with the ch
 from collections.abc import Iterator, Sequence
 
 from tsq import protocol
-from tsq.client.preview import preview
+from tsq.client.change.preview import preview
 from tsq.client.requests import ask
-from tsq.client.waiting import wait_for_hooks
+from tsq.client.wait import wait_for_hooks
 from tsq.core.errors import TsqError
 from tsq.core.text import to_spans
 from tsq.home.paths import Home

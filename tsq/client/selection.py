@@ -14,7 +14,7 @@ from tsq.home.paths import Home
 from tsq.index.access import read_index
 
 if TYPE_CHECKING:
-    from tsq.client.arguments import Duration, Selection
+    from tsq.api.arguments import Duration, Selection
 
 
 def parse(what: str, parser: Callable[[object], Any], value: object) -> Any:

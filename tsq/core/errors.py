@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tsq.client.jobs import Job
+    from tsq.api.records import Job
 
 
 class TsqError(Exception):

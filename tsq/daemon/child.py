@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.daemon.events import Events
+from tsq.daemon.wakeups import Events
 from tsq.linux import files, process
 
 

@@ -23,9 +23,9 @@ from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting,
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
-from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpus.fleet import Fleet
+from tsq.daemon.gpus.neighbourhood import Neighbourhood
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.neighbourhood import Neighbourhood
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
 from tsq.index.lines import STAND_IN

@@ -10,10 +10,10 @@ from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.schedule import peaks
 from tsq.core.schedule.needs import Need
 from tsq.core.units import GIB, format_duration, format_size
-from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpus.fleet import Fleet
+from tsq.daemon.gpus.sizing import note_peak
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
-from tsq.daemon.sizing import note_peak
 
 # Percent. Monitoring tools and a desktop keep an idle card just above zero.
 _IDLE_BELOW = 2

@@ -10,7 +10,7 @@ from tsq.core.job.record import BackendName, Record, Stop
 from tsq.core.job.step import Facts, server_loss
 from tsq.core.text import count
 from tsq.daemon.backends.base import Backend
-from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
 from tsq.home import contexts

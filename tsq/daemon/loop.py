@@ -8,23 +8,23 @@ from functools import partial
 from tsq import __version__
 from tsq.core.errors import TsqError
 from tsq.core.job.record import BackendName
-from tsq.daemon.admission import Admission
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend
 from tsq.daemon.dispatch import Dispatcher
-from tsq.daemon.edits import Edits
-from tsq.daemon.fleet import Fleet
-from tsq.daemon.gpu_requests import GpuRequests
 from tsq.daemon.gpu_use import GpuUseWatch
-from tsq.daemon.handlers import Handlers, needs_news
+from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
-from tsq.daemon.job_requests import JobRequests
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.orders import Orders
 from tsq.daemon.reconcile import reconcile
-from tsq.daemon.server import Request, Server
+from tsq.daemon.requests.add import Admission
+from tsq.daemon.requests.edit import Edits
+from tsq.daemon.requests.gpus import GpuRequests
+from tsq.daemon.requests.handlers import Handlers, needs_news
+from tsq.daemon.requests.jobs import JobRequests
 from tsq.daemon.shared import Shared, log
+from tsq.daemon.socket import Request, Server
 from tsq.daemon.systemd import Supervision
 from tsq.home import presence
 from tsq.home.paths import Home

@@ -15,8 +15,8 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.text import from_spans, to_spans
 from tsq.core.units import KIB
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.server import Request
 from tsq.daemon.shared import NotYet, Shared, log
+from tsq.daemon.socket import Request
 from tsq.index.plans import Move
 from tsq.linux import files
 from tsq.protocol import Spans

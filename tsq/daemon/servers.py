@@ -8,7 +8,7 @@ from tsq.core.schedule.machine import Resident, fit_together
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.waits import group_flag
 from tsq.core.text import count, name_jobs
-from tsq.daemon.fleet import Fleet
+from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
 from tsq.index.schema import IS_UNFINISHED
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from tsq.core.errors import TsqError
 from tsq.core.schedule.pool import Policy
 from tsq.core.settings import Settings
-from tsq.daemon.events import Events
+from tsq.daemon.wakeups import Events
 from tsq.home import paths, settings
 from tsq.index.writer import Writer
 from tsq.linux.machine import total_memory

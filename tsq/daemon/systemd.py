@@ -4,7 +4,7 @@ import os
 import socket
 import time
 
-from tsq.daemon.events import Events
+from tsq.daemon.wakeups import Events
 
 
 class Supervision:

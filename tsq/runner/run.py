@@ -6,13 +6,14 @@ from functools import partial
 
 import psutil
 
+from tsq import worktree
 from tsq.attempt.directory import Attempt, Live, Spec, Started
 from tsq.attempt.observe import lost
 from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Outcome, Stop
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.text import inert
-from tsq.home import contexts, presence, worktree
+from tsq.home import contexts, presence
 from tsq.home.programs import RUNNER
 from tsq.home.startup import start_daemon
 from tsq.linux import process, tree

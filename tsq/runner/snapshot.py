@@ -5,10 +5,10 @@ import glob
 import os
 from collections.abc import Iterator, Mapping
 
+from tsq import worktree
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
 from tsq.core.text import to_bytes
-from tsq.home import worktree
 
 _SITE = os.path.join(os.path.dirname(__file__), "site")
 _ENVIRONMENTS = ("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV", "CONDA_PREFIX")

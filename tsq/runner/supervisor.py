@@ -19,7 +19,6 @@ from tsq.core.output.progress import ProgressReader
 from tsq.core.output.stuck import StuckWatch
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_size
-from tsq.home import leases
 from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
@@ -31,6 +30,7 @@ from tsq.runner.summary import Summariser
 from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
 from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
+from tsq.sharing import leases
 
 _FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
 # A job that neither runs nor prints is sampled only so often, for what the clock alone changes.

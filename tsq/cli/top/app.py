@@ -9,17 +9,17 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input
 
+from tsq.api.queue import Queue
+from tsq.api.records import Job
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log_metrics import history
-from tsq.cli.listing import tally_text
+from tsq.cli.commands.list import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
 from tsq.cli.top.threads import REFRESH, in_thread
-from tsq.client import gpus
-from tsq.client.jobs import Job
-from tsq.client.outlook import ending
-from tsq.client.overview import Sweep, overview, search
-from tsq.client.queue import Queue
+from tsq.client.read import gpus
+from tsq.client.read.forecast import ending
+from tsq.client.read.overview import Sweep, overview, search
 from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
 from tsq.core.output.lines import lines_of

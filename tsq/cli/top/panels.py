@@ -9,11 +9,12 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
-from tsq.cli import listing, sharing
+from tsq.cli import sharing
+from tsq.cli.commands import list as listing
 from tsq.cli.table import COLOURS, clip
-from tsq.client.gpus import Report
-from tsq.client.overview import Sweep
-from tsq.client.rows import Row
+from tsq.client.read.gpus import Report
+from tsq.client.read.overview import Sweep
+from tsq.client.read.rows import Row
 from tsq.core.text import assignments, inert
 from tsq.core.units import format_figure
 

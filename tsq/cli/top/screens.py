@@ -12,10 +12,10 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Footer, Label, Log
 
+from tsq.api.records import Job
 from tsq.attempt.log import LogReader
 from tsq.cli.top.threads import REFRESH, in_thread
-from tsq.client.jobs import Job
-from tsq.client.many_logs import Lines, last_frame
+from tsq.client.read.many_logs import Lines, last_frame
 from tsq.core.text import inert
 from tsq.core.units import MIB
 

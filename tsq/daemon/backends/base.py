@@ -5,7 +5,7 @@ from typing import Protocol
 
 from tsq.core.job import events
 from tsq.core.job.record import Record, Task
-from tsq.daemon.server import Request
+from tsq.daemon.socket import Request
 
 News = events.Observe | events.Ready | events.Finish | events.NeverRan | None
 

@@ -13,9 +13,9 @@ from tsq.core.job.events import LateResult, Ready
 from tsq.core.job.record import Record, Task
 from tsq.daemon.backends import local_checks
 from tsq.daemon.backends.base import News
-from tsq.daemon.fleet import Fleet
-from tsq.daemon.server import Request
+from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
+from tsq.daemon.socket import Request
 from tsq.home import programs
 from tsq.linux import tree
 

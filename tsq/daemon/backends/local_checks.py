@@ -9,9 +9,9 @@ from tsq.core.schedule.waits import group_flag
 from tsq.core.task.building import gpu_shortage
 from tsq.core.text import count
 from tsq.core.units import format_size
-from tsq.daemon.fleet import Fleet
-from tsq.daemon.server import Request
+from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
+from tsq.daemon.socket import Request
 
 
 def admit(

@@ -23,8 +23,8 @@ from tsq.core.units import DAY
 from tsq.daemon.backends import slurm_checks, slurm_tools
 from tsq.daemon.backends.base import News
 from tsq.daemon.child import Child
-from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
+from tsq.daemon.socket import Request
 from tsq.home import contexts, programs
 from tsq.linux import files
 

@@ -8,8 +8,8 @@ from tsq.core.slurm import answers
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_duration
 from tsq.daemon.backends.slurm_tools import Controller
-from tsq.daemon.server import Request
 from tsq.daemon.shared import Shared
+from tsq.daemon.socket import Request
 
 _PATIENCE = 4.0
 

@@ -1,0 +1,84 @@
+"""`tsq.Executor`."""
+
+import concurrent.futures
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ParamSpec, TypeVar, Unpack
+
+from tsq.api import calls
+from tsq.api.arguments import Options, Path
+from tsq.api.futures import Future, Watcher
+from tsq.api.queue import Queue
+
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs each call as a job in this interpreter's environment, with the options of `add`.
+
+    The queue decides how many run at once. Jobs go on if this process ends, and
+    `Queue.value` then fetches what they returned.
+    """
+
+    def __init__(self, *, home: Path | None = None, **options: Unpack[Options]) -> None:
+        self.queue = Queue(home)
+        self._options = calls.check_options(options)
+        self._watcher = Watcher(self.queue)
+        self._submitting = threading.RLock()
+        self._is_shut_down = False
+
+    def _submit(self, fn: Callable[..., _Value], each: list[calls.Call]) -> list[Future[_Value]]:
+        with self._submitting:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            return self._watcher.futures_for(calls.submit(self.queue.home, fn, each, self._options))
+
+    def submit(
+        self,
+        fn: Callable[_Arguments, _Value],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> Future[_Value]:
+        """Returns once the job is on disk."""
+        return self._submit(fn, [calls.Call(args, kwargs)])[0]
+
+    def submit_each(
+        self, fn: Callable[..., _Value], /, *iterables: Iterable[Any]
+    ) -> list[Future[_Value]]:
+        """As `map`, but returns the futures, so that one failure cancels nothing."""
+        return self._submit(fn, [calls.Call(args) for args in zip(*iterables, strict=False)])
+
+    def map(
+        self,
+        fn: Callable[..., _Value],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **newer: Any,
+    ) -> Iterator[_Value]:
+        """One sweep, with a job for each call whatever `chunksize` is."""
+        if newer:  # Python 3.14's `buffersize` asks for a few at a time.
+            return super().map(fn, *iterables, timeout=timeout, **newer)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        return self._in_order(self.submit_each(fn, *iterables)[::-1], deadline)
+
+    def _in_order(
+        self, last_first: list[Future[_Value]], deadline: float | None
+    ) -> Iterator[_Value]:
+        try:
+            while last_first:
+                last_first[-1].exception(deadline and deadline - time.monotonic())
+                yield last_first.pop().result()
+        finally:
+            self._watcher.cancel(last_first)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._submitting:
+            self._is_shut_down = True
+        if cancel_futures:
+            self._watcher.cancel(self._watcher.unfinished())
+        if wait:
+            self._watcher.join()

@@ -1,0 +1,1 @@
+"""Everything that a client reads for itself. Only the cards need a daemon."""

@@ -1,0 +1,1 @@
+"""What the daemon knows of the machine's GPUs, and of the other queues that use them."""
