@@ -39,7 +39,7 @@ def lost(attempt: Attempt, cause: Cause, reason: str) -> Outcome:
 def observe(home: Home, job: Record) -> Seen:
     assert job.launch
     attempt = Attempt.of(home, job)
-    if not job.task.is_local:
+    if job.task.traits.has_own_queue:
         from tsq.core.slurm.translation import needs_slurms_word
 
         result = attempt.result()

@@ -30,7 +30,7 @@ def pause(group: str | None = IN_GROUP) -> None:
     queue.pause(group=group)
     with read_index(queue.home) as index:
         if not group and (
-            submitted := [job.id for job in index.running() if not job.task.is_local]
+            submitted := [job.id for job in index.running() if job.task.traits.has_own_queue]
         ):
             console.say(f"Slurm already has {name_jobs(submitted)}, and is not paused")
 

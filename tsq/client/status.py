@@ -43,7 +43,7 @@ def current(home: Home, index: Reader, job: Record) -> Record:
 
 def shown_state(home: Home, job: Record) -> State:
     """To its user, a job is queued until a node runs it."""
-    is_submitted = job.state == "running" and not job.task.is_local
+    is_submitted = job.state == "running" and job.task.traits.has_own_queue
     return "queued" if is_submitted and not Attempt.of(home, job).started() else job.state
 
 

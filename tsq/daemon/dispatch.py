@@ -10,16 +10,18 @@ import psutil
 
 from tsq.attempt.directory import Attempt, next_attempt
 from tsq.attempt.log import SPARE_ROOM
+from tsq.core.backends import BackendName
 from tsq.core.fairness.turns import Neighbours, Reprieve
 from tsq.core.gpu.cards import LEASE_UNIT
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.job import events as job_events
-from tsq.core.job.record import BackendName, Launch, Record, Stop
+from tsq.core.job.record import Launch, Record, Stop
 from tsq.core.schedule import waits
+from tsq.core.schedule.handover import on_this_machine, plan_starts
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.schedule.pool import Occupant, Policy, Pool
-from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting, schedule
+from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan, Start, Waiting
 from tsq.core.units import MIB
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
@@ -80,7 +82,7 @@ class Dispatcher:
 
     def launch_failed(self, job: Record) -> None:
         """A launch that an earlier daemon left half done is nobody's fault."""
-        if job.task.is_local and job.launch and job.launch.at >= self._born_at:
+        if job.task.traits.uses_this_machine and job.launch and job.launch.at >= self._born_at:
             self._set_back(job.id, f"see {self._shared.home.daemon_log}")
 
     def _set_back(self, number: int, why: str) -> None:
@@ -132,7 +134,11 @@ class Dispatcher:
         if (due := index.end_delays(now)) is not None:
             self._shared.events.wake_in(due - now)
         (lines, suspended), running = self._lines(depth := _FIRST_LINES), index.running()
-        for_gpus = {need: jobs for need, jobs in lines.items() if need.gpus and need.is_local}
+        for_gpus = {
+            need: jobs
+            for need, jobs in lines.items()
+            if need.gpus and need.traits.uses_this_machine
+        }
         needs_cards = bool(for_gpus) or any(job.task.preemptible for job in running)
         # In this order, each lease that keeps a card from being offered has a known holder.
         offers = self._fleet.offers(running) if needs_cards else []
@@ -140,12 +146,12 @@ class Dispatcher:
         has_changed = self._note_gpu_jobs(for_gpus, running, neighbours)
         policy = self._policy(lines, running)
         occupants = list(map(_occupant, running)) if lines or needs_cards else []
-        plan = schedule(lines, occupants, offers, policy, now, neighbours)
+        plan = plan_starts(lines, occupants, offers, policy, now, neighbours)
         while (standing_in := _with_stand_ins(lines)) and (
             plan.preempt or any(start.job == STAND_IN for start in plan.starts)
         ):
             lines = self._lines(depth := 4 * depth)[0]
-            plan = schedule(lines, occupants, offers, policy, now, neighbours)
+            plan = plan_starts(lines, occupants, offers, policy, now, neighbours)
         self.neighbourhood.note_turns(plan.offered, neighbours)
         started = {start.job for start in self._carry_out(plan)}
         # In an older reading, a job that has just ended looks like a stranger on its card.
@@ -189,12 +195,14 @@ class Dispatcher:
         """`known` has the running jobs and the cards, unless this turn has changed them."""
         running = known[0] if known else self._shared.index.running()
         offers = known[1] if known else self._fleet.offers(running) if lines else []
-        pool = Pool(list(map(_occupant, running)), offers, policy, neighbours, time.time())
+        pool = Pool(
+            on_this_machine([*map(_occupant, running)]), offers, policy, neighbours, time.time()
+        )
         self.neighbourhood.publish(lines, running, pool, neighbours)
 
     def _ram_for_jobs(self, running: Sequence[Record]) -> int:
         """What is available, and what they have taken already of that which they were promised."""
-        promised = [job for job in running if job.task.ram and job.task.is_local]
+        promised = [job for job in running if job.task.ram and job.task.traits.uses_this_machine]
         taken = sum(
             min(j.task.ram, Attempt.of(self._shared.home, j).live().memory) for j in promised
         )
@@ -212,7 +220,7 @@ class Dispatcher:
             else:
                 events.wake_in(0.05)
                 break
-        if len(plan.starts) == MAX_STARTS and started:
+        if len(plan.starts) >= MAX_STARTS and started:
             events.wake_in(0)
         return started
 

@@ -28,7 +28,7 @@ class GpuUseWatch:
     def review(self) -> None:
         idle_before, self._idle_since = self._idle_since, {}
         for job in self._shared.index.running():
-            if job.task.is_local:
+            if job.task.traits.uses_this_machine:
                 idle_since = idle_before.get((job.id, job.attempt), time.monotonic())
                 self._shared.try_for(job.id, partial(self._review, job, idle_since))
 

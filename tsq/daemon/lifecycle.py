@@ -5,8 +5,9 @@ from functools import partial
 from typing import assert_never
 
 from tsq.attempt.directory import Attempt, limits_of
+from tsq.core.backends import BackendName
 from tsq.core.job import changes, events
-from tsq.core.job.record import BackendName, Record, Stop
+from tsq.core.job.record import Record, Stop
 from tsq.core.job.step import Facts, server_loss
 from tsq.core.text import count
 from tsq.daemon.backends.base import Backend

@@ -6,8 +6,8 @@ import sqlite3
 from functools import partial
 
 from tsq import __version__
+from tsq.core.backends import BackendName
 from tsq.core.errors import TsqError
-from tsq.core.job.record import BackendName
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend

@@ -6,8 +6,9 @@ There is no recovery code: this is all that happens after a crash, as on any oth
 from collections.abc import Mapping
 from functools import partial
 
+from tsq.core.backends import BackendName
 from tsq.core.job import events
-from tsq.core.job.record import BackendName, Record, Stop
+from tsq.core.job.record import Record, Stop
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.lifecycle import Lifecycle

@@ -33,7 +33,7 @@ class Servers:
         return server
 
     def _leave_room(self, servers: Sequence[Resident], client: Need) -> bool:
-        if not client.is_local:
+        if not client.traits.uses_this_machine:
             return True
         idle, client = self._fleet.idle_offers(), client._replace(max_parallel=0)
         if not idle:  # The cards are not known yet.

@@ -46,7 +46,8 @@ def _explain(refusal: Refusal, meetings: Sequence[Meeting]) -> Exception:
     if refusal is Refusal.RUNNING and job.stop:
         return TsqError(f"job {job.id} is still stopping; edit it once it has")
     if refusal is Refusal.RUNNING:
-        where = "running" if job.task.is_local else "already with Slurm"
+        traits = job.task.traits
+        where = f"already with {traits.title}" if traits.has_own_queue else "running"
         return TsqError(
             f"job {job.id} is {where}, so only its limits, name, priority and messages can "
             "change; use tsq requeue --hold first"
@@ -148,7 +149,10 @@ class Planner:
 
 def nothing_waits(how: Steering, index: Reader, ids: Sequence[int]) -> TsqError:
     def what(job: Record) -> str:
-        return "ended" if job.outcome else "started" if job.task.is_local else "gone to Slurm"
+        if job.outcome:
+            return "ended"
+        traits = job.task.traits
+        return f"gone to {traits.title}" if traits.has_own_queue else "started"
 
     done = " or ".join(sorted(set(map(what, index.jobs(ids))), reverse=True)) or "gone"
     return TsqError(

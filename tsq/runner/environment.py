@@ -63,7 +63,7 @@ def environment(spec: Spec, context: Context, port: int | None, result_file: str
     task, env = spec.task, _submitters(context.env)
     if (directory := env.get("PWD")) and os.path.realpath(directory) != task.cwd:
         env["PWD"] = task.cwd
-    if not task.is_local:
+    if task.traits.has_own_queue:
         # As it was at exec, before Python chose a locale.
         env = translation.job_environment(env, psutil.Process().environ())
     elif spec.launch.visible_devices is not None:

@@ -70,7 +70,7 @@ class Limits:
             stops.append((self._fatal.fatal_at + _LAST_WORDS, stop))
         if task.timeout:
             reason = f"reached its time limit of {format_duration(task.timeout)}"
-            limit = task.timeout if task.is_local else time_to_stop(task)
+            limit = time_to_stop(task) if task.traits.enforces_limits else task.timeout
             stops.append((self._began + limit, Stop(reason, "timeout")))
         if task.stall:
             reason = f"printed nothing for {format_duration(task.stall)}"

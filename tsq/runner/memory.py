@@ -23,7 +23,7 @@ def _kills_on_the_machine() -> int:
 class MemoryGuard:
     def __init__(self, spec: Spec, scope: str | None) -> None:
         self._task, self._scope, self._name = spec.task, scope, f"job-{spec.job}-{spec.attempt}"
-        self.limit = spec.task.ram if spec.task.is_local else 0  # Slurm keeps its own.
+        self.limit = 0 if spec.task.traits.enforces_limits else spec.task.ram
         self._cgroup: Cgroup | None = None
         self._kills = deque[int](maxlen=2)  # At the last looks.
         if self.limit:

@@ -62,7 +62,7 @@ def _marker(spec: Spec, supervisor: Supervisor) -> Started:
     # Not a terminal's name, which the next one to be opened may get.
     pipes = [stream.name for stream in supervisor.output.streams if not stream.is_pty]
     started = Started(time.time(), host_name(), os.getpid(), pipes, reads_limits=True)
-    if spec.task.is_local:
+    if not spec.task.traits.has_own_queue:
         return started
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     gpus = [int(each) for each in devices if each.isdigit()]
@@ -224,6 +224,6 @@ def _run(attempt: Attempt, handover: Handover, foreground: Foreground | None) ->
             process.adopt_orphans(False)
         supervisor.output.finish_echo()
     # After a signal the machine may be going down, which is no time to start anything.
-    if spec.task.is_local and not outcome.interrupted and attempt.is_in_place():
+    if spec.task.traits.uses_this_machine and not outcome.interrupted and attempt.is_in_place():
         _revive_daemon(attempt, spec)
     return outcome

@@ -39,8 +39,10 @@ def send(home: Home, ids: Sequence[int], number: int) -> dict[int, bool]:
         running = [current(home, index, job) for job in index.running() if job.id in chosen]
     running = [job for job in running if job.state == "running"]
     for job in running:
-        if not job.task.is_local:
-            raise TsqError(f"job {job.id} is with Slurm, out of reach; use scancel --signal")
+        if not job.task.traits.uses_this_machine:
+            raise TsqError(
+                f"job {job.id} is with {job.task.traits.title}, out of reach; use scancel --signal"
+            )
     found = {job.id: _addressees(home, job, number) for job in running}
     if not any(processes for processes, _ in found.values()):
         raise TsqError(f"signal is for jobs that run, and not {name_jobs(ids)}")

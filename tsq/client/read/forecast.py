@@ -119,7 +119,9 @@ class Outlook:
         known = {job.id for job in self._waiting} | {each.job.id for each in self._running}
         for job in self._waiting:
             assert isinstance(job.phase, Pending)
-            if not job.task.is_local or job.task.preemptible:  # Others decide when it starts.
+            if (
+                job.task.traits.has_own_queue or job.task.preemptible
+            ):  # Others decide when it starts.
                 continue
             place = Waiting((-job.priority, job.position), job.id, job.phase.since)
             need, takes = Need.of(job.task, job.batch).sized(peaks, cards), self._left(job)
@@ -152,6 +154,8 @@ class Outlook:
         going = []
         for job in (each.job for each in self._running if each.job.id in spans):
             need, cards = Need.of(job.task, job.batch), job.launch.gpu_uuids if job.launch else ()
+            if not job.task.traits.uses_this_machine:
+                need = Need()  # It takes nothing here, but other jobs may wait for its end.
             start, end, is_limit = spans[job.id]
             resident = Resident(job.id, need, cards, start, job.batch)
             going.append(Going(resident, end, is_limit, job.task.server))

@@ -162,7 +162,9 @@ class RowViewer:
             runner_pid=started.runner_pid,
             pid=live.pid,
             usage={**(phase.gpu_use.figures if phase.gpu_use else {}), **live.usage},
-            elapsed=max(0, uptime() - live.born) if live.born and job.task.is_local else None,
+            elapsed=max(0, uptime() - live.born)
+            if live.born and job.task.traits.uses_this_machine
+            else None,
         )
 
     def row(self, record: Record) -> Row:

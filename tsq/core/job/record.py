@@ -7,12 +7,12 @@ as JSON objects, so a field may be added, but its name and default are part of t
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
 CALL = ("-P", "-m", "tsq.call.run")  # After a Python.
-BackendName = Literal["local", "slurm"]
 
 
 def is_shell_line(argv: Sequence[str]) -> bool:
@@ -101,8 +101,8 @@ class Task(NamedTuple):
     tags: Mapping[str, Any] = {}  # For front ends; tsq only stores them.
 
     @property
-    def is_local(self) -> bool:
-        return self.backend == "local"
+    def traits(self) -> Traits:
+        return TRAITS[self.backend]
 
     @property
     def slots_taken(self) -> int:
@@ -145,7 +145,7 @@ def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> 
         total = memory.get(uuid) if task.vram and uuid not in launch.whole else None
         return min(1, task.vram / total) if total else 1
 
-    return sum(map(share, launch.gpu_uuids)) if task.is_local else task.gpus
+    return sum(map(share, launch.gpu_uuids)) if task.traits.uses_this_machine else task.gpus
 
 
 class Stop(NamedTuple):

@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import BackendName, Task
+from tsq.core.job.record import Task
 from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import unpack
 from tsq.core.text import to_bytes
@@ -123,8 +124,8 @@ class Need(NamedTuple):
         return card.suits(self.gpu_ids, self.gpu_type)
 
     @property
-    def is_local(self) -> bool:
-        return self.backend == "local"
+    def traits(self) -> Traits:
+        return TRAITS[self.backend]
 
     def ends_at(self, start: float) -> float:
         return start + self.seconds if self.seconds else math.inf

@@ -50,8 +50,7 @@ class Pool:
         now: float,
     ) -> None:
         self.policy, self._now = policy, now
-        self._local = [each for each in running if each.need.is_local]
-        self._submitted = len(running) - len(self._local)
+        self._running = list(running)
         self._by_batch = Counter(each.batch or each.need.batch for each in running)
         self._servers = {each.server: each.need for each in running if each.server is not None}
         holders, me = neighbours.holders, neighbours.me.uid
@@ -65,12 +64,12 @@ class Pool:
         self.rivals = Rivals(neighbours, self.board, self._servers, self._site_limit)
 
     def _free_slots(self, group: str) -> int:
-        taken = sum(each.need.slots for each in self._local if each.need.group == group)
+        taken = sum(each.need.slots for each in self._running if each.need.group == group)
         return self.policy.slots_of(group) - taken
 
     @property
     def _free_ram(self) -> float:
-        return self.policy.ram - sum(each.need.ram for each in self._local)
+        return self.policy.ram - sum(each.need.ram for each in self._running)
 
     def room_for(self, need: Need) -> float:
         """How many such jobs could start, were there cards enough."""
@@ -102,9 +101,7 @@ class Pool:
             return waits.GroupPaused(need.group)
         if 0 < need.max_parallel <= self._by_batch[need.batch]:
             return waits.SweepLimit(need.max_parallel)
-        if not need.is_local and self._submitted >= self.policy.max_submitted:
-            return waits.SubmissionLimit(self._submitted)
-        if need.is_local and need.gpus and self.policy.gpu_trouble:
+        if need.gpus and self.policy.gpu_trouble:
             return waits.GpuTrouble(self.policy.gpu_trouble)
         return None
 
@@ -131,11 +128,11 @@ class Pool:
 
     def place(self, need: Need, may_preempt: bool) -> Found | waits.Wait:
         """The job's cards, or why it must wait."""
-        if why := self._limit(need) or (need.is_local and need.slots and self._lack_of_slots(need)):
+        if why := self._limit(need) or (need.slots and self._lack_of_slots(need)):
             return why
-        if need.is_local and need.ram and (why := self._lack_of_ram(need)):
+        if need.ram and (why := self._lack_of_ram(need)):
             return why
-        if not (need.is_local and need.gpus):
+        if not need.gpus:
             return Found([], [])
         self.rivals.go_first()
         found = self.board.find(partial(self._on_cards, need), may_preempt and not need.preemptible)
@@ -165,10 +162,7 @@ class Pool:
     def take(self, job: int, need: Need, found: Found) -> bool:
         """Returns whether it can start now, and need not wait for preempted jobs to go."""
         self._by_batch[need.batch] += 1
-        if not need.is_local:
-            self._submitted += 1
-            return True
-        self._local.append(Occupant(need, self._now))
+        self._running.append(Occupant(need, self._now))
         if not need.gpus:
             return True
         self.rivals.count(sum(placement.share_of(need, offer) for offer in found.cards))
@@ -181,8 +175,7 @@ class Pool:
         serving = sum(each.slots for each in self._servers.values() if each.group == need.group)
         most_cards = min(self.policy.max_cards, self.policy.site_max - len(self._lasting_of_others))
         if (
-            not need.is_local
-            or self._limit(need)
+            self._limit(need)
             or need.slots > self.policy.slots_of(need.group) - serving
             or need.ram > self.policy.ram - sum(each.ram for each in self._servers.values())
             or need.gpus > most_cards - len(served)
@@ -219,7 +212,7 @@ class Pool:
     def _room_free_at(self, need: Need) -> float:
         """Its slots and its host memory."""
         slots, ram, moment = self._free_slots(need.group), self._free_ram, self._now
-        for each in sorted(self._local, key=lambda each: each.need.ends_at(each.started_at)):
+        for each in sorted(self._running, key=lambda each: each.need.ends_at(each.started_at)):
             if (not need.slots or slots >= need.slots) and (not need.ram or ram >= need.ram):
                 break
             slots += each.need.slots * (each.need.group == need.group)

@@ -131,7 +131,7 @@ def wants(
     """
     found, spare = {}, pool.spare_cards
     for first, need in sorted((jobs[0], need) for need, jobs in lines.items() if jobs):
-        if not (need.is_local and 0 < need.gpus <= spare) or need.preemptible:
+        if not 0 < need.gpus <= spare or need.preemptible:
             continue
         candidates = (each for each in usable if need.accepts(each.card))
         cards = [each.card.uuid for each in candidates if fits_once_tenants_leave(need, each)]

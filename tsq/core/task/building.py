@@ -61,7 +61,7 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
         if options.get("gpus") == 0:
             raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
-    if not task.is_local:
+    if not task.traits.uses_this_machine:
         if task.server is not None or task.ready:
             raise UsageError(
                 "--ready and --needs do not work with --backend slurm, as the nodes differ"

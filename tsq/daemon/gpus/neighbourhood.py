@@ -82,7 +82,9 @@ class Neighbourhood:
     def _update_mean(self, running: Sequence[Record]) -> None:
         now, memory = time.monotonic(), self._memory()
         self._mean, self._mean_at = mean_after(self._mean, self._held, now - self._mean_at), now
-        ordinary = (job for job in running if job.task.is_local and not job.task.preemptible)
+        ordinary = (
+            job for job in running if job.task.traits.uses_this_machine and not job.task.preemptible
+        )
         self._held = sum(cards_held(job.task, job.launch, memory) for job in ordinary if job.launch)
 
     def publish(

@@ -9,8 +9,9 @@ from typing import Any
 
 from tsq import protocol
 from tsq.core import values
+from tsq.core.backends import BackendName
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job.record import BackendName, Context, Task
+from tsq.core.job.record import Context, Task
 from tsq.core.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
 from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
@@ -173,7 +174,7 @@ class Admission:
                 f"each of these waits for all of {name_some_jobs(ids)}; to wait for its own "
                 "alone, use --after-each in place of --after and the shared --param"
             )
-        if task.is_local:
+        if task.traits.uses_this_machine:
             notes += (
                 self._gpu_hint(request) if not (task.gpus or "gpus" in options or is_clone) else []
             )

@@ -81,9 +81,10 @@ class Edits:
         return {"snapshots": self._index.snapshots.unused(snapshots)}
 
     def _while_running(self, job: Record, edited: Task, options: Mapping[str, Any]) -> Task:
-        if "timeout" in options and not job.task.is_local:
+        if "timeout" in options and job.task.traits.enforces_limits:
             raise TsqError(
-                f"Slurm has the time limit of job {job.id}; use tsq requeue --hold first"
+                f"{job.task.traits.title} has the time limit of job {job.id}; "
+                "use tsq requeue --hold first"
             )
         started = Attempt.of(self._shared.home, job).started()
         if options.keys() & LIMITS and started and started.at and not started.reads_limits:
