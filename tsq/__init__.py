@@ -1,6 +1,7 @@
 """A GPU-aware job queue. Start with `tsq.Queue`, or with `tsq.Executor` to run functions."""
 
-__version__ = "0.1.0"
+from tsq.version import __version__ as __version__
+
 __all__ = [
     "Executor",
     "Future",
@@ -17,10 +18,11 @@ __all__ = [
 _MODULES = {
     "Executor": "api.executor",
     "Future": "api.futures",
-    "Gpu": "client.read.gpus",
+    "Gpu": "api.records",
     "Job": "api.records",
+    "JobError": "api.records",
     "Queue": "api.queue",
-    "User": "client.read.gpus",
+    "User": "api.records",
 }
 
 TYPE_CHECKING = False
@@ -28,9 +30,8 @@ if TYPE_CHECKING:
     from tsq.api.executor import Executor
     from tsq.api.futures import Future
     from tsq.api.queue import Queue
-    from tsq.api.records import Job
-    from tsq.client.read.gpus import Gpu, User
-    from tsq.core.errors import JobError, TsqError, UsageError, WaitTimeout
+    from tsq.api.records import Gpu, Job, JobError, User
+    from tsq.core.errors import TsqError, UsageError, WaitTimeout
 else:
 
     def __getattr__(name: str) -> object:

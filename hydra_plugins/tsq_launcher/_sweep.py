@@ -54,9 +54,10 @@ def _params(overrides: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _options(config: DictConfig) -> dict[str, Any]:
+def _options(queue: Queue, config: DictConfig) -> dict[str, Any]:
     given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
-    return calls.check_options({key: each for key, each in given.items() if key != "_target_"})
+    del given["_target_"]
+    return calls.check_options(queue.home, given)
 
 
 def _job_return(future: Future[Any], config: DictConfig) -> JobReturn:
@@ -77,7 +78,8 @@ def _submit(
     queue: Queue, run: Callable[..., Any], configs: list[DictConfig], ids: list[int]
 ) -> None:
     """One sweep, unless the options differ between the jobs. Adds to `ids` as it goes."""
-    groups = [(options, list(some)) for options, some in itertools.groupby(configs, _options)]
+    by_options = itertools.groupby(configs, functools.partial(_options, queue))
+    groups = [(options, list(some)) for options, some in by_options]
     for options, some in groups:
         members = [calls.Call([each], params=_params(each.hydra.overrides.task)) for each in some]
         ids += calls.submit(queue.home, run, members, options, name=some[0].hydra.job.name)

@@ -9,12 +9,10 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-# Spelt out, since reading tsq's table would cost every Hydra program an import. A test compares.
-OPTIONS = """
-gpus vram gpu_type gpu_ids ram slots group preemptible name priority hold at cwd env snapshot after
-after_any ready needs max_parallel max_failures retries timeout stall gpu_idle fail_on
-fail_fast stop_signal grace max_log tty on_finish notify backend sbatch
-""".split()  # noqa: SIM905
+from tsq.core.options import names_of_options
+
+# Not `once`: each sweep's configs name a directory of their own, so no two calls are ever equal.
+OPTIONS = names_of_options(lambda option: option.applies_to("call") and option.name != "once")
 
 
 class TsqLauncher(Launcher):

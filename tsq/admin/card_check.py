@@ -7,14 +7,15 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from tsq import __version__
 from tsq.admin.checks import Check, Status
-from tsq.client.read import gpus
+from tsq.api.queue import Queue
+from tsq.api.records import Gpu
 from tsq.home import paths, settings
 from tsq.sharing import canary
+from tsq.version import __version__
 
 
-def _try(gpu: gpus.Gpu, directory: str, seconds: float) -> Check:
+def _try(gpu: Gpu, directory: str, seconds: float) -> Check:
     topic = f"CUDA {'-' if gpu.index is None else gpu.index}"
     card = f"{gpu.name}, {gpu.uuid}"
     if not gpu.uuid:
@@ -66,7 +67,7 @@ def _driver() -> str:
 def check_cards(home: paths.Home) -> Iterator[Check]:
     versions = f"tsq {__version__}, Python {platform.python_version()}, {platform.platform()}"
     yield Check("versions", "ok", f"{versions}; {_driver()}")
-    report, seconds = gpus.report(home), settings.load().gpu.probe_timeout
+    report, seconds = Queue(home.path).gpu_report(), settings.load().gpu.probe_timeout
     if not report.gpus:
         yield Check(
             "CUDA", "problem", report.trouble or "the driver lists no GPU", "try nvidia-smi"

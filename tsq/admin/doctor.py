@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 import psutil
 
-from tsq import __version__
 from tsq.admin import service
 from tsq.admin.card_check import check_cards
 from tsq.admin.checks import Check, Status
 from tsq.admin.repair import check_index
+from tsq.api.queue import Queue
 from tsq.client import daemon
-from tsq.client.read import gpus
 from tsq.core.errors import TsqError
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
@@ -22,6 +21,7 @@ from tsq.home import paths, presence, settings, startup
 from tsq.home.programs import LAUNCHER
 from tsq.linux import cgroups, files, inheritance
 from tsq.sharing import leases
+from tsq.version import __version__, is_newer
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
 _CARD_MENDS = {
@@ -46,16 +46,21 @@ def _index(home: paths.Home) -> Iterator[Check]:
 
 
 def _daemon(home: paths.Home) -> Iterator[Check]:
-    if presence.has_crashed(home) and presence.autostart_allowed():
-        daemon.start(home)
     status = daemon.status(home)
+    is_other_version = status["responding"] and status["version"] != __version__
+    if (presence.has_crashed(home) or is_other_version) and presence.autostart_allowed():
+        daemon.start(home)
+        status = daemon.status(home)
     if not status["running"]:
         yield Check("daemon", "warning", "not running", "run tsq daemon start")
     elif not status["responding"]:
         yield Check("daemon", "problem", f"pid {status['pid']} is hung", "run tsq daemon restart")
     elif status["version"] != __version__:
         detail = f"it is version {status['version']}, and this command is {__version__}"
-        yield Check("daemon", "warning", detail, "run tsq daemon restart; jobs go on")
+        is_ours_older = is_newer(status["version"] or "")
+        mend = "upgrade this tsq" if is_ours_older else "run tsq daemon restart; jobs go on"
+        yield Check("daemon", "problem", detail, mend)
+        return
     elif status["trouble"]:
         yield Check("daemon", "problem", status["trouble"], "mend that, and work resumes by itself")
     else:
@@ -89,7 +94,7 @@ def _inheritance(pid: int) -> Iterator[Check]:
 
 
 def _gpus(home: paths.Home) -> Iterator[Check]:
-    report = gpus.report(home)
+    report = Queue(home.path).gpu_report()
     if report.no_driver and not report.gpus:
         yield Check("NVML", "ok", "there is no NVIDIA driver, so only CPU jobs can run")
     elif report.trouble:

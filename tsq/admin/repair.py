@@ -9,12 +9,13 @@ from typing import NamedTuple
 from tsq.attempt.directory import Attempt, Spec, all_attempts
 from tsq.attempt.observe import lost
 from tsq.client import daemon
+from tsq.client.index import read_index
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Ended
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index import ownership
-from tsq.index.access import DamagedIndex, read_index
+from tsq.index import facts, ownership
+from tsq.index.access import DamagedIndex
 from tsq.index.writer import Writer
 from tsq.linux import files
 
@@ -80,7 +81,8 @@ def _rebuild(home: Home, next_id: int) -> Repair:
     with index.atomic():
         for attempts in jobs.values():
             _restore(index, attempts, batch_sizes[attempts[-1][1].batch])
-        index.set_fact("next_id", next_id)
+        index.set_fact(facts.NEXT_ID, next_id)
+        index.snapshots.note(0, next_id)
     index.close()
     kept = f"{home.index}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     for suffix in _SUFFIXES:

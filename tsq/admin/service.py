@@ -6,12 +6,12 @@ import subprocess
 from importlib import resources
 
 from tsq.client import daemon
+from tsq.client.index import read_index
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
 from tsq.home import paths, programs, startup
 from tsq.home.startup import UNIT, systemctl
 from tsq.index import ownership
-from tsq.index.access import read_index
 from tsq.linux import files
 
 # A service inherits nothing from the shell. These decide which queue, driver and Slurm it finds.
@@ -78,6 +78,7 @@ def install(home: paths.Home, force: bool) -> list[str]:
         raise TsqError(f"{unit} exists, and is not this queue's; uninstall it, or use --force")
     home.create()
     ownership.check(home)
+    daemon.refuse_a_newer_daemon(home)
     lingered = lingering()
     if lingered is False:
         _loginctl("enable-linger", str(os.getuid()))  # Outside a session it needs the uid.
@@ -100,8 +101,7 @@ def install(home: paths.Home, force: bool) -> list[str]:
     # From here on, anyone who starts the daemon does so through systemd.
     ours = earlier.get("turned_lingering_on") or lingered is False
     files.write_json(home.service_marker, {"unit": unit, "turned_lingering_on": ours})
-    daemon.stop(home)
-    daemon.start(home)
+    daemon.restart(home)
     return warnings
 
 

@@ -1,15 +1,19 @@
 """`tsq.Executor`."""
 
+from __future__ import annotations
+
 import concurrent.futures
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack
 
 from tsq.api import calls
-from tsq.api.arguments import Options, Path
 from tsq.api.futures import Future, Watcher
 from tsq.api.queue import Queue
+
+if TYPE_CHECKING:
+    from tsq.core.options import Options, Path
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
@@ -24,7 +28,7 @@ class Executor(concurrent.futures.Executor):
 
     def __init__(self, *, home: Path | None = None, **options: Unpack[Options]) -> None:
         self.queue = Queue(home)
-        self._options = calls.check_options(options)
+        self._options = calls.check_options(self.queue.home, options)
         self._watcher = Watcher(self.queue)
         self._submitting = threading.RLock()
         self._is_shut_down = False
@@ -42,13 +46,13 @@ class Executor(concurrent.futures.Executor):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> Future[_Value]:
-        """Returns once the job is on disk."""
+        """Queue the call, and return once its job is on disk."""
         return self._submit(fn, [calls.Call(args, kwargs)])[0]
 
     def submit_each(
         self, fn: Callable[..., _Value], /, *iterables: Iterable[Any]
     ) -> list[Future[_Value]]:
-        """As `map`, but returns the futures, so that one failure cancels nothing."""
+        """Queue calls as `map` does, but return their futures, so a failure cancels nothing."""
         return self._submit(fn, [calls.Call(args) for args in zip(*iterables, strict=False)])
 
     def map(
@@ -59,7 +63,7 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         **newer: Any,
     ) -> Iterator[_Value]:
-        """One sweep, with a job for each call whatever `chunksize` is."""
+        """Queue one sweep, with a job for each call whatever `chunksize` is."""
         if newer:  # Python 3.14's `buffersize` asks for a few at a time.
             return super().map(fn, *iterables, timeout=timeout, **newer)
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -70,7 +74,7 @@ class Executor(concurrent.futures.Executor):
     ) -> Iterator[_Value]:
         try:
             while last_first:
-                last_first[-1].exception(deadline and deadline - time.monotonic())
+                last_first[-1].exception(None if deadline is None else deadline - time.monotonic())
                 yield last_first.pop().result()
         finally:
             self._watcher.cancel(last_first)

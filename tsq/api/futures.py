@@ -1,4 +1,4 @@
-"""Completes futures as their jobs end, with one thread and one look at the index for them all."""
+"""Completes futures as their jobs end, with one thread and one look at the queue for them all."""
 
 import concurrent.futures
 import threading
@@ -6,19 +6,14 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from tsq.api import calls
+from tsq.api import calls, link
 from tsq.api.queue import Queue
-from tsq.api.records import Job, view
-from tsq.client import wait
-from tsq.client.change import changes
-from tsq.client.daemon import revive
-from tsq.client.status import shown_state
+from tsq.api.records import Job
+from tsq.api.waiting import pause_after
 from tsq.core.errors import TsqError
-from tsq.core.job.states import WAITING
-from tsq.index.access import read_index
-from tsq.index.schema import in_states
 
 _Value = TypeVar("_Value")
+_PAUSE_AFTER_AN_ERROR = 2
 
 
 class Future(concurrent.futures.Future[_Value]):
@@ -29,7 +24,7 @@ class Future(concurrent.futures.Future[_Value]):
         self._watcher, self.job_id = watcher, job_id
 
     def cancel(self) -> bool:
-        """Cancels the job too, unless it has started. `Queue.kill` ends one that has."""
+        """Cancel the job too, unless it has started. `Queue.kill` ends one that has."""
         self._watcher.cancel([self])
         return self.cancelled()
 
@@ -72,45 +67,39 @@ class Watcher:
                 return
             thread.join()
 
-    def _cancel_jobs(self, ids: list[int]) -> set[int]:
-        """Those that have not started, as the daemon sees it at the moment of cancelling them."""
-        with read_index(self._home) as index:
-            chosen = set(ids)
-            running = (job for job in index.running() if job.id in chosen)
-            pending = [job.id for job in running if shown_state(self._home, job) == "queued"]
-        changes.kill(self._home, {"selection": {"ids": ids, "states": [*WAITING]}, "grace": None})
-        if pending:  # In Slurm's queue.
-            self._queue.kill(pending)
-        with read_index(self._home) as index:
-            return {*pending, *index.among(ids, in_states(["cancelled"]))}
-
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
+        """Cancel those of these futures whose jobs have not started."""
         with self._lock:
-            asked = {f for f in futures if f in self._open.get(f.job_id, ()) and not f.running()}
-            ids = sorted({each.job_id for each in asked})
-            # Under `once`, equal calls share a job.
-            rest = {job: [each for each in self._open[job] if each not in asked] for job in ids}
-            unwanted = [job for job in ids if not rest[job]]
-            gone = self._cancel_jobs(unwanted) if unwanted else set()
-            taken = [each for each in asked if each.job_id in gone or rest[each.job_id]]
-            self._open |= {job: others for job, others in rest.items() if others}
+            asked = {
+                future
+                for future in futures
+                if future in self._open.get(future.job_id, ()) and not future.running()
+            }
+            # Under `once`, equal calls share a job, which goes on while any of them wants it.
+            still_wanted = {
+                job: [future for future in self._open[job] if future not in asked]
+                for job in {future.job_id for future in asked}
+            }
+            unwanted = sorted(job for job, others in still_wanted.items() if not others)
+            gone = set(link.call(self._home, "cancel_waiting", ids=unwanted) if unwanted else ())
+            cancelled = [each for each in asked if each.job_id in gone or still_wanted[each.job_id]]
+            self._open |= {job: others for job, others in still_wanted.items() if others}
             for job in gone:
                 del self._open[job]
             self._news.set()
-        for future in taken:
+        for future in cancelled:
             concurrent.futures.Future.cancel(future)
             future.set_running_or_notify_cancel()
 
     def _look(self, ids: Sequence[int]) -> list[int]:
-        """Marks the futures whose jobs run, and returns the ids that are not final."""
-        with read_index(self._home) as index:
-            left = wait.still_open(self._home, index, ids)
-            running = [j.id for j in index.running() if shown_state(self._home, j) == "running"]
+        """Mark the futures whose jobs run, and return the ids of the jobs that have not ended."""
+        seen = link.call(self._home, "look", ids=ids)
         with self._lock:
-            for future in (each for job in running for each in self._open.get(job, ())):
-                if not future.running():
-                    future.set_running_or_notify_cancel()
-        return left
+            for job in seen["running"]:
+                for future in self._open.get(job, ()):
+                    if not future.running():
+                        future.set_running_or_notify_cancel()
+        return list(seen["left"])
 
     def _complete(self, number: int, job: Job | None) -> None:
         with self._lock:
@@ -126,30 +115,26 @@ class Watcher:
                 future.set_result(value)
 
     def _catch_up(self, ids: list[int]) -> float:
-        """Returns the seconds that the look took."""
+        """Complete the futures whose jobs have ended, and return the seconds that the look took."""
         began = time.monotonic()
-        ended = sorted({*ids} - {*self._look(ids)})
+        ended = sorted(set(ids).difference(self._look(ids)))
         cost = time.monotonic() - began
-        jobs = {job.id: job for job in view(self._home, ended)} if ended else {}
+        jobs = {fields["id"]: Job.from_fields(fields) for fields in self._queue.fields(ended)}
         for number in ended:
             if (job := jobs.get(number)) is None or job.finished:  # Else it was just retried.
                 self._complete(number, job)
-        self._mention_held_sweeps(job for job in jobs.values() if job.state != "succeeded")
-        revive(self._home)
+        self._may_be_held |= {job.id for job in jobs.values() if job.state != "succeeded"}
+        if self._may_be_held:
+            self._mention_held_sweeps()
         return cost
 
-    def _mention_held_sweeps(self, failed: Iterable[Job]) -> None:
-        """Their futures would wait for ever, and without a word."""
-        self._may_be_held |= {job.id for job in failed}
-        if not self._may_be_held:
-            return
-        with read_index(self._home) as index:
-            batches = {j.batch for j in index.jobs([*self._may_be_held]) if j.task.max_failures}
-            held = [job for batch in batches for job in index.members(batch, ["held"])[:1]]
-        if held or not batches:
+    def _mention_held_sweeps(self) -> None:
+        """Say if `--max-failures` holds a sweep. Its futures would wait for ever, in silence."""
+        held = link.call(self._home, "held_sweeps", failed=sorted(self._may_be_held))
+        if not held["may_come"]:
             self._may_be_held.clear()
-        for job in view(self._home, held) if held else ():
-            calls.say_once(f"job {job.id} is {job.reason}")
+        for note in held["notes"]:
+            calls.say_once(note)
 
     def _watch(self) -> None:
         news_at = time.monotonic()
@@ -160,12 +145,15 @@ class Watcher:
                     self._thread = None
                     return
             try:
-                pause = wait.pause_after(time.monotonic() - news_at, cost := self._catch_up(ids))
+                cost = self._catch_up(ids)
+                pause = pause_after(time.monotonic() - news_at, cost)
             except Exception as error:  # The jobs go on, and a disk may get room again.
                 calls.say_once(str(error))
-                cost, pause = 0, 2
+                cost, pause = 0, _PAUSE_AFTER_AN_ERROR
             if not self._open:
                 continue
-            time.sleep(min(10 * cost, pause))
-            if self._news.wait(pause - min(10 * cost, pause)):
+            # News cuts the pause short, but not so short that looking takes much of a core.
+            least_pause = min(10 * cost, pause)
+            time.sleep(least_pause)
+            if self._news.wait(pause - least_pause):
                 news_at = time.monotonic()

@@ -11,26 +11,16 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tsq.api import calls
-from tsq.api.records import view
-from tsq.client import wait
-from tsq.client.change import changes
-from tsq.client.daemon import revive
-from tsq.client.read.gpus import Gpu, report
-from tsq.client.status import current
+from tsq.api import calls, link
+from tsq.api.records import Gpu, GpuReport, Job, JobError
+from tsq.api.waiting import pause_after
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job.record import Record, Running
+from tsq.core.job.states import FINAL, WAITING
 from tsq.core.text import count
 from tsq.home.paths import Home
 from tsq.home.programs import TOKEN
-from tsq.index.access import read_index
 from tsq.linux import files, locks
 
-_OPTIONS = (
-    "gpus vram gpu_type gpu_ids slots group name priority at after after_any timeout gpu_idle"
-)
-# What the settings' defaults must not do to a job that only waits.
-_FIXED = {"retries": 0, "stall": 0}
 _POLL = 0.5
 # Not SIGINT, which a script's background jobs and Lightning's teardown ignore.
 _INTERRUPT = signal.SIGRTMAX - 3
@@ -40,14 +30,14 @@ _SAY_WHY_AFTER = 3
 
 
 def _hold(lock: str) -> None:
-    """The job itself."""
+    """Wait until the lease's block has ended and freed this lock. That is all the job does."""
     with contextlib.suppress(FileNotFoundError), open(lock) as file:
         fcntl.flock(file, fcntl.LOCK_SH)
     files.remove(lock)
 
 
 def _cards_in_use() -> list[str] | None:
-    """The UUIDs that this process sees, if it has started CUDA, which reads the variables once."""
+    """Return the UUIDs that this process sees if it has started CUDA, and else None."""
     try:
         cuda, number = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD), ctypes.c_int()
     except OSError:
@@ -61,13 +51,10 @@ def _cards_in_use() -> list[str] | None:
     return found
 
 
-def _options(given: Mapping[str, Any]) -> dict[str, Any]:
-    options = {"gpus": 1, **calls.check_options(given)}
-    if key := min(options.keys() - _OPTIONS.split(), default=None):
-        raise UsageError(
-            f"{key} does not apply to a lease, which takes {', '.join(_OPTIONS.split())}"
-        )
-    if str(options.get("vram")).lower() == "auto":
+def _options(home: Home, given: Mapping[str, Any]) -> dict[str, Any]:
+    # Unless it asks to share, it takes whole cards, whatever the settings' default `vram`.
+    options = {"gpus": 1, "vram": 0, **calls.check_options(home, given, "lease")}
+    if str(options["vram"]).lower() == "auto":
         raise UsageError("a lease cannot be run again with more memory; give vram a size")
     if (gpus := int(options["gpus"])) and (seen := _cards_in_use()) is not None:
         if len(seen) < gpus or options.keys() & {"gpu_ids", "gpu_type"}:
@@ -76,25 +63,25 @@ def _options(given: Mapping[str, Any]) -> dict[str, Any]:
                 "change them; restart it, and take the lease first"
             )
         options["gpu_ids"] = seen[:gpus]  # So that cuda:0 is still the first card of the lease.
-    return {"vram": 0, **options, **_FIXED}
+    return options
 
 
-def _now(home: Home, job: int) -> Record:
-    with read_index(home) as index:
-        return current(home, index, index.job(job))
+def _job(home: Home, number: int) -> Job:
+    return Job.from_fields(link.call(home, "job", job=number))
 
 
-def _await_turn(home: Home, number: int) -> Record:
-    began, said = time.monotonic(), None
-    while not isinstance((job := _now(home, number)).phase, Running):
-        if job.outcome:
-            raise calls.job_error(view(home, [number])[0])
+def _await_turn(home: Home, number: int) -> dict[str, Any]:
+    """Wait until the job runs, and return what it was given."""
+    began, has_said_why = time.monotonic(), False
+    while (held := link.call(home, "lease", job=number, revive_daemon=True))["state"] != "running":
+        if held["state"] in FINAL:
+            raise JobError.of(_job(home, number))
         waited = time.monotonic() - began
-        if waited > _SAY_WHY_AFTER and not said and (said := view(home, [number])[0].reason):
-            calls.log.warning("tsq: job %d: %s", number, said)
-        revive(home)
-        time.sleep(wait.pause_after(waited, 0))
-    return job
+        if waited > _SAY_WHY_AFTER and not has_said_why and (why := _job(home, number).reason):
+            calls.log.warning("tsq: job %d: %s", number, why)
+            has_said_why = True
+        time.sleep(pause_after(waited, 0))
+    return dict(held)
 
 
 @contextlib.contextmanager
@@ -105,24 +92,26 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
-def _loss(home: Home, held: Record) -> str | None:
+def _loss(home: Home, number: int, attempt: int) -> str | None:
+    """Return why that attempt no longer holds the cards, or None while it does."""
     try:
-        job = _now(home, held.id)
+        now = link.call(home, "lease", job=number)
     except TsqError:
         return None  # An index that cannot be read takes no card away.
-    if job.state == "running" and job.attempt == held.attempt and not job.stop:
+    if now["state"] == "running" and now["attempt"] == attempt and not now["is_stopping"]:
         return None
-    ending = job.stop or job.outcome
-    return (ending and ending.reason) or "it was put back"
+    return str(now["ending"] or "it was put back")
 
 
 @contextlib.contextmanager
-def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
-    """The cards may go to another job, so the block is stopped as by Ctrl-C."""
+def _interrupted_if_lost(home: Home, number: int, attempt: int) -> Iterator[None]:
+    """Stop the block as Ctrl-C would if the lease ends, since its cards may go to another job."""
     is_over, losses, holder = threading.Event(), list[str](), threading.get_ident()
     # Python can interrupt no other thread. Those learn of it as their block ends.
     is_main = threading.current_thread() is threading.main_thread()
@@ -130,7 +119,8 @@ def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
 
     def watch() -> None:
         while not (losses or is_over.wait(_POLL)):
-            losses.extend(filter(None, [_loss(home, job)]))
+            if loss := _loss(home, number, attempt):
+                losses.append(loss)
         if losses and is_main and not is_over.is_set():
             signal.pthread_kill(holder, _INTERRUPT)
 
@@ -149,12 +139,12 @@ def _interrupted_if_lost(home: Home, job: Record) -> Iterator[None]:
         if is_main:
             signal.signal(_INTERRUPT, handler)
     if losses:
-        raise calls.job_error(view(home, [job.id])[0], f"the lease has ended: {losses[0]}")
+        raise JobError.of(_job(home, number), f"the lease has ended: {losses[0]}")
 
 
 @contextlib.contextmanager
 def lease(home: Home, given: Mapping[str, Any]) -> Iterator[list[Gpu]]:
-    options = _options(given)
+    options = _options(home, given)
     if not _ONE_AT_A_TIME.acquire(blocking=False):
         raise TsqError("this process has a lease already; ask for all its GPUs in one")
     try:
@@ -172,22 +162,28 @@ def _held(home: Home, options: Mapping[str, Any]) -> Iterator[list[Gpu]]:
     lock, ids = locks.take(path), list[int]()
     assert lock is not None
     try:
-        call, holder = calls.Call([path], params={}), os.getpid()
+        call, front_end = calls.Call([path], params={}), {"holder": os.getpid()}
         ids += calls.submit(
-            home, _hold, [call], options, name="lease", front_end={"holder": holder}
+            home, _hold, [call], options, name="lease", use="lease", front_end=front_end
         )
-        job = _await_turn(home, ids[0])
-        assert job.launch
-        by_uuid = {card.uuid: card for card in report(home).gpus} if job.launch.gpus else {}
-        # With a token, jobs that are added meanwhile are not confined to these cards.
-        variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", TOKEN: os.environ.get(TOKEN, "lease")}
-        variables["CUDA_VISIBLE_DEVICES"] = job.launch.visible_devices or ""
-        with _variables(variables if job.launch.gpus else {}), _interrupted_if_lost(home, job):
-            yield [by_uuid[each] for each in job.launch.gpu_uuids]
+        held = _await_turn(home, ids[0])
+        cards, variables = [], {}
+        if held["gpu_uuids"]:
+            report = GpuReport.from_fields(link.call(home, "gpus"))
+            by_uuid = {card.uuid: card for card in report.gpus}
+            cards = [by_uuid[each] for each in held["gpu_uuids"]]
+            variables = {
+                "CUDA_VISIBLE_DEVICES": held["visible_devices"],
+                "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+                # With a token, jobs that are added meanwhile are not confined to these cards.
+                TOKEN: os.environ.get(TOKEN, "lease"),
+            }
+        with _variables(variables), _interrupted_if_lost(home, ids[0], held["attempt"]):
+            yield cards
     finally:
         files.remove(path)
         fcntl.flock(lock, fcntl.LOCK_UN)  # Forked workers have copies of the descriptor.
         os.close(lock)
         with contextlib.suppress(TsqError):  # Left waiting, it would end as soon as it started.
-            if ids and _now(home, ids[0]).state in ("queued", "held"):
-                changes.kill(home, {"selection": {"ids": ids}, "grace": None})
+            if ids and link.call(home, "lease", job=ids[0])["state"] in WAITING:
+                link.call(home, "kill", jobs=ids)

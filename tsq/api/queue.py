@@ -1,38 +1,46 @@
-"""The Python API."""
+"""`tsq.Queue`, which the command line calls too.
 
-import builtins
-import contextlib
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Unpack, overload
+`tsq add` loads this module, so each method imports what only it needs.
+"""
 
-from tsq.api.arguments import Command, Duration, Grid, Options, Path, Selection, plain, words
-from tsq.api.records import Job, Viewer, view
-from tsq.client import wait as waiting
-from tsq.client.add.clone import Clone
-from tsq.client.add.listed import Listed, members_with, of_sweep
-from tsq.client.change import edit as editing
-from tsq.client.controls import Controls
-from tsq.client.read import gpus, logs, many_logs, report
-from tsq.client.read import show as details
-from tsq.client.read.gpus import User
-from tsq.client.selection import bare, parse, selectors
-from tsq.client.status import pick_one
+from __future__ import annotations
+
+import os
+
+from tsq.api import link, submitter
+from tsq.api.plain import as_texts, plain
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.units import parse_duration
-from tsq.index.access import read_index
+from tsq.home.paths import Home
 
-Jobs = list[Job]
-Gpus = list[gpus.Gpu]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from builtins import list as List  # In the class, `list` is a method.
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from contextlib import AbstractContextManager
+    from typing import Any, Unpack, overload
+
+    from tsq.api.records import Gpu, GpuReport, Job, User
+    from tsq.api.tuples import LogLine, Removed
+    from tsq.core.options import Duration, Options, Path, Selection, Selector
+
+    Command = str | Sequence[Path | float]
+    Say = Callable[[str], object]
+    Grid = Mapping[str, Iterable[object]] | Sequence[str]
+
+_JOBS_AT_ONCE = 2000
 
 
-class Queue(Controls):
+class Queue:
     """One queue; by default the one that the `tsq` command uses.
 
-    It holds no connection, so threads and forked processes may share it. Methods are named after
-    the commands, and raise `TsqError` where those would print an error.
+    Threads and forked processes may share it. Its methods are named after the commands, and raise
+    `TsqError` where those would print an error.
     """
+
+    def __init__(self, home: Path | None = None) -> None:
+        self.home = Home(home)
 
     # Adding
 
@@ -43,13 +51,13 @@ class Queue(Controls):
         params: Mapping[str, object] | None = None,
         **options: Unpack[Options],
     ) -> Job:
-        """`params` label the job in `results`, and fill any `{K}` in it."""
+        """Queue one job. `params` label it in `results`, and fill any `{K}` in it."""
         if options.keys() & {"param", "from_file", "after_each"}:
             raise UsageError("add() makes one job; use sweep() for several")
-        if not params:
-            return self.sweep(command, **options)[0]
-        listed = Listed(command, plain(options), members_with([params], "params"), is_sweep=False)
-        return view(self.home, listed.send(self.home))[0]
+        if params and not hasattr(params, "items"):
+            raise UsageError(f"params: {params!r:.60} is not a dict, such as {{'lr': 0.1}}")
+        members = [{"params": as_texts(params)}] if params else None
+        return self._jobs(self.submit(command, options, members=members)["ids"])[0]
 
     def sweep(
         self,
@@ -58,34 +66,136 @@ class Queue(Controls):
         param: Grid | Iterable[Mapping[str, object]] | None = None,
         from_file: Path | None = None,
         **options: Unpack[Options],
-    ) -> Jobs:
-        """One job for each combination in `param`, and each line of `from_file`; or none at all.
+    ) -> List[Job]:
+        """Queue a job for each combination in `param` and each line of `from_file`, or none at all.
 
         `param` is a dict of lists to combine, or a list of dicts with one for each job.
         """
-        submission = of_sweep(command, plain({**options, "from_file": from_file}), param)
-        return view(self.home, submission.send(self.home))
+        given = {**options, "param": param, "from_file": from_file}
+        return self._jobs(self.submit(command, given)["ids"])
 
     def clone(
         self,
-        job: int | str | Job,
+        job: Selector,
         command: Command = (),
         *,
         param: Mapping[str, object] | Sequence[str] | None = None,
         **options: Unpack[Options],
-    ) -> Jobs:
-        """One new job like this one, or one for each combination in `param`."""
-        clone = Clone(self.home, bare(job), command, plain({**options, "param": param}))
-        return view(self.home, clone.send(self.home))
+    ) -> List[Job]:
+        """Queue a job like this one, or one for each combination in `param`."""
+        return self._jobs(self.submit_clone(job, command, {**options, "param": param})["ids"])
+
+    def submit(self, command: Command, options: Mapping[str, Any], **how: Any) -> dict[str, Any]:
+        """Add jobs for a front end, and return their `ids` with `notes` for whoever added them.
+
+        `how` has the other arguments of the client's `add`, such as `dry_run`.
+        """
+        words = submitter.words_of(command)
+        given = submitter.options_from_here(options, default_cwd=".")
+        if not words:
+            how["from_text"] = submitter.read_commands(given.get("from_file"))
+        sent: dict[str, Any] = link.call(
+            self.home, "add", command=words, options=given, submitter=submitter.describe(), **how
+        )
+        return sent
+
+    def submit_clone(
+        self, job: Selector, command: Command, options: Mapping[str, Any], *, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Add clones for a front end, and return what `submit` does."""
+        words = submitter.words_of(command)
+        given = submitter.options_from_here(options, default_cwd=None)
+        sent: dict[str, Any] = link.call(
+            self.home, "clone", job=job, command=words, options=given, dry_run=dry_run
+        )
+        return sent
+
+    # Changing
 
     def edit(self, jobs: Selection, command: Command = (), **options: Unpack[Options]) -> None:
-        editing.edit(self.home, jobs, words(command), plain(options))
+        link.call(
+            self.home,
+            "edit",
+            jobs=jobs,
+            command=submitter.words_of(command),
+            options=submitter.options_from_here(options, default_cwd=None),
+            search_path=os.environ.get("PATH", os.defpath),
+        )
+
+    def kill(
+        self, jobs: Selection | None = None, *, grace: Duration | None = None, all: bool = False
+    ) -> None:
+        """Cancel jobs. This returns once the wish is stored, and `wait` once they have gone."""
+        link.call(self.home, "kill", jobs=jobs, grace=grace, all=all)
+
+    def requeue(
+        self, jobs: Selection, *, hold: bool = False, grace: Duration | None = None
+    ) -> None:
+        """Stop running jobs and put them back. This returns once the wish is stored."""
+        link.call(self.home, "requeue", jobs=jobs, hold=hold, grace=grace)
+
+    def signal(self, signal: int | str, jobs: Selection) -> dict[int, bool]:
+        """Send a signal, and say for each job that got it whether a process of it handles it."""
+        signalled = link.call(self.home, "signal", signal=signal, jobs=jobs)
+        return {job["id"]: job["handled"] for job in signalled}
+
+    def retry(
+        self,
+        jobs: Selection | None = None,
+        *,
+        failed: bool = False,
+        force: bool = False,
+        with_dependents: bool = False,
+    ) -> List[int]:
+        """Queue finished jobs again, and return their ids."""
+        how = {"failed": failed, "force": force, "with_dependents": with_dependents}
+        return list(link.call(self.home, "retry", jobs=jobs, **how))
+
+    def hold(self, jobs: Selection) -> None:
+        link.call(self.home, "hold", jobs=jobs)
+
+    def release(self, jobs: Selection) -> None:
+        link.call(self.home, "release", jobs=jobs)
+
+    def urgent(self, jobs: Selection) -> None:
+        link.call(self.home, "urgent", jobs=jobs)
+
+    def rm(self, jobs: Selection) -> Removed:
+        return _removed(link.call(self.home, "rm", jobs=jobs))
+
+    def clean(
+        self,
+        *,
+        older_than: Duration | None = None,
+        state: str | Sequence[str] | None = None,
+        all: bool = False,
+        dry_run: bool = False,
+    ) -> Removed:
+        which = {"older_than": older_than, "state": state, "all": all}
+        return _removed(link.call(self.home, "clean", dry_run=dry_run, **which))
 
     # Reading
 
-    def job(self, job: int | str | Job | None = None) -> Job:
-        with read_index(self.home) as index:
-            return Viewer(self.home, index).job(pick_one(index, bare(job)))
+    def select(self, jobs: Selection) -> List[int]:
+        """Return the ids that these ids, ranges, names and patterns stand for, in their order."""
+        return list(link.call(self.home, "select", jobs=jobs))
+
+    def ids(
+        self,
+        jobs: Selection | None = None,
+        *,
+        state: str | Sequence[str] | None = None,
+        name: str | None = None,
+        group: str | None = None,
+        since: Duration | None = None,
+        limit: int | None = None,
+    ) -> List[int]:
+        """Return the ids of the jobs that match, oldest first.
+
+        `since` leaves out those that ended longer ago, and `limit` keeps the newest.
+        """
+        filters = {"state": state, "name": name, "group": group, "since": since, "limit": limit}
+        return list(link.call(self.home, "find", jobs=jobs, **filters))
 
     def list(
         self,
@@ -96,26 +206,60 @@ class Queue(Controls):
         group: str | None = None,
         since: Duration | None = None,
         limit: int | None = None,
-    ) -> Jobs:
-        return view(
-            self.home, self.ids(jobs, state=state, name=name, group=group, since=since, limit=limit)
-        )
+    ) -> List[Job]:
+        """Return the jobs that `ids` finds."""
+        ids = self.ids(jobs, state=state, name=name, group=group, since=since, limit=limit)
+        return self._jobs(ids)
 
-    def show(self, job: int | str | Job | None = None, *, env: bool = False) -> dict[str, Any]:
-        return details.details(self.home, bare(job), env)
+    def fields(self, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Yield each job as a dict. They are read in portions, so any number fit in memory."""
+        for start in range(0, len(ids), _JOBS_AT_ONCE):
+            yield from link.call(self.home, "jobs", ids=ids[start : start + _JOBS_AT_ONCE])
 
-    def log(self, job: int | str | Job | None = None, *, attempt: int | None = None) -> bytes:
-        return b"".join(logs.read_log(self.home, bare(job), attempt))
+    def _jobs(self, ids: Sequence[int]) -> List[Job]:
+        from tsq.api.records import Job
+
+        return [Job.from_fields(fields) for fields in self.fields(ids)]
+
+    def job(self, job: Selector | None = None) -> Job:
+        """Return one job: of several or by default, the newest that runs, or else the newest."""
+        from tsq.api.records import Job
+
+        return Job.from_fields(link.call(self.home, "job", job=job))
+
+    def show(self, job: Selector | None = None, *, env: bool = False) -> dict[str, Any]:
+        return dict(link.call(self.home, "show", job=job, env=env))
+
+    def log(self, job: Selector | None = None, *, attempt: int | None = None) -> bytes:
+        return b"".join(self.read_log(job, attempt=attempt))
+
+    def read_log(
+        self,
+        job: Selector | None = None,
+        *,
+        attempt: int | None = None,
+        path: bool = False,
+        say: Say | None = None,
+    ) -> Iterator[bytes]:
+        """Yield a log in pieces, or its `path` as a line. `say` is given any notes for a person."""
+        return _bytes_in(link.stream(self.home, "log", job=job, attempt=attempt, path=path), say)
 
     def tail(
-        self, job: int | str | Job | None = None, *, lines: int = 10, follow: bool = False
+        self,
+        job: Selector | None = None,
+        *,
+        lines: int | None = 10,
+        follow: bool = False,
+        say: Say | None = None,
     ) -> Iterator[bytes]:
-        return logs.tail(self.home, bare(job), lines, follow)
+        """Yield the end of a log, or all of it for None, and then follow it if asked to."""
+        return _bytes_in(link.stream(self.home, "tail", job=job, lines=lines, follow=follow), say)
 
     def tail_each(
         self, jobs: Selection, *, lines: int = 10, follow: bool = False
-    ) -> Iterator[many_logs.LogLine]:
-        return many_logs.tail(self.home, self.select(jobs), lines, follow)
+    ) -> Iterator[LogLine]:
+        found = link.stream(self.home, "tail_each", jobs=jobs, lines=lines, follow=follow)
+        return _log_lines(found)
 
     def grep(
         self,
@@ -125,13 +269,10 @@ class Queue(Controls):
         ignore_case: bool = False,
         fixed: bool = False,
         max_count: int | None = None,
-    ) -> Iterator[many_logs.LogLine]:
-        """`max_count` is for each job."""
-        compiled = many_logs.compile_pattern(
-            parse("the pattern", values.text, pattern), ignore_case, fixed
-        )
-        most = parse("--max-count", values.integer(0), max_count)
-        return many_logs.grep(self.home, compiled, self.ids(jobs), most)
+    ) -> Iterator[LogLine]:
+        """Yield the lines of the logs that match, at most `max_count` for each job."""
+        how = {"ignore_case": ignore_case, "fixed": fixed, "max_count": max_count}
+        return _log_lines(link.stream(self.home, "grep", pattern=pattern, jobs=jobs, **how))
 
     def results(
         self,
@@ -141,61 +282,124 @@ class Queue(Controls):
         mean_over: str | Sequence[str] = (),
         max: str | None = None,
         min: str | None = None,
-    ) -> builtins.list[dict[str, Any]]:
-        """The rows of `tsq results --json`, in which NaN stays NaN."""
-        from tsq.client.read import results  # Its patterns take a while to compile.
-
-        chosen = None if jobs is None else selectors(jobs)
-        table = results.table(self.home, chosen, metric, mean_over, max, min)
-        return [row._asdict() for row in table.rows]
+    ) -> List[dict[str, Any]]:
+        """Return the rows of `tsq results --json`, except that NaN stays NaN."""
+        how = {"metric": metric, "mean_over": mean_over, "max": max, "min": min}
+        return list(link.call(self.home, "results", jobs=jobs, **how))
 
     def report(
         self, jobs: Selection | None = None, *, since: Duration | None = None
     ) -> dict[str, Any]:
-        """As `tsq report --json`. Without `jobs`, `since` is a day."""
-        return report.make(self.home, self.ids(jobs, since=report.period(jobs, since))).to_json()
+        """Return what `tsq report --json` prints. Without `jobs`, `since` is a day."""
+        return dict(link.call(self.home, "report", jobs=jobs, since=since))
 
-    @overload
-    def wait(self, jobs: int | Job, *, timeout: Duration | None = None) -> Job: ...
-    @overload
-    def wait(
-        self,
-        jobs: str | Sequence[int | str | Job] | None = None,
-        *,
-        timeout: Duration | None = None,
-    ) -> Jobs: ...
-    def wait(self, jobs: Selection | None = None, *, timeout: Duration | None = None) -> Job | Jobs:
-        """One job for an id or a `Job`, else a list. With no argument, until the queue is empty."""
-        seconds = parse("--timeout", parse_duration, timeout)
-        ids = None if jobs is None else self.select(jobs)
-        ids = waiting.wait_for(self.home, ids, seconds)
-        return self.job(ids[0]) if isinstance(jobs, int | Job) else view(self.home, ids)
+    # Waiting
+
+    if TYPE_CHECKING:
+
+        @overload
+        def wait(self, jobs: int | Job, *, timeout: Duration | None = None) -> Job: ...
+        @overload
+        def wait(
+            self, jobs: str | Sequence[Selector] | None = None, *, timeout: Duration | None = None
+        ) -> List[Job]: ...
+        def wait(self, jobs: Any = None, *, timeout: Duration | None = None) -> Any: ...
+    else:
+
+        def wait(self, jobs=None, *, timeout=None):
+            """Wait for jobs, or until the queue is empty. Return a job for an id, else a list."""
+            return self._wait(jobs, timeout)
+
+    def _wait(self, jobs: Selection | None, timeout: Duration | None) -> Job | List[Job]:
+        from tsq.api import waiting
+
+        seconds, given = _seconds(timeout), plain(jobs)
+        ids = waiting.wait_for(self.home, None if jobs is None else self.select(given), seconds)
+        return self.job(ids[0]) if isinstance(given, int) else self._jobs(ids)
 
     def as_completed(
         self, jobs: Selection | None = None, *, timeout: Duration | None = None
     ) -> Iterator[Job]:
-        """Each job as it becomes final. With no argument, until the queue is empty."""
-        seconds = parse("--timeout", parse_duration, timeout)
-        batches = waiting.endings(self.home, None if jobs is None else self.select(jobs), seconds)
-        in_order = (sorted(view(self.home, ids), key=lambda j: j.ended_at or "") for ids in batches)
-        return itertools.chain.from_iterable(in_order)
+        """Yield each job as it ends. With no argument, go on until the queue is empty."""
+        from tsq.api import waiting
 
-    def value(self, job: int | str | Job, *, timeout: Duration | None = None) -> Any:
-        """Waits for a call that an `Executor` or Hydra added, and returns or raises as it did."""
-        from tsq.api.calls import value_of  # It imports cloudpickle.
+        seconds = _seconds(timeout)
+        endings = waiting.endings(self.home, None if jobs is None else self.select(jobs), seconds)
+        return (
+            job
+            for ids in endings
+            for job in sorted(self._jobs(ids), key=lambda job: job.ended_at or "")
+        )
+
+    def value(self, job: Selector, *, timeout: Duration | None = None) -> Any:
+        """Wait for a call that an `Executor` or Hydra added, and return or raise as it did."""
+        from tsq.api.calls import value_of
 
         return value_of(self.home, self.wait(self.job(job), timeout=timeout))
 
-    def lease(self, **options: Unpack[Options]) -> contextlib.AbstractContextManager[Gpus]:
-        """Waits its turn as a job, and gives this process that job's GPUs for a `with` block."""
+    def lease(self, **options: Unpack[Options]) -> AbstractContextManager[List[Gpu]]:
+        """Wait for a turn as a job, and give this process that job's GPUs for a `with` block."""
         from tsq.api.lease import lease
 
         return lease(self.home, options)
 
+    # The queue as a whole
+
+    def pause(self, *, group: str | None = None) -> None:
+        link.call(self.home, "set_paused", paused=True, group=group)
+
+    def resume(self, *, group: str | None = None) -> None:
+        link.call(self.home, "set_paused", paused=False, group=group)
+
+    def slots(self, number: int | None = None, *, group: str | None = None) -> int:
+        """Set the number of slots if one is given, and return it."""
+        return int(link.call(self.home, "slots", number=number, group=group))
+
+    def groups(self) -> List[dict[str, Any]]:
+        """Return the rows of `tsq groups --json`."""
+        return list(link.call(self.home, "groups"))
+
     # The machine
 
-    def users(self) -> builtins.list[User]:
-        return [*gpus.report(self.home).users]
+    def gpu_report(self, *, routine: bool = False) -> GpuReport:
+        """Return the cards and their users. A `routine` look does not hurry a failing driver."""
+        from tsq.api.records import GpuReport
 
-    def gpus(self) -> Gpus:
-        return gpus.report(self.home).gpus
+        return GpuReport.from_fields(link.call(self.home, "gpus", routine=routine))
+
+    def gpus(self) -> List[Gpu]:
+        return self.gpu_report().gpus
+
+    def users(self) -> List[User]:
+        return self.gpu_report().users
+
+    def enable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
+        link.call(self.home, "switch_gpus", gpus=gpu, enabled=True)
+
+    def disable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
+        link.call(self.home, "switch_gpus", gpus=gpu, enabled=False)
+
+
+def _seconds(timeout: Duration | None) -> float | None:
+    seconds: float | None = values.checked("--timeout", parse_duration, timeout)
+    return seconds
+
+
+def _removed(removal: Mapping[str, Any]) -> Removed:
+    from tsq.api.tuples import Removed
+
+    return Removed(removal["ids"], removal["kept"])
+
+
+def _log_lines(found: Iterator[Mapping[str, Any]]) -> Iterator[LogLine]:
+    from tsq.api.tuples import LogLine
+
+    return (LogLine(line["id"], line["params"], line["line"]) for line in found)
+
+
+def _bytes_in(pieces: Iterator[bytes | str], say: Say | None) -> Iterator[bytes]:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+        elif say:
+            say(piece)

@@ -1,19 +1,29 @@
-"""A job as users and scripts see it."""
+"""Jobs, cards and users as a Python program sees them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
-from tsq.client.read.jobs import FieldViewer
-from tsq.core.job.record import Record, is_call
+from tsq.core.errors import TsqError
+from tsq.core.job.calls import is_call
 from tsq.core.job.states import Cause, State
 from tsq.core.text import assignments, cut_to, inert, json_safe
-from tsq.home.paths import Home
-from tsq.index.access import read_index
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Job:
+class _Record:
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """Make one from the client's fields. A later tsq may give more, which are left out."""
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = json_safe(vars(self))
+        return fields
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(_Record):
     """The fields of `tsq show --json`, described in tsq(1)."""
 
     id: int
@@ -59,35 +69,71 @@ class Job:
     expected_end: str | None = None
 
     def __repr__(self) -> str:
-        what = " ".join(filter(None, (self.name or self.command, assignments(self.params))))
-        what = self.name if self.name and is_call(self.argv) else what
+        if self.name and is_call(self.argv):
+            what = self.name  # It has the parameters in it.
+        else:
+            what = f"{self.name or self.command} {assignments(self.params)}".rstrip()
         why = f" ({cut_to(self.reason)})" if self.reason else ""
         return inert(f"<Job {self.id} {self.state}: {cut_to(what)}{why}>")
 
-    def to_json(self) -> dict[str, Any]:
-        fields: dict[str, Any] = json_safe(vars(self))
-        return fields
 
+class JobError(TsqError):
+    """A call's job ended with neither a value nor an exception, as when it is killed."""
 
-class Viewer(FieldViewer):
-    def job(self, record: Record) -> Job:
-        return Job(**self.fields(record))
-
-
-def view(home: Home, ids: Sequence[int]) -> list[Job]:
-    with read_index(home) as index:
-        return [*map(Viewer(home, index).job, index.jobs(ids))]
-
-
-class Tagged(NamedTuple):
     job: Job
-    tags: Mapping[str, Any]
-    position: int
+
+    @classmethod
+    def of(cls, job: Job, why: str | None = None) -> Self:
+        cause = f" ({job.cause})" if job.cause else ""
+        error = cls(f"job {job.id} {job.state}{cause}: {why or job.reason}")
+        error.job = job
+        return error
 
 
-def tagged_jobs(home: Home, finished: int) -> list[Tagged]:
-    """For front ends: every unfinished job and the latest finished, with what they stored there."""
-    with read_index(home) as index:
-        viewer = Viewer(home, index)
-        records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
-        return [Tagged(viewer.job(job), job.task.tags, job.position) for job in records]
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Gpu(_Record):
+    """The fields of `tsq gpus --json`, described in tsq(1)."""
+
+    index: int | None
+    uuid: str | None
+    name: str | None
+    state: str
+    reason: str | None
+    memory_total: int | None
+    memory_used: int | None
+    utilization: int | None
+    jobs: list[int]
+    since: str | None
+    mend: str | None = None
+    holders: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class User(_Record):
+    """The fields of `tsq users --json`, described in tsq(1)."""
+
+    user: str
+    uid: int
+    gpus: float
+    preemptible: float
+    waiting: int
+    gpu_hours: float
+    next: bool
+
+
+class GpuReport(NamedTuple):
+    gpus: list[Gpu]
+    users: list[User]  # In the order of their turns.
+    trouble: str | None  # Why the cards could not be read.
+    no_driver: bool = False
+    lease_directory: str = ""
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "GpuReport":
+        return cls(
+            [Gpu.from_fields(gpu) for gpu in fields["gpus"]],
+            [User.from_fields(user) for user in fields["users"]],
+            fields["trouble"],
+            fields["no_driver"],
+            fields["lease_directory"],
+        )

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.errors import NewerFormat
-from tsq.core.job.record import LIMITS, Launch, Outcome, Record, Stop, Task
+from tsq.core.job.record import Launch, Outcome, Record, Stop, Task
 from tsq.core.job.states import ENDINGS
 from tsq.core.stored import pack, unpack
+from tsq.core.task.given import LIVE_FIELDS
 from tsq.home.paths import Home
 from tsq.linux import files, locks
 
@@ -78,7 +79,7 @@ class Summary(NamedTuple):
 
 
 def limits_of(task: Task) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in (*LIMITS, "vram")}
+    return {name: getattr(task, name) for name in (*LIVE_FIELDS, "vram")}
 
 
 class Attempt:

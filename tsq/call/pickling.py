@@ -31,6 +31,16 @@ _received: dict[type, str] = {}
 _THIS_PROCESS = os.urandom(8).hex()
 # In the job: the globals of what the caller's `__main__` defined.
 _main: dict[str, Any] = {}
+# Where those names of tsq are today that have moved since a release pickled them.
+_HOMES = {
+    **dict.fromkeys(("Job", "JobError", "Gpu", "User"), "tsq.api.records"),
+    **dict.fromkeys(("LogLine", "Removed"), "tsq.api.tuples"),
+    "Queue": "tsq.api.queue",
+    "Executor": "tsq.api.executor",
+    "Future": "tsq.api.futures",
+    "RemoteTraceback": "tsq.api.calls",
+    "_hold": "tsq.api.lease",
+}
 
 
 class Packed(NamedTuple):
@@ -144,9 +154,22 @@ def pack(value: object, what: str) -> Packed:
     return Packed(file.getvalue(), digest)
 
 
+class _Unpickler(pickle.Unpickler):
+    """A call that an earlier tsq queued may name tsq's own classes by where they were then."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("tsq."):
+            module = _HOMES.get(name, module)
+        return super().find_class(module, name)
+
+
+def loads(content: bytes) -> Any:
+    return _Unpickler(io.BytesIO(content)).load()
+
+
 def unpack(content: bytes, main: dict[str, Any]) -> Any:
     global _main
-    _main, unpickler = main, pickle.Unpickler(io.BytesIO(content))
+    _main, unpickler = main, _Unpickler(io.BytesIO(content))
     value, (of_main, sources, classes) = unpickler.load(), unpickler.load()
     # Plain pickle, as in `torch.save(model)`, finds a class only under its module's name.
     main.update(of_main)
@@ -172,7 +195,7 @@ def definitions_in_main() -> list[object]:
 
 def _own_or_copy(token: str, copy: bytes) -> Any:
     """Unpickling a class again would put the job's methods and attributes on the caller's own."""
-    return _sent[token] if token in _sent else pickle.loads(copy)
+    return _sent[token] if token in _sent else loads(copy)
 
 
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]

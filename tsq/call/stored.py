@@ -1,30 +1,25 @@
-"""A submission's calls on disk, and what each gave back.
+"""The files of a call: the pickles that go to its job, and what the job gives back.
 
-The calls are one zip file, named after the stored environment of their jobs. That is theirs alone,
-clones share it, and every release's daemon deletes it with the last of them. The file follows.
+Jobs that an earlier tsq queued have such files too, so their formats stay as they are.
 """
 
-import contextlib
-import fcntl
+import io
 import json
 import os
-import re
 import zipfile
-from collections.abc import Iterator, Mapping
-from typing import BinaryIO, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from tsq.core.errors import TsqError
-from tsq.home import contexts
-from tsq.home.paths import Home
-from tsq.index import ownership
 from tsq.linux import files
 
-# In the jobs' environment: a random word, a colon, and the queue's directory.
+# In the jobs' environment: a random word, a colon, and the queue's directory. The word makes the
+# environment theirs alone, and the file of their pickles is named after it.
 VARIABLE = "TSQ_CALLS"
 
 
 class Caller(NamedTuple):
-    """Its `sys.path` and `sys.argv`."""
+    """The `sys.path` and `sys.argv` of the program that submitted a call."""
 
     path: list[str]
     argv: list[str]
@@ -40,12 +35,38 @@ class Returned(NamedTuple):
     pickled: bytes  # The value or the exception. Empty for an exception that cannot be pickled.
     traceback: str | None = None
 
+    def to_bytes(self) -> bytes:
+        """Return a line of JSON and then the pickle, so the traceback needs no job's modules."""
+        return json.dumps({"traceback": self.traceback}).encode() + b"\n" + self.pickled
 
-@contextlib.contextmanager
-def _durable(path: str) -> Iterator[BinaryIO]:
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Returned":
+        first_line, _, pickled = content.partition(b"\n")
+        return cls(pickled, json.loads(first_line)["traceback"])
+
+
+def archive(caller: Caller, function: bytes, arguments: Mapping[str, bytes]) -> bytes:
+    """Return a zip file with the function, and with each call's arguments under its key."""
+    entries = {"caller": json.dumps(caller).encode(), "function": function, **arguments}
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
+        for name, entry in entries.items():
+            file.writestr(name, entry)
+    return content.getvalue()
+
+
+def load_call(path: str, key: str) -> Pickles:
+    try:
+        with zipfile.ZipFile(path) as file:
+            caller = Caller(*json.loads(file.read("caller")))
+            return Pickles(caller, file.read("function"), file.read(key))
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise TsqError(f"the call cannot be read from {path}: {error}") from None
+
+
+def write_durably(path: str, content: bytes) -> None:
     try:
         with open(files.create(f"{path}.new"), "wb") as file:
-            yield file
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.rename(f"{path}.new", path)
@@ -53,66 +74,3 @@ def _durable(path: str) -> Iterator[BinaryIO]:
     except OSError as error:
         files.remove(f"{path}.new")
         raise TsqError(f"cannot write {path}: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def _locked(home: Home, how: int) -> Iterator[None]:
-    with open(files.create(f"{home.calls}.lock", os.O_RDWR), "rb") as lock:
-        fcntl.flock(lock, how)
-        yield
-
-
-@contextlib.contextmanager
-def storing(
-    home: Home, context: str, caller: Caller, function: bytes, arguments: Mapping[str, bytes]
-) -> Iterator[None]:
-    """Add the jobs within this. Until then they have no environment, and the file no owner."""
-    home.create()
-    ownership.check(home)
-    os.makedirs(home.calls, mode=0o700, exist_ok=True)
-    with _locked(home, fcntl.LOCK_SH):
-        with _durable(f"{home.calls}/{context}") as file, zipfile.ZipFile(file, "w") as archive:
-            entries = {"caller": json.dumps(caller).encode(), "function": function, **arguments}
-            for name, content in entries.items():
-                archive.writestr(name, content)
-        yield
-
-
-def discard(home: Home, context: str) -> None:
-    if not contexts.exists(home, context):
-        files.remove(f"{home.calls}/{context}")
-
-
-def discard_unused(home: Home) -> None:
-    """Unless a submission is under way; the next removal then does it."""
-    with contextlib.suppress(BlockingIOError), _locked(home, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        for name in os.listdir(home.calls):
-            if re.fullmatch(r"[0-9a-f]{32}(\.new)?", name):
-                discard(home, name)
-
-
-def load_call(home: Home, context: str, key: str) -> Pickles:
-    try:
-        with zipfile.ZipFile(path := f"{home.calls}/{context}") as archive:
-            entries = map(archive.read, ("caller", "function", key))
-            return Pickles(Caller(*json.loads(next(entries))), *entries)
-    except (OSError, KeyError, zipfile.BadZipFile) as error:
-        raise TsqError(f"the call cannot be read from {path}: {error}") from None
-
-
-def save_returned(path: str, returned: Returned) -> None:
-    """A line of JSON, then the pickle, so that the traceback needs none of the job's modules."""
-    with _durable(path) as file:
-        file.write(json.dumps({"traceback": returned.traceback}).encode() + b"\n")
-        file.write(returned.pickled)
-
-
-def load_returned(path: str) -> Returned | None:
-    try:
-        with open(path, "rb") as file:
-            traceback = json.loads(file.readline())["traceback"]
-            return Returned(file.read(), traceback)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        raise TsqError(f"{path} cannot be read: {error}") from None

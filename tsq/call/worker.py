@@ -1,17 +1,19 @@
-"""Makes one call, inside its job."""
+"""Makes one call, inside its job.
+
+It may be of another version than the job's runner. So it relies only on the stored format of the
+attempt's directory, and on none of the code in `attempt/`.
+"""
 
 import functools
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tsq.attempt.directory import Attempt
 from tsq.call import pickling, stored
 from tsq.call.plain import as_result
 from tsq.core.errors import TsqError
-from tsq.core.job.record import Task
 from tsq.home.paths import Home
 from tsq.linux import files
 
@@ -20,32 +22,36 @@ from tsq.linux import files
 _RUNNING = "TSQ_CALL"
 
 
-def _import_path(task: Task, callers: list[str]) -> list[str]:
-    """Under `--snapshot`, what was in the work tree is in its copy."""
-    if not (copy := task.snapshot):
+def _home() -> Home:
+    return Home(os.environ[stored.VARIABLE].partition(":")[2])
+
+
+def _attempt_directory() -> str:
+    return f"{_home().job(int(os.environ['TSQ_JOB_ID']))}/{os.environ['TSQ_ATTEMPT']}"
+
+
+def _import_path(snapshot: Mapping[str, Any] | None, callers: list[str]) -> list[str]:
+    """Return the caller's `sys.path`. Under `--snapshot`, the work tree's parts are in its copy."""
+    if not snapshot:
         return callers
 
     def in_copy(entry: str) -> str:
-        inside = os.path.relpath(os.path.realpath(entry), copy["root"])
-        moved = os.path.normpath(f"{copy['path']}/{inside}")
+        inside = os.path.relpath(os.path.realpath(entry), snapshot["root"])
+        moved = os.path.normpath(f"{snapshot['path']}/{inside}")
         is_moved = not inside.startswith("..") and entry not in sys.path and os.path.exists(moved)
         return moved if is_moved else entry
 
-    return list(map(in_copy, callers))
-
-
-def _attempt() -> Attempt:
-    home = Home(os.environ[stored.VARIABLE].partition(":")[2])
-    return Attempt(home, int(os.environ["TSQ_JOB_ID"]), int(os.environ["TSQ_ATTEMPT"]))
+    return [in_copy(entry) for entry in callers]
 
 
 def define(main: dict[str, Any]) -> Callable[[], Any]:
-    """Makes `main` the caller's, and returns the call."""
-    attempt, key = _attempt(), os.environ[_RUNNING].split(":")[1]
-    if (spec := attempt.spec()) is None:
-        raise TsqError(f"{attempt.path} has no readable spec.json")
-    call = stored.load_call(attempt.home, spec.task.context, key)
-    sys.path[:], sys.argv[:] = _import_path(spec.task, call.caller.path), call.caller.argv
+    """Put what the caller's `__main__` defined into `main`, and return the call."""
+    directory, key = _attempt_directory(), os.environ[_RUNNING].split(":")[1]
+    if (spec := files.read_json(f"{directory}/spec.json")) is None:
+        raise TsqError(f"{directory} has no readable spec.json")
+    call = stored.load_call(f"{_home().calls}/{spec['task']['context']}", key)
+    sys.path[:] = _import_path(spec["task"].get("snapshot"), call.caller.path)
+    sys.argv[:] = call.caller.argv
     function = pickling.unpack(call.function, main)
     args, kwargs = pickling.unpack(call.arguments, main)
     return functools.partial(function, *args, **kwargs)
@@ -63,6 +69,7 @@ def _call(main: dict[str, Any]) -> Any:
 
 
 def _failure(error: Exception) -> stored.Returned:
+    """Print the traceback without this module's own frames, and return it with the exception."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
@@ -74,26 +81,30 @@ def _failure(error: Exception) -> stored.Returned:
         return stored.Returned(b"", text)
 
 
-def _answer(attempt: Attempt, value: object) -> None:
+def _give_back(directory: str, returned: stored.Returned) -> None:
+    stored.write_durably(f"{directory}/value.pickle", returned.to_bytes())
+
+
+def _answer(directory: str, value: object) -> None:
     # First, so that `tsq results` has the figures even if the value cannot be pickled.
-    if not os.path.exists(attempt.result_file) and (result := as_result(value)):
-        files.write_json(attempt.result_file, result)
-    pickled = pickling.dumps(value, "the returned value")
-    stored.save_returned(attempt.value_file, stored.Returned(pickled))
+    result_file = f"{directory}/returned.json"
+    if not os.path.exists(result_file) and (result := as_result(value)):
+        files.write_json(result_file, result)
+    _give_back(directory, stored.Returned(pickling.dumps(value, "the returned value")))
 
 
 def main(namespace: dict[str, Any]) -> int:
-    attempt = _attempt()
-    if not os.environ.get(_RUNNING, "").endswith(f":{attempt.path}"):
-        os.environ[_RUNNING] = f"{os.getpid()}:{sys.argv[2]}:{attempt.path}"
-    first = int(os.environ[_RUNNING].partition(":")[0])
+    directory = _attempt_directory()
+    if not os.environ.get(_RUNNING, "").endswith(f":{directory}"):
+        os.environ[_RUNNING] = f"{os.getpid()}:{sys.argv[2]}:{directory}"
+    first_pid = int(os.environ[_RUNNING].partition(":")[0])
     try:
         value = _call(namespace)
-        if os.getpid() == first:
-            _answer(attempt, value)
+        if os.getpid() == first_pid:
+            _answer(directory, value)
     except Exception as error:
         failure = _failure(error)
-        if os.getpid() == first:
-            stored.save_returned(attempt.value_file, failure)
+        if os.getpid() == first_pid:
+            _give_back(directory, failure)
         return 1
     return 0

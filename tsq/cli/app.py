@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tsq import __version__
 from tsq.cli import grammar
-from tsq.cli.commands import list as listing
+from tsq.cli.commands.list import print_overview
 from tsq.cli.grammar import ALIASES
 from tsq.cli.parameters import for_typer
 from tsq.core.errors import UsageError
+from tsq.version import __version__
 
 PURPOSES = {
     "Queue jobs": "add run clone retry",
@@ -19,6 +19,7 @@ PURPOSES = {
     "Steer them": "kill requeue signal hold release urgent edit rm clean",
     "Share the machine": "gpus users slots groups",
     "Look after the queue": "pause resume daemon service doctor",
+    "For programs": "api",
 }
 _GROUPS = {
     "gpus": grammar.function_of("gpus").__doc__,
@@ -85,7 +86,7 @@ def tsq(
         print(f"tsq {__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        listing.print_overview()
+        print_overview()
 
 
 def run(words: list[str]) -> int:

@@ -15,17 +15,15 @@ if TYPE_CHECKING:
 
     Command = Callable[..., int | None]
 
-# By the module that has their functions, which are named alike.
-MODULES = {
-    "commands.add": "add",
-    "job_commands": "run clone wait kill requeue signal retry hold release urgent edit rm clean",
-    "reading_commands": "list tail log show grep results report",
-    "gpu_commands": "gpus users",
-    "queue_commands": "pause resume slots groups top doctor gpus_disable gpus_enable "
-    "daemon_start daemon_stop daemon_restart daemon_status daemon_run "
-    "service_install service_uninstall",
-}
-COMMANDS = {name: module for module, names in MODULES.items() for name in names.split()}
+# Each is a function of this name, in the module of `commands/` that its first word names.
+COMMANDS = (
+    *("add", "run", "clone", "retry", "list", "top", "tail", "wait"),
+    *("report", "results", "show", "log", "grep"),
+    *("kill", "requeue", "signal", "hold", "release", "urgent", "edit", "rm", "clean"),
+    *("gpus", "gpus_disable", "gpus_enable", "users", "slots", "groups", "pause", "resume"),
+    *("daemon_start", "daemon_stop", "daemon_restart", "daemon_status", "daemon_run"),
+    *("service_install", "service_uninstall", "doctor", "api"),
+)
 ALIASES = {"ls": "list", "status": "list", "logs": "log", "cancel": "kill"}
 # The names of the arguments that are a job's command. Options end at the first word of the one.
 # The other gets the `--` too, for `edit` to know what came before it.
@@ -33,13 +31,15 @@ COMMAND, NEW_COMMAND, COMMAND_AFTER_JOBS = "CMD...", "[-- CMD...]", "[JOB...] [-
 
 
 class Parameter(Usage):
-    least: int | None = None
+    """An option or an argument of a command."""
 
-    def __init__(
-        self, usage: str, help: str, kind: type = str, default: object = None, hidden: bool = False
-    ) -> None:
+    least: int | None = None
+    group: str | None = None  # Its heading in `--help`, if it is an option of a job.
+    is_hidden = False
+
+    def __init__(self, usage: str, help: str, kind: type = str, default: object = None) -> None:
         super().__init__(usage)
-        self.help, self.kind, self.default, self.hidden = help, kind, default, hidden
+        self.help, self.kind, self.default = help, kind, default
 
 
 def takes(usage: str, help: str = "", kind: type = str) -> Any:
@@ -63,10 +63,13 @@ _SELECTORS = "Ids, ranges such as 3-9, names, or quoted patterns such as 'eval*'
 JOBS, SOME_JOBS = takes("JOB...", _SELECTORS), takes("[JOB...]", _SELECTORS)
 IN_GROUP = takes("--group NAME", "Only this group.")
 STATES = takes("--state STATE...", "Only jobs in this state.")
+DEFAULT_JOB = takes("[JOB]", "By default the newest running job, else the newest.")
+SINCE = takes("--since D", "Leave out jobs that ended longer ago.")
+GRACE = takes("--grace D", "Time before SIGKILL.")
 
 
 def function_of(name: str) -> Command:
-    module = __import__(f"tsq.cli.{COMMANDS[name]}", fromlist=["_"])
+    module = __import__(f"tsq.cli.commands.{name.partition('_')[0]}", fromlist=["_"])
     function: Command = getattr(module, "list_jobs" if name == "list" else name)
     return function
 
@@ -80,9 +83,12 @@ def parameters_of(function: Command) -> dict[str, Parameter]:
     own = dict(zip(code.co_varnames, function.__defaults__ or (), strict=False))
     if code.co_varnames[code.co_argcount : code.co_argcount + 1] != ("given",):
         return own
+    use: Any = function.__name__
     for name, option in OPTIONS.items():
-        kind, is_hidden = str if option.metavar else bool, function.__name__ not in option.scope
-        own[name] = Parameter(option.usage, option.help, kind, hidden=is_hidden)
+        own[name] = parameter = Parameter(
+            option.usage, option.help, str if option.metavar else bool
+        )
+        parameter.group, parameter.is_hidden = option.group, not option.applies_to(use)
     return own
 
 

@@ -1,29 +1,32 @@
-"""What someone who has just typed a command may have overlooked."""
+"""Notes that several commands give a person beside their results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tsq import console
-from tsq.client.selection import selectors
-from tsq.core.text import name_jobs
+from tsq.client.read import advice
+from tsq.core.errors import TsqError
 from tsq.home.paths import Home
-from tsq.index.access import read_index
-from tsq.index.schema import HAS_SNAPSHOT, in_states
+
+NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
+
+
+def say_each(notes: Iterable[str]) -> None:
+    for note in notes:
+        console.say(note)
 
 
 def mention_left_out(jobs: Sequence[str] | None) -> None:
-    """A name that several adds have used is easily taken to mean them all."""
-    if jobs:
-        with read_index(Home()) as index:
-            for note in index.left_out(selectors(jobs)):
-                console.say(note)
+    say_each(advice.on_names(Home(), jobs))
 
 
-def advise_on_retry(ids: Sequence[int]) -> None:
-    with read_index(Home()) as index:
-        copied = index.among(ids, HAS_SNAPSHOT)
-        skipped = index.among(sorted(index.descendants(ids)), in_states(["skipped"]))
-    if copied:
-        renew = "tsq edit JOB --snapshot renews it"
-        console.say(f"{name_jobs(copied)} will run from a snapshot; {renew}")
-    if skipped:
-        console.say(f"{name_jobs(skipped)} will stay skipped; see tsq retry --with-dependents")
+def revive_daemon(home: Home) -> None:
+    """Start a daemon that has crashed, or say why there is none. The command goes on either way."""
+    from tsq.client import daemon
+
+    try:
+        daemon.revive(home)
+    except TsqError as error:
+        advice.waits_for_a_daemon(home)  # If the index cannot be read, that is the one error.
+        console.say(error)
+    if advice.waits_for_a_daemon(home):
+        console.say(NO_DAEMON)

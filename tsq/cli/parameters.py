@@ -11,6 +11,7 @@ from tsq.cli import grammar
 from tsq.cli.table import clip
 from tsq.client.read.overview import Sweep, overview
 from tsq.core.errors import TsqError
+from tsq.core.options import GROUPS
 from tsq.core.text import inert
 from tsq.home.paths import Home
 
@@ -25,18 +26,28 @@ class Plain(TyperCommand):
         return ["[OPTIONS]", *(each.metavar for each in self._arguments())]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Write the arguments, then a job's options by their groups, and then the rest."""
         arguments = self._arguments()
-        options = (
-            each.get_help_record(ctx) for each in self.get_params(ctx) if each not in arguments
-        )
-        sections = {
-            "Arguments": [(each.metavar, each.help) for each in arguments if each.help],
-            "Options": list(filter(None, options)),
-        }
+        sections = {"Arguments": [(each.metavar, each.help) for each in arguments if each.help]}
+        sections |= {group: [] for group in GROUPS}
+        options = [each for each in self.get_params(ctx) if each not in arguments]
+        groups = [getattr(option, "rich_help_panel", None) for option in options]
+        title_of_the_rest = "Output" if any(groups) else "Options"
+        for option, group in zip(options, groups, strict=True):
+            if row := option.get_help_record(ctx):
+                flags, help = row
+                if group:
+                    flags = flags.partition(" / ")[0]  # One sentence below stands for each --no-.
+                sections.setdefault(group or title_of_the_rest, []).append((flags, help))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+        if any(groups):
+            formatter.write_paragraph()
+            formatter.write_text(
+                "To turn a job's switch off, put no- before it, as in --no-notify."
+            )
 
 
 class KeepsDashes(Plain):
@@ -77,7 +88,8 @@ def _declaration(each: grammar.Parameter) -> Any:
         *flags,
         metavar=each.metavar,
         help=each.help,
-        hidden=each.hidden,
+        hidden=each.is_hidden,
+        rich_help_panel=each.group,
         min=each.least,
         show_default=bool(each.default),
     )

@@ -1,1 +1,1 @@
-"""The Python API. Changes go through the daemon; reads do not."""
+"""Does the work of `Queue`'s methods. Changes go through the daemon; reads do not."""

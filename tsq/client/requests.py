@@ -1,7 +1,8 @@
-"""Asks the daemon for something, starting one if need be."""
+"""Asks the daemon for something. It starts a daemon if need be, and replaces an older one."""
 
 from __future__ import annotations
 
+import os
 import time
 
 from tsq.client import connection
@@ -9,76 +10,82 @@ from tsq.core.errors import OutcomeUnknown, TsqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, Literal, overload
-
-    from tsq import protocol as p
     from tsq.home.paths import Home
+    from tsq.protocol.verbs import Answer, Question
 
-    @overload
-    def ask(home: Home, verb: Literal["add", "add_jobs"], asked: p.AddJobs) -> p.Added: ...
-    @overload
-    def ask(home: Home, verb: Literal["add_listed_jobs"], asked: p.AddListed) -> p.Added: ...
-    @overload
-    def ask(home: Home, verb: Literal["edit", "edit_jobs"], asked: p.Edit) -> p.Edited: ...
-    @overload
-    def ask(home: Home, verb: Literal["kill_jobs"], asked: p.Kill) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["requeue_jobs"], asked: p.Requeue) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["configure_group"], asked: p.ConfigureGroup) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["retry_jobs"], asked: p.Retry) -> p.Retried: ...
-    @overload
-    def ask(home: Home, verb: Literal["steer_jobs"], asked: p.Steer) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["remove_jobs"], asked: p.Remove) -> p.Removed: ...
-    @overload
-    def ask(home: Home, verb: Literal["swap"], asked: p.Ids) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["configure"], asked: p.Configure) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["gpus"], asked: p.Gpus) -> p.GpuReport: ...
-    @overload
-    def ask(home: Home, verb: Literal["switch_gpus"], asked: p.SwitchGpus) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["ping"], asked: p.Nothing) -> p.Version: ...
-    @overload
-    def ask(home: Home, verb: Literal["kill"], asked: p.KillIds) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["retry"], asked: p.RetryIds) -> p.Nothing: ...
-    @overload
-    def ask(home: Home, verb: Literal["rm"], asked: p.Ids) -> p.RemovedIds: ...
-    @overload
-    def ask(home: Home, verb: p.Steering, asked: p.Ids) -> p.SteeredIds: ...
-    def ask(home: Home, verb: str, asked: Mapping[str, object]) -> Any: ...
+# An older tsq may start its own daemon in the moment between the old one's end and ours.
+_MOST_REPLACEMENTS = 3
+
+_given_id: str | None = None
 
 
-def _ask(home: Home, verb: str, asked: Mapping[str, object]) -> Any:
-    """A request that changes something has an id, so it is safe to send again after a crash."""
-    changes = verb not in ("gpus", "ping")
-    request = connection.encode(verb, asked, changes=changes)
-    give_up_at, unanswered = 0.0, None
-    while not give_up_at or time.monotonic() < give_up_at:
+def use_id_for_next_change(request_id: str | None) -> None:
+    """For `tsq api`, whose caller sends a call again, with the same id, if this process dies."""
+    global _given_id
+    _given_id = request_id
+
+
+def _new_id() -> str:
+    request_id = _given_id or os.urandom(16).hex()
+    use_id_for_next_change(None)
+    return request_id
+
+
+def ask(home: Home, question: Question[Answer], *, insist: bool = False) -> Answer:
+    """Return the daemon's answer. With `insist`, start a daemon even if TSQ_AUTOSTART is 0.
+
+    If the daemon dies, the request is sent to the next one. Its id makes that safe.
+    """
+    request = connection.encode(question, _new_id() if question.changes else None)
+    unanswered: OutcomeUnknown | None = None
+    first_failed_at: float | None = None
+    replacements = 0
+    while True:
         try:
-            is_alive = connection.patience_with(home)
-            return connection.exchange(home, request, connection.PATIENCE, is_alive)[0]
+            keep_waiting = connection.patience_with(home)
+            answer: Answer
+            answer, _ = connection.exchange(home, request, connection.PATIENCE, keep_waiting)
+            return answer
         except connection.Interrupted as error:
             unanswered = error
-        except OutcomeUnknown as error:
-            raise error if changes else TsqError(connection.HUNG) from None
+        except OutcomeUnknown:
+            if question.changes:
+                raise
+            raise TsqError(connection.HUNG) from None
         except connection.NoDaemon:
-            from tsq.client.daemon import ensure_daemon
+            _start_daemon(home, unanswered, insist)
+        except connection.OlderDaemon as older:
+            from tsq.client import daemon_process
 
-            try:
-                if not ensure_daemon(home) and not unanswered:
-                    raise connection.NoDaemon(connection.NO_AUTOSTART) from None
-            except TsqError as error:
-                raise OutcomeUnknown(f"{unanswered}; {error}") if unanswered else error from None
-        give_up_at = give_up_at or time.monotonic() + connection.PATIENCE
+            if replacements == _MOST_REPLACEMENTS:
+                raise daemon_process.older_one_returns(home) from None
+            daemon_process.end_older_daemon(home, older, insist)
+            replacements, first_failed_at = replacements + 1, None
+            continue
+        first_failed_at = first_failed_at or time.monotonic()
+        if not _is_worth_waiting(home, time.monotonic() - first_failed_at):
+            raise unanswered or TsqError(connection.HUNG)
         time.sleep(0.005)
-    raise unanswered or TsqError(connection.HUNG)
 
 
-if not TYPE_CHECKING:
-    ask = _ask
+def _start_daemon(home: Home, unanswered: OutcomeUnknown | None, insist: bool) -> None:
+    from tsq.client import daemon_process
+
+    try:
+        has_daemon = daemon_process.ensure_daemon(home, insist)
+    except TsqError as error:
+        raise OutcomeUnknown(f"{unanswered}; {error}") if unanswered else error from None
+    # After a crash, something else may yet start one, as systemd does.
+    if not has_daemon and not unanswered:
+        raise connection.NoDaemon(
+            "the daemon is not running and TSQ_AUTOSTART is 0; run tsq daemon start"
+        ) from None
+
+
+def _is_worth_waiting(home: Home, waited: float) -> bool:
+    """A daemon that has just started has no socket yet, and may first have an index to migrate."""
+    if waited < connection.PATIENCE:
+        return True
+    from tsq.home import presence
+
+    return waited < connection.LONGEST_WORK and presence.is_at_work(home)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def coming_change(home: Home, index: Reader, job: Record) -> "Change | None":
-    """What the daemon will do with this job once it has looked at its directory."""
+    """Return what the daemon will do with this job once it has looked at its directory."""
     if not isinstance(job.phase, Running):
         return None
     try:
@@ -38,17 +38,18 @@ def coming_change(home: Home, index: Reader, job: Record) -> "Change | None":
 
 
 def current(home: Home, index: Reader, job: Record) -> Record:
+    """Return the job as the daemon will have it once it has looked at its directory."""
     return change.job if (change := coming_change(home, index, job)) else job
 
 
 def shown_state(home: Home, job: Record) -> State:
-    """To its user, a job is queued until a node runs it."""
+    """Return the state that a user sees. A job that waits in Slurm's queue is still queued."""
     is_submitted = job.state == "running" and job.task.traits.has_own_queue
     return "queued" if is_submitted and not Attempt.of(home, job).started() else job.state
 
 
 def pick_one(index: Reader, selector: int | str | None) -> Record:
-    """Of several, or by default: the newest that is running, or else the newest."""
+    """Return the one job that is meant: of several, the newest that runs, or else the newest."""
     if selector is None:
         if (newest := index.newest()) is None:
             raise TsqError("the queue is empty; add a job with tsq add")

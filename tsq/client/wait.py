@@ -1,91 +1,57 @@
-"""Waits for jobs by watching the index, so a daemon may come and go meanwhile."""
+"""One look at the jobs that someone waits for. It keeps no state, so anything may die meanwhile."""
 
-import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from typing import TypedDict
 
 from tsq.client.daemon import revive
+from tsq.client.index import read_index
 from tsq.client.requests import ask
-from tsq.client.status import current
-from tsq.core.errors import WaitTimeout
-from tsq.core.text import name_jobs
+from tsq.client.status import current, shown_state
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.access import read_index
-from tsq.index.reader import Reader
+from tsq.index import facts
 from tsq.index.schema import IS_UNFINISHED
-
-_SLOWEST_POLL = 0.25
-
-
-def still_open(home: Home, index: Reader, ids: Sequence[int]) -> list[int]:
-    """Those that are not final, counting results that the daemon has yet to see."""
-    pending = index.among(ids, IS_UNFINISHED)
-    ended = {job.id for job in index.running() if current(home, index, job).outcome}
-    return [each for each in pending if each not in ended]
+from tsq.protocol import verbs
 
 
-def pause_after(waited: float, cost: float) -> float:
-    """Seconds until the next look, which come ever more seldom and never take much of a core."""
-    return min(max(min(0.002 + waited / 20, _SLOWEST_POLL), 10 * cost), 2)
+class Look(TypedDict):
+    left: list[int]  # Those that have not ended.
+    running: list[int]  # Those of them that run.
+    new: list[int]  # Those from `new_from` on, whether or not they have ended.
+    next_id: int
 
 
-def _looks(
-    home: Home, ids: Sequence[int] | None, timeout: float | None
-) -> Iterator[tuple[list[int], list[int]]]:
-    """The ids waited for and those that are left, until none is."""
-    began = time.monotonic()
-    deadline = math.inf if timeout is None else began + timeout
-    waited, left = list(ids or ()), list(ids or ())
-    next_id = 0
-    # Someone who waits wants the work done, but must not undo a `daemon stop` that comes later.
-    revive(home, even_if_stopped=True)
-    while True:
-        looked_at = time.monotonic()
-        with read_index(home) as index:
-            if ids is None:
-                news = index.ids_from(next_id) if waited else index.unfinished()
-                left, next_id = left + news, index.fact("next_id")
-            left = still_open(home, index, left)
-        if ids is None:
-            # What had ended by the first look is not waited for.
-            waited = waited + news if waited else left
-        pause = pause_after(looked_at - began, time.monotonic() - looked_at)
-        yield waited, left
-        if not left:
-            return
-        if looked_at >= deadline:
-            raise WaitTimeout(f"timed out while waiting for {name_jobs(left)}")
-        revive(home)
-        time.sleep(max(0, min(pause, deadline - time.monotonic())))
-
-
-def wait_for(
+def look(
     home: Home,
+    *,
     ids: Sequence[int] | None,
-    timeout: float | None,
-    on_poll: Callable[[Sequence[int], Sequence[int]], object] | None = None,
-) -> list[int]:
-    """Return the ids waited for. For None those are all that run until the queue is empty."""
-    for waited, left in _looks(home, ids, timeout):
-        if on_poll and left:
-            on_poll(waited, left)
-    return waited
+    new_from: int | None = None,
+    even_if_stopped: bool = False,
+) -> Look:
+    """Say how these jobs stand, or for None all that are unfinished. Revive a crashed daemon.
 
-
-def endings(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[list[int]]:
-    """The ids that have become final at each look."""
-    seen = set[int]()
-    for waited, left in _looks(home, ids, timeout):
-        if len(waited) - len(left) > len(seen):
-            ended = sorted({*waited} - {*left} - seen)
-            seen.update(ended)
-            yield ended
+    A job counts as ended once it has a result, even if the daemon has yet to see that.
+    """
+    revive(home, even_if_stopped=even_if_stopped)
+    with read_index(home) as index:
+        new = [] if new_from is None else index.ids_from(new_from)
+        left = index.unfinished() if ids is None else index.among([*ids, *new], IS_UNFINISHED)
+        watched = set(left)
+        started = [current(home, index, job) for job in index.running() if job.id in watched]
+        next_id = index.fact(facts.NEXT_ID)
+    ended = {job.id for job in started if job.outcome}
+    return {
+        "left": [job for job in left if job not in ended],
+        "running": [job.id for job in started if shown_state(home, job) == "running"],
+        "new": new,
+        "next_id": next_id,
+    }
 
 
 def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:
-    """Until these finished jobs' hooks have run, unless nothing is there to run them."""
+    """Wait until these finished jobs' hooks have run, unless nothing is there to run them."""
     if "TSQ_STATE" in os.environ:  # This is a hook, and would wait for itself.
         return
     while presence.daemon_pid(home) is not None and not presence.read_status(home).get("trouble"):
@@ -95,5 +61,5 @@ def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:
             ]
             if set(ids).isdisjoint([*uncommitted, *index.jobs_with_hooks()]):
                 return
-        ask(home, "ping", {})  # A hung daemon would keep us for ever.
+        ask(home, verbs.PING({}))  # A hung daemon would keep us for ever.
         time.sleep(0.05)

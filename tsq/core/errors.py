@@ -1,10 +1,4 @@
-"""Errors whose text is one line for a person: the cause, then the mend."""
-
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from tsq.api.records import Job
+"""Errors whose text is one line for a person: the cause, and then what to do about it."""
 
 
 class TsqError(Exception):
@@ -25,9 +19,3 @@ class NewerFormat(TsqError):
 
 class WaitTimeout(TsqError):
     """The jobs were still unfinished when the time ran out."""
-
-
-class JobError(TsqError):
-    """A call's job ended with neither a value nor an exception, as when it is killed."""
-
-    job: Job

@@ -1,159 +1,332 @@
-"""The options of `add`, `run`, `edit` and `clone`, defined once.
+"""The options of a job, with one row for each.
 
-The quick parser, typer, the settings file, the Python API and the daemon all read this table.
+Everything else follows from the rows: the command line and its help, the settings file, the Python
+API, the Hydra launcher, `show`, and what `edit` may change. An option whose name is also a field of
+`Task` is copied into it.
+
+`tsq add` loads this module, so it imports nothing slow, not even `typing`.
 """
 
 from __future__ import annotations
 
 from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.units import parse_duration
+from tsq.core.units import format_duration, format_size, parse_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
+    import datetime
+    import os
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+    from typing import Any, Literal, Protocol, TypedDict
 
-    Options = dict[str, Any]
+    # What options can be given to: four commands, a Python function, and `Queue.lease`.
+    Use = Literal["add", "run", "edit", "clone", "call", "lease"]
 
 
 class Usage:
-    """As in a manual: any flags, then a value's name, with `...` if it repeats."""
+    """An option or an argument as a manual writes it, such as `-e --env K=V...` or `[JOB]`."""
 
     def __init__(self, usage: str) -> None:
         words = usage.split()
         self.usage = usage
         self.flags = [word for word in words if word.startswith("-")]
         self.metavar = None if words[-1] in self.flags else words[-1].removesuffix("...")
-        self.negation = next((each for each in self.flags if each.startswith("--no-")), None)
+        self.negation = next((flag for flag in self.flags if flag.startswith("--no-")), None)
         self.repeats = usage.endswith(("...", "...]"))
         self.is_required = not self.flags and not usage.startswith(("[", "CMD"))
 
 
+class Kind:
+    """A kind of value: how to read what was given for it, and how `tsq show` prints it."""
+
+    def __init__(self, parse: Callable[[object], object], show: Callable[[Any], str] = str) -> None:
+        self.parse, self.show = parse, show
+
+
 class Option(Usage):
-    """`scope` lists where it applies besides `add`: run, edit, clone and the settings' defaults.
-
-    What can be edited can be changed in a clone.
-    """
-
     def __init__(
-        self, name: str, usage: str, parse: Callable[[object], object], scope: str, help: str
+        self,
+        usage: str,
+        kind: Kind,
+        help: str,
+        *,
+        group: str,  # Its heading in `--help`.
+        name: str | None = None,  # In Python and the settings, if that is not its flag.
+        not_for: tuple[Use, ...] = (),
+        lease: bool = False,  # `Queue.lease` takes it too.
+        setting: bool = False,  # `[defaults]` in the settings may give it.
+        live: bool = False,  # `edit` can change it while the job runs.
+        per_job: bool = False,  # What it does depends on the job, as when it may hold a {K}.
+        implies_gpu: bool = False,
+        local_only: bool = False,  # It has no meaning on Slurm.
     ) -> None:
-        last = usage.rpartition(" ")[2]
-        super().__init__(f"{usage} --no-{last[2:]}" if parse is values.switch else usage)
-        self.name, self.parse, self.help = name, parse, help
-        self.flag = self.flags[-1 - bool(self.negation)]
-        self.scope = {"add", *scope.replace("edit", "edit clone").split()}
+        self.flag = next(word for word in usage.split() if word.startswith("--"))
+        super().__init__(f"{usage} --no-{self.flag[2:]}" if kind is SWITCH else usage)
+        self.name: str = name or self.flag[2:].replace("-", "_")
+        self.kind, self.help, self.group = kind, help, group
+        self.setting, self.live, self.per_job = setting, live, per_job
+        self.implies_gpu, self.local_only = implies_gpu, local_only
+        self._not_for, self._lease = not_for, lease
+
+    def applies_to(self, use: Use) -> bool:
+        return self._lease if use == "lease" else use not in self._not_for
 
 
-# These two import what `tsq add` can seldom afford to.
-def _parameters(value: object) -> dict[str, list[str]]:
+# These three import what `tsq add` seldom needs.
+
+
+def _parse_parameters(value: object) -> dict[str, list[str]]:
     from tsq.core.sweep.members import parse_parameters
 
     return parse_parameters(value)
 
 
-def sbatch_options(value: object) -> list[str]:
+def parse_sbatch_options(value: object) -> list[str]:
     from tsq.core.slurm.translation import check_option
 
-    return [check_option(each) for each in values.texts(value)]
+    return [check_option(option) for option in values.texts(value)]
 
 
-_ALL = "run edit defaults"
-_MAX = values.MAX_INTEGER
+def _show_signal(number: int) -> str:
+    from tsq.core.job.stopping import signal_name
+
+    return signal_name(number)
+
+
+SWITCH = Kind(values.switch, show=lambda _: "")
+TEXT = Kind(values.text)
+COUNT = Kind(values.integer(0))
+DURATION = Kind(parse_duration, format_duration)
+JOBS = Kind(values.comma_list)
+
+# The headings of `--help`, in their order.
+GROUPS = (
+    EVERYDAY := "Everyday",
+    GPUS := "GPUs and memory",
+    PLACE := "Place in the queue",
+    COMMAND := "The command",
+    SWEEPS := "Sweeps",
+    OTHER_JOBS := "Other jobs",
+    LIMITS := "Limits",
+    SLURM := "Slurm",
+)
 
 # fmt: off
-OPTIONS = {option.name: option for option in [
-    Option("gpus", "-G --gpus N", values.integer(0, 4096), _ALL,
-           "GPUs wanted (0)."),
-    Option("vram", "--vram SIZE", values.vram, _ALL,
-           "Memory needed on each GPU, which the job may then share; or auto, to measure it."),
-    Option("gpu_type", "--gpu-type TEXT", values.text, _ALL,
-           "Choose only among the GPUs whose name holds this."),
-    Option("gpu_ids", "--gpu-ids LIST", values.gpu_list, "run edit",
-           "Choose only among these GPUs."),
-    Option("ram", "--ram SIZE", values.memory, _ALL,
-           "Host memory: wait until there is so much, and stop beyond it."),
-    Option("slots", "-N --slots N", values.integer(0), _ALL,
-           "Slots taken (0 with a GPU and no group, else 1)."),
-    Option("group", "--group NAME", values.group, "run edit",
-           "Take a slot in this pool, and not in the queue's own."),
-    Option("preemptible", "--preemptible", values.switch, "edit",
-           "Use GPUs that nobody else wants, and be requeued when they do."),
-    Option("name", "-n --name TEXT", values.name, "run edit",
-           "A name to use in place of the id."),
-    Option("priority", "-p --priority N", values.integer(-_MAX), _ALL,
-           "A higher priority goes first (0)."),
-    Option("hold", "--hold", values.switch, "run edit",
-           "Do not start until released."),
-    Option("at", "--at TIME", values.moment, "run edit",
-           "Do not start before 22:00, +2h or an ISO 8601 time."),
-    Option("shell", "--shell", values.switch, "run edit",
-           "The command is one line for bash."),
-    Option("cwd", "--cwd DIR", values.text, "run edit",
-           "Run in this directory."),
-    Option("env", "-e --env K=V...", values.environment, "run edit",
-           "Set a variable."),
-    Option("snapshot", "--snapshot", values.switch, "run edit",
-           "Run from a copy of the git work tree as it is now."),
-    Option("after", "--after JOB...", values.comma_list, "run edit",
-           "Start once these succeeded; else be skipped."),
-    Option("after_any", "--after-any JOB...", values.comma_list, "run edit",
-           "Start once these ended."),
-    Option("after_each", "--after-each JOB", values.comma_list, "",
-           "One job for each member of that sweep, with its parameters, after it alone."),
-    Option("ready", "--ready REGEX", values.sign_of_life, "edit",
-           "It is a server, and ready once its output matches."),
-    Option("needs", "--needs JOB", values.comma_list, "run clone",
-           "Start once that server is ready. It is stopped after the last such job."),
-    Option("param", "--param K=A,B...", _parameters, "clone",
-           "One job for each value of {K}; K=1..20 and K=0..100..10 are ranges."),
-    Option("from_file", "--from FILE", values.text, "",
-           "One job for each shell line of the file, or of stdin with -."),
-    Option("max_parallel", "--max-parallel N", values.integer(0), "edit",
-           "Run at most so many of the sweep at once."),
-    Option("max_failures", "--max-failures N", values.integer(0), "edit",
-           "Hold the rest of the sweep once so many have failed."),
-    Option("once", "--once", values.switch, "clone",
-           "Leave out a job that waits, runs or has succeeded already."),
-    Option("retries", "--retries N", values.integer(0, 1000), "edit defaults",
-           "Further attempts after a failure, with a growing delay."),
-    Option("timeout", "--timeout D", parse_duration, _ALL,
-           "Stop after running so long."),
-    Option("stall", "--stall D", parse_duration, _ALL,
-           "Stop after being silent so long."),
-    Option("gpu_idle", "--gpu-idle D", parse_duration, _ALL,
-           "Stop after leaving its GPUs idle so long."),
-    Option("fail_on", "--fail-on REGEX", values.pattern, _ALL,
-           "Stop when the output matches."),
-    Option("fail_fast", "--fail-fast", values.switch, _ALL,
-           "Stop at an uncaught traceback, or a fatal CUDA, NCCL or torchrun error."),
-    Option("stop_signal", "--stop-signal SIG", values.stop_signal, _ALL,
-           "The signal that asks the job to stop (TERM)."),
-    Option("grace", "--grace D", parse_duration, _ALL,
-           "Time to save its work after that signal (30s)."),
-    Option("max_log", "--max-log SIZE", values.log_size, _ALL,
-           "Keep the start and the end of a log that outgrows this."),
-    Option("tty", "--tty", values.switch, "run edit",
-           "Give it a terminal, for programs that draw only on one."),
-    Option("on_finish", "--on-finish CMD", values.text, _ALL,
-           "A shell line to run when the job has ended."),
-    Option("notify", "--notify", values.switch, _ALL,
-           "Send a message when the job, or the whole sweep, has ended."),
-    Option("backend", "--backend local|slurm", values.choice("local", "slurm"), "edit",
-           "Where it runs (local)."),
-    Option("sbatch", "--sbatch OPT...", sbatch_options, "edit",
-           "An option for sbatch, as in --sbatch=--mem=32G."),
-]}
+_ROWS = [
+    Option("-G --gpus N", Kind(values.integer(0, 4096)),
+           "GPUs wanted (0).",
+           group=EVERYDAY, setting=True, lease=True),
+    Option("-n --name TEXT", Kind(values.name),
+           "A name to use in place of the id.",
+           group=EVERYDAY, lease=True, live=True, per_job=True),
+    Option("--param K=A,B...", Kind(_parse_parameters),
+           "One job for each value of {K}; K=1..20 and K=0..100..10 are ranges.",
+           group=EVERYDAY, not_for=("run", "edit", "call")),
+    Option("--after JOB...", JOBS,
+           "Start once these succeeded; else be skipped.",
+           group=EVERYDAY, lease=True),
+    Option("--timeout D", DURATION,
+           "Stop after running so long.",
+           group=EVERYDAY, setting=True, lease=True, live=True),
+    Option("--retries N", Kind(values.integer(0, 1000)),
+           "Further attempts after a failure, with a growing delay.",
+           group=EVERYDAY, not_for=("run",), setting=True, live=True),
+    Option("--snapshot", SWITCH,
+           "Run from a copy of the git work tree as it is now.",
+           group=EVERYDAY, per_job=True),
+    Option("--notify", SWITCH,
+           "Send a message when the job, or the whole sweep, has ended.",
+           group=EVERYDAY, setting=True, live=True),
+
+    Option("--vram SIZE", Kind(values.vram),
+           "Memory needed on each GPU, which the job may then share; or auto, to measure it.",
+           group=GPUS, setting=True, lease=True, implies_gpu=True, local_only=True),
+    Option("--gpu-type TEXT", TEXT,
+           "Choose only among the GPUs whose name holds this.",
+           group=GPUS, setting=True, lease=True, implies_gpu=True, local_only=True),
+    Option("--gpu-ids LIST", Kind(values.gpu_list, " ".join),
+           "Choose only among these GPUs.",
+           group=GPUS, lease=True, implies_gpu=True, local_only=True),
+    Option("--ram SIZE", Kind(values.memory),
+           "Host memory: wait until there is so much, and stop beyond it.",
+           group=GPUS, setting=True),
+    Option("--preemptible", SWITCH,
+           "Use GPUs that nobody else wants, and be requeued when they do.",
+           group=GPUS, not_for=("run",), live=True, local_only=True),
+
+    Option("-p --priority N", Kind(values.integer(-values.MAX_INTEGER)),
+           "A higher priority goes first (0).",
+           group=PLACE, setting=True, lease=True, live=True),
+    Option("--hold", SWITCH,
+           "Do not start until released.",
+           group=PLACE),
+    Option("--at TIME", Kind(values.moment),
+           "Do not start before 22:00, +2h or an ISO 8601 time.",
+           group=PLACE, lease=True),
+    Option("-N --slots N", COUNT,
+           "Slots taken (0 with a GPU and no group, else 1).",
+           group=PLACE, setting=True, lease=True),
+    Option("--group NAME", Kind(values.group),
+           "Take a slot in this pool, and not in the queue's own.",
+           group=PLACE, lease=True, local_only=True),
+
+    Option("--shell", SWITCH,
+           "The command is one line for bash.",
+           group=COMMAND, not_for=("call",), per_job=True),
+    Option("--cwd DIR", TEXT,
+           "Run in this directory.",
+           group=COMMAND, per_job=True),
+    Option("-e --env K=V...", Kind(values.environment),
+           "Set a variable.",
+           group=COMMAND, per_job=True),
+    Option("--tty", SWITCH,
+           "Give it a terminal, for programs that draw only on one.",
+           group=COMMAND),
+
+    Option("--from FILE", TEXT,
+           "One job for each shell line of the file, or of stdin with -.",
+           group=SWEEPS, name="from_file", not_for=("run", "edit", "clone", "call")),
+    Option("--max-parallel N", COUNT,
+           "Run at most so many of the sweep at once.",
+           group=SWEEPS, not_for=("run",), live=True),
+    Option("--max-failures N", COUNT,
+           "Hold the rest of the sweep once so many have failed.",
+           group=SWEEPS, not_for=("run",), live=True),
+    Option("--once", SWITCH,
+           "Leave out a job that waits, runs or has succeeded already.",
+           group=SWEEPS, not_for=("run", "edit")),
+
+    Option("--after-any JOB...", JOBS,
+           "Start once these ended.",
+           group=OTHER_JOBS, lease=True),
+    Option("--after-each JOB", JOBS,
+           "One job for each member of that sweep, with its parameters, after it alone.",
+           group=OTHER_JOBS, not_for=("run", "edit", "clone", "call")),
+    Option("--ready REGEX", Kind(values.sign_of_life),
+           "It is a server, and ready once its output matches.",
+           group=OTHER_JOBS, not_for=("run",), per_job=True),
+    Option("--needs JOB", JOBS,
+           "Start once that server is ready. It is stopped after the last such job.",
+           group=OTHER_JOBS, not_for=("edit",)),
+    Option("--on-finish CMD", TEXT,
+           "A shell line to run when the job has ended.",
+           group=OTHER_JOBS, setting=True, live=True),
+
+    Option("--stall D", DURATION,
+           "Stop after being silent so long.",
+           group=LIMITS, setting=True, live=True),
+    Option("--gpu-idle D", DURATION,
+           "Stop after leaving its GPUs idle so long.",
+           group=LIMITS, setting=True, lease=True, live=True, local_only=True),
+    Option("--fail-on REGEX", Kind(values.pattern),
+           "Stop when the output matches.",
+           group=LIMITS, setting=True, live=True),
+    Option("--fail-fast", SWITCH,
+           "Stop at an uncaught traceback, or a fatal CUDA, NCCL or torchrun error.",
+           group=LIMITS, setting=True, live=True),
+    Option("--stop-signal SIG", Kind(values.stop_signal, _show_signal),
+           "The signal that asks the job to stop (TERM).",
+           group=LIMITS, setting=True, live=True, local_only=True),
+    Option("--grace D", DURATION,
+           "Time to save its work after that signal (30s).",
+           group=LIMITS, setting=True, live=True),
+    Option("--max-log SIZE", Kind(values.log_size, format_size),
+           "Keep the start and the end of a log that outgrows this.",
+           group=LIMITS, setting=True),
+
+    Option("--backend local|slurm", Kind(values.choice("local", "slurm")),
+           "Where it runs (local).",
+           group=SLURM, not_for=("run",)),
+    Option("--sbatch OPT...", Kind(parse_sbatch_options, " ".join),
+           "An option for sbatch, as in --sbatch=--mem=32G.",
+           group=SLURM, not_for=("run",)),
+]
 # fmt: on
 
-NO_GPU_HINT = "this job gets no GPU; add -G 1 for one, or -G 0 to silence this"
-# Those whose values are other jobs.
-JOB_OPTIONS = ("after", "after_any", "after_each", "needs")
+OPTIONS = {option.name: option for option in _ROWS}
+
+if TYPE_CHECKING:
+
+    class HasId(Protocol):
+        @property
+        def id(self) -> int: ...
+
+    Path = str | os.PathLike[str]
+    Duration = float | str
+    Size = int | str
+    Selector = int | str | HasId
+    Selection = Selector | Iterable[Selector]
+
+    class Options(TypedDict, total=False):
+        """The rows again, for type checkers and editors, which cannot read a table.
+
+        `param` and `from_file` are arguments of `Queue.sweep`. A test keeps the rest in step.
+        """
+
+        gpus: int
+        name: str
+        after: Selection
+        timeout: Duration
+        retries: int
+        snapshot: bool
+        notify: bool
+        vram: Size
+        gpu_type: str
+        gpu_ids: str | Sequence[int | str]
+        ram: Size
+        preemptible: bool
+        priority: int
+        hold: bool
+        at: str | float | datetime.datetime
+        slots: int
+        group: str
+        shell: bool
+        cwd: Path
+        env: Mapping[str, str] | Sequence[str]
+        tty: bool
+        max_parallel: int
+        max_failures: int
+        once: bool
+        after_any: Selection
+        after_each: Selection
+        ready: str
+        needs: Selector
+        on_finish: str
+        stall: Duration
+        gpu_idle: Duration
+        fail_on: str
+        fail_fast: bool
+        stop_signal: int | str
+        grace: Duration
+        max_log: Size
+        backend: Literal["local", "slurm"]
+        sbatch: str | Sequence[str]
 
 
-def parse_options(given: Mapping[str, object], command: str = "add") -> Options:
-    """Check and normalise what was given. None stands for an option that was not."""
+def names_of_options(condition: Callable[[Option], object]) -> list[str]:
+    return [option.name for option in _ROWS if condition(option)]
+
+
+def jobs_named_in(options: Mapping[str, Any]) -> list[str]:
+    """Return the ids and names that were given to `--after` and its like."""
+    return [word for name in options if OPTIONS[name].kind is JOBS for word in options[name]]
+
+
+def _refusal(option: Option, use: Use) -> UsageError:
+    if use == "lease":
+        allowed = ", ".join(names_of_options(lambda other: other.applies_to("lease")))
+        return UsageError(f"{option.name} does not apply to a lease, which takes {allowed}")
+    if use == "call":
+        return UsageError(f"{option.flag} is for commands, and does not apply to a function")
+    return UsageError(f"{option.flag} does not apply to {use}; use it with add")
+
+
+def parse_options(given: Mapping[str, object], use: Use = "add") -> dict[str, Any]:
+    """Check the options that were given, and return their values in one standard form.
+
+    None stands for an option that was not given.
+    """
     options = {}
     for name, value in given.items():
         if value is None:
@@ -163,10 +336,7 @@ def parse_options(given: Mapping[str, object], command: str = "add") -> Options:
 
             raise UsageError(f"unknown option {name!r}{suggest(name, OPTIONS)}")
         option = OPTIONS[name]
-        if command not in option.scope:
-            raise UsageError(f"{option.flag} does not apply to {command}; use it with add")
-        try:
-            options[name] = option.parse(value)
-        except ValueError as error:
-            raise UsageError(f"{option.flag}: {error}") from None
+        if not option.applies_to(use):
+            raise _refusal(option, use)
+        options[name] = values.checked(option.flag, option.kind.parse, value)
     return options

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from tsq.core import values
 from tsq.core.errors import TsqError
 from tsq.core.gpu.cards import Card
-from tsq.core.options import OPTIONS, sbatch_options
+from tsq.core.options import OPTIONS, parse_sbatch_options
 from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
 
@@ -48,14 +48,14 @@ class NotifySettings(NamedTuple):
 class SlurmSettings(NamedTuple):
     partition: Annotated[str | None, values.text] = None
     account: Annotated[str | None, values.text] = None
-    options: Annotated[list[str] | None, sbatch_options] = None
+    options: Annotated[list[str] | None, parse_sbatch_options] = None
     max_submitted: Annotated[int, values.integer(1)] = 100
     poll: Interval = 10
     result_wait: Duration = MINUTE
 
 
 class Site(NamedTuple):
-    """What an administrator has set, where that counts apart from the user's own."""
+    """The administrator's values, for the cases in which a user's do not simply replace them."""
 
     defaults: Mapping[str, Any] = {}
     gpu: GpuSettings = GpuSettings()
@@ -69,7 +69,7 @@ class Settings(NamedTuple):
     site: Site = Site()
 
     def allows(self, card: Card) -> bool:
-        """The two lists may name one card in different ways."""
+        """Return whether the user's `allow` and the site's both let jobs use this card."""
         return card.among(self.gpu.allow) and card.among(self.site.gpu.allow)
 
 
@@ -78,7 +78,7 @@ def _parsers(section: type) -> dict[str, Callable[[object], object]]:
 
 
 KEYS = {
-    "defaults": {name: each.parse for name, each in OPTIONS.items() if "defaults" in each.scope},
+    "defaults": {name: option.kind.parse for name, option in OPTIONS.items() if option.setting},
     "gpu": _parsers(GpuSettings),
     "notify": _parsers(NotifySettings),
     "slurm": _parsers(SlurmSettings),
@@ -86,7 +86,10 @@ KEYS = {
 
 
 def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[str, Any]]:
-    """A file that `is_shared` is read by every user's release, so it may have later keys."""
+    """Parse one file into its sections.
+
+    A file that `is_shared` is read by every user's release, so it may have keys of a later one.
+    """
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -110,7 +113,7 @@ def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[s
 
 
 def parse_settings(text: str, path: str, site_text: str = "", site_path: str = "") -> Settings:
-    """The user's own, over the site's. But a user can only narrow its `max` and `allow`."""
+    """Return the user's settings over the site's. A user can only narrow `max` and `allow`."""
     own, site = _sections(text, path), _sections(site_text, site_path, is_shared=True)
     merged = {section: site[section] | own[section] for section in KEYS}
     if "max" in site["gpu"]:

@@ -6,15 +6,25 @@ can check a request with the code that made it.
 
 from __future__ import annotations
 
+from tsq.core.errors import UsageError
 from tsq.core.units import KIB, MIB, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 AUTO = "auto"
 MAX_NAME = 200
 MAX_INTEGER = 10**9
+
+
+def checked(what: str, parse: Callable[[object], object], value: object) -> Any:
+    """Return the value as this parser reads it, or refuse it under this name. None stays None."""
+    try:
+        return None if value is None else parse(value)
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from None
 
 
 def integer(least: int, most: int = MAX_INTEGER) -> Callable[[object], int]:
@@ -52,17 +62,16 @@ def fraction(value: object) -> float:
 
 
 def text(value: object) -> str:
-    if hasattr(value, "__fspath__"):
-        value = value.__fspath__()
     if not isinstance(value, str):
         raise ValueError(f"{value!r} is not text")
     if "\0" in value:
         raise ValueError(f"{value!r} holds a NUL byte")
-    value.encode("utf-8", "surrogateescape")
+    value.encode("utf-8", "surrogateescape")  # Raises ValueError for text that has no bytes.
     return value
 
 
 def items(value: object) -> list[object]:
+    """Return a list as it is, and a single value as a list of one."""
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
@@ -78,10 +87,11 @@ def comma_list(value: object) -> list[str]:
 
 
 def id_range(word: str) -> tuple[int, int] | None:
-    """The ends of `7` or `3-9`; None for anything else."""
+    """Return the first and the last id of `7` or `3-9`, or None for any other word."""
     ends = word.split("-")
     if len(ends) > 2 or not all(end.isascii() and end.isdigit() for end in ends):
         return None
+    # A longer number would overflow in SQLite.
     low, high = (int(end) if len(end) < 18 else 10**18 for end in (ends[0], ends[-1]))
     return low, high
 
@@ -96,7 +106,7 @@ def name(value: object) -> str:
 
 
 def group(value: object) -> str:
-    """An empty one is the queue's own pool."""
+    """Check a group's name. The empty name is that of the queue's own pool."""
     word = text(value)
     if len(word) > 64 or not word.isprintable() or word != word.strip():
         raise ValueError(f"{word[:70]!r} is not a group's name; use up to 64 plain characters")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.daemon.wakeups import Events
+from tsq.daemon.wakeups import Wakeups
 from tsq.linux import files, process
 
 
@@ -39,7 +39,7 @@ def _take_text(descriptor: int) -> str:
 class Child:
     def __init__(
         self,
-        events: Events,
+        wakeups: Wakeups,
         argv: Sequence[str],
         timeout: float,
         *,
@@ -48,7 +48,7 @@ class Child:
         env: Mapping[str, str] | None = None,
         keep: Sequence[int] = (),
     ) -> None:
-        self._events = events
+        self._wakeups = wakeups
         self.started_at = time.monotonic()
         self._deadline = self.started_at + timeout
         self._finished: Finished | None = None
@@ -68,7 +68,7 @@ class Child:
             )
         except (OSError, ValueError) as error:
             self._finish(127, f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}")
-            events.wake_in(0)
+            wakeups.wake_in(0)
 
     def _finish(self, status: int, remark: str = "", timed_out: bool = False) -> None:
         _, output, errors, *_ = *map(_take_text, self._files), "", "", ""
@@ -82,5 +82,5 @@ class Child:
                 self._process.kill()
                 self._finish(-9, "\ntimed out", timed_out=True)
             else:
-                self._events.wake_in(self._deadline - time.monotonic())
+                self._wakeups.wake_in(self._deadline - time.monotonic())
         return self._finished

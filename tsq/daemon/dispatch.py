@@ -30,6 +30,7 @@ from tsq.daemon.gpus.neighbourhood import Neighbourhood
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
+from tsq.index import facts
 from tsq.index.lines import STAND_IN
 from tsq.linux import files
 from tsq.linux.machine import boot_id, has_only_amd_gpus, total_memory
@@ -104,20 +105,20 @@ class Dispatcher:
     def _sized(self, lines: dict[Need, list[Waiting]]) -> dict[Need, list[Waiting]]:
         if not any(need.family for need in lines):
             return lines
-        peaks, allows = self._shared.index.peaks(), self._shared.settings.allows
+        peaks, allows = self._shared.index.fact(facts.PEAKS), self._shared.settings.allows
         cards = list(filter(allows, self._fleet.cards))
         return {need.sized(peaks, cards): jobs for need, jobs in lines.items()}
 
     def _lines(self, depth: int) -> tuple[dict[Need, list[Waiting]], list[Need]]:
         """Those that may start, sized; and those whose `tsq run` is suspended."""
         index = self._shared.index
-        lines = {} if index.fact("paused") else index.lines.front(depth)
+        lines = {} if index.fact(facts.PAUSED) else index.lines.front(depth)
         suspended = [need for need in lines if self._local.is_suspended(need.waiter)]
         ready = {None, *self._local.waiters} - {need.waiter for need in suspended}
         lines = self._sized({need: jobs for need, jobs in lines.items() if need.waiter in ready})
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
-            self._shared.events.wake_in(1)
+            self._shared.wakeups.wake_in(1)
         return {} if self.trouble else lines, suspended
 
     def _policy(self, lines: Iterable[Need], running: Sequence[Record]) -> Policy:
@@ -126,13 +127,13 @@ class Dispatcher:
         policy = self._shared.policy._replace(gpu_trouble=trouble)
         if not any(need.ram for need in lines):
             return policy
-        self._shared.events.wake_in(1)
+        self._shared.wakeups.wake_in(1)
         return policy._replace(ram=self._ram_for_jobs(running))
 
     def dispatch(self) -> None:
         index, now = self._shared.index, time.time()
         if (due := index.end_delays(now)) is not None:
-            self._shared.events.wake_in(due - now)
+            self._shared.wakeups.wake_in(due - now)
         (lines, suspended), running = self._lines(depth := _FIRST_LINES), index.running()
         for_gpus = {
             need: jobs
@@ -167,7 +168,7 @@ class Dispatcher:
         if self.gpus_in_use or self.neighbourhood.has_news_out:
             left = self._for_notice(for_gpus, plan, started)
             known = None if started or plan.preempt else (running, offers)
-            self._shared.after_turn(partial(self._publish_notice, left, known, policy, neighbours))
+            self._shared.after_cycle(partial(self._publish_notice, left, known, policy, neighbours))
 
     def _for_notice(
         self, lines: Mapping[Need, list[Waiting]], plan: Plan, started: set[int]
@@ -210,7 +211,7 @@ class Dispatcher:
 
     def _carry_out(self, plan: Plan) -> list[Start]:
         """Returns the starts that it made."""
-        started, events = [], self._shared.events
+        started, wakeups = [], self._shared.wakeups
         for start in plan.starts:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
@@ -218,10 +219,10 @@ class Dispatcher:
             elif self._start(start):
                 started.append(start)
             else:
-                events.wake_in(0.05)
+                wakeups.wake_in(0.05)
                 break
         if len(plan.starts) >= MAX_STARTS and started:
-            events.wake_in(0)
+            wakeups.wake_in(0)
         return started
 
     def _preempt(self, ids: Sequence[int], neighbours: Neighbours, is_sure: bool) -> None:
@@ -253,22 +254,23 @@ class Dispatcher:
 
     def _publish_reasons(self, reasons: Mapping[Need, waits.Wait]) -> None:
         index = self._shared.index
-        index.set_fact("reasons", {need.key: str(why) for need, why in reasons.items()})
+        index.set_fact(facts.REASONS, {need.key: str(why) for need, why in reasons.items()})
         starting = [need.key for need, why in reasons.items() if isinstance(why, waits.LastCheck)]
-        index.set_fact("starting", starting)
+        index.set_fact(facts.STARTING, starting)
 
     def _publish_machine(self, offers: Sequence[Offer], neighbours: Neighbours) -> None:
         """For a client's forecast, which can see neither the cards nor the settings."""
         gpu, index = self._shared.settings.gpu, self._shared.index
-        cards = (index.fact("machine") or {}).get("cards")
+        cards = index.fact(facts.MACHINE).cards
         if any(each.wants for each in neighbours.others):
             cards = {}  # There is no telling how many will be this queue's.
         elif offers:
             # In whole leases, or a desktop's changing use would cost a write at every reading.
             usable = (each for each in offers if each.usable and not each.foreign)
             cards = {each.card.uuid: each.capacity // LEASE_UNIT * LEASE_UNIT for each in usable}
-        machine = {"cards": cards, "max_cards": gpu.max, "reserve_after": gpu.reserve_after}
-        index.set_fact("machine", machine | {"ram": total_memory()})
+        index.set_fact(
+            facts.MACHINE, facts.Machine(cards, gpu.max, gpu.reserve_after, total_memory())
+        )
 
     def _start(self, start: Start) -> bool:
         if why := self._shared.try_for(start.job, lambda: self._launch(start)):
@@ -302,4 +304,4 @@ class Dispatcher:
         attempt, vram = next_attempt(shared.home, job), need.vram if need.family else None
         job = self._lifecycle.move(job, job_events.Start(launch, attempt, vram))
         self._backends[job.task.backend].start(job, leases)
-        shared.events.wake_in(1)
+        shared.wakeups.wake_in(1)

@@ -14,6 +14,7 @@ from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.sizing import note_peak
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
+from tsq.index import facts
 
 # Percent. Monitoring tools and a desktop keep an idle card just above zero.
 _IDLE_BELOW = 2
@@ -76,7 +77,7 @@ class GpuUseWatch:
         note_peak(index, job, use.peak_vram, is_steady=is_steady)
         if job.task.vram or not is_steady:
             return job
-        vram = Need.of(job.task, job.batch).sized(index.peaks(), self._fleet.cards).vram
+        vram = Need.of(job.task, job.batch).sized(index.fact(facts.PEAKS), self._fleet.cards).vram
         can_share = all(vram < each.capacity and not each.exclusive for each in readings)
         return self._lifecycle.move(job, events.Shrink(vram)) if vram and can_share else job
 

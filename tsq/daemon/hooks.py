@@ -113,7 +113,7 @@ class Hooks:
         pause = min(1 + (now - first_tried_at) / 10, 10)
         if (left := self._children[hook].started_at + pause - now) <= 0:
             del self._children[hook]
-        self._shared.events.wake_in(max(0, left))
+        self._shared.wakeups.wake_in(max(0, left))
         return True
 
     def _forget(self, hook: int, job: int | None, failure: str | None) -> None:
@@ -123,7 +123,7 @@ class Hooks:
             if job is not None:
                 self._shared.index.add_event(job, failure)
         self._shared.index.delete_hook(hook)
-        self._shared.events.wake_in(0)
+        self._shared.wakeups.wake_in(0)
 
     def _prepare(self, hook: int, payload: str) -> None:
         notify = self._shared.settings.notify
@@ -133,7 +133,7 @@ class Hooks:
 
     def _start(self, hook: int, order: dict[str, Any]) -> None:
         self._children[hook] = Child(
-            self._shared.events,
+            self._shared.wakeups,
             programs.command("tsq.hook"),
             order["timeout"] + 10,
             stdin=json.dumps(order).encode(),

@@ -15,21 +15,21 @@ from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
 from tsq.home import contexts
-from tsq.index.dependencies import Standing, standing_of
 from tsq.index.plans import Move, Planner, moves
 
-_SKIPS_PER_TURN = 2000
+_SKIPS_PER_CYCLE = 2000
 
 
 class _Followups:
     """What is done once for all the jobs of one command."""
 
     def __init__(self) -> None:
-        self.standings: dict[int, Standing] = {}
+        self.parents: dict[int, Record] = {}  # Whose dependents are to be told.
         self.to_check: list[int] = []
         self.to_forgive: list[int] = []
         self.contexts: set[str] = set()
-        self.servers_gone: list[tuple[Record, bool]] = []  # And whether it was put back.
+        self.servers_lost: list[Record] = []
+        self.servers_put_back: list[Record] = []
         self.servers_to_review: set[int] = set()
         self.sweeps_to_hold: dict[int, int] = {}  # How many have failed, by batch.
 
@@ -43,16 +43,19 @@ class Lifecycle:
 
     @property
     def facts(self) -> Facts:
+        """What `step` must know of the machine. To it, a card outside `allow` is disabled."""
         allows = self._shared.settings.allows
-        return Facts([c if allows(c) else c._replace(disabled=True) for c in self._fleet.cards])
+        cards = self._fleet.cards
+        return Facts([card if allows(card) else card._replace(disabled=True) for card in cards])
 
     def move(self, job: Record, event: events.Event) -> Record:
+        """Apply one event to one job, and return the job as it has become."""
         planned = list(moves([(job, event, ())], self.facts))
         self.apply(planned)
         return planned[0].change.job if planned else job
 
     def apply(self, planned: Iterable[Move]) -> list[int]:
-        """Returns the ids of the jobs that it moved."""
+        """Store these moves, perform their effects, and return the ids of the jobs that moved."""
         moved, later = [], _Followups()
         for move in planned:
             moved += move.ids
@@ -65,14 +68,17 @@ class Lifecycle:
             for effect in change.effects:
                 self._perform(effect, move, later)
         dependencies = self._index.dependencies
-        dependencies.settle(later.standings)
+        dependencies.settle(later.parents.values())
         dependencies.forgive(later.to_forgive)
         dependencies.recheck(later.to_check)
         for name in later.contexts:
             self._shared.on_commit(partial(self._drop_context, name))
-        for server, is_put_back in later.servers_gone:
-            self._stop_clients(server, is_put_back)
-        self._move_each([*filter(self._has_served_all, later.servers_to_review)], events.Dismiss())
+        for server in later.servers_lost:
+            self._stop_clients(server, is_put_back=False)
+        for server in later.servers_put_back:
+            self._stop_clients(server, is_put_back=True)
+        finished_servers = list(filter(self._has_served_all, later.servers_to_review))
+        self._move_each(finished_servers, events.Dismiss())
         for batch, failures in later.sweeps_to_hold.items():
             self._hold_sweep(batch, failures)
         return moved
@@ -82,8 +88,10 @@ class Lifecycle:
             self.apply(Planner(self._index, self.facts).each(ids, event))
 
     def _has_served_all(self, server: int) -> bool:
-        clients = partial(self._index.clients, server, limit=1)
-        return not clients() and bool(clients("outcome IS NOT NULL"))
+        """Return whether the server has had clients, and all of them have ended."""
+        graph = self._index.graph
+        has_unfinished = graph.clients(server, limit=1)
+        return not has_unfinished and bool(graph.clients(server, "outcome IS NOT NULL", limit=1))
 
     def _stop_clients(self, server: Record, is_put_back: bool) -> None:
         def stop_for(client: Record) -> Stop:
@@ -91,7 +99,7 @@ class Lifecycle:
                 return Stop(f"its server, job {server.id}, was put back", "requeued")
             return Stop(server_loss(server), "server_lost")
 
-        clients = self._index.jobs(self._index.clients(server.id, "state = 'running'"))
+        clients = self._index.jobs(self._index.graph.clients(server.id, "state = 'running'"))
         stops = [(job, events.AskToStop(stop_for(job)), ()) for job in clients if not job.stop]
         self.apply(moves(stops, self.facts))
 
@@ -102,7 +110,7 @@ class Lifecycle:
             self._hooks.sweep_held(self._index.job(ids[0]))
 
     def _perform(self, effect: changes.Effect, move: Move, later: _Followups) -> None:
-        """`index.likeness` leaves no job alike where an effect takes the one job alone."""
+        # Where an effect concerns one job alone, `index.likeness` has left no job alike.
         before, job = move.before, move.change.job
         match effect:
             case changes.Note(text):
@@ -114,17 +122,24 @@ class Lifecycle:
             case changes.RunHooks():
                 self._hooks.job_ended(job)
             case changes.SettleDependents():
-                parents = self._index.parents_among(move.alike) if move.alike else ()
-                later.standings |= {j.id: standing_of(j) for j in (job, *self._index.jobs(parents))}
+                later.parents[job.id] = job
+                if move.alike:
+                    others = self._index.jobs(self._index.graph.parents_among(move.alike))
+                    later.parents |= {other.id: other for other in others}
             case changes.CheckParents(forgive):
                 later.to_check += move.ids
-                later.to_forgive += move.ids * forgive
+                if forgive:
+                    later.to_forgive += move.ids
             case changes.UnskipDependents(reason):
-                self._move_each(sorted(self._index.descendants([job.id])), events.Unskip(reason))
+                dependents = sorted(self._index.graph.descendants([job.id]))
+                self._move_each(dependents, events.Unskip(reason))
             case changes.TellClients(is_over):
                 self._index.dependencies.tell_clients(job)
                 is_put_back = before.stop is not None and before.stop.then == "requeue"
-                later.servers_gone += [(job, is_put_back and not job.outcome)] * is_over
+                if is_over and is_put_back and not job.outcome:
+                    later.servers_put_back.append(job)
+                elif is_over:
+                    later.servers_lost.append(job)
             case changes.ReviewServer(server):
                 later.servers_to_review.add(server)
             case changes.CountFailure():
@@ -157,7 +172,7 @@ class Lifecycle:
 
     def _discard(self, job: int, number: int) -> None:
         record = self._index.find(job)
-        if record is None or record.attempt < number:  # It may have started again in this turn.
+        if record is None or record.attempt < number:  # It may have started again in this cycle.
             Attempt(self._shared.home, job, number).discard_if_unused()
 
     def _drop_context(self, name: str) -> None:
@@ -165,20 +180,15 @@ class Lifecycle:
             contexts.remove(self._shared.home, name)
 
     def skip_what_cannot_run(self) -> None:
-        budget = _SKIPS_PER_TURN
-        while reasons := dict(self._index.dependencies.to_skip(budget)):
+        budget = _SKIPS_PER_CYCLE
+        while reasons := self._index.dependencies.to_skip(budget):
             jobs = self._index.jobs(list(reasons))
             self.apply(moves(((job, events.Skip(reasons[job.id]), ()) for job in jobs), self.facts))
             budget -= len(reasons)
         if not budget:
-            self._shared.events.wake_in(0)
+            self._shared.wakeups.wake_in(0)
 
-    def catch_up(self) -> None:
-        """With what a crash cut short, and what a released daemon does not keep up."""
+    def resend_limits(self) -> None:
+        """Tell the runners of any edit that was committed just before a crash."""
         for job in self._index.running():
             self._shared.on_commit(partial(self._send_limits, job))
-        self._index.note_snapshot_uses()
-        parents = self._index.dependencies.unsettled_gate_parents()
-        found = {job.id: standing_of(job) for job in self._index.jobs(parents)}
-        standings = {parent: found.get(parent, f"job {parent} was removed") for parent in parents}
-        self._index.dependencies.settle(standings, every_gate=True)

@@ -1,11 +1,11 @@
-"""The daemon's loop. Each turn takes in all that has happened, commits once, and then acts."""
+"""The daemon's loop. Each cycle takes in all that has happened, commits, and only then acts."""
 
+import contextlib
 import os
 import signal
 import sqlite3
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 
-from tsq import __version__
 from tsq.core.backends import BackendName
 from tsq.core.errors import TsqError
 from tsq.daemon.backends.base import Backend
@@ -16,82 +16,78 @@ from tsq.daemon.gpu_use import GpuUseWatch
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.orders import Orders
 from tsq.daemon.reconcile import reconcile
-from tsq.daemon.requests.add import Admission
-from tsq.daemon.requests.edit import Edits
-from tsq.daemon.requests.gpus import GpuRequests
-from tsq.daemon.requests.handlers import Handlers, needs_news
-from tsq.daemon.requests.jobs import JobRequests
+from tsq.daemon.requests import handlers, unfinished
+from tsq.daemon.requests.parts import Parts
 from tsq.daemon.shared import Shared, log
-from tsq.daemon.socket import Request, Server
+from tsq.daemon.socket import Listener, Request
 from tsq.daemon.systemd import Supervision
 from tsq.home import presence
 from tsq.home.paths import Home
+from tsq.index import facts
 from tsq.index.access import DamagedIndex, translate
 from tsq.linux import files
 from tsq.linux.machine import host_name
 from tsq.linux.process import SignalPipe
+from tsq.protocol import verbs
+from tsq.version import __version__
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
-_STORED = "; this change has begun, and will be finished once that is mended"
+_LONGEST_TROUBLE = 500
 
 
 class Daemon:
     def __init__(self, home: Home, lock: int) -> None:
         self._home, self._lock = home, lock
         self._supervision = Supervision()
-        self._shared = shared = Shared(home)
+        self._shared = shared = Shared(home, while_busy=self._supervision.give_sign_of_life)
         self._index_file = os.stat(home.index)
         for directory in (home.jobs, home.contexts, home.waiters):
             os.makedirs(directory, exist_ok=True)
         files.remove(home.stop_marker)
         self._signals = SignalPipe(signal.SIGCHLD, signal.SIGHUP, *_STOP_SIGNALS)
-        shared.events.watch(self._signals.descriptor, self._on_signals)
-        self._stopping = False
-        self._status: dict[str, object] = {}
+        shared.wakeups.watch(self._signals.descriptor, self._on_signals)
+
         self._hooks = Hooks(shared)
-        self._fleet = Fleet(shared, self._hooks)
-        local = LocalBackend(shared, self._fleet)
+        self._fleet = fleet = Fleet(shared, self._hooks)
+        local = LocalBackend(shared, fleet)
         self._backends: dict[BackendName, Backend] = {"local": local, "slurm": SlurmBackend(shared)}
-        self._lifecycle = lifecycle = Lifecycle(shared, self._fleet, self._hooks, self._backends)
-        self._gpu_use = GpuUseWatch(shared, self._fleet, lifecycle)
-        self._dispatcher = Dispatcher(shared, self._fleet, lifecycle, self._backends, local)
-        self._orders = orders = Orders(shared, lifecycle)
-        admission = Admission(shared, self._fleet, self._backends)
-        self._handlers = Handlers(
-            shared,
-            admission,
-            Edits(shared, admission, lifecycle, orders),
-            orders,
-            JobRequests(shared, lifecycle, orders),
-            GpuRequests(shared, self._fleet),
-            local,
-        )
-        self._has_caught_up = False
-        self._server = Server(home, shared.events)
-        self._fleet.survey.want()
-        self._report(None)
+        self._lifecycle = lifecycle = Lifecycle(shared, fleet, self._hooks, self._backends)
+        self._gpu_use = GpuUseWatch(shared, fleet, lifecycle)
+        self._dispatcher = Dispatcher(shared, fleet, lifecycle, self._backends, local)
+        self._parts = Parts(shared, fleet, lifecycle, self._backends, local)
+
+        self._is_stopping = self._has_taken_over = False
+        self._trouble: str | None = None  # Why the last cycle could not do its work.
+        self._status: dict[str, object] = {}
+        self._listener = Listener(home, shared.wakeups)
+        fleet.survey.want()
+        self._report()
 
     def _on_signals(self) -> None:
-        self._stopping |= bool(_STOP_SIGNALS.intersection(self._signals.read()))
+        if _STOP_SIGNALS.intersection(self._signals.read()):
+            self._is_stopping = True
 
     def serve(self) -> None:
         log.info("tsq %s serves %s", __version__, self._home.path)
         self._supervision.tell(f"READY=1\nSTATUS=Serving {self._home.path!a}")
         while True:
-            self._shared.events.sleep()
-            if self._stopping:
+            self._shared.wakeups.sleep()
+            if self._is_stopping:
                 break
             self._check_index_is_there()
-            self._turn_or_say_why_not(self._server.requests())
-            self._supervision.keep_up(self._shared.events)
-            if self._handlers.is_retiring and not self._shared.index.has_work():
+            self.cycle(self._listener.requests())
+            self._supervision.keep_up(self._shared.wakeups)
+            if self._shared.is_retiring and not self._shared.index.has_work():
                 break
         self._dispatcher.neighbourhood.withdraw()
         presence.mark_stopped(self._home)
         self._supervision.tell("STOPPING=1")
         log.info("stopped; running jobs go on")
+
+    def refuse_all(self, error: TsqError) -> None:
+        for request in self._listener.requests():
+            request.refuse(str(error))
 
     def _check_index_is_there(self) -> None:
         """SQLite would go on writing to a deleted file."""
@@ -99,44 +95,89 @@ class Daemon:
         if not (os.path.exists(index) and os.path.samestat(os.stat(index), self._index_file)):
             raise DamagedIndex(self._home, "it was deleted or replaced")
 
-    def _turn(self, requests: list[Request]) -> None:
+    def cycle(self, requests: Sequence[Request]) -> None:
+        """Do all that there is to do now.
+
+        That is one transaction. But a change to jobs may touch 100,000 of them, and takes three
+        times as long in a savepoint, so each such change gets its own transaction beforehand.
+        """
+        self._trouble = None
         self._shared.reload_settings()
-        if not self._has_caught_up:
-            self._lifecycle.catch_up()
-            self._orders.catch_up()
-            self._shared.on_commit(partial(setattr, self, "_has_caught_up", True))
+        if not self._has_taken_over:
+            with self._transaction_for(()):
+                self._take_over()
+        changes = list(filter(handlers.changes_jobs, requests))
+        others = [request for request in requests if request not in changes]
+        replies = self._make_changes(changes) if changes else []
+        with self._transaction_for(others):
+            self._do_the_rest(others)
+        # Only now, so that the client finds what has followed from its change, such as a start.
+        for reply in replies:
+            reply()
+        self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
+        self._shared.do_chores()
+        self._report()
+
+    def _take_over(self) -> None:
+        """Finish what the last daemon may have been cut off in."""
+        self._lifecycle.resend_limits()
+        unfinished.finish(self._parts)
+        self._shared.on_commit(lambda: setattr(self, "_has_taken_over", True))
+
+    def _make_changes(self, requests: Sequence[Request]) -> list[Callable[[], None]]:
+        """Carry out requests that change jobs, and return the replies that are yet to be sent."""
+        with self._transaction_for(requests):
+            self._begin(must_be_current=True)
+            reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
+        replies = []
+        for request in requests:
+            if not request.awaits_reply:
+                continue
+            with self._refusing_on_failure([request]):
+                if reply := handlers.handle(self._parts, request, self._shared.transaction()):
+                    replies.append(reply)
+        return replies
+
+    def _begin(self, *, must_be_current: bool) -> None:
         for backend in self._backends.values():
-            backend.begin_turn(any(map(needs_news, requests)))
+            backend.begin_cycle(must_be_current)
+
+    def _do_the_rest(self, requests: Sequence[Request]) -> None:
+        shared = self._shared
+        self._begin(must_be_current=False)
         if self._fleet.collect():
             self._gpu_use.review()
         self._fleet.collect_trials()
-        reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
+        reconcile(shared, self._backends, self._lifecycle, self._dispatcher)
         for request in requests:
-            self._handlers.handle(request)
-        self._orders.advance()
-        if not self._orders.is_busy:
+            if reply := handlers.handle(self._parts, request, shared.all_or_nothing()):
+                shared.on_commit(reply)
+        if self._has_taken_over:  # Or it might start what a half-done `kill` has yet to reach.
             self._lifecycle.skip_what_cannot_run()
             self._dispatcher.dispatch()
         self._fleet.keep_up_trials(self._dispatcher.gpus_in_use)
         self._hooks.keep_up()
         for backend in self._backends.values():
-            self._shared.on_commit(backend.end_turn)
+            shared.on_commit(backend.end_cycle)
 
-    def _turn_or_say_why_not(self, requests: list[Request]) -> None:
+    @contextlib.contextmanager
+    def _transaction_for(self, requests: Sequence[Request]) -> Iterator[None]:
+        with self._refusing_on_failure(requests), self._shared.transaction():
+            yield
+
+    @contextlib.contextmanager
+    def _refusing_on_failure(self, requests: Sequence[Request]) -> Iterator[None]:
+        """If the work within this fails, as on a full disk, tell these clients and carry on."""
         try:
-            with self._shared.turn():
-                self._turn(requests)
-            trouble = self._dispatcher.trouble
+            yield
         except Exception as error:
-            trouble = self._explain(error)
+            self._trouble = self._explain(error)
             self._shared.index.free_wal()
-            self._shared.events.wake_in(1)
+            self._shared.wakeups.wake_in(1)
             for request in requests:
-                if request.verb != "claim":
-                    request.refuse(trouble + _STORED * self._orders.is_stored(request))
-        self._fleet.survey.keep_up(self._fleet.cards, self._dispatcher.gpus_in_use)
-        self._shared.do_chores()
-        self._report(trouble)
+                # A `tsq run` keeps its place in the queue until the trouble is over.
+                if request.message and request.message.verb != verbs.CLAIM.name:
+                    request.refuse(self._trouble)
 
     def _explain(self, error: Exception) -> str:
         if isinstance(damage := translate(self._home, error), DamagedIndex):
@@ -144,24 +185,22 @@ class Daemon:
         if isinstance(error, sqlite3.Error | OSError):
             return f"cannot write to {self._home.path}: {error}"
         # A daemon that exited would be started again, and meet the same bug.
-        trouble = f"the daemon has met a bug: {error!r}"[:500]
+        trouble = f"the daemon has met a bug: {error!r}"[:_LONGEST_TROUBLE]
         if trouble != self._status.get("trouble"):
-            log.error("a turn failed", exc_info=error)
+            log.error("a cycle failed", exc_info=error)
         return trouble
 
-    def _report(self, trouble: str | None) -> None:
+    def _report(self) -> None:
+        """Publish the daemon's status, if it has changed."""
+        trouble = self._trouble or self._dispatcher.trouble
         status = {
             "version": __version__,
             "host": host_name(),
-            "next_id": self._shared.index.fact("next_id"),
-            "trouble": trouble and trouble[:500],
+            "next_id": self._shared.index.fact(facts.NEXT_ID),
+            "trouble": trouble[:_LONGEST_TROUBLE] if trouble else None,
         }
         if status != self._status:
-            if trouble and trouble != self._status.get("trouble"):
+            if trouble and status["trouble"] != self._status.get("trouble"):
                 log.warning("%s", trouble)
             presence.write_status(self._lock, status)
             self._status = status
-
-    def refuse_all(self, error: TsqError) -> None:
-        for request in self._server.requests():
-            request.refuse(str(error))

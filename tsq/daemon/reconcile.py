@@ -1,6 +1,6 @@
 """Brings the index into line with what the job directories show.
 
-There is no recovery code: this is all that happens after a crash, as on any other turn.
+There is no recovery code: this is all that happens after a crash, as in any other cycle.
 """
 
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from tsq.daemon.backends.base import Backend
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
+from tsq.index import facts
 from tsq.linux import files, locks
 
 
@@ -37,7 +38,7 @@ def reconcile(
         if backends[job.task.backend].can_skip(job):
             continue
         if why := shared.try_for(job.id, partial(look_at, job)):
-            shared.events.wake_in(1)
+            shared.wakeups.wake_in(1)
             lifecycle.move(job, events.Observe(f"tsq cannot follow it: {why}"))
     for backend in backends.values():
         for job, result in backend.late_results():
@@ -47,13 +48,13 @@ def reconcile(
 
 def _cancel_abandoned(shared: Shared, lifecycle: Lifecycle) -> None:
     """A `tsq run` holds a lock while it waits. If that comes free, its place in the queue goes."""
-    waiters = shared.index.fact("waiters") or {}
+    waiters = dict(shared.index.fact(facts.WAITERS))
     for name, number in list(waiters.items()):
         path, job = f"{shared.home.waiters}/{name}", shared.index.find(number)
         if job is None or job.outcome or job.task.waiter != name:
             del waiters[name]
-            shared.index.set_fact("waiters", waiters)
+            shared.index.set_fact(facts.WAITERS, waiters)
             shared.on_commit(partial(files.remove, path))
         elif job.state != "running" and not locks.is_held(path):
             lifecycle.move(job, events.AskToStop(Stop("its tsq run ended before its turn came")))
-        shared.events.wake_in(1)
+        shared.wakeups.wake_in(1)

@@ -62,11 +62,13 @@ class Servers:
         assert task.server is not None
         if not (server := self._index.find(task.server)):
             return
-        others = self._index.descendants([server.id], through_servers=False)
+        others = self._index.graph.descendants([server.id], through_servers=False)
         if not {server.id, *others}.isdisjoint(parents):
             raise TsqError(f"that would wait for job {server.id} to end, and also need it to run")
         self._check_room(server, Need.of(task, 0))
-        earlier = self._index.among([*parents, *self._index.open_ancestors(parents)], IS_UNFINISHED)
+        earlier = self._index.among(
+            [*parents, *self._index.graph.open_ancestors(parents)], IS_UNFINISHED
+        )
         if server.state == "running" and (job := self._crowded_out([_resident(server)], earlier)):
             raise TsqError(
                 f"that would wait for job {job}, which has no room while the server runs; "
@@ -76,7 +78,7 @@ class Servers:
     def check_edit(self, job: Record, task: Task, parents: Collection[int]) -> None:
         if task.server is not None:
             self.check_client(task, parents)
-        for client in self._index.needs_of(self._index.clients(job.id)) if task.ready else ():
+        for client in self._index.needs_of(self._index.graph.clients(job.id)) if task.ready else ():
             self._check_room(job._replace(task=task), client)
 
     def _crowded_out(self, servers: Sequence[Resident], ids: Iterable[int]) -> int | None:
@@ -88,8 +90,8 @@ class Servers:
         """A job that this server would leave no room, while a server waits for it."""
         running = [each for each in self._index.running() if each.task.ready and not each.stop]
         servers = [*map(_resident, running), _resident(job)._replace(cards=cards)]
-        clients = [client for each in servers for client in self._index.clients(each.job)]
-        return self._crowded_out(servers, [*clients, *self._index.open_ancestors(clients)])
+        clients = [client for each in servers for client in self._index.graph.clients(each.job)]
+        return self._crowded_out(servers, [*clients, *self._index.graph.open_ancestors(clients)])
 
 
 def check_is_up(server: Record) -> None:

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from tsq.core.errors import TsqError
 from tsq.core.schedule.pool import Policy
 from tsq.core.settings import Settings
-from tsq.daemon.wakeups import Events
+from tsq.daemon.wakeups import Wakeups
 from tsq.home import paths, settings
+from tsq.index import facts
 from tsq.index.writer import Writer
 from tsq.linux.machine import total_memory
 
@@ -21,7 +22,7 @@ log = logging.getLogger("tsq")
 
 
 def is_the_disks_fault(error: Exception) -> bool:
-    """SQLite's other errors are about one statement."""
+    """Return whether SQLite has failed as a whole, and not just at one statement."""
     return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
 
@@ -29,11 +30,12 @@ def _perform(effects: list[Callable[[], object]]) -> None:
     for effect in effects:
         try:
             effect()
-        except Exception as error:  # The next turn sees what did not happen.
+        except Exception as error:  # The next cycle sees what did not happen.
             log.warning("%s", error, exc_info=not isinstance(error, OSError))
 
 
 def _stamp(path: str) -> object:
+    """Return something that changes whenever the file does."""
     try:
         status = os.stat(path)
     except OSError as error:
@@ -42,16 +44,17 @@ def _stamp(path: str) -> object:
 
 
 class NotYet(Exception):
-    """This request cannot be answered yet, and is handled again on the next turn."""
+    """This request cannot be answered yet, and is handled again in the next cycle."""
 
 
 class Shared:
-    def __init__(self, home: paths.Home) -> None:
+    def __init__(self, home: paths.Home, while_busy: Callable[[], None] | None = None) -> None:
         self.home = home
-        self.index = Writer(home)
-        self.events = Events()
+        self.index = Writer(home, while_busy=while_busy)
+        self.wakeups = Wakeups()
         self.settings = Settings()
         self.settings_error: str | None = None
+        self.is_retiring = False
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []
         self._chores: list[Callable[[], object]] = []
@@ -62,15 +65,19 @@ class Shared:
     def policy(self) -> Policy:
         own, site = self.settings.gpu.max, self.settings.site.gpu.max
         return Policy(
-            slots=self.index.fact("slots"),
+            slots=self.index.fact(facts.SLOTS),
             reserve_after=self.settings.gpu.reserve_after,
             max_cards=math.inf if own is None else own,
             max_submitted=self.settings.slurm.max_submitted,
             site_max=math.inf if site is None else site,
-            groups=self.index.groups(),
+            groups=self.index.fact(facts.GROUPS),
             ram=total_memory(),
             keeps_order=self.settings.gpu.allow is not None,
         )
+
+    def retire(self) -> None:
+        """Have the daemon exit once it has no work left."""
+        self.is_retiring = True
 
     def reload_settings(self) -> None:
         stamps = _stamp(paths.settings_path()), _stamp(paths.site_settings_path())
@@ -83,11 +90,11 @@ class Shared:
                 log.warning("%s", error)
 
     def on_commit(self, effect: Callable[[], object]) -> None:
-        """Nothing is started or promised before the index holds it."""
+        """Have this done after the commit: nothing is started or promised before that."""
         self._on_commit.append(effect)
 
-    def after_turn(self, chore: Callable[[], object]) -> None:
-        """For what no start and no scan should wait for."""
+    def after_cycle(self, chore: Callable[[], object]) -> None:
+        """Have this done at the end of the cycle, so that no start or scan waits for it."""
         self.on_commit(lambda: self._chores.append(chore))
 
     def do_chores(self) -> None:
@@ -95,21 +102,22 @@ class Shared:
         _perform(chores)
 
     def log_on_commit(self, message: str, *values: object) -> None:
-        self.after_turn(lambda: log.info(message, *values))
+        self.after_cycle(lambda: log.info(message, *values))
 
     def put_off_until(self, moment: float) -> None:
         """Have the request that is being handled wait, unless that moment has come."""
         if (left := moment - time.monotonic()) > 0:
-            self.events.wake_in(left)
+            self.wakeups.wake_in(left)
             raise NotYet
 
-    def close_after_turn(self, descriptor: int) -> int:
+    def close_after_cycle(self, descriptor: int) -> int:
+        """Have the descriptor closed once the effects are done, or the transaction has failed."""
         self._cleanups.callback(os.close, descriptor)
         return descriptor
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """One commit for all that arrived together, and then its effects."""
+    def transaction(self) -> Iterator[None]:
+        """Commit all the changes within this together, and then perform their effects."""
         self._on_commit = []
         with self._cleanups:
             with self.index.atomic():
@@ -118,6 +126,7 @@ class Shared:
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
+        """If the work within this fails, undo it and drop its effects, but not the transaction."""
         effects = len(self._on_commit)
         try:
             with self.index.atomic():

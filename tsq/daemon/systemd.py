@@ -1,10 +1,13 @@
-"""sd_notify: tells systemd that the daemon is ready, and that it is not hung."""
+"""Tells systemd, by sd_notify, that the daemon is ready and that it is not hung."""
 
 import os
 import socket
 import time
 
-from tsq.daemon.wakeups import Events
+from tsq.daemon.wakeups import Wakeups
+
+_MICROSECONDS = 1e6
+_SIGNS_PER_DEADLINE = 3
 
 
 class Supervision:
@@ -12,8 +15,8 @@ class Supervision:
         # Popped, so that the daemon's children do not speak for it.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._interval = int(os.environ.pop("WATCHDOG_USEC", 0)) / 1e6 / 3
-        self._due = 0.0
+        self._deadline = int(os.environ.pop("WATCHDOG_USEC", 0))
+        self._next_sign_at = 0.0
 
     def tell(self, message: str) -> None:
         if self._address:
@@ -23,9 +26,14 @@ class Supervision:
                 except OSError:
                     pass  # The manager is restarting.
 
-    def keep_up(self, events: Events) -> None:
-        if self._interval:
-            if time.monotonic() >= self._due:
-                self._due = time.monotonic() + self._interval
-                self.tell("WATCHDOG=1")
-            events.wake_in(self._due - time.monotonic())
+    def give_sign_of_life(self) -> None:
+        """Feed the watchdog if that is due. During a migration, this gains time to start up too."""
+        if self._deadline and time.monotonic() >= self._next_sign_at:
+            interval = self._deadline / _MICROSECONDS / _SIGNS_PER_DEADLINE
+            self._next_sign_at = time.monotonic() + interval
+            self.tell(f"WATCHDOG=1\nEXTEND_TIMEOUT_USEC={self._deadline}")
+
+    def keep_up(self, wakeups: Wakeups) -> None:
+        if self._deadline:
+            self.give_sign_of_life()
+            wakeups.wake_in(self._next_sign_at - time.monotonic())

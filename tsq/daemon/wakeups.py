@@ -8,7 +8,7 @@ from collections.abc import Callable
 _LONGEST_SLEEP = 30.0
 
 
-class Events:
+class Wakeups:
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._callbacks: dict[int, Callable[[], object]] = {}

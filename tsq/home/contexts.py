@@ -15,7 +15,7 @@ def _path(home: Home, name: str) -> str:
 
 
 def name_of(context: Context) -> str:
-    """The same in every release, since a client works out what the daemon will call it."""
+    """Return the name under which the context is stored, which is a hash of it."""
     return hashlib.sha256(json.dumps(context, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -30,7 +30,7 @@ def store(home: Home, name: str, context: Context) -> None:
 
 
 def load(home: Home, name: str) -> Context | None:
-    """None if it is missing or damaged."""
+    """Return the stored context, or None if it is missing or damaged."""
     try:
         return unpack(Context, files.read_json(_path(home, name)))
     except ValueError:

@@ -21,7 +21,7 @@ def state_root() -> str:
 
 
 def default_home() -> str:
-    """Named after the host, since hosts that share a home directory do not share GPUs."""
+    """Return this host's queue. Hosts that share a home directory do not share their GPUs."""
     return os.path.join(state_root(), os.uname().nodename)
 
 
@@ -68,6 +68,10 @@ class Home:
         self.daemon_log = f"{self.path}/daemon.log"
         self.stop_marker = f"{self.path}/stopped"
         self.service_marker = f"{self.path}/service"
+
+    def __reduce__(self) -> tuple[type["Home"], tuple[str]]:
+        # A queued call may hold a pickled queue, and a later tsq may keep more places than this.
+        return Home, (self.path,)
 
     def create(self) -> None:
         try:

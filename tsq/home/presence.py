@@ -7,17 +7,22 @@ daemon's status overwrites the same file in place, which works on a full disk to
 import fcntl
 import json
 import os
+import time
+from collections.abc import Callable
 from typing import Any
 
 from tsq.home.paths import Home
 from tsq.linux import files, locks
-from tsq.linux.machine import boot_id
+from tsq.linux.machine import boot_id, cpu_use
 
 _STATUS_BYTES = 2048
 
 
 def take_lock(home: Home) -> int | None:
-    """Become the queue's one writer; None if it has one. The holder must not reopen the file."""
+    """Become the queue's one writer, or return None if it has one.
+
+    The holder must not open the file again, since closing any descriptor frees a POSIX lock.
+    """
     descriptor = files.create(home.daemon_lock, os.O_RDWR)
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -28,13 +33,38 @@ def take_lock(home: Home) -> int | None:
 
 
 def daemon_pid(home: Home) -> int | None:
-    """None without a daemon; 0 or less for one on another host or in another container."""
+    """Return the daemon's pid, or None. It is 0 or less for one on another host or container."""
     try:
         with open(home.daemon_lock, "rb") as file:
             lock = locks.find_lock(file.fileno())
     except (FileNotFoundError, NotADirectoryError):
         return None
     return lock and lock.pid
+
+
+def watch_for_work(home: Home) -> Callable[[], bool]:
+    """Return a test of whether the daemon has computed since this call, or waits for a CPU.
+
+    A hung daemon does neither.
+    """
+    pid = daemon_pid(home) or 0
+    before = cpu_use(pid)
+
+    def has_worked() -> bool:
+        after = cpu_use(pid)
+        return bool(before and after and (after.ticks > before.ticks or after.runs))
+
+    return has_worked
+
+
+def is_at_work(home: Home) -> bool:
+    """Return whether the daemon computes within the next two seconds."""
+    has_worked, give_up_at = watch_for_work(home), time.monotonic() + 2
+    while not has_worked():
+        if time.monotonic() > give_up_at:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 def write_status(descriptor: int, status: dict[str, Any]) -> None:
@@ -45,13 +75,13 @@ def write_status(descriptor: int, status: dict[str, Any]) -> None:
 
 
 def read_status(home: Home) -> dict[str, Any]:
-    """`version`, `host`, `next_id` and `trouble`, as the last daemon left them."""
+    """Return `version`, `host`, `next_id` and `trouble`, as the last daemon has left them."""
     status = files.read_json(home.daemon_lock)
     return status if isinstance(status, dict) else {}
 
 
 def mark_stopped(home: Home) -> None:
-    """Holds until a daemon starts or the machine reboots."""
+    """Note that the daemon was stopped on purpose. That holds until a start or a reboot."""
     try:
         files.write_json(home.stop_marker, boot_id())
     except OSError:

@@ -2,20 +2,23 @@
 
 import os
 import subprocess
+import time
 
 from tsq.core.errors import TsqError
 from tsq.home import paths, presence, programs
+from tsq.home.paths import Home
 from tsq.linux import files
 
 UNIT = "tsq.service"
-_START_SECONDS = 30
+_SECONDS_TO_START = 30
+_LONGEST_MIGRATION = 600
 
 
 def unit_path() -> str:
     return f"{paths.config_root()}/systemd/user/{UNIT}"
 
 
-def has_service(home: paths.Home) -> bool:
+def has_service(home: Home) -> bool:
     marker = files.read_json(home.service_marker)
     return bool(marker) and os.path.exists(marker["unit"])
 
@@ -35,48 +38,47 @@ def systemctl(*arguments: str) -> str:
     return done.stdout.strip()
 
 
-def _starter(home: paths.Home) -> tuple[list[str], dict[str, str]]:
-    """tsq-api has no daemon, and leaves that to the tsq command, wherever that is installed."""
-    env = programs.daemon_environment(home)
-    if os.path.isdir(os.path.join(os.path.dirname(os.path.dirname(__file__)), "daemon")):
-        return programs.command("tsq.daemon", "--detach"), env
-    import shutil
-
-    # A notebook's server often lacks pipx's directory in its PATH.
-    places = os.pathsep.join([*os.get_exec_path(), os.path.expanduser("~/.local/bin")])
-    if not (program := shutil.which("tsq", path=places)):
-        raise TsqError("no daemon runs, and tsq-api has none; install the tsq command with pipx")
-    for name in ("PYTHONPATH", "PYTHONHOME"):
-        env.pop(name, None)
-    return [program, "daemon", "start"], env
-
-
-def start_daemon(home: paths.Home) -> None:
+def start_daemon(home: Home) -> None:
     """Return once a daemon has the queue. Any number of processes may call this at once."""
     home.create()
     if has_service(home):
-        try:
-            systemctl("start", UNIT)
-        except TsqError as error:
-            raise TsqError(presence.read_status(home).get("refusal") or str(error)) from None
-        return
-    command, env = _starter(home)
+        _start_service(home)
+    else:
+        _start_directly(home)
+
+
+def _start_service(home: Home) -> None:
     try:
-        # The daemon closes this pipe when it is ready, or writes there why it gave up.
-        started = subprocess.run(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            timeout=_START_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise TsqError(f"the daemon is slow to start; see {home.daemon_log}") from None
+        systemctl("start", UNIT)
+    except TsqError as error:
+        raise TsqError(presence.read_status(home).get("refusal") or str(error)) from None
+
+
+def _start_directly(home: Home) -> None:
+    with subprocess.Popen(
+        programs.command("tsq.daemon", "--detach"),
+        env=programs.daemon_environment(home),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as starter:
+        said = _wait_until_ready(home, starter).decode(errors="replace").strip().splitlines()
     # Python may print warnings of its own there.
-    said = started.stderr.decode(errors="replace").strip().splitlines()
     if refusals := [line for line in said if line.startswith("tsq: ")]:
         raise TsqError(refusals[-1].removeprefix("tsq: "))
-    if started.returncode:
-        raise TsqError(f"the daemon cannot start: {said[-1] if said else started.returncode}")
+    if starter.returncode:
+        raise TsqError(f"the daemon cannot start: {said[-1] if said else starter.returncode}")
+
+
+def _wait_until_ready(home: Home, starter: subprocess.Popen[bytes]) -> bytes:
+    """Return the daemon's stderr, which it closes when it is ready or has said why it gave up."""
+    give_up_at = time.monotonic() + _LONGEST_MIGRATION
+    while True:
+        try:
+            return starter.communicate(timeout=_SECONDS_TO_START)[1]
+        except subprocess.TimeoutExpired:
+            is_migrating = presence.is_at_work(home) and time.monotonic() < give_up_at
+            if not is_migrating:
+                starter.kill()
+                raise TsqError(f"the daemon is slow to start; see {home.daemon_log}") from None

@@ -7,7 +7,6 @@ from tsq.core.errors import TsqError
 from tsq.home.paths import Home
 from tsq.index import schema
 from tsq.index.opening import open_to_read
-from tsq.index.reader import Reader
 
 
 class DamagedIndex(TsqError):
@@ -22,58 +21,51 @@ def translate(home: Home, error: Exception) -> TsqError:
     return TsqError(f"cannot use {home.index}: {error}; see tsq doctor")
 
 
-def check_version(home: Home, version: int, was_in_use: bool) -> None:
-    if version > schema.VERSION:
+def check_format(home: Home, found: int, was_in_use: bool) -> None:
+    if found > schema.FORMAT:
         raise TsqError(f"{home.index} is from a newer tsq; upgrade this one, or set TSQ_HOME")
-    if version == 0 and was_in_use:
+    if found == 0 and was_in_use:
         raise DamagedIndex(home, "it is missing or empty")
 
 
-class read_index:
-    """`with read_index(home) as index:` sees the index as it was at one moment."""
+def check_ownership(home: Home) -> None:
+    from tsq.index import ownership  # Seldom needed, and slow to import.
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    ownership.check(home)
 
-    def __enter__(self) -> Reader:
-        try:
-            self._connection = self._connect()
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
-        return Reader(self._connection)
 
-    def _check_ownership(self) -> None:
-        from tsq.index import ownership
+def connect(home: Home) -> tuple[sqlite3.Connection, int]:
+    """Return a connection that sees the index as it is at this moment, and the index's format.
 
-        ownership.check(self._home)
+    A queue that has no index yet gets an empty one in memory.
+    """
+    # The daemon makes `jobs` after the index, so it is looked for first.
+    was_in_use = os.path.exists(home.jobs)
+    found = 0
+    try:
+        os.stat(home.index)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    else:
+        connection, found = open_to_read(home.index)
+        if found == schema.FORMAT:
+            return connection, found
+        connection.close()
+    check_ownership(home)
+    check_format(home, found, was_in_use)
+    if found:
+        return open_to_read(home.index)
+    empty = sqlite3.connect(":memory:")
+    schema.create(empty)
+    return empty, schema.FORMAT
 
-    def _explain(self, error: sqlite3.Error) -> TsqError:
-        self._check_ownership()
-        return translate(self._home, error)
 
-    def _connect(self) -> sqlite3.Connection:
-        # The daemon makes `jobs` after the index, so it is looked for first.
-        was_in_use, version = os.path.exists(self._home.jobs), 0
-        try:
-            os.stat(self._home.index)
-        except (FileNotFoundError, NotADirectoryError):
-            pass
-        else:
-            connection, version = open_to_read(self._home.index)
-            if version != schema.VERSION:
-                connection.close()
-        if version != schema.VERSION:
-            self._check_ownership()
-        check_version(self._home, version, was_in_use)
-        if version == schema.VERSION:
-            return connection
-        if version:
-            raise TsqError(f"{self._home.index} is from an older tsq; run tsq daemon restart")
-        empty = sqlite3.connect(":memory:")
-        empty.executescript(";".join(each for step in schema.STEPS.values() for each in step))
-        return empty
+def migrated_copy(older: sqlite3.Connection) -> sqlite3.Connection:
+    """Return a private copy of an index of an older format, in today's."""
+    from tsq.index.migration import migrate
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._connection.close()
-        if isinstance(error, sqlite3.Error):
-            raise self._explain(error) from None
+    # SQLite keeps a database without a name in memory, and in a temporary file if it is large.
+    copy = sqlite3.connect("")
+    older.backup(copy)
+    migrate(copy)
+    return copy

@@ -1,168 +1,182 @@
-"""Which jobs wait for which.
+"""Keeps track of which jobs wait for which.
 
-Each dependency has a standing, in the column `fate`: NULL while the parent is unfinished, '' once
-it is met, and otherwise the reason to skip the job. Many jobs that wait for many others do so
-through a gate, which takes N + M rows in place of N x M. A job that needs a server has a dependency
-on it that is met only while that server is ready.
+Every dependency goes through a gate: a set of parents, with the jobs that wait for all of them.
+If 1,000 jobs wait for 1,000 others, that takes 2,000 rows and not a million, and a parent's end
+touches the waiting jobs only when it opens the gate or shuts it for good.
 """
 
 import json
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from tsq.core.job.record import Record
 from tsq.core.job.step import server_loss, skip_reason
-from tsq.index.schema import AFTER, GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, NEEDS
+from tsq.index.schema import GIVEN, IS_WAITING, LISTED, Kind
 
-Standing = str | None
-_OPEN, _MET = None, ""
-# A released client cannot see through a gate, so none is made while the rows are few.
-_MOST_DIRECT = 10_000
-_SETTLE = f"""
-    SET fate = CASE WHEN strict OR ?1 IS NULL THEN ?1 ELSE '' END
-    WHERE parent = ?2 AND strict != {NEEDS}
-"""
+
+class Standing(NamedTuple):
+    """How far a parent, or a whole gate, is from letting its jobs start."""
+
+    status: Literal["open", "met", "failed"]
+    reason: str | None = None  # Why its jobs are skipped, if it has failed.
+
+
+OPEN, MET = Standing("open"), Standing("met")
+Parents = dict[int, Standing]
+
+_ITS_GATES = "FROM dependencies CROSS JOIN gates ON gates.id = gate WHERE job = jobs.id"
 _REFRESH = f"""
     UPDATE jobs SET
-        blocked = EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate IS NULL)
-            OR EXISTS (SELECT 1 FROM dependencies WHERE job = jobs.id AND fate > ''),
-        doom = (SELECT fate FROM dependencies WHERE job = jobs.id AND fate > '' LIMIT 1),
+        blocked = EXISTS (SELECT 1 {_ITS_GATES} AND status != 'met'),
+        skip_reason = (SELECT min(reason) {_ITS_GATES}),
         ready_at = ?2
     WHERE +{IS_WAITING} AND id IN {LISTED}
 """
 
 
-def standing_of(parent: Record, kind: int = AFTER) -> Standing:
+def standing_of(parent: Record, kind: Kind) -> Standing:
+    if kind == "needs":
+        if parent.outcome:
+            return Standing("failed", server_loss(parent))
+        return MET if parent.serves_on else OPEN
     if parent.outcome is None:
-        return _MET if kind == NEEDS and parent.serves_on else _OPEN
-    if kind == NEEDS:
-        return server_loss(parent)
-    return (kind == AFTER and skip_reason(parent)) or _MET
+        return OPEN
+    if kind == "after" and (reason := skip_reason(parent)):
+        return Standing("failed", reason)
+    return MET
+
+
+def _combined(standings: Collection[Standing]) -> Standing:
+    if failures := [standing for standing in standings if standing.status == "failed"]:
+        return min(failures)
+    return OPEN if OPEN in standings else MET
 
 
 class Dependencies:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._run, self._many = connection.execute, connection.executemany
+        self._run, self._run_many = connection.execute, connection.executemany
 
-    def _column(self, sql: str, *values: object) -> list[int]:
-        return [row[0] for row in self._run(sql, values)]
-
-    def replace(self, ids: Sequence[int], strict: int, parents: Mapping[int, Standing]) -> None:
-        """Give these jobs these parents of one kind, in place of any of the other kind too."""
-        self._many(
-            "DELETE FROM dependencies WHERE job = ? AND strict = ?", ((j, strict) for j in ids)
+    def add_gate(self, ids: Iterable[int], kind: Kind, parents: Mapping[int, Standing]) -> None:
+        """Have these jobs wait for these parents too. It takes effect with `refresh`."""
+        if not parents:
+            return
+        sql = "INSERT INTO gates (kind, status, reason) VALUES (?, ?, ?)"
+        gate = self._run(sql, (kind, *_combined(parents.values()))).lastrowid
+        self._run_many(
+            "INSERT INTO gate_parents VALUES (?, ?, ?, ?)",
+            ((gate, parent, *standing) for parent, standing in parents.items()),
         )
-        self._rewrite(ids, lambda old: {p: fate for p, fate in old.items() if p not in parents})
-        self._add(ids, strict, parents)
-        self.drop_unused_gates()
-        self.refresh(ids)
+        self._run_many("INSERT INTO dependencies VALUES (?, ?)", ((job, gate) for job in ids))
 
-    def pair(self, pairs: Sequence[tuple[int, int, Standing]]) -> None:
-        """Each of these new jobs waits for one parent of its own to succeed."""
-        self._many(f"REPLACE INTO dependencies VALUES (?, ?, {AFTER}, ?)", pairs)
-        self.refresh(job for job, _, _ in pairs)
+    def replace(self, ids: Sequence[int], kind: Kind, parents: Mapping[int, Standing]) -> None:
+        """Give these jobs these parents, in place of all of that kind.
 
-    def tell_clients(self, server: Record) -> None:
-        where = f"WHERE parent = ? AND strict = {NEEDS}"
-        self._run(
-            f"UPDATE dependencies SET fate = ? {where}", (standing_of(server, NEEDS), server.id)
-        )
-        self.refresh(self._column(f"SELECT job FROM dependencies {where}", server.id))
+        A parent that a job had with another kind changes its kind, as from `--after` to
+        `--after-any`.
+        """
+
+        def without_them(old_kind: Kind, old: Parents) -> Parents:
+            if old_kind == kind:
+                return {}
+            return {parent: standing for parent, standing in old.items() if parent not in parents}
+
+        if ids:
+            self._rewrite(ids, without_them)
+            self.add_gate(ids, kind, parents)
+            self.refresh(ids)
 
     def forgive(self, ids: Sequence[int]) -> None:
-        self._rewrite(ids, lambda old: {p: fate and _MET for p, fate in old.items()})
+        """Let these jobs overlook the parents that have failed. It takes effect with `refresh`."""
 
-    def _add(self, ids: Sequence[int], strict: int, parents: Mapping[int, Standing]) -> None:
-        if len(ids) * len(parents) > max(_MOST_DIRECT, len(ids) + len(parents)):
-            gate = self._run("INSERT INTO gates DEFAULT VALUES").lastrowid or 0
-            self._many(
-                "INSERT INTO gate_parents VALUES (?, ?, ?, ?)",
-                ((gate, parent, strict, fate) for parent, fate in parents.items()),
-            )
-            self._review(gate)
-            parents = {-gate: self._standing_of_gate(gate)}
-        self._many(
-            "REPLACE INTO dependencies VALUES (?, ?, ?, ?)",
-            ((job, parent, strict, fate) for job in ids for parent, fate in parents.items()),
-        )
+        def forgiven(kind: Kind, old: Parents) -> Parents:
+            return {
+                parent: MET if standing.status == "failed" else standing
+                for parent, standing in old.items()
+            }
 
-    def _rewrite(
-        self, ids: Iterable[int], change: Callable[[dict[int, Standing]], dict[int, Standing]]
-    ) -> None:
-        """For these jobs alone. Others behind the same gate keep it as it is."""
-        jobs_by_row = defaultdict(list)
-        sql = f"SELECT * FROM dependencies WHERE job IN {LISTED} AND strict != {NEEDS}"
-        for job, parent, strict, fate in self._run(sql, (json.dumps(list(ids)),)) if ids else ():
-            jobs_by_row[parent, strict, fate].append(job)
-        for (parent, strict, fate), jobs in jobs_by_row.items():
-            sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"
-            old = dict(self._run(sql, (-parent,))) if parent < 0 else {parent: fate}
-            if (new := change(old)) != old:
-                sql = "DELETE FROM dependencies WHERE job = ? AND parent = ?"
-                self._many(sql, ((job, parent) for job in jobs))
-                self._add(jobs, strict, new)
+        if ids:
+            self._rewrite(ids, forgiven)
 
-    def _standing_of_gate(self, gate: int) -> Standing:
-        standing: Standing = self._run("SELECT fate FROM gates WHERE id = ?", (gate,)).fetchone()[0]
-        return standing
+    def _rewrite(self, ids: Sequence[int], change: Callable[[Kind, Parents], Parents]) -> None:
+        """Move these jobs behind changed copies of their gates, which other jobs may still use."""
+        jobs_by_gate = defaultdict(list)
+        sql = f"""
+            SELECT job, gate, kind FROM dependencies CROSS JOIN gates ON id = gate
+            WHERE job IN {LISTED} AND kind != 'needs'
+        """
+        for job, gate, kind in self._run(sql, (json.dumps(list(ids)),)):
+            jobs_by_gate[gate, kind].append(job)
+        for (gate, kind), jobs in jobs_by_gate.items():
+            sql = "SELECT parent, status, reason FROM gate_parents WHERE gate = ?"
+            old = {parent: Standing(*standing) for parent, *standing in self._run(sql, (gate,))}
+            new = change(kind, old)
+            if new != old:
+                sql = "DELETE FROM dependencies WHERE job = ? AND gate = ?"
+                self._run_many(sql, ((job, gate) for job in jobs))
+                self.add_gate(jobs, kind, new)
+
+    def settle(self, parents: Iterable[Record]) -> None:
+        """Tell the jobs that wait for the end of these how they stand now."""
+        self._tell(parents, "kind != 'needs'")
+
+    def tell_clients(self, server: Record) -> None:
+        """Tell the jobs that need this server how it stands now."""
+        self._tell([server], "kind = 'needs'")
+
+    def _tell(self, parents: Iterable[Record], which_gates: str) -> None:
+        """Look at each gate and each waiting job once, however many of its parents have moved."""
+        find = f"""
+            SELECT gate, kind FROM gate_parents CROSS JOIN gates ON id = gate
+            WHERE parent = ? AND {which_gates}
+        """
+        update = "UPDATE gate_parents SET status = ?, reason = ? WHERE gate = ? AND parent = ?"
+        gates = set()
+        for parent in parents:
+            for gate, kind in self._run(find, (parent.id,)).fetchall():
+                self._run(update, (*standing_of(parent, kind), gate, parent.id))
+                gates.add(gate)
+        if changed := [gate for gate in gates if self._review(gate)]:
+            sql = f"SELECT DISTINCT job FROM dependencies WHERE gate IN {LISTED}"
+            self.refresh([job for (job,) in self._run(sql, (json.dumps(changed),))])
 
     def _review(self, gate: int) -> bool:
-        """Whether its standing has changed. It keeps a reason to skip while that holds."""
-        before, after = self._standing_of_gate(gate), _MET
-        for condition, values in (("= ?", [before or None]), ("> ''", []), ("IS NULL", [])):
-            sql = f"SELECT fate FROM gate_parents WHERE gate = ? AND fate {condition} LIMIT 1"
-            if found := self._run(sql, (gate, *values)).fetchone():
-                (after,) = found
-                break
-        self._run("UPDATE gates SET fate = ? WHERE id = ?", (after, gate))
+        """Work out a gate's standing from its parents', and return whether it has changed."""
+
+        def find(condition: str, *values: object) -> Standing | None:
+            sql = f"SELECT status, reason FROM gate_parents WHERE gate = ? AND {condition} LIMIT 1"
+            row = self._run(sql, (gate, *values)).fetchone()
+            return Standing(*row) if row else None
+
+        row = self._run("SELECT status, reason FROM gates WHERE id = ?", (gate,)).fetchone()
+        before = Standing(*row)
+        # It keeps its reason while that holds, or each further failure would touch every job.
+        if before.reason and find("status = 'failed' AND reason = ?", before.reason):
+            return False
+        after = find("status = 'failed'") or find("status = 'open'") or MET
+        if after != before:
+            self._run("UPDATE gates SET status = ?, reason = ? WHERE id = ?", (*after, gate))
         return after != before
 
-    def settle(self, parents: Mapping[int, Standing], *, every_gate: bool = False) -> None:
-        """Tell the dependents of these. Each is looked at once, however many of its parents."""
-        gates = set(self._column("SELECT id FROM gates") if every_gate else ())
-        children = set[int]()
-
-        def tell(parent: int, standing: Standing) -> None:
-            if self._run(f"UPDATE dependencies {_SETTLE}", (standing, parent)).rowcount:
-                children.update(
-                    self._column("SELECT job FROM dependencies WHERE parent = ?", parent)
-                )
-
-        for parent, standing in parents.items():
-            tell(parent, standing)
-            if self._run(f"UPDATE gate_parents {_SETTLE}", (standing, parent)).rowcount:
-                gates.update(self._column("SELECT gate FROM gate_parents WHERE parent = ?", parent))
-        for gate in filter(self._review, gates):
-            tell(-gate, self._standing_of_gate(gate))
-        self.refresh(children)
+    def refresh(self, ids: Sequence[int]) -> None:
+        """Work out from their gates whether these jobs are blocked, or are to be skipped."""
+        if ids:
+            self._run(_REFRESH, (json.dumps(list(ids)), time.time()))
 
     def recheck(self, ids: Sequence[int]) -> None:
-        """As `refresh`, for jobs whose `ready_at` is new already. Most have no parent."""
-        has_parents = "EXISTS (SELECT 1 FROM dependencies WHERE job = id)"
-        sql = f"SELECT id FROM {GIVEN} WHERE blocked OR doom IS NOT NULL OR {has_parents}"
-        self.refresh(self._column(sql, json.dumps(ids)) if ids else ())
+        """Refresh jobs that have just come back to the queue, passing over those with no gate."""
+        if not ids:
+            return
+        has_gate = "EXISTS (SELECT 1 FROM dependencies WHERE job = id)"
+        sql = f"SELECT id FROM {GIVEN} WHERE blocked OR skip_reason IS NOT NULL OR {has_gate}"
+        self.refresh([job for (job,) in self._run(sql, (json.dumps(ids),))])
 
-    def refresh(self, ids: Iterable[int]) -> None:
-        """Work out again whether these jobs are held back, or are to be skipped."""
-        if listed := list(ids):
-            self._run(_REFRESH, (json.dumps(listed), time.time()))
-
-    def to_skip(self, limit: int = -1) -> list[tuple[int, str]]:
-        sql = "SELECT id, doom FROM jobs INDEXED BY jobs_doomed WHERE doom IS NOT NULL LIMIT ?"
-        return list(self._run(sql, (limit,)))
-
-    def unsettled_gate_parents(self) -> list[int]:
-        """Those that moved under a released daemon, which knows nothing of gates."""
-        return self._column(
-            "SELECT DISTINCT parent FROM gate_parents LEFT JOIN jobs ON id = parent "
-            f"WHERE (fate IS NULL) != coalesce({IS_UNFINISHED}, 0) "
-            "OR (fate > '' AND state = 'succeeded')"
-        )
-
-    def drop_unused_gates(self) -> None:
-        self._run(
-            "DELETE FROM gates "
-            "WHERE NOT EXISTS (SELECT 1 FROM dependencies WHERE parent = -gates.id)"
-        )
+    def to_skip(self, limit: int = -1) -> dict[int, str]:
+        """Return the jobs that can never run, each with the reason."""
+        sql = """
+            SELECT id, skip_reason FROM jobs INDEXED BY jobs_to_skip
+            WHERE skip_reason IS NOT NULL LIMIT ?
+        """
+        return dict(self._run(sql, (limit,)))

@@ -1,48 +1,52 @@
-"""Which jobs `step` treats alike, so that one can be stepped and the rest changed in SQL.
+"""Says which jobs a command treats alike, so that one can be stepped and the rest changed in SQL.
 
-`tests/test_bulk.py` holds the outcome equal to stepping each. A field that `step` or an effect
-comes to read must be added here.
+Each function returns SQL to group jobs by: jobs for which it is equal are alike.
+`tests/daemon/test_likeness.py` holds the outcome equal to stepping each job. A field that `step`
+or an effect comes to read must be added here.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 from tsq.core.job import events
+from tsq.core.options import OPTIONS
+from tsq.core.values import AUTO
 
 # The fields of a task that differ within a sweep, and that an edit of many leaves as they are.
 OWN_FIELDS = ("argv", "cwd", "env", "params", "template", "snapshot")
 EACH_ALONE = "jobs.id"
 
 
-def _has_any(*fields: str) -> str:
-    """Text that only looks like one costs time, and changes nothing."""
-    return " OR ".join(f"""instr(task, '"{each}"')""" for each in fields)
+def _task_has_any(*fields: str) -> str:
+    """Return a quick test. If a command only mentions such a field, that costs time and no more."""
+    return " OR ".join(f"""instr(task, '"{field}"')""" for field in fields)
 
 
 _IS_SPECIAL = (
-    f"state = 'running' OR {_has_any('on_finish', 'ready', 'server', 'waiter')} "
+    f"state = 'running' OR {_task_has_any('on_finish', 'ready', 'server', 'waiter')} "
     "OR instr(outcome, 'cuda_oom')"
 )
-FOR_A_MOVE = f"""
+_ALL_THAT_STEP_READS = f"""
     CASE WHEN {_IS_SPECIAL} THEN jobs.id END,
-    CASE WHEN {_has_any("notify", "max_failures")} THEN batch END,
+    CASE WHEN {_task_has_any("notify", "max_failures")} THEN batch END,
     state, retried, note, not_before, json_valid(launch), json_valid(outcome)
 """
-_OF_ONE_JOB = {"cwd", "env", "name", "snapshot", "shell", "ready"}
 _SHARED_TASK = "json_remove(task, '$.argv', '$.cwd', '$.env', '$.params', '$.template.parent')"
 
 
 def for_event(event: events.Event) -> str:
-    """Only these have been checked, since another may read what `FOR_A_MOVE` leaves out."""
+    # Only these have been checked. For another event, `step` may read more.
     is_checked = isinstance(event, events.AskToStop | events.SetHeld | events.Retry | events.Remove)
-    return FOR_A_MOVE if is_checked else EACH_ALONE
+    return _ALL_THAT_STEP_READS if is_checked else EACH_ALONE
 
 
 def for_an_edit(options: Mapping[str, Any], has_command: bool) -> str:
-    """A job that has run keeps its own task beside the new one, and a family goes by command."""
-    if has_command or options.keys() & _OF_ONE_JOB or options.get("vram") == "auto":
+    # With `--vram auto`, a job's family depends on its command.
+    if has_command or options.get("vram") == AUTO or any(OPTIONS[name].per_job for name in options):
         return EACH_ALONE
-    return f"""
-        CASE WHEN launch IS NULL AND json_valid(task) THEN {_SHARED_TASK} ELSE jobs.id END,
-        {FOR_A_MOVE}, priority, need {", batch" * ("max_parallel" in options)}
-    """
+    # A job that has run keeps the task that it ran beside the new one, so it is like no other.
+    task = f"CASE WHEN launch IS NULL AND json_valid(task) THEN {_SHARED_TASK} ELSE jobs.id END"
+    columns = [task, _ALL_THAT_STEP_READS, "priority", "need"]
+    if "max_parallel" in options:
+        columns.append("batch")
+    return ", ".join(columns)

@@ -51,14 +51,14 @@ class Lines:
         return found[1:]
 
     def _rekey(self, key: str) -> None:
-        """A released daemon spelt one need in several ways."""
+        """Work out a damaged key again from the tasks of the jobs that have it."""
         sql = f"SELECT id, batch, task {_READY} AND need = ?"
         for job, batch, task in self._run(sql, (key,)).fetchall():
             need = Need.of(rows.load(Task, task) or UNREADABLE, batch)
             self._run("UPDATE jobs SET need = ?1 WHERE id = ?2 AND need != ?1", (need.key, job))
 
     def _note_head(self, key: str) -> None:
-        """Or mends the key, if it is not as this release spells it."""
+        """Note which job is first in this line. If the key is damaged, mend that instead."""
         need, heads = Need.from_key(key), self._heads(key, 1)
         if need and need.key == key and heads:
             (priority, position), sizes = (

@@ -18,8 +18,7 @@ from tsq.core.job.step import Facts, step
 from tsq.core.text import name_jobs
 from tsq.index import likeness
 from tsq.index.reader import Reader
-from tsq.index.schema import IS_WAITING, NEEDS
-from tsq.protocol import Steering
+from tsq.index.schema import IS_WAITING
 
 
 class Move(NamedTuple):
@@ -107,7 +106,7 @@ class Planner:
 
     def servers_of(self, ids: set[int], force: bool) -> set[int]:
         """A job's server comes back with it, even one that succeeded, and so does that server's."""
-        clients = self._jobs(self._index.clients_among(ids))
+        clients = self._jobs(self._index.graph.clients_among(ids))
         again = (job for job in clients if force or job.state != "succeeded")
         servers = {job.task.server for job in again if job.task.server is not None}
         return servers and servers | self.servers_of(servers, force=True)
@@ -125,37 +124,36 @@ class Planner:
 
     def check_parents(self, named: set[int], others: set[int], force: bool) -> None:
         """Refuses to retry a job that would only be skipped again."""
-        for job, parent, kind, why in self._index.failed_parents(named):
+        for job, parent, kind, why in self._index.graph.failed_parents(named, with_succeeded=force):
             comes_back = (
                 self._index.find(parent)
-                if kind == NEEDS
+                if kind == "needs"
                 else force or parent in named or parent in others
             )
-            if not comes_back and (force or self._index.job(job).state != "succeeded"):
+            if not comes_back:
                 mend = "retry that job too, or use --force"
                 raise TsqError(f"job {job} would be skipped, as {why}; {mend}")
 
-    def waiting(self, ids: Sequence[int]) -> list[int]:
-        return self._index.among(ids, IS_WAITING)
+    def waiting(self, ids: Sequence[int], command: str) -> list[int]:
+        """Return those of these jobs that wait. Refuse the command if there is none."""
+        waiting = self._index.among(ids, IS_WAITING)
+        if waiting or not ids:
+            return waiting
+        done = sorted({_what_it_has_done(job) for job in self._index.jobs(ids)}, reverse=True)
+        raise TsqError(
+            f"{command} is for jobs that wait in this queue, and {name_jobs(ids)} "
+            f"{'has' if len(ids) == 1 else 'have'} {' or '.join(done) or 'gone'}"
+        )
 
-    def steer(self, waiting: Sequence[int], how: Steering) -> Iterator[Move]:
-        if how != "urgent":
-            return self.each(waiting, events.SetHeld(how == "hold"))
-        top, first = self._index.top_priority(), self._index.fact("front") - len(waiting)
-        places = enumerate(self._jobs(waiting), start=first)
-        pairs = ((job, events.Reorder(top, place, "put first"), ()) for place, job in places)
-        return moves(pairs, self._facts)
+    def put_first(self, waiting: Sequence[int], first_position: int) -> Iterator[Move]:
+        top = self._index.top_priority()
+        places = enumerate(self._jobs(waiting), start=first_position)
+        meetings = ((job, events.Reorder(top, place, "put first"), ()) for place, job in places)
+        return moves(meetings, self._facts)
 
 
-def nothing_waits(how: Steering, index: Reader, ids: Sequence[int]) -> TsqError:
-    def what(job: Record) -> str:
-        if job.outcome:
-            return "ended"
-        traits = job.task.traits
-        return f"gone to {traits.title}" if traits.has_own_queue else "started"
-
-    done = " or ".join(sorted(set(map(what, index.jobs(ids))), reverse=True)) or "gone"
-    return TsqError(
-        f"{how} is for jobs that wait in this queue, and {name_jobs(ids)} "
-        f"{'has' if len(ids) == 1 else 'have'} {done}"
-    )
+def _what_it_has_done(job: Record) -> str:
+    if job.outcome:
+        return "ended"
+    traits = job.task.traits
+    return f"gone to {traits.title}" if traits.has_own_queue else "started"

@@ -1,10 +1,10 @@
-"""Queries. Clients use plain sqlite3, as sqlite-utils takes longer to import than `list` runs."""
+"""The queries that clients and the daemon share."""
 
 import functools
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tsq.core.errors import TsqError
@@ -15,25 +15,26 @@ from tsq.core.job.record import (
     Record,
 )
 from tsq.core.job.states import STATES
-from tsq.core.schedule.needs import Group, Need
-from tsq.core.schedule.peaks import Peaks
+from tsq.core.schedule.needs import Need
 from tsq.core.stored import unpack
 from tsq.core.text import inert, name_some_jobs, quote
 from tsq.core.values import id_range
-from tsq.index import rows
-from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, NEEDS, UNFOLDED
+from tsq.index import facts, rows
+from tsq.index.graph import Graph
+from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, UNFOLDED
 
 if TYPE_CHECKING:
-    from tsq.protocol import Selection
+    from tsq.protocol.messages import Selection
 
-_FACTS = {"next_id": 1, "slots": 1, "paused": False, "front": 0}
 _AT_ONCE = 500
+# A job answers to its own name, its sweep's, and that of an `add --once` that found it.
+_NAME_COLUMNS = (("jobs", "name"), ("jobs", "sweep"), ("reused", "name"))
 _LONGEST_PATTERN = 2000
 
 
 @functools.lru_cache(maxsize=1)
 def _parse_cards(text: str | None) -> list[Card]:
-    return [unpack(Card, each) for each in json.loads(text or "[]")]
+    return unpack(facts.CARDS.kind, json.loads(text or "[]"))
 
 
 def _marks(values: Sequence[object]) -> str:
@@ -44,7 +45,7 @@ class Reader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._running: dict[tuple[object, ...], Record] = {}
-        self._gates: dict[int, tuple[list[int], list[int]]] = {}
+        self.graph = Graph(connection)
 
     def _run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
@@ -59,19 +60,17 @@ class Reader:
         found = self._run(f"SELECT {rows.COLUMNS} FROM jobs {rest}", *values)
         return [rows.to_record(row) for row in found]
 
-    def fact(self, key: str) -> Any:
-        text = self._value("SELECT value FROM facts WHERE key = ?", key)
-        return _FACTS.get(key) if text is None else json.loads(text)
+    def _stored_fact(self, fact: facts.Fact[Any]) -> str | None:
+        text: str | None = self._value("SELECT value FROM facts WHERE key = ?", fact.key)
+        return text
+
+    def fact(self, fact: facts.Fact[facts.Value]) -> facts.Value:
+        text = self._stored_fact(fact)
+        return fact.default if text is None else unpack(fact.kind, json.loads(text))
 
     def cards(self) -> list[Card]:
-        return list(_parse_cards(self._value("SELECT value FROM facts WHERE key = 'cards'")))
-
-    def groups(self) -> dict[str, Group]:
-        """Those that were set up. Any other is as `Group()`."""
-        return {name: Group(*each) for name, each in (self.fact("groups") or {}).items()}
-
-    def peaks(self) -> dict[str, Peaks]:
-        return {family: Peaks(*each) for family, each in (self.fact("peaks") or {}).items()}
+        """Return the fact `CARDS`, which is asked for too often to parse it each time."""
+        return list(_parse_cards(self._stored_fact(facts.CARDS)))
 
     def unfinished_by_group(self) -> Counter[tuple[str, str]]:
         """How many jobs each group has in each state."""
@@ -118,22 +117,14 @@ class Reader:
             ids += found
         return list(dict.fromkeys(ids))
 
-    @functools.cached_property
-    def _name_columns(self) -> list[tuple[str, str]]:
-        """A job answers to its own name, its sweep's, and that of an `add --once` that found it."""
-        has_reused = self._column("SELECT 1 FROM sqlite_master WHERE name = 'reused'")
-        return [("jobs", "name"), ("jobs", "sweep"), *[("reused", "name")] * len(has_reused)]
-
     def _named(self, condition: str, *values: object) -> list[int]:
-        each = (
-            f"SELECT id FROM {t} WHERE {column} {condition}" for t, column in self._name_columns
-        )
+        each = (f"SELECT id FROM {t} WHERE {column} {condition}" for t, column in _NAME_COLUMNS)
         return sorted(self._column(" UNION ".join(each), *values))
 
     def _latest_batch(self, name: str) -> float | None:
         batches = [
             self._value(f"SELECT max(batch) FROM {table} WHERE {column} = ?", name)
-            for table, column in self._name_columns
+            for table, column in _NAME_COLUMNS
         ]
         return max((batch for batch in batches if batch is not None), default=None)
 
@@ -215,7 +206,7 @@ class Reader:
         return self._records(f"WHERE {where} ORDER BY id DESC LIMIT ?", *spellings, limit)
 
     def running(self) -> list[Record]:
-        """The daemon asks several times a turn, so a row is parsed only when it has changed."""
+        """The daemon asks several times a cycle, so a row is parsed only when it has changed."""
         found = self._run(f"SELECT {rows.COLUMNS} FROM jobs WHERE state = 'running'")
         self._running = {row: self._running.get(row) or rows.to_record(row) for row in found}
         return sorted(self._running.values())
@@ -243,7 +234,7 @@ class Reader:
 
     def has_work(self) -> bool:
         has_hooks = self._column("SELECT 1 FROM hooks LIMIT 1")
-        return self.has_unfinished() or bool(has_hooks or self.fact("order_progress"))
+        return self.has_unfinished() or bool(has_hooks)
 
     def jobs_with_hooks(self) -> list[int]:
         return self._column("SELECT job FROM hooks")
@@ -296,87 +287,6 @@ class Reader:
         for fold, state, jobs in self._run("SELECT fold, state, jobs FROM tallies WHERE jobs"):
             folds.setdefault(fold, {})[state] = jobs
         return folds
-
-    def _gate(self, gate: int) -> tuple[list[int], list[int]]:
-        """Its parents, and those that are still open. Read once, for all the jobs behind it."""
-        if gate not in self._gates:
-            sql = "SELECT parent, fate FROM gate_parents WHERE gate = ?"
-            found = list(self._run(sql, gate))
-            self._gates[gate] = [p for p, _ in found], [p for p, fate in found if fate is None]
-        return self._gates[gate]
-
-    def parents(self, job: int, *, still_open: bool = False) -> list[int]:
-        """The jobs behind one gate share one list, so do not change it."""
-        sql = f"SELECT parent FROM dependencies WHERE job = ? {'AND fate IS NULL' * still_open}"
-        lists = [self._gate(-p)[still_open] if p < 0 else [p] for p in self._column(sql, job)]
-        return lists[0] if len(lists) == 1 else sorted({each for some in lists for each in some})
-
-    def open_parents(self, job: int, kind: int) -> list[int]:
-        sql = "SELECT parent FROM dependencies WHERE job = ? AND strict = ? AND fate IS NULL"
-        found = self._column(sql, job, kind)
-        return [each for p in found for each in (self._gate(-p)[True] if p < 0 else [p])]
-
-    def clients(self, server: int, states: str = IS_UNFINISHED, limit: int = -1) -> list[int]:
-        """The jobs that need it."""
-        return self._column(
-            "SELECT id FROM dependencies CROSS JOIN jobs ON id = job "
-            f"WHERE parent = ? AND strict = {NEEDS} AND +{states} LIMIT ?",
-            server,
-            limit,
-        )
-
-    def clients_among(self, ids: Collection[int]) -> list[int]:
-        sql = f"SELECT job FROM dependencies WHERE job IN {LISTED} AND strict = {NEEDS}"
-        return self._column(sql, json.dumps(list(ids)))
-
-    def _reachable(self, ids: Iterable[int], next_ones: str) -> set[int]:
-        """Gates, which have negative ids, are passed through."""
-        found, pending = set[int](), set(ids)
-        while pending:
-            pending = set(self._column(next_ones, json.dumps(list(pending)))) - found
-            found |= pending
-        return {each for each in found if each >= 0}
-
-    def open_ancestors(self, ids: Iterable[int]) -> set[int]:
-        """All that these still wait for, however indirectly."""
-        return self._reachable(
-            ids,
-            f"SELECT parent FROM dependencies WHERE job IN {LISTED} AND fate IS NULL UNION ALL "
-            "SELECT parent FROM gate_parents WHERE fate IS NULL "
-            "AND gate IN (SELECT -value FROM json_each(?1))",
-        )
-
-    def parents_among(self, ids: Sequence[int]) -> list[int]:
-        """Those that a job or a gate waits for, or has waited for."""
-        each = (
-            f"SELECT parent FROM {t} WHERE parent IN {LISTED}"
-            for t in ("dependencies", "gate_parents")
-        )
-        return self._column(" UNION ".join(each), json.dumps(list(ids)))
-
-    def failed_parents(self, ids: Collection[int]) -> Iterator[tuple[int, int, int, str]]:
-        """For each reason to skip one of these: that job, the parent, its kind, and the reason."""
-        sql = f"SELECT * FROM dependencies WHERE job IN {LISTED} AND fate > ''"
-        gates = set[int]()
-        for job, parent, kind, why in list(self._run(sql, json.dumps(list(ids)))):
-            if parent >= 0:
-                yield job, parent, kind, why
-            elif parent not in gates:  # One job stands for all that are behind it.
-                gates.add(parent)
-                sql = (
-                    "SELECT ?, parent, strict, fate FROM gate_parents WHERE gate = ? AND fate > ''"
-                )
-                yield from list(self._run(sql, job, -parent))
-
-    def is_behind_a_gate(self, job: int) -> bool:
-        return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? AND parent < 0", job))
-
-    def descendants(self, ids: Iterable[int], *, through_servers: bool = True) -> set[int]:
-        sql = f"SELECT job FROM dependencies WHERE parent IN {LISTED}"
-        sql += "" if through_servers else f" AND strict != {NEEDS}"
-        if self._column("SELECT 1 FROM dependencies WHERE parent < 0 LIMIT 1"):
-            sql += f" UNION ALL SELECT -gate FROM gate_parents WHERE parent IN {LISTED}"
-        return self._reachable(ids, sql)
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
         sql = "SELECT number, launch, outcome FROM attempts WHERE job = ?"

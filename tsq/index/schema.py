@@ -1,12 +1,16 @@
-"""The index's tables.
+"""The index's tables, as they are today.
 
-A released step never changes. What a released tsq can overlook goes in `ADDITIONS`, and only what
-it cannot makes a new version, in `STEPS`.
+A change to them, or to the JSON in them, is a new format: raise `FORMAT`, add a step to
+`migration.py`, and freeze a queue of the last release in `tests/fixtures/`.
 """
 
+import sqlite3
 from collections.abc import Sequence
+from typing import Literal
 
 from tsq.core.job.states import State
+
+FORMAT = 2
 
 # The partial indexes are used only by queries that repeat these words.
 IS_READY = "state = 'queued' AND NOT blocked AND not_before IS NULL"
@@ -18,13 +22,13 @@ LISTED = "(SELECT value FROM json_each(?1))"
 GIVEN = f"{LISTED} CROSS JOIN jobs NOT INDEXED ON jobs.id = value"
 HAS_SNAPSHOT = "snapshot IS NOT NULL"
 
-# A dependency's `strict`: whether its parent must end, must succeed, or must be a ready server.
-AFTER_ANY, AFTER, NEEDS = range(3)
+# What a job wants of its parents: that they succeed, that they end, or that one is a ready server.
+Kind = Literal["after", "after_any", "needs"]
 
 # The `fold` of a job that is not part of a long sweep.
 UNFOLDED = -1
 
-_FIRST = """
+_TABLES = """
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,             -- from facts.next_id, which only rises
     state TEXT NOT NULL,
@@ -38,11 +42,11 @@ CREATE TABLE jobs (
     ready_at REAL NOT NULL,             -- since when only the machine has kept it waiting
     not_before REAL,                    -- cleared when it has passed
     blocked INTEGER NOT NULL DEFAULT 0, -- by a dependency
-    doom TEXT,                          -- why it is about to be skipped
+    skip_reason TEXT,                   -- why it is about to be skipped
     attempt INTEGER NOT NULL DEFAULT 0,
     retried INTEGER NOT NULL DEFAULT 0,
     ended_at REAL,
-    need TEXT NOT NULL,
+    need TEXT NOT NULL,                 -- the key of the line that it waits in
     context TEXT NOT NULL,
     snapshot TEXT,
     note TEXT,
@@ -72,7 +76,7 @@ CREATE INDEX jobs_by_snapshot ON jobs (snapshot) WHERE snapshot IS NOT NULL
 
 CREATE INDEX jobs_delayed ON jobs (not_before) WHERE not_before IS NOT NULL
 
-CREATE INDEX jobs_doomed ON jobs (id) WHERE doom IS NOT NULL
+CREATE INDEX jobs_to_skip ON jobs (id) WHERE skip_reason IS NOT NULL
 
 CREATE TABLE tallies (                  -- so that `list` need not count rows
     fold INTEGER NOT NULL,
@@ -97,17 +101,37 @@ CREATE TRIGGER tally_delete AFTER DELETE ON jobs BEGIN
     DELETE FROM tallies WHERE fold = old.fold AND jobs = 0;
 END
 
-CREATE TABLE dependencies (
-    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+CREATE TABLE gates (                    -- a set of parents, which some jobs wait for
+    id INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    status TEXT NOT NULL,               -- open, met or failed: that of its parents together
+    reason TEXT                         -- why its jobs are skipped, if it has failed
+)
+
+CREATE TABLE gate_parents (
+    gate INTEGER NOT NULL REFERENCES gates ON DELETE CASCADE,
     parent INTEGER NOT NULL,            -- may have been removed since
-    strict INTEGER NOT NULL,            -- the parent must succeed
-    fate TEXT,                          -- NULL while open, '' if met, else why it is not
-    PRIMARY KEY (job, parent)
+    status TEXT NOT NULL,
+    reason TEXT,
+    PRIMARY KEY (gate, parent)
 ) WITHOUT ROWID
 
-CREATE INDEX dependencies_by_parent ON dependencies (parent)
+CREATE INDEX gate_parents_by_parent ON gate_parents (parent)
 
-CREATE INDEX dependencies_by_fate ON dependencies (job, fate)
+CREATE INDEX gate_parents_by_status ON gate_parents (gate, status, reason)
+
+CREATE TABLE dependencies (             -- the job waits at the gate
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    gate INTEGER NOT NULL REFERENCES gates,
+    PRIMARY KEY (job, gate)
+) WITHOUT ROWID
+
+CREATE INDEX dependencies_by_gate ON dependencies (gate)
+
+CREATE TRIGGER gate_unused AFTER DELETE ON dependencies
+    WHEN NOT EXISTS (SELECT 1 FROM dependencies WHERE gate = old.gate) BEGIN
+    DELETE FROM gates WHERE id = old.gate;
+END
 
 CREATE TABLE attempts (                 -- all but the one that the job's row describes
     job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
@@ -135,54 +159,30 @@ CREATE TABLE hooks (                    -- committed with the ending, deleted on
 CREATE TABLE requests (id TEXT NOT NULL UNIQUE, result TEXT NOT NULL)
 
 CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID
-"""
 
-_ADDITIONS = """
-CREATE TABLE IF NOT EXISTS gates (      -- in `dependencies`, the parent -id stands for its parents
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    fate TEXT
-)
-
-CREATE TABLE IF NOT EXISTS gate_parents (
-    gate INTEGER NOT NULL REFERENCES gates ON DELETE CASCADE,
-    parent INTEGER NOT NULL,
-    strict INTEGER NOT NULL,
-    fate TEXT,
-    PRIMARY KEY (gate, parent)
-) WITHOUT ROWID
-
-CREATE INDEX IF NOT EXISTS gate_parents_by_parent ON gate_parents (parent)
-
-CREATE INDEX IF NOT EXISTS gate_parents_by_fate ON gate_parents (gate, fate)
-
-CREATE TRIGGER IF NOT EXISTS gate_parent_removed BEFORE DELETE ON jobs -- by a released daemon
-    WHEN old.state = 'succeeded' BEGIN
-    UPDATE gate_parents SET fate = '' WHERE parent = old.id;
-END
-
-CREATE TABLE IF NOT EXISTS snapshot_uses (  -- by any attempt, and by any path in its task
+CREATE TABLE snapshot_uses (            -- by any attempt, and by any path in its task
     job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     snapshot TEXT NOT NULL,
     PRIMARY KEY (job, snapshot)
 ) WITHOUT ROWID
 
-CREATE INDEX IF NOT EXISTS snapshot_uses_by_snapshot ON snapshot_uses (snapshot)
+CREATE INDEX snapshot_uses_by_snapshot ON snapshot_uses (snapshot)
 
-CREATE TABLE IF NOT EXISTS failures (   -- those that count towards --max-failures
+CREATE TABLE failures (                 -- those that count towards --max-failures
     job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
     batch INTEGER NOT NULL
 )
 
-CREATE INDEX IF NOT EXISTS failures_by_batch ON failures (batch)
+CREATE INDEX failures_by_batch ON failures (batch)
 
-CREATE TABLE IF NOT EXISTS reused (     -- jobs that --once found, under the name of that add
+CREATE TABLE reused (                   -- jobs that --once found, under the name of that add
     id INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     name TEXT NOT NULL,
     batch REAL NOT NULL,                -- between two batches, if the add made no job
     PRIMARY KEY (id, name)
 ) WITHOUT ROWID
 
-CREATE INDEX IF NOT EXISTS reused_by_name ON reused (name, batch)
+CREATE INDEX reused_by_name ON reused (name, batch)
 """
 
 
@@ -190,6 +190,11 @@ def in_states(states: Sequence[State]) -> str:
     return f"state IN ({', '.join(map(repr, states))})"
 
 
-ADDITIONS = _ADDITIONS.strip().split("\n\n")
-STEPS = {"create_tables": _FIRST.strip().split("\n\n")}
-VERSION = len(STEPS)
+def create(connection: sqlite3.Connection) -> None:
+    """Make each table, index and trigger that is not there yet, and mark the format."""
+    existing = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    for statement in _TABLES.strip().split("\n\n"):
+        name = statement.split()[2]  # As in CREATE TABLE jobs.
+        if name not in existing:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {FORMAT}")

@@ -1,25 +1,24 @@
 """Changes to the index, and the queries that only its writer needs."""
 
 import contextlib
-import functools
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import sqlite_utils
-
+from tsq.core.errors import TsqError
 from tsq.core.job.record import Launch, Outcome, Record, Task
 from tsq.core.schedule.needs import Need
-from tsq.core.stored import pack
+from tsq.core.stored import pack, pack_all
 from tsq.core.text import inert
-from tsq.core.units import MIB
+from tsq.core.units import MIB, format_size
 from tsq.home.paths import Home
 from tsq.index import likeness, rows, schema
-from tsq.index.access import check_version, translate
+from tsq.index.access import check_format, translate
 from tsq.index.dependencies import Dependencies
+from tsq.index.facts import Fact, Value
 from tsq.index.lines import Lines
 from tsq.index.reader import Reader
 from tsq.index.schema import GIVEN, IS_UNFINISHED, LISTED, UNFOLDED
@@ -32,20 +31,7 @@ _REQUESTS_KEPT = 2000
 # A log of this many pages is copied into the index, and then written from its start again.
 _WAL_PAGES = 256
 _WAL_ROOM = 3 * MIB
-
-
-def _apply_step(db: sqlite_utils.Database, *, statements: list[str], version: int) -> None:
-    for statement in statements:
-        db.execute(statement)
-    db.execute(f"PRAGMA user_version = {version}")
-
-
-def _migrations() -> sqlite_utils.Migrations:
-    migrations = sqlite_utils.Migrations("tsq")
-    for version, (name, statements) in enumerate(schema.STEPS.items(), start=1):
-        step: Any = functools.partial(_apply_step, statements=statements, version=version)
-        migrations(name=name)(step)
-    return migrations
+_STEPS_BETWEEN_CALLBACKS = 20_000
 
 
 def _task_columns(task: Task, batch: int) -> dict[str, Any]:
@@ -57,37 +43,86 @@ def _task_columns(task: Task, batch: int) -> dict[str, Any]:
     }
 
 
+def _connect(path: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA temp_store = MEMORY")
+    connection.execute("PRAGMA journal_size_limit = 8388608")
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
+    return connection
+
+
 class Writer(Reader):
-    def __init__(self, home: Home, path: str | None = None) -> None:
-        """`path` names a new index, for a repair."""
+    def __init__(
+        self, home: Home, path: str | None = None, while_busy: Callable[[], None] | None = None
+    ) -> None:
+        """Open the index, and make or migrate it if need be.
+
+        `path` is that of a new index, for a repair. `while_busy` is called now and then during
+        long work, such as a migration.
+        """
         was_in_use = path is None and os.path.exists(home.jobs)
+        if was_in_use and not os.path.exists(home.index):
+            check_format(home, 0, was_in_use)
+        self._wal = f"{path or home.index}-wal"
         try:
-            if was_in_use and not os.path.exists(home.index):
-                check_version(home, 0, was_in_use)
-            self._db = sqlite_utils.Database(path or home.index, execute_plugins=False)
-            super().__init__(self._db.conn)
-            check_version(home, self._value("PRAGMA user_version"), was_in_use)
+            super().__init__(_connect(path or home.index))
+            self._connection.set_progress_handler(while_busy, _STEPS_BETWEEN_CALLBACKS)
+            found = self._value("PRAGMA user_version")
+            check_format(home, found, was_in_use)
             # Without WAL, a frozen daemon would block every reader.
-            self._db.enable_wal()
-            self._run("PRAGMA synchronous = FULL")
-            self._run("PRAGMA foreign_keys = ON")
-            self._run("PRAGMA temp_store = MEMORY")
-            self._run("PRAGMA journal_size_limit = 8388608")
-            self._run(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
-            _migrations().apply(self._db)
-            with self.atomic():
-                for statement in schema.ADDITIONS:
-                    self._run(statement)
+            self._run("PRAGMA journal_mode = WAL")
+            if not found:
+                with self.atomic():
+                    schema.create(self._connection)
+            elif found < schema.FORMAT:
+                self._migrate(home)
         except sqlite3.Error as error:
             raise translate(home, error) from None
-        # So that `kill` and `rm` can commit on a full disk. SQLite holds no lock on this file.
-        files.set_room_aside(f"{path or home.index}-wal", _WAL_ROOM)
+        self._set_room_aside()
         self.dependencies = Dependencies(self._connection)
         self.lines = Lines(self._connection)
         self.snapshots = SnapshotUses(self._connection)
 
-    def atomic(self) -> contextlib.AbstractContextManager[object]:
-        return self._db.atomic()
+    def _set_room_aside(self) -> None:
+        """Let `kill` and `rm` commit on a full disk. SQLite holds no lock on the WAL file."""
+        files.set_room_aside(self._wal, _WAL_ROOM)
+
+    def _migrate(self, home: Home) -> None:
+        from tsq.index.migration import migrate
+
+        try:
+            with self.atomic():
+                migrate(self._connection)
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise
+            # What it had written would go on filling the disk.
+            with contextlib.suppress(sqlite3.Error):
+                self._run("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._set_room_aside()
+            size = format_size(os.path.getsize(home.index))
+            raise TsqError(
+                f"cannot upgrade {home.index}: {error}; it is unchanged, and needs {size} free"
+            ) from None
+
+    @contextlib.contextmanager
+    def atomic(self) -> Iterator[None]:
+        """Make all the changes within this, or none. One within another is a savepoint."""
+        is_nested = self._connection.in_transaction
+        self._run("SAVEPOINT nested" if is_nested else "BEGIN")
+        try:
+            yield
+            self._run("RELEASE nested" if is_nested else "COMMIT")
+        except BaseException:
+            # After some errors, such as a full disk, SQLite has rolled back already.
+            if self._connection.in_transaction and is_nested:
+                self._run("ROLLBACK TO nested")
+                self._run("RELEASE nested")
+            elif self._connection.in_transaction:
+                self._run("ROLLBACK")
+            raise
 
     def free_wal(self) -> None:
         """SQLite does this only after a commit, and a commit may be waiting for the room."""
@@ -95,15 +130,18 @@ class Writer(Reader):
             self._run("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
-        self._db.close()
+        self._connection.close()
 
-    def has_fact(self, key: str) -> bool:
-        return bool(self._column("SELECT 1 FROM facts WHERE key = ?", key))
+    def has_fact(self, fact: Fact[Any]) -> bool:
+        return self._stored_fact(fact) is not None
 
-    def set_fact(self, key: str, value: object) -> None:
-        text = json.dumps(value)
-        if text != self._value("SELECT value FROM facts WHERE key = ?", key):
-            self._run("REPLACE INTO facts VALUES (?, ?)", key, text)
+    def set_fact(self, fact: Fact[Value], value: Value) -> None:
+        text = json.dumps(pack_all(value))
+        if text != self._stored_fact(fact):
+            self._run("REPLACE INTO facts VALUES (?, ?)", fact.key, text)
+
+    def delete_fact(self, fact: Fact[Any]) -> None:
+        self._run("DELETE FROM facts WHERE key = ?", fact.key)
 
     # Jobs
 
@@ -141,7 +179,7 @@ class Writer(Reader):
             key: each for key, each in rows.to_columns(after).items() if each != old.get(key)
         }
         if after.outcome and not before.outcome:
-            columns["doom"] = None
+            columns["skip_reason"] = None
         if after.task != before.task:
             columns |= _task_columns(after.task, after.batch)
         if not columns:
@@ -183,11 +221,6 @@ class Writer(Reader):
     def archive(self, job: int, number: int, launch: Launch, outcome: Outcome) -> None:
         values = job, number, rows.store(launch), rows.store(outcome)
         self._run("REPLACE INTO attempts VALUES (?, ?, ?, ?)", *values)
-
-    def note_snapshot_uses(self) -> None:
-        """Of the jobs added since the last call, by this daemon or by a released one."""
-        self.snapshots.note(self.fact("snapshots_noted") or 0, self.fact("next_id"))
-        self.set_fact("snapshots_noted", self.fact("next_id"))
 
     def delete(self, ids: Sequence[int]) -> set[str]:
         """Returns the names of their contexts."""
@@ -253,7 +286,7 @@ class Writer(Reader):
     def lost_on_slurm_since(self, moment: float) -> list[Record]:
         return self._records(
             "INDEXED BY jobs_by_state "
-            "WHERE state = 'lost' AND ended_at > ? AND need LIKE '%slurm%'",
+            """WHERE state = 'lost' AND ended_at > ? AND instr(need, '"backend":"slurm"')""",
             moment,
         )
 
@@ -284,9 +317,6 @@ class Writer(Reader):
     def earlier_result(self, request: str) -> Any:
         text = self._value("SELECT result FROM requests WHERE id = ?", request)
         return text and json.loads(text)
-
-    def requests_handled(self) -> int:
-        return int(self._value("SELECT max(rowid) FROM requests") or 0)
 
     def remember_result(self, request: str, result: object) -> None:
         row = self._run("INSERT INTO requests VALUES (?, ?)", request, json.dumps(result)).lastrowid

@@ -5,11 +5,11 @@ import signal
 import time
 from collections.abc import Callable, Iterable
 
-from tsq.client.read import logs
 from tsq.client.requests import ask
 from tsq.console import copy_out, print_lines
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
+from tsq.protocol import verbs
 from tsq.ts import formats
 from tsq.ts.arguments import Call, number
 from tsq.ts.messages import Refusal, warn
@@ -86,7 +86,7 @@ def _serialize(session: Session) -> Iterable[object] | int | None:
 
 def _follow(session: Session, lines: int | None) -> int:
     job = session.started(with_log=True).job
-    copy_out(logs.tail(session.queue.home, job.id, lines, follow=True))
+    copy_out(session.queue.tail(job, lines=lines, follow=True))
     return conclude(session.spool, job)
 
 
@@ -188,7 +188,7 @@ def _swap(session: Session) -> None:
         raise TsqError("Wrong <id-id> for -U.")
     if not all((row := session.rows.find(each)) and row.state in _WAITING for each in ids):
         raise Refusal(f"The jobs {ids[0]} and {ids[1]} cannot be swapped.")
-    ask(session.queue.home, "swap", {"ids": ids})
+    ask(session.queue.home, verbs.SWAP({"ids": ids}))
 
 
 @_action("-S")

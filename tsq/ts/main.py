@@ -3,13 +3,13 @@
 import os
 import sys
 
-from tsq import __version__
 from tsq.console import run_command
 from tsq.core.text import inert
 from tsq.ts import arguments
 from tsq.ts.actions import perform
 from tsq.ts.spool import Spool
 from tsq.ts.submit import submit
+from tsq.version import __version__
 
 _FAILURE = 255
 _HELP = """\

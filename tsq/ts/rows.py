@@ -4,7 +4,8 @@ import datetime
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tsq.api.records import Job, tagged_jobs
+from tsq.api.records import Job
+from tsq.client.read.jobs import tagged_jobs
 from tsq.ts.arguments import number
 from tsq.ts.spool import Spool
 
@@ -65,8 +66,8 @@ class Rows:
         state = spool.state
         kept = max(1, abs(number(state["env"].get("TS_MAXFINISHED", "1000"))))
         found = tagged_jobs(spool.queue.home, kept + len(state["removed"]) + 100)
-        places = {each.job.id: each.position for each in found}
-        self.everything = [Row(each.job, each.tags, fork) for each in found]
+        places = {each.fields["id"]: each.position for each in found}
+        self.everything = [Row(Job.from_fields(each.fields), each.tags, fork) for each in found]
         rows = [row for row in self.everything if row.job.id not in state["removed"]]
         self.unfinished = [row for row in rows if not row.job.finished]
         self.unfinished.sort(key=lambda row: places[row.job.id])

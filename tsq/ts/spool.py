@@ -11,6 +11,7 @@ from tsq.api.queue import Queue
 from tsq.client.requests import ask
 from tsq.home import paths
 from tsq.linux import files
+from tsq.protocol import verbs
 from tsq.ts.arguments import number
 from tsq.ts.messages import warn
 
@@ -51,7 +52,7 @@ class Spool:
         for name in _NOT_NEEDED.keys() & os.environ.keys():
             warn(f"{name} has no effect: {_NOT_NEEDED[name]}")
         slots = max(1, abs(number(os.environ.get("TS_SLOTS", "1"))))
-        ask(self.queue.home, "configure", {"slots": slots, "count_from_zero": True})
+        ask(self.queue.home, verbs.CONFIGURE({"slots": slots, "count_from_zero": True}))
         state: dict[str, Any] = {
             "env": dict(os.environ),
             "logdir": None,
@@ -74,4 +75,4 @@ class Spool:
             os.makedirs(f"{self._root}/{self._generation + 1}", mode=0o700, exist_ok=True)
         self.queue.pause()
         self.queue.kill(self.queue.ids(state=["queued", "held"]))
-        ask(self.queue.home, "configure", {"paused": False, "retire": True})
+        ask(self.queue.home, verbs.CONFIGURE({"paused": False, "retire": True}))

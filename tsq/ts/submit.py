@@ -6,12 +6,11 @@ from typing import Any
 
 from tsq.api.records import Job
 from tsq.attempt.directory import Attempt
-from tsq.client.add.submission import Submission
 from tsq.client.wait import wait_for_hooks
 from tsq.core import values
 from tsq.core.errors import TsqError
 from tsq.core.text import quote, to_text
-from tsq.protocol import FrontEnd
+from tsq.protocol.messages import FrontEnd
 from tsq.ts.arguments import Call, number
 from tsq.ts.messages import warn
 from tsq.ts.rows import Rows, level
@@ -148,13 +147,15 @@ def submit(call: Call, spool: Spool) -> int:
         # Debian's skips a job whose parent does not exist. Held, it cannot start meanwhile.
         options["hold"] = never_runs = not call.fork and tags["parents"] != issued
     front_end: FrontEnd = {
-        "verbatim": True,  # ts has no defaults, and queues anything to fail or wait.
         "tags": tags,
         "env": _variables(call, bool(options["gpus"])),
         "split_stderr": "-E" in call.flags and "-n" not in call.flags,
     }
 
-    def on_queued(job: int) -> None:
+    def add(fields: FrontEnd) -> int:
+        # Verbatim, as ts has no defaults, and queues anything to fail or to wait.
+        sent = spool.queue.submit(call.command, options, front_end=fields, verbatim=True)
+        job: int = sent["ids"][0]
         if never_runs:
             spool.queue.kill(job)
         if link := tags["link"]:
@@ -164,14 +165,15 @@ def submit(call: Call, spool: Spool) -> int:
                 os.symlink(attempt.error_log, f"{link}.e")
         if "-n" not in call.flags:
             print(job, flush=True)
+        return job
 
-    submission = Submission(call.command, options)
     if "-f" not in call.flags:
-        on_queued(submission.send(home, front_end=front_end)[0])
+        add(front_end)
         return 0
     from tsq.client.add import foreground
     from tsq.runner.supervisor import Foreground
 
-    how = Foreground(echo="-n" in call.flags)
-    job = foreground.run(home, submission, on_queued, how=how, front_end=front_end)
-    return conclude(spool, job)
+    with foreground.place_in_the_queue(home) as waiter:
+        job = add({**front_end, "waiter": waiter})
+        foreground.run_when_due(home, job, Foreground(echo="-n" in call.flags))
+    return conclude(spool, spool.queue.job(job))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tsq import console
+from tsq.api.queue import Queue
 from tsq.cli.grammar import COMMAND, DRY_RUN, JSON, takes
-from tsq.client.add.submission import Submission
-from tsq.home.paths import Home
+from tsq.core.text import count, inert, json_safe, quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def add(
     dry_run: bool = DRY_RUN,
     as_json: bool = JSON,
     **given: Any,
-) -> int:
+) -> None:
     """Queue a command, and print its id.
 
     \b
@@ -27,21 +27,27 @@ def add(
       tsq add -G 1 --after-each grid python eval.py --lr {lr}
       tsq add --after grid --shell 'python eval.py | tee scores.txt'
     """
-    return submit(Submission(command or [], given), dry_run=dry_run, as_json=as_json)
+    queue = Queue()
+    print_added(queue, queue.submit(command or [], given, dry_run=dry_run), as_json)
 
 
-def submit(submission: Submission, *, dry_run: bool, as_json: bool) -> int:
-    ids = submission.send(Home(), dry_run=dry_run)
-    for note in submission.notes:
+def print_added(queue: Queue, sent: dict[str, Any], as_json: bool) -> None:
+    for note in sent["notes"]:
         console.say(note)
-    if dry_run:
-        from tsq.cli.dry_run import print_plan
-
-        print_plan(submission, ids, as_json)
+    if "plan" in sent:
+        _print_plan(sent["plan"], as_json)
     elif as_json:
-        from tsq.client.read.jobs import as_json as jobs_as_json
-
-        console.print_json_list(jobs_as_json(Home(), ids))
+        console.print_json_list(map(json_safe, queue.fields(sent["ids"])))
     else:
-        console.print_lines(ids)
-    return 0
+        console.print_lines(sent["ids"])
+
+
+def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        console.print_json(json_safe(plan))
+    else:
+        for job in plan:
+            variables = [f"{inert(name)}={quote(value)}" for name, value in job["env"].items()]
+            comment = f"  # {inert(job['name'])}" if job["name"] else ""
+            print(" ".join([*variables, job["command"]]) + comment)
+    console.say(f"would add {count(len(plan), 'job')}")

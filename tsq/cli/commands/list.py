@@ -1,104 +1,78 @@
 """`tsq list`."""
 
-import time
-from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tsq import console
-from tsq.cli import table
-from tsq.client import daemon
+from tsq.api.queue import Queue
+from tsq.cli.grammar import (
+    IN_GROUP,
+    JSON,
+    SINCE,
+    SOME_JOBS,
+    STATES,
+    switch,
+    takes,
+    takes_count,
+)
+from tsq.cli.listing import print_table, tally_text
+from tsq.cli.notes import mention_left_out, revive_daemon
 from tsq.client.read.forecast import ending
-from tsq.client.read.overview import Sweep, other_hosts, overview
-from tsq.client.read.rows import Row, RowViewer
-from tsq.core.errors import TsqError
-from tsq.core.job.states import RETRYABLE, STATES
-from tsq.core.units import format_duration
-from tsq.home import paths, presence
-from tsq.index.access import read_index
-
-NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
-HEADER = ("ID", "STATE", "GPU", "TIME", "NAME", "COMMAND", "NOTE")
+from tsq.client.read.overview import other_hosts, overview
+from tsq.client.read.rows import rows_of
+from tsq.core.text import json_safe
+from tsq.home.paths import Home
 
 
-def tally_text(tally: Mapping[str, int]) -> str:
-    return ", ".join(f"{tally[state]:,} {state}" for state in STATES if tally.get(state))
+def list_jobs(
+    jobs: list[str] | None = SOME_JOBS,
+    everything: bool = switch("-a --all", "Every job, one to a row."),
+    state: list[str] | None = STATES,
+    name: str | None = takes("--name TEXT", "Only jobs or sweeps of this name."),
+    group: str | None = IN_GROUP,
+    since: str | None = SINCE,
+    limit: int | None = takes_count("--limit N", "Only the newest N."),
+    quiet: bool = switch("-q --quiet", "Print ids alone."),
+    as_json: bool = JSON,
+) -> None:
+    """Show what runs, what waits and why, and what has just ended.
+
+    \b
+    Examples:
+      tsq list grid --state failed
+      tsq list --json | jq '.[].exit_code'
+    """
+    filters: dict[str, Any] = {
+        "state": state,
+        "name": name,
+        "group": group,
+        "since": since,
+        "limit": limit,
+    }
+    is_filtered = jobs or any(value is not None for value in filters.values())
+    if not (is_filtered or everything or quiet or as_json):
+        print_overview()
+        return
+    queue = Queue()
+    revive_daemon(queue.home)
+    mention_left_out(jobs)
+    ids = queue.ids(jobs, **filters)
+    if as_json:
+        console.print_json_list(map(json_safe, queue.fields(ids)))
+    elif quiet:
+        console.print_lines(ids)
+    else:
+        print_table(rows_of(queue.home, ids))
 
 
-def progress_text(row: Row) -> str | None:
-    done = None if row.progress is None else f"{int(row.progress * 100)}%"
-    left = None if row.seconds_left is None else f"{format_duration(row.seconds_left)} left"
-    return ", ".join(filter(None, (done, left))) or None
-
-
-def _time_to_start(row: Row) -> str:
-    seconds = (row.expected_start or 0) - time.time()
-    return f"in {format_duration(seconds)}" if seconds >= 1 else ""
-
-
-def _sweep_cells(sweep: Sweep) -> tuple[str, ...]:
-    example, tally = sweep.example, sweep.tally
-    is_waiting = example.state == "queued" and not tally.get("running")
-    has_failures = any(tally.get(state) for state in RETRYABLE)
-    why = example.reason if is_waiting or (example.state == "held" and has_failures) else None
-    return (
-        f"{sweep.ids[0]}-{sweep.ids[-1]}",
-        sweep.state,
-        "",
-        _time_to_start(example) if is_waiting else "",
-        example.job.sweep or "",
-        sweep.command,
-        "; ".join(filter(None, (tally_text(tally), why))),
-    )
-
-
-def cells(row: Row | Sweep) -> tuple[str, ...]:
-    if isinstance(row, Sweep):
-        return _sweep_cells(row)
-    job, seconds = row.job, row.ending.seconds
-    return (
-        str(job.id),
-        row.state,
-        ",".join(map(str, job.launch.gpus if job.launch else ())),
-        _time_to_start(row) if seconds is None else format_duration(seconds),
-        job.name or "",
-        job.shown_task.command,
-        "; ".join(filter(None, (row.reason, progress_text(row)))),
-    )
-
-
-def print_table(rows: Sequence[Row | Sweep]) -> None:
-    sweeps = [place for place, row in enumerate(rows) if isinstance(row, Sweep)]
-    lines = table.render(HEADER, list(map(cells, rows)), ("NAME", "COMMAND"), in_full=sweeps)
-    console.print_lines(lines)
-
-
-def print_jobs(home: paths.Home, ids: Sequence[int]) -> None:
-    with read_index(home) as index:
-        rows = list(RowViewer(home, index).rows(index.jobs(ids)))
-    print_table(rows)
-
-
-def revive_daemon(home: paths.Home) -> None:
-    """The list is worth having even when the daemon cannot be started."""
-    with read_index(home) as index:
-        has_unfinished = index.has_unfinished()
-    try:
-        daemon.revive(home)
-    except TsqError as error:
-        console.say(error)
-    if has_unfinished and presence.daemon_pid(home) is None:
-        console.say(NO_DAEMON)
-
-
-def print_overview() -> int:
-    home = paths.Home()
+def print_overview() -> None:
+    home = Home()
     revive_daemon(home)
     view = overview(home)
     print_table(view.rows)
     if view.hidden:
         print(f"and {tally_text(view.hidden)}; see tsq list --all")
     if view.end:
-        print(ending(view.end, "held" in view.tally))
+        print(ending(view.end, some_are_held="held" in view.tally))
     if not view.rows:
         for host in other_hosts(home):
             console.say(f"{host} has a queue of its own; log in there to see it")
-    return 0

@@ -1,4 +1,4 @@
-"""`tsq results`, as a table and as CSV."""
+"""`tsq results`."""
 
 import csv
 import re
@@ -6,14 +6,54 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from tsq import console
+from tsq.api.queue import Queue
 from tsq.cli import table
+from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes
+from tsq.cli.notes import mention_left_out
 from tsq.client.read.results import Table
+from tsq.client.read.results import table as compare
+from tsq.core.errors import UsageError
 from tsq.core.results.table import Mean, Result, names_in
-from tsq.core.text import inert, name_some_jobs
+from tsq.core.text import inert, json_safe, name_some_jobs
 from tsq.core.units import format_figure
 
 _MOST_COLUMNS = 6
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def results(
+    jobs: list[str] | None = SOME_JOBS,
+    highest: str | None = takes("--max NAME", "Sort by this, highest first."),
+    lowest: str | None = takes("--min NAME", "Sort by this, lowest first."),
+    mean_over: list[str] | None = takes(
+        "--mean-over KEY...", "Fold the jobs that differ only in this."
+    ),
+    metric: list[str] | None = takes(
+        "--metric NAME[=REGEX]...", "Show this; or read it by a pattern."
+    ),
+    as_csv: bool = switch("--csv", "Print CSV."),
+    as_json: bool = JSON,
+) -> None:
+    """Compare jobs' parameters and the metrics in their logs.
+
+    \b
+    Examples:
+      tsq results grid --mean-over seed --max val_acc
+      tsq results grid --metric 'bleu=BLEU score is ([0-9.]+)' --csv
+    """
+    if as_csv and as_json:
+        raise UsageError("give --csv or --json, not both")
+    mention_left_out(jobs)
+    queue, metric, mean_over = Queue(), metric or [], mean_over or []
+    if as_json:
+        rows = queue.results(jobs, metric=metric, mean_over=mean_over, max=highest, min=lowest)
+        console.print_json(json_safe(rows))
+        return
+    compared = compare(queue.home, jobs, metric, mean_over, highest, lowest)
+    if as_csv:
+        _print_csv(compared)
+    else:
+        _print_table(compared, is_chosen=bool(metric))
 
 
 def _cell(row: Result | Mean, name: str) -> str:
@@ -42,7 +82,7 @@ def _leading(results: Table) -> list[list[str]]:
     return cells
 
 
-def print_table(results: Table, is_chosen: bool) -> None:
+def _print_table(results: Table, is_chosen: bool) -> None:
     """Unless the columns were chosen, only as many as fit."""
     header, *leading = _leading(results)
     names = results.metrics if is_chosen else results.metrics[:_MOST_COLUMNS]
@@ -77,5 +117,5 @@ def _csv_rows(results: Table) -> Iterator[Sequence[object]]:
         yield [*map(_as_text, cells), *values]
 
 
-def print_csv(results: Table) -> None:
+def _print_csv(results: Table) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(_csv_rows(results))

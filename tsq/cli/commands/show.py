@@ -1,43 +1,58 @@
-"""`tsq show`, for people."""
+"""`tsq show`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from tsq import console
+from tsq.api.queue import Queue
 from tsq.cli import table
+from tsq.cli.grammar import (
+    DEFAULT_JOB,
+    JSON,
+    switch,
+)
 from tsq.core.job.states import PUT_BACK
 from tsq.core.job.stopping import signal_name
 from tsq.core.options import OPTIONS
 from tsq.core.text import assignments, count, id_ranges, inert
 from tsq.core.units import as_clock, format_duration, format_energy, format_figure, format_size
 
-_SIZES = {"max_log", "peak_rss", "read_bytes", "write_bytes", "peak_vram"}
-_DURATIONS = {"timeout", "stall", "gpu_idle", "grace", "cpu_seconds"}
-_USAGE_LABELS = {
-    "cpu_seconds": "CPU",
-    "peak_rss": "peak memory",
-    "read_bytes": "read",
-    "write_bytes": "written",
-    "peak_vram": "peak VRAM",
-    "mean_gpu_util": "mean GPU %",
-    "energy": "GPU energy",
+# The label of each figure of a job's usage, and how to write it.
+_USAGE: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "cpu_seconds": ("CPU", format_duration),
+    "peak_rss": ("peak memory", format_size),
+    "read_bytes": ("read", format_size),
+    "write_bytes": ("written", format_size),
+    "peak_vram": ("peak VRAM", format_size),
+    "mean_gpu_util": ("mean GPU %", str),
+    "energy": ("GPU energy", format_energy),
 }
 
 
-def _value(key: str, value: Any) -> str:
-    if key in _SIZES:
-        return format_size(value)
-    if key in _DURATIONS:
-        return format_duration(value)
-    if key == "energy":
-        return format_energy(value)
-    if key == "stop_signal":
-        return signal_name(value)
-    return "" if value is True else " ".join(value) if isinstance(value, list) else str(value)
+def show(
+    job: str | None = DEFAULT_JOB,
+    env: bool = switch("--env", "Add the environment."),
+    as_json: bool = JSON,
+) -> None:
+    """Show everything about one job."""
+    fields = Queue().show(job, env=env)
+    if as_json:
+        console.print_json(fields)
+    else:
+        console.print_lines(job_lines(fields))
 
 
 def _options(options: Mapping[str, Any]) -> str:
-    return " ".join(f"{OPTIONS[k].flag} {_value(k, v)}".strip() for k, v in options.items())
+    words = []
+    for name, value in options.items():
+        words += [OPTIONS[name].flag, OPTIONS[name].kind.show(value)]
+    return " ".join(filter(None, words))
+
+
+def _usage(usage: Mapping[str, float | None]) -> str:
+    figures = [(*_USAGE[key], value) for key, value in usage.items() if value is not None]
+    return ", ".join(f"{label} {show(value)}" for label, show, value in figures)
 
 
 def _request(request: Mapping[str, Any]) -> str:
@@ -67,7 +82,6 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         job["attempts"][-1]["command"] if job["attempts"] and job["started_at"] else job["command"]
     )
     metrics = {name: "nan" if v is None else format_figure(v) for name, v in job["metrics"].items()}
-    usage = job["usage"].items()
     return {
         "cause": job["cause"],
         "reason": job["reason"],
@@ -99,7 +113,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "metrics": assignments(metrics),
         "result": job["result_error"]
         or (job["result"] and json.dumps(job["result"], ensure_ascii=False)),
-        "usage": ", ".join(f"{_USAGE_LABELS[k]} {_value(k, v)}" for k, v in usage if v is not None),
+        "usage": _usage(job["usage"]),
         "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
         "log": job["log"],
         "on retry": job["on_retry"] and _edits(job, job["on_retry"]),

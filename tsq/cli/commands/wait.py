@@ -6,22 +6,74 @@ import time
 from collections.abc import Iterable, Sequence
 
 from tsq import console
+from tsq.api import waiting
+from tsq.api.queue import Queue
 from tsq.cli import table
-from tsq.cli.commands.list import NO_DAEMON, progress_text
+from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes
+from tsq.cli.listing import progress_text
+from tsq.cli.notes import NO_DAEMON, mention_left_out
 from tsq.client import connection
-from tsq.client.read.rows import Row, RowViewer
-from tsq.client.wait import wait_for
-from tsq.core.job.states import RETRYABLE, exit_status
-from tsq.core.units import MINUTE, format_duration
+from tsq.client.read import waits
+from tsq.client.read.rows import Row
+from tsq.core import values
+from tsq.core.errors import UsageError
+from tsq.core.job.states import UNFINISHED, exit_status
+from tsq.core.text import json_safe
+from tsq.core.units import MINUTE, format_duration, parse_duration
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.access import read_index
-from tsq.index.schema import in_states
 
 _BAR_CELLS = 20
 _FAILURES_NAMED = 5
 _CHECK_DAEMON_EVERY = 5
 _LATELY = 5 * MINUTE
+
+
+def wait(
+    jobs: list[str] | None = SOME_JOBS,
+    everything: bool = switch("--all", "Every job that is unfinished now."),
+    timeout: str | None = takes("--timeout D", "Give up with status 124."),
+    as_json: bool = JSON,
+) -> int:
+    """Wait for jobs, or all, and exit with their status.
+
+    \b
+    Example:
+      tsq wait grid && python plot.py
+    """
+    seconds = values.checked("--timeout", parse_duration, timeout)
+    if jobs and everything:
+        raise UsageError("give jobs or --all, not both")
+    queue, began = Queue(), time.time()
+    mention_left_out(jobs)
+    chosen = None  # Until the queue is empty.
+    if everything:
+        chosen = queue.ids(state=UNFINISHED)
+    elif jobs:
+        chosen = queue.select(jobs)
+    ids = _wait_with_display(queue.home, chosen, seconds)
+
+    unsuccessful = waits.unsuccessful(queue.home, ids)
+    if as_json:
+        console.print_json_list(map(json_safe, queue.fields(ids)))
+    if chosen is None:
+        _mention_earlier_failures(queue.home, began - _LATELY, set(ids))
+    status = report_failures(row for row in unsuccessful if row)
+    if None in unsuccessful:
+        console.say("a job was removed before its result was read")
+        return status or 125
+    return status
+
+
+def _wait_with_display(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
+    display = _Display(home)
+    try:
+        for waited_for, left in waiting.looks(home, ids, timeout):
+            if left:
+                display.update(waited_for, left)
+    finally:
+        display.clear()
+    return waited_for
 
 
 class _Display:
@@ -49,10 +101,7 @@ class _Display:
             self._check_daemon()
         if not self._on_terminal:
             return
-        with read_index(self._home) as index:
-            pending = set(left)
-            records = [job for job in index.running() if job.id in pending] or index.jobs(left[:1])
-            jobs = list(RowViewer(self._home, index).rows(records))
+        jobs = waits.in_progress(self._home, left)
         done = len(waited) - len(left)
         filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
@@ -77,37 +126,10 @@ def report_failures(jobs: Iterable[Row]) -> int:
     return next((exit_status(j.state, j.ending.exit_code, j.ending.signal) for j in failures), 0)
 
 
-def _mention_earlier_failures(home: Home, since: float, waited: set[int]) -> None:
+def _mention_earlier_failures(home: Home, since: float, waited_for: set[int]) -> None:
     """A job that failed before `wait` began has no part in its status, and is easily missed."""
-    with read_index(home) as index:
-        records = [*index.failed_since(since, len(waited) + _FAILURES_NAMED + 1), *index.running()]
-        jobs = RowViewer(home, index).rows(job for job in records if job.id not in waited)
-        failures = [job for job in jobs if job.state in RETRYABLE]
-    for job in failures[:_FAILURES_NAMED][::-1]:
+    failures = waits.failed_since(home, since, but_for=waited_for, most=_FAILURES_NAMED + 1)
+    for job in reversed(failures[:_FAILURES_NAMED]):
         console.say(f"before this wait, job {job.id} {job.state}: {job.reason}")
     if len(failures) > _FAILURES_NAMED:
         console.say("others failed lately too; see tsq list --state failed")
-
-
-def wait(home: Home, ids: Sequence[int] | None, timeout: float | None, as_json: bool) -> int:
-    display, is_bare, began = _Display(home), ids is None, time.time()
-    try:
-        ids = wait_for(home, ids, timeout, display.update)
-    finally:
-        display.clear()
-    with read_index(home) as index:
-        # Of a long sweep, only the jobs that went wrong need a closer look.
-        succeeded = set(index.among(ids, in_states(["succeeded"])))
-        rest = [each for each in ids if each not in succeeded]
-        jobs = list(RowViewer(home, index).rows(index.jobs(rest)))
-    if as_json:
-        from tsq.client.read import jobs as fields
-
-        console.print_json_list(fields.as_json(home, ids))
-    if is_bare:
-        _mention_earlier_failures(home, began - _LATELY, set(ids))
-    status = report_failures(jobs)
-    if len(jobs) < len(rest):
-        console.say("a job was removed before its result was read")
-        return status or 125
-    return status

@@ -10,14 +10,13 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input
 
 from tsq.api.queue import Queue
-from tsq.api.records import Job
+from tsq.api.records import GpuReport, Job
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log_metrics import history
-from tsq.cli.commands.list import tally_text
+from tsq.cli.listing import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
 from tsq.cli.top.threads import REFRESH, in_thread
-from tsq.client.read import gpus
 from tsq.client.read.forecast import ending
 from tsq.client.read.overview import Sweep, overview, search
 from tsq.core.errors import TsqError
@@ -121,16 +120,16 @@ class Top(App[None]):
             except TimeoutError:
                 pass
 
-    def _read_gpus(self) -> gpus.Report:
+    def _read_gpus(self) -> GpuReport:
         if presence.was_stopped(self._queue.home):
             raise TsqError("the daemon is stopped; run tsq daemon start")
-        return gpus.report(self._queue.home, routine=True)
+        return self._queue.gpu_report(routine=True)
 
     async def _watch_gpus(self) -> None:
         while True:
             report = await in_thread(self._read_gpus)
             self.gpu_panel.show(
-                gpus.Report([], report, False) if isinstance(report, str) else report
+                GpuReport([], [], trouble=report) if isinstance(report, str) else report
             )
             await asyncio.sleep(REFRESH)
 

@@ -9,10 +9,9 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
-from tsq.cli import sharing
-from tsq.cli.commands import list as listing
+from tsq.api.records import GpuReport
+from tsq.cli import cards, listing
 from tsq.cli.table import COLOURS, clip
-from tsq.client.read.gpus import Report
 from tsq.client.read.overview import Sweep
 from tsq.client.read.rows import Row
 from tsq.core.text import assignments, inert
@@ -37,16 +36,16 @@ class GpuPanel(Static):
         super().__init__()
         self._history: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_HISTORY))
 
-    def show(self, report: Report) -> None:
+    def show(self, report: GpuReport) -> None:
         span = max(6, min(_HISTORY, (self.size.width - 60) // 3))
         lines, width = [], max((len(gpu.state) for gpu in report.gpus), default=0)
         for gpu in report.gpus:
             history = self._history[gpu.uuid or gpu.index]
             history.append(gpu.utilization or 0)
             sparks = "".join(_SPARKS[min(7, value * 8 // 100)] for value in history)
-            index, state, _, memory, utilization, note = sharing.gpu_cells(gpu)
+            index, state, _, memory, utilization, note = cards.gpu_cells(gpu)
             if gpu.holders and gpu.state == "leased":
-                note = ", ".join(sharing.brief(each, gpu.jobs) for each in gpu.holders)
+                note = ", ".join(cards.brief(each, gpu.jobs) for each in gpu.holders)
             lines.append(
                 Text.assemble(
                     f"{index:>2} ",
@@ -56,7 +55,7 @@ class GpuPanel(Static):
                     f" {utilization:>4}  {inert(note)}",
                 )
             )
-        self.border_title = Text("; ".join(filter(None, ("GPUs", sharing.who_waits(report.users)))))
+        self.border_title = Text("; ".join(filter(None, ("GPUs", cards.who_waits(report.users)))))
         self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
 
 

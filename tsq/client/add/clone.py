@@ -1,85 +1,100 @@
-"""`tsq clone`: an `add` that starts from what an earlier job was given."""
+"""`clone`: an add that starts from what an earlier job was given."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from tsq.api.arguments import Command, words
-from tsq.client.add.submission import Submission, check_start, prepare
+from tsq.client.add.command import check_sweep, find_missing, prepare
+from tsq.client.add.send import send
+from tsq.client.index import read_index
 from tsq.client.status import current, pick_one
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job.record import is_shell_line
+from tsq.core.job.record import Record, is_shell_line
 from tsq.core.sweep.placeholders import keys_in
 from tsq.core.task.building import as_typed
 from tsq.core.text import assignments
-from tsq.home import contexts, paths
-from tsq.index.access import read_index
-from tsq.index.schema import AFTER, AFTER_ANY
-from tsq.protocol import AddJobs
+from tsq.home import contexts
+from tsq.home.paths import Home
+from tsq.index.reader import Reader
+from tsq.index.schema import Kind
+from tsq.protocol.messages import Add, Submitter
+
+if TYPE_CHECKING:
+    from tsq.client.add.send import Sent
 
 
-class Clone(Submission):
-    """It also waits for whatever the original still waits for."""
+def clone(
+    home: Home,
+    *,
+    job: int | str,
+    command: Sequence[str],
+    options: Mapping[str, Any],
+    dry_run: bool = False,
+) -> "Sent":
+    argv, changes = prepare(command, options, "clone")
+    with read_index(home) as index:
+        original = current(home, index, pick_one(index, job))
+        kept = _kept_options(index, original)
+    task = original.shown_task
+    if not argv:
+        argv, kept["shell"] = _command_as_typed(original)
+        if changes.get("shell", kept["shell"]) != kept["shell"]:
+            raise UsageError("--shell is about a new command; give one after --")
+    merged = kept | changes | {"env": kept["env"] | changes.get("env", {})}
+    _check_keys(original, argv, merged)
+    notes = check_sweep([argv], merged, options)
 
-    def __init__(
-        self, home: paths.Home, selector: int | str, command: Command, given: Mapping[str, Any]
-    ) -> None:
-        argv, changes = prepare(words(command), given, "clone")
-        with read_index(home) as index:
-            job = current(home, index, pick_one(index, selector))
-            kinds = {"after": AFTER, "after_any": AFTER_ANY}
-            parents = {key: index.open_parents(job.id, kind) for key, kind in kinds.items()}
-        task, typed = job.shown_task, as_typed(job.shown_task)
-        if (context := contexts.load(home, task.context)) is None:
-            raise TsqError(f"the environment of job {job.id} is unreadable, so it cannot be cloned")
-        self.like, self._context = (job.id, task), context
-        kept: dict[str, Any] = {"cwd": typed["cwd"], "priority": job.priority}
-        kept |= {key: list(map(str, ids)) for key, ids in parents.items() if ids}
-        if name := typed.get("name", job.name):
-            kept["name"] = name
-        if not argv:
-            kept["shell"] = is_shell_line(typed["argv"])
-            argv = list(typed["argv"][-1:] if kept["shell"] else typed["argv"])
-            if changes.get("shell", kept["shell"]) != kept["shell"]:
-                raise UsageError("--shell is about a new command; give one after --")
-        self.commands = [argv]
-        self.options = kept | changes | {"env": typed["env"] | changes.get("env", {})}
-        self._check_keys()
-        self._check_sweep(given)
+    # It has no settings, since today's defaults have no say in a clone.
+    asked: Add = {
+        "use": "clone",
+        "commands": [argv],
+        "options": merged,
+        "submitter": _submitter_of(home, original),
+        "like": original.id,
+        "dry_run": dry_run,
+    }
+    parameters = {key: [value] for key, value in task.params.items()} | merged.get("param", {})
+    missing = find_missing([argv], merged | {"param": parameters}, asked["submitter"]["env"])
+    if missing and not task.snapshot:  # What a snapshot holds may be gone from the work tree.
+        asked["missing"] = missing
+    return send(home, asked, notes, like=task)
 
-    def _check_keys(self) -> None:
-        assert self.like
-        (number, task), options = self.like, self.options
-        used = keys_in(
-            [*self.commands[0], *options["env"].values(), options["cwd"], options.get("name")]
+
+def _kept_options(index: Reader, original: Record) -> dict[str, Any]:
+    """Return those that are no part of its task. The daemon copies the ones that are."""
+    typed = as_typed(original.shown_task)
+    kept: dict[str, Any] = {"cwd": typed["cwd"], "env": typed["env"], "priority": original.priority}
+    if name := typed.get("name", original.name):
+        kept["name"] = name
+    # The clone waits for whatever the original still waits for.
+    kinds: list[Kind] = ["after", "after_any"]
+    for kind in kinds:
+        if parents := index.graph.parents(original.id, only_open=True, kind=kind):
+            kept[kind] = [str(parent) for parent in parents]
+    return kept
+
+
+def _command_as_typed(original: Record) -> tuple[list[str], bool]:
+    """Return its words, and whether they are a line for `--shell`."""
+    argv = as_typed(original.shown_task)["argv"]
+    return ([argv[-1]], True) if is_shell_line(argv) else (list(argv), False)
+
+
+def _submitter_of(home: Home, original: Record) -> Submitter:
+    if (context := contexts.load(home, original.shown_task.context)) is None:
+        raise TsqError(
+            f"the environment of job {original.id} is unreadable, so it cannot be cloned"
         )
-        for key in options.get("param", {}).keys() - used:
-            if key in task.params and not task.template:
-                why = (
-                    "has it only as a label, or was added by an earlier tsq, which kept no template"
-                )
-            else:
-                why = (
-                    f"has no {{{key}}} to fill in, only {assignments(task.params) or 'fixed text'}"
-                )
-            raise UsageError(f"--param {key}: job {number} {why}; give a command after --")
+    limits = {name: list(pair) for name, pair in context.rlimits.items()}
+    return {"env": dict(context.env), "umask": context.umask, "rlimits": limits}
 
-    def _request(self, verbatim: bool) -> AddJobs:
-        assert self.like
-        env, umask, limits = self._context
-        inherited = {key: [value] for key, value in self.like[1].params.items()}
-        options = {**self.options, "param": inherited | self.options.get("param", {})}
-        missing = check_start(self.commands, options, env)
-        return {
-            "commands": self.commands,
-            "options": self.options,
-            "context": {
-                "env": dict(env),
-                "umask": umask,
-                "rlimits": {name: list(each) for name, each in limits.items()},
-            },
-            "settings": ["", paths.settings_path()],  # Today's defaults have no say.
-            # What a snapshot holds may be gone from the work tree.
-            "missing": missing[0] if missing and not self.like[1].snapshot else None,
-            "may_be_built": bool(missing and missing[1]),
-            "like": self.like[0],
-        }
+
+def _check_keys(original: Record, argv: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Refuse a `--param` that has no `{K}` to fill."""
+    task = original.shown_task
+    used = keys_in([*argv, *options["env"].values(), options["cwd"], options.get("name")])
+    for key in options.get("param", {}).keys() - used:
+        if key in task.params and not task.template:
+            why = "has it only as a label, or was added by an earlier tsq, which kept no template"
+        else:
+            why = f"has no {{{key}}} to fill in, only {assignments(task.params) or 'fixed text'}"
+        raise UsageError(f"--param {key}: job {original.id} {why}; give a command after --")

@@ -1,47 +1,67 @@
-"""The client's half of `edit`."""
+"""`edit`."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tsq.client.add.submission import check_start, needs_new_verb, prepare
-from tsq.client.change import changes
+from tsq.client.add.command import find_missing, prepare
+from tsq.client.change.remove import discard_snapshots
+from tsq.client.index import read_index
 from tsq.client.requests import ask
-from tsq.client.selection import select
+from tsq.client.selection import Jobs, selectors
 from tsq.core.errors import TsqError, UsageError
+from tsq.core.job.record import Task
 from tsq.core.task.given import original_cwd
 from tsq.home.paths import Home
-from tsq.index.access import read_index
+from tsq.protocol import verbs
 
 if TYPE_CHECKING:
-    from tsq.api.arguments import Selection
+    from tsq.protocol.messages import Edit
 
 
-def edit(home: Home, jobs: Selection, command: Any, given: Mapping[str, Any]) -> None:
-    argv, parsed = prepare(command, given, "edit")
+def edit(
+    home: Home,
+    *,
+    jobs: Jobs,
+    command: Sequence[str],
+    options: Mapping[str, Any],
+    search_path: str = os.defpath,  # The caller's PATH.
+) -> None:
+    argv, parsed = prepare(command, options, "edit")
     if not (argv or parsed):
         raise UsageError("there is nothing to change; give an option or a new command")
-    if not (ids := select(home, jobs)):
-        return
     with read_index(home) as index:
-        task = index.job(ids[0]).task
-    cwd = parsed.get("cwd") or original_cwd(task)
-    values_now = {key: [value] for key, value in task.params.items()}
-    missing = check_start([argv or task.argv], {"param": values_now, **parsed, "cwd": cwd})
-    # A path may be for an earlier job to make; a name that is on no PATH is a slip.
-    if missing and ((argv and not missing[1]) or ("cwd" in parsed and cwd in missing[0])):
-        raise TsqError(f"{missing[0]}; nothing was changed")
-    with contextlib.ExitStack() as stack:
-        copy = None
-        if parsed.get("snapshot"):
-            from tsq.client.add.snapshot import snapshot_for
+        if not (ids := index.select(selectors(jobs))):
+            return
+        first = index.job(ids[0]).task
+    cwd = parsed.get("cwd") or original_cwd(first)
+    _check_can_start(first, argv, parsed, cwd, search_path)
 
-            copy = stack.enter_context(snapshot_for(home, cwd))
-        result = ask(
-            home,
-            "edit_jobs" if needs_new_verb([argv], parsed) else "edit",
-            {"ids": ids, "options": parsed, "argv": argv, "snapshot": copy},
-        )
-    changes.discard_snapshots(home, result["snapshots"])
+    asked: Edit = {"ids": ids, "options": parsed, "argv": argv, "snapshot": None}
+    if not parsed.get("snapshot"):
+        discard_snapshots(home, ask(home, verbs.EDIT(asked))["unused_snapshots"])
+        return
+    from tsq.client.add.snapshot import snapshot_for
+
+    with snapshot_for(home, cwd) as copy:
+        edited = ask(home, verbs.EDIT({**asked, "snapshot": copy}))
+    if edited["snapshot"] != copy["name"]:  # An earlier try of this call has made the change.
+        edited["unused_snapshots"].append(copy["name"])
+    discard_snapshots(home, edited["unused_snapshots"])
+
+
+def _check_can_start(
+    task: Task, argv: Sequence[str], options: Mapping[str, Any], cwd: str, search_path: str
+) -> None:
+    """Refuse a new program that is on no PATH, or a new directory that does not exist."""
+    parameters = {key: [value] for key, value in task.params.items()}
+    as_edited = {"param": parameters, **options, "cwd": cwd}
+    if not (missing := find_missing([argv or task.argv], as_edited, {"PATH": search_path})):
+        return
+    # A program that is given by its path may be for an earlier job to make.
+    is_the_program = argv and not missing["is_a_path"]
+    is_the_directory = "cwd" in options and cwd in missing["complaint"]
+    if is_the_program or is_the_directory:
+        raise TsqError(f"{missing['complaint']}; nothing was changed")

@@ -14,11 +14,14 @@ from tsq.core.job.record import Pending, Record
 from tsq.core.schedule.estimates import Estimate, Span, Times
 from tsq.core.schedule.needs import Need
 from tsq.core.units import format_soon
+from tsq.index import facts
 from tsq.index.reader import Reader
 from tsq.index.schema import UNFOLDED
 
 if TYPE_CHECKING:
+    from tsq.core.gpu.occupancy import Offer
     from tsq.core.schedule.forecast import Coming
+    from tsq.core.schedule.pool import Policy
 
 _MOST_SINGLES = 200
 _MOST_SWEEPS = 50
@@ -50,7 +53,7 @@ def _limit(job: Record) -> float:
     return job.task.timeout or math.inf
 
 
-class Outlook:
+class Forecast:
     def __init__(self, index: Reader, running: Sequence[Progress], is_stalled: bool) -> None:
         """Nothing starts while the queue `is_stalled`."""
         self._index, self._running, self._now = index, running, time.time()
@@ -102,7 +105,7 @@ class Outlook:
 
     def _parents(self, job: Record, known: set[int]) -> set[int]:
         """One that is not taken by itself stands for the rest of its sweep."""
-        parents = set(self._index.parents(job.id, still_open=True))
+        parents = set(self._index.graph.parents(job.id, only_open=True))
         if job.task.server in parents:
             return {job.id}  # There is no telling when a server will be ready.
         unknown = parents - known
@@ -115,7 +118,7 @@ class Outlook:
         from tsq.core.schedule.forecast import Coming
         from tsq.core.schedule.scheduler import Waiting
 
-        peaks, cards = self._index.peaks(), self._index.cards()
+        peaks, cards = self._index.fact(facts.PEAKS), self._index.cards()
         known = {job.id for job in self._waiting} | {each.job.id for each in self._running}
         for job in self._waiting:
             assert isinstance(job.phase, Pending)
@@ -149,7 +152,7 @@ class Outlook:
             return spans
         # Imported late, as a queue of which nothing is known can do without the scheduler.
         from tsq.core.schedule.forecast import Going, forecast
-        from tsq.core.schedule.machine import Resident, as_published
+        from tsq.core.schedule.machine import Resident
 
         going = []
         for job in (each.job for each in self._running if each.job.id in spans):
@@ -159,10 +162,7 @@ class Outlook:
             start, end, is_limit = spans[job.id]
             resident = Resident(job.id, need, cards, start, job.batch)
             going.append(Going(resident, end, is_limit, job.task.server))
-        machine = self._index.fact("machine") or {}
-        idle, policy = as_published(
-            machine, self._index.cards(), self._index.fact("slots"), self._index.groups()
-        )
+        idle, policy = _empty_machine(self._index)
         return forecast(going, list(self._coming()), idle, policy, self._now)
 
     def of(self, job: Record) -> Span | None:
@@ -190,6 +190,28 @@ class Outlook:
         blocks = (block for rest in self._rests.values() for block in rest.blocks)
         span = self._over([*(job.id for job in jobs), *blocks])
         return span if self._is_whole and span and span.end < math.inf else None
+
+
+def _empty_machine(index: Reader) -> tuple[list["Offer"], "Policy"]:
+    """Return the usable cards with nothing on them, and the limits, as the daemon has told them."""
+    from tsq.core.schedule.machine import idle_offer
+    from tsq.core.schedule.pool import Policy
+
+    machine = index.fact(facts.MACHINE)
+    cards = [card for card in index.cards() if not (card.disabled or card.fault)]
+    if machine.cards is None:
+        offers = [idle_offer(card) for card in cards]
+    else:
+        offered = (card for card in cards if card.uuid in machine.cards)
+        offers = [idle_offer(card, machine.cards[card.uuid]) for card in offered]
+    policy = Policy(
+        slots=index.fact(facts.SLOTS),
+        reserve_after=machine.reserve_after,
+        max_cards=math.inf if machine.max_cards is None else machine.max_cards,
+        groups=index.fact(facts.GROUPS),
+        ram=machine.ram,
+    )
+    return offers, policy
 
 
 def ending(span: Span, some_are_held: bool) -> str:

@@ -1,17 +1,17 @@
-"""A job's JSON. `Job` has the same fields, but the commands cannot afford to import dataclasses."""
+"""A job's fields, as `--json` prints them."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import metrics_of
-from tsq.client.read.rows import RowViewer
+from tsq.client.index import read_index
+from tsq.client.read.rows import Viewer
+from tsq.client.status import pick_one
 from tsq.core.job.record import Record, Task
 from tsq.core.job.states import FINAL
-from tsq.core.text import json_safe
 from tsq.core.units import format_time
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 
 USAGE_KEYS = (
     "cpu_seconds",
@@ -23,7 +23,6 @@ USAGE_KEYS = (
     "energy",
 )
 _LAST_MOMENT = 2**37
-_AT_ONCE = 2000
 
 
 def moment_or_none(moment: float | None) -> str | None:
@@ -39,62 +38,79 @@ def request_of(task: Task) -> dict[str, int | None]:
     }
 
 
-class FieldViewer(RowViewer):
-    def fields(self, record: Record) -> dict[str, Any]:
-        row = self.row(record)
-        job, ending, copy = row.job, row.ending, row.job.shown_task.snapshot
-        task, launch, attempt = job.shown_task, job.launch, Attempt.of(self._home, job)
-        noted = attempt.summary() if launch else Summary()
-        summary = noted or Summary()
-        return {
-            "id": job.id,
-            "finished": job.state in FINAL,
-            "state": row.state,
-            "cause": ending.cause,
-            "reason": row.reason,
-            "exit_code": ending.exit_code,
-            "signal": ending.signal,
-            "argv": list(task.argv),
-            "command": task.command,
-            "cwd": task.cwd,
-            "name": job.name,
-            "params": dict(task.params),
-            "sweep": job.sweep,
-            "after": self._index.parents(job.id),
-            "priority": job.priority,
-            "backend": task.backend,
-            "request": request_of(task),
-            "gpus": list(launch.gpus) if launch else [],
-            "gpu_uuids": list(launch.gpu_uuids) if launch else [],
-            "attempt": job.attempt,
-            "pid": ending.pid,
-            "runner_pid": ending.runner_pid,
-            "log": attempt.log if job.attempt else None,
-            "created_at": format_time(job.created_at),
-            "started_at": format_time(ending.started_at) if ending.started_at else None,
-            "ended_at": format_time(ending.ended_at) if job.outcome else None,
-            "seconds": None if ending.seconds is None else round(ending.seconds, 3),
-            "progress": row.progress,
-            "seconds_left": row.seconds_left,
-            "usage": {key: ending.usage.get(key) for key in USAGE_KEYS},
-            "node": ending.host,
-            "slurm_id": launch.slurm_id if launch else None,
-            "group": task.group or None,
-            "preemptible": task.preemptible,
-            "port": summary.port,
-            "metrics": metrics_of(attempt, noted),
-            "result": None if summary.result is None else dict(summary.result),
-            "commit": copy["commit"] if copy else summary.commit,
-            "dirty": copy["dirty"] if copy else summary.dirty,
-            "expected_start": moment_or_none(row.expected_start),
-            "expected_end": moment_or_none(row.expected.end if row.expected else None),
-        }
+def fields_of(viewer: Viewer, record: Record) -> dict[str, Any]:
+    """Return the fields that tsq(1) describes, and that `tsq.Job` has."""
+    row = viewer.row(record)
+    job, ending, copy = row.job, row.ending, row.job.shown_task.snapshot
+    task, launch, attempt = job.shown_task, job.launch, Attempt.of(viewer.home, job)
+    noted = attempt.summary() if launch else Summary()
+    summary = noted or Summary()
+    return {
+        "id": job.id,
+        "finished": job.state in FINAL,
+        "state": row.state,
+        "cause": ending.cause,
+        "reason": row.reason,
+        "exit_code": ending.exit_code,
+        "signal": ending.signal,
+        "argv": list(task.argv),
+        "command": task.command,
+        "cwd": task.cwd,
+        "name": job.name,
+        "params": dict(task.params),
+        "sweep": job.sweep,
+        "after": list(viewer.index.graph.parents(job.id)),
+        "priority": job.priority,
+        "backend": task.backend,
+        "request": request_of(task),
+        "gpus": list(launch.gpus) if launch else [],
+        "gpu_uuids": list(launch.gpu_uuids) if launch else [],
+        "attempt": job.attempt,
+        "pid": ending.pid,
+        "runner_pid": ending.runner_pid,
+        "log": attempt.log if job.attempt else None,
+        "created_at": format_time(job.created_at),
+        "started_at": format_time(ending.started_at) if ending.started_at else None,
+        "ended_at": format_time(ending.ended_at) if job.outcome else None,
+        "seconds": None if ending.seconds is None else round(ending.seconds, 3),
+        "progress": row.progress,
+        "seconds_left": row.seconds_left,
+        "usage": {key: ending.usage.get(key) for key in USAGE_KEYS},
+        "node": ending.host,
+        "slurm_id": launch.slurm_id if launch else None,
+        "group": task.group or None,
+        "preemptible": task.preemptible,
+        "port": summary.port,
+        "metrics": metrics_of(attempt, noted),
+        "result": None if summary.result is None else dict(summary.result),
+        "commit": copy["commit"] if copy else summary.commit,
+        "dirty": copy["dirty"] if copy else summary.dirty,
+        "expected_start": moment_or_none(row.expected_start),
+        "expected_end": moment_or_none(row.expected.end if row.expected else None),
+    }
 
 
-def as_json(home: Home, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    """A portion at a time, so that a slow reader holds neither much memory nor the index open."""
-    for start in range(0, len(ids), _AT_ONCE):
-        with read_index(home) as index:
-            viewer, jobs = FieldViewer(home, index), index.jobs(ids[start : start + _AT_ONCE])
-            portion = [json_safe(viewer.fields(job)) for job in jobs]
-        yield from portion
+def job(home: Home, *, job: int | str | None) -> dict[str, Any]:
+    with read_index(home) as index:
+        return fields_of(Viewer(home, index), pick_one(index, job))
+
+
+def jobs(home: Home, *, ids: Sequence[int]) -> list[dict[str, Any]]:
+    """Return the fields of these jobs, leaving out any that are gone."""
+    with read_index(home) as index:
+        viewer = Viewer(home, index)
+        return [fields_of(viewer, record) for record in index.jobs(ids)]
+
+
+class Tagged(NamedTuple):
+    fields: dict[str, Any]
+    tags: Mapping[str, Any]  # What a front end has stored with the job.
+    position: int
+
+
+def tagged_jobs(home: Home, finished: int) -> list[Tagged]:
+    """Return every unfinished job and so many of the latest finished, for a front end."""
+    with read_index(home) as index:
+        viewer = Viewer(home, index)
+        records = [*reversed(index.last_ended(finished)), *index.jobs(index.unfinished())]
+        return [Tagged(fields_of(viewer, each), each.task.tags, each.position) for each in records]

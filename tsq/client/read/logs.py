@@ -1,99 +1,91 @@
-"""Reads and follows logs. Needs no daemon."""
+"""Reads and follows the log of one job. It needs no daemon.
+
+What these functions yield is the log's bytes. Any text among them is a note for a person.
+"""
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogReader
+from tsq.client.index import read_index
 from tsq.client.status import current, pick_one, shown_state
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Record
 from tsq.core.job.states import WAITING
 from tsq.core.text import name_some_jobs
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 
 _POLL = 0.1
-Say = Callable[[str], object]
 
 
-def _be_quiet(note: str) -> None:
-    pass
-
-
-def _look_up(home: Home, selector: int | str | None, say: Say = _be_quiet) -> Record:
+def _look_up(home: Home, selector: int | str | None) -> tuple[Record, list[str]]:
+    """Return the job that is meant, and notes about others that might have been."""
     with read_index(home) as index:
         job = current(home, index, pick_one(index, selector))
-        others = (
-            [each.id for each in index.running()]
-            if selector is None
-            else index.select([str(selector)])
-        )
-        for note in index.left_out([] if selector is None else [str(selector)]):
-            say(note)
-    if len(others) > 1:
-        say(f"this is job {job.id}, of {name_some_jobs(others)}; tsq tail --each shows all")
-    return job
+        if selector is None:
+            candidates, notes = [each.id for each in index.running()], []
+        else:
+            candidates, notes = index.select([str(selector)]), index.left_out([str(selector)])
+    if len(candidates) > 1:
+        others = name_some_jobs(candidates)
+        notes.append(f"this is job {job.id}, of {others}; tsq tail --each shows all")
+    return job, notes
 
 
-def log_path(
-    home: Home, selector: int | str | None, attempt: int | None = None, say: Say = _be_quiet
-) -> str:
-    job = _look_up(home, selector, say)
-    if attempt is not None and not 1 <= attempt <= job.attempt:
-        raise TsqError(f"job {job.id} has no attempt {attempt}; see tsq show {job.id}")
-    if not job.attempt:
-        raise TsqError(f"job {job.id} is {job.state} and has no log, as it has not run")
-    return Attempt(home, job.id, attempt or job.attempt).log
+def log(
+    home: Home, *, job: int | str | None, attempt: int | None = None, path: bool = False
+) -> Iterator[bytes | str]:
+    """Yield the whole log of an attempt, by default the latest. With `path`, yield its path."""
+    record, notes = _look_up(home, job)
+    yield from notes
+    if attempt is not None and not 1 <= attempt <= record.attempt:
+        raise TsqError(f"job {record.id} has no attempt {attempt}; see tsq show {record.id}")
+    if not record.attempt:
+        raise TsqError(f"job {record.id} is {record.state} and has no log, as it has not run")
+    place = Attempt(home, record.id, attempt or record.attempt).log
+    if path:
+        yield os.fsencode(place) + b"\n"
+        return
+    with LogReader(place) as reader:
+        yield from reader.news()
 
 
-def read_log(
-    home: Home, selector: int | str | None, attempt: int | None = None, say: Say = _be_quiet
-) -> Iterator[bytes]:
-    with LogReader(log_path(home, selector, attempt, say)) as log:
-        yield from log.news()
-
-
-def _open(home: Home, job: Record) -> LogReader:
-    return LogReader(Attempt.of(home, job).log, job.shown_task.max_log)
+def _open(home: Home, job: Record, attempt: int) -> LogReader:
+    return LogReader(Attempt(home, job.id, attempt).log, job.shown_task.max_log)
 
 
 def tail(
-    home: Home,
-    selector: int | str | None,
-    lines: int | None,
-    follow: bool,
-    say: Say = _be_quiet,
-) -> Iterator[bytes]:
-    """The last lines, or all for None. Following goes through retries, and ends with the job."""
-    job = _look_up(home, selector, say)
-    if (state := shown_state(home, job)) in WAITING or not job.attempt:
-        say(f"job {job.id} is {state}" + ("; waiting for it" if follow and not job.outcome else ""))
-    log = _open(home, job)
+    home: Home, *, job: int | str | None, lines: int | None, follow: bool
+) -> Iterator[bytes | str]:
+    """Yield the last lines, or all for None. Following goes through retries, until the job ends."""
+    record, notes = _look_up(home, job)
+    yield from notes
+    if (state := shown_state(home, record)) in WAITING or not record.attempt:
+        will_wait = follow and not record.outcome
+        yield f"job {record.id} is {state}" + ("; waiting for it" if will_wait else "")
+    reader = _open(home, record, record.attempt)
     try:
-        yield from log.news() if lines is None else log.last_lines(lines)
+        yield from reader.news() if lines is None else reader.last_lines(lines)
         # The state is read before the log, so that the last read comes after the end.
-        while follow and not job.outcome:
+        while follow and not record.outcome:
             time.sleep(_POLL)
-            earlier, job = job, _look_up(home, job.id)
-            yield from log.news()
-            for number in range(earlier.attempt + 1, job.attempt + 1):
-                if number > 1:
-                    say(f"job {job.id}: attempt {number}")
-                log.close()
-                log = _open(home, job._replace(attempt=number))
-                yield from log.news()
-            if not job.outcome and not Attempt.of(home, job).is_locked():
+            last_attempt = record.attempt
+            record, _ = _look_up(home, record.id)
+            yield from reader.news()
+            for attempt in range(last_attempt + 1, record.attempt + 1):
+                if attempt > 1:
+                    yield f"job {record.id}: attempt {attempt}"
+                reader.close()
+                reader = _open(home, record, attempt)
+                yield from reader.news()
+            if not record.outcome and not Attempt.of(home, record).is_locked():
                 from tsq.client.daemon import revive
 
                 revive(home)
     finally:
-        log.close()
-    if (
-        job.attempt
-        and job.outcome
-        and job.outcome.pid
-        and not os.path.exists(Attempt.of(home, job).log)
-    ):
-        say(f"the log of job {job.id} has been deleted")
+        reader.close()
+    has_run = record.attempt and record.outcome and record.outcome.pid
+    if has_run and not os.path.exists(Attempt.of(home, record).log):
+        yield f"the log of job {record.id} has been deleted"

@@ -4,26 +4,32 @@ import itertools
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TypedDict
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log import CHUNK, LogReader
 from tsq.client.daemon import revive
+from tsq.client.index import read_index
+from tsq.client.selection import Jobs, find, select
 from tsq.client.status import current
+from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.record import Record
 from tsq.core.output.lines import without_escapes
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 from tsq.index.schema import IS_WAITING
 
 _POLL = 0.1
 
 
-class LogLine(NamedTuple):
+class LogLine(TypedDict):
     id: int
     params: dict[str, str]
     line: str  # Without colours or its newline. Of one that was redrawn, one frame.
+
+
+def _line_of(job: Record, line: str) -> LogLine:
+    return {"id": job.id, "params": dict(job.shown_task.params), "line": line}
 
 
 class Lines:
@@ -65,7 +71,7 @@ def _matching(log: LogReader, pattern: re.Pattern[str]) -> Iterator[str]:
                 yield from itertools.islice(filter(pattern.search, _frames(line)), 1)
 
 
-def compile_pattern(source: str, ignore_case: bool, fixed: bool) -> re.Pattern[str]:
+def _compile(source: str, ignore_case: bool, fixed: bool) -> re.Pattern[str]:
     flags = re.MULTILINE | (re.IGNORECASE if ignore_case else 0)
     try:
         return re.compile(re.escape(source) if fixed else source, flags)
@@ -74,6 +80,20 @@ def compile_pattern(source: str, ignore_case: bool, fixed: bool) -> re.Pattern[s
 
 
 def grep(
+    home: Home,
+    *,
+    pattern: str,
+    jobs: Jobs | None,
+    ignore_case: bool = False,
+    fixed: bool = False,
+    max_count: int | None = None,
+) -> Iterator[LogLine]:
+    compiled = _compile(values.checked("the pattern", values.text, pattern), ignore_case, fixed)
+    most = values.checked("--max-count", values.integer(0), max_count)
+    return _search(home, compiled, find(home, jobs=jobs), most)
+
+
+def _search(
     home: Home, pattern: re.Pattern[str], ids: Sequence[int], most: int | None
 ) -> Iterator[LogLine]:
     with read_index(home) as index:
@@ -81,7 +101,7 @@ def grep(
     for job in jobs:
         with LogReader(Attempt.of(home, job).log) as log:
             for line in itertools.islice(_matching(log, pattern), most):
-                yield LogLine(job.id, dict(job.shown_task.params), line)
+                yield _line_of(job, line)
 
 
 class _Follower:
@@ -95,7 +115,7 @@ class _Follower:
     def read(self, job: Record, chunks: Iterable[bytes], is_last: bool) -> Iterator[LogLine]:
         for text in self._lines.take(chunks, is_last=is_last):
             for line in text.split("\n"):
-                yield LogLine(job.id, dict(job.shown_task.params), last_frame(line))
+                yield _line_of(job, last_frame(line))
 
     def news(self, job: Record) -> Iterator[LogLine]:
         while self._attempt < job.attempt:
@@ -106,7 +126,11 @@ class _Follower:
         yield from self.read(job, self.log.news(), is_last=bool(job.outcome))
 
 
-def tail(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[LogLine]:
+def tail_each(home: Home, *, jobs: Jobs, lines: int, follow: bool) -> Iterator[LogLine]:
+    return _tails(home, select(home, jobs=jobs), lines, follow)
+
+
+def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[LogLine]:
     """Following goes through retries, takes in each job as it starts, and ends with the last."""
     followers: dict[int, _Follower] = {}
     with read_index(home) as index:

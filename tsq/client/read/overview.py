@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tsq.client.read.rows import Row, RowViewer
+from tsq.client.index import read_index
+from tsq.client.read.rows import Row, Viewer
 from tsq.core.job.record import Record, command_line
 from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import assignments, is_plain_word, quote
 from tsq.home import paths
-from tsq.index.access import read_index
 from tsq.index.reader import Reader
 from tsq.index.schema import UNFOLDED
 
@@ -61,9 +61,7 @@ def _quote_but_braces(word: str) -> str:
     return word if is_plain_word(word.replace("{", "").replace("}", "")) else quote(word)
 
 
-def _fold(
-    index: Reader, viewer: RowViewer, fold: int, tally: dict[str, int], opened: bool
-) -> _Group:
+def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opened: bool) -> _Group:
     example = next(iter(index.next_in_line(1, fold) or index.last_ended(1, fold)), None)
     example = example or next(job for job in index.running() if job.batch == fold)
     members = index.failures_in(fold, _OPENED if opened else _FAILURES_PER_SWEEP)
@@ -86,7 +84,7 @@ def overview(
 ) -> Overview:
     """Sweeps whose batch is in `opened` show more of their jobs."""
     with read_index(home) as index:
-        viewer = RowViewer(home, index)
+        viewer = Viewer(home, index)
         folds = {fold: Counter(tally) for fold, tally in index.tallies().items()}
         running = [(record, viewer.row(record)) for record in index.running()]
         for record, job in running:
@@ -105,7 +103,7 @@ def overview(
         behind += (
             _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
         )
-        end = viewer.outlook.end()
+        end = viewer.forecast.end()
     behind.sort(key=lambda group: group.job.outcome.ended_at if group.job.outcome else math.inf)
     running.sort(key=lambda pair: (not pair[1].job.outcome, pair[1].state != "running"))
     coming = [job for _, job in running] + [row for _, group in ahead[:waiting] for row in group]
@@ -143,7 +141,7 @@ def search(home: paths.Home, text: str, limit: int = 200) -> list[Row]:
 
     with read_index(home) as index:
         found = index.mentioning(text.replace("=", " ").split(), 10 * limit)
-        jobs = filter(holds_all, RowViewer(home, index).rows(found))
+        jobs = filter(holds_all, Viewer(home, index).rows(found))
         return list(itertools.islice(jobs, limit))[::-1]
 
 

@@ -6,21 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tsq.client.index import read_index
 from tsq.client.read.forecast import ending
 from tsq.client.read.jobs import moment_or_none
-from tsq.client.read.rows import RowViewer
+from tsq.client.read.rows import Viewer
+from tsq.client.selection import Duration, Jobs, find
 from tsq.client.status import current, shown_state
-from tsq.core.results import report
+from tsq.core.results import report as summing
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import json_safe
 from tsq.core.units import DAY
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 from tsq.index.reports import groups_of
 
 
 class Report(NamedTuple):
-    groups: list[report.Group]
+    groups: list[summing.Group]
     ends: Mapping[str | None, Span | None]  # By the name of each group that has jobs to come.
     standstill: str | None
 
@@ -29,7 +30,7 @@ class Report(NamedTuple):
         return _last(self.ends.values())
 
     def lines(self) -> Iterator[str]:
-        yield from report.lines(self.groups)
+        yield from summing.lines(self.groups)
         if self.end:
             yield ending(self.end, any("held" in each.states for each in self.groups))
         elif self.standstill and any("queued" in each.states for each in self.groups):
@@ -51,7 +52,7 @@ class Report(NamedTuple):
         return {
             "groups": json_safe(groups),
             "gpu_hours": hours,
-            "energy": report.total_energy(self.groups),
+            "energy": summing.total_energy(self.groups),
             "expected_end": when(self.end),
         }
 
@@ -62,17 +63,22 @@ def _last(spans: Iterable[Span | None]) -> Span | None:
     return last if last and last.end < math.inf else None
 
 
-def make(home: Home, ids: Sequence[int]) -> Report:
+def _report_on(home: Home, ids: Sequence[int]) -> Report:
     with read_index(home) as index:
-        viewer, spans = RowViewer(home, index), defaultdict(list)
+        viewer, spans = Viewer(home, index), defaultdict(list)
         jobs = [current(home, index, job) for job in index.jobs(ids)]
         for job in jobs:
             if job.state in ("queued", "running"):
-                spans[job.sweep or job.name].append(viewer.outlook.of(job))
+                spans[job.sweep or job.name].append(viewer.forecast.of(job))
         groups = groups_of(index, jobs, partial(shown_state, home))
     return Report(groups, {name: _last(each) for name, each in spans.items()}, viewer.standstill)
 
 
-def period(jobs: object, since: float | str | None) -> float | str | None:
-    """Jobs that are named are reported however old they are."""
-    return DAY if since is None and jobs is None else since
+def of_period(home: Home, jobs: Jobs | None, since: Duration | None) -> Report:
+    """Return the report on the last day, unless jobs or another period are given."""
+    period = DAY if since is None and jobs is None else since
+    return _report_on(home, find(home, jobs=jobs, since=period))
+
+
+def report(home: Home, *, jobs: Jobs | None, since: Duration | None = None) -> dict[str, Any]:
+    return of_period(home, jobs, since).to_json()

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import metrics_of
-from tsq.client.selection import parse
+from tsq.client.index import read_index
+from tsq.client.selection import Jobs, selectors
 from tsq.client.status import current, shown_state
 from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record
 from tsq.core.output.returned import numbers_in
-from tsq.core.results import table as results
+from tsq.core.results import table as tables
 from tsq.core.results.table import Mean, Result
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 
 
 class Table(NamedTuple):
@@ -30,9 +30,11 @@ def _wanted(metric: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
     for word in metric:
         name, equals, source = word.partition("=")
         if equals and name:
-            wanted[name] = re.compile(parse("--metric", values.pattern, source), re.MULTILINE)
+            wanted[name] = re.compile(
+                values.checked("--metric", values.pattern, source), re.MULTILINE
+            )
         else:
-            wanted |= dict.fromkeys(parse("--metric", values.comma_list, word))
+            wanted |= dict.fromkeys(values.checked("--metric", values.comma_list, word))
     return wanted
 
 
@@ -56,7 +58,7 @@ def _result(
 
 def table(
     home: Home,
-    selectors: Sequence[str] | None,
+    jobs: Jobs | None,
     metric: str | Sequence[str],
     mean_over: str | Sequence[str],
     highest: str | None,
@@ -64,33 +66,44 @@ def table(
 ) -> Table:
     if highest and lowest:
         raise UsageError("give --max or --min, not both")
-    wanted = _wanted(parse("--metric", values.texts, metric))
-    over = parse("--mean-over", values.comma_list, mean_over)
-    goal = parse("--max" if highest else "--min", values.text, highest or lowest)
+    wanted = _wanted(values.checked("--metric", values.texts, metric))
+    over = values.checked("--mean-over", values.comma_list, mean_over)
+    goal = values.checked("--max" if highest else "--min", values.text, highest or lowest)
     with read_index(home) as index:
-        ids = index.matching() if selectors is None else sorted(index.select(selectors))
-        jobs = [current(home, index, job) for job in index.jobs(ids)]
+        ids = index.matching() if jobs is None else sorted(index.select(selectors(jobs)))
+        records = [current(home, index, job) for job in index.jobs(ids)]
     patterns, returned = {name: each for name, each in wanted.items() if each}, set[str]()
-    rows = [_result(home, job, patterns, returned) for job in jobs]
+    rows = [_result(home, job, patterns, returned) for job in records]
 
-    known = results.names_in([*(row.metrics for row in rows), patterns])
-    goals = [results.resolve(goal, known, "metric")] if goal else []
+    known = tables.names_in([*(row.metrics for row in rows), patterns])
+    goals = [tables.resolve(goal, known, "metric")] if goal else []
     if wanted:
-        names = [*(results.resolve(name, known, "metric") for name in wanted), *goals]
+        names = [*(tables.resolve(name, known, "metric") for name in wanted), *goals]
         rows = [
             r._replace(metrics={n: r.metrics[n] for n in names if n in r.metrics}) for r in rows
         ]
     else:
-        names = [*goals, *results.default_metrics(rows, returned)]
+        names = [*goals, *tables.default_metrics(rows, returned)]
     names = list(dict.fromkeys(names))
     if not over:
-        return Table(results.best_first(rows, goals[0], bool(highest)) if goal else rows, names)
+        return Table(tables.best_first(rows, goals[0], bool(highest)) if goal else rows, names)
 
-    if not (keys := results.names_in(row.params for row in rows)) and rows:
+    if not (keys := tables.names_in(row.params for row in rows)) and rows:
         raise TsqError("--mean-over folds a --param, and these jobs have none")
-    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in jobs}
-    folded = results.means(
-        rows, [results.resolve(key, keys, "parameter") for key in over], commands
-    )
-    folded = results.best_first(folded, goals[0], bool(highest)) if goal else folded
+    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in records}
+    folded = tables.means(rows, [tables.resolve(key, keys, "parameter") for key in over], commands)
+    folded = tables.best_first(folded, goals[0], bool(highest)) if goal else folded
     return Table(folded, names, True, [row.id for row in rows if row.state != "succeeded"])
+
+
+def results(
+    home: Home,
+    *,
+    jobs: Jobs | None,
+    metric: str | Sequence[str] = (),
+    mean_over: str | Sequence[str] = (),
+    max: str | None = None,
+    min: str | None = None,
+) -> list[dict[str, Any]]:
+    """Return the rows of `tsq results --json`."""
+    return [row._asdict() for row in table(home, jobs, metric, mean_over, max, min).rows]

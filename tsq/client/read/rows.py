@@ -1,4 +1,4 @@
-"""How a job stands, as a table shows it. `list` cannot afford the imports of a whole `Job`."""
+"""How a job stands and why, as a row of a table shows it."""
 
 import functools
 import time
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Live, Started
 from tsq.attempt.log import last_bytes
-from tsq.client.read.forecast import Outlook, Progress
+from tsq.client.index import read_index
+from tsq.client.read.forecast import Forecast, Progress
 from tsq.client.status import current, shown_state
 from tsq.core.job.record import SUBMITTING, Ended, Outcome, Pending, Record, Running
 from tsq.core.job.states import State
@@ -17,6 +18,7 @@ from tsq.core.text import name_jobs, quote
 from tsq.core.units import format_clock
 from tsq.home import presence
 from tsq.home.paths import Home
+from tsq.index import facts
 from tsq.index.reader import Reader
 from tsq.linux.machine import uptime
 
@@ -60,44 +62,47 @@ def _news_of(live: Live) -> str | None:
     return live.stuck or live.silent or live.warning
 
 
-class RowViewer:
-    """As of one moment."""
+class Viewer:
+    """Makes the rows of jobs, all as of one moment."""
 
     def __init__(self, home: Home, index: Reader) -> None:
-        self._home, self._index = home, index
+        self.home, self.index = home, index
         self._last_parents: tuple[list[int], str] = [], ""
         self.daemon_is_running = presence.daemon_pid(home) is not None
         self.standstill = self._find_standstill()
 
     @functools.cached_property
     def _reasons(self) -> dict[Need | None, str]:
-        reasons: dict[str, str] = self._index.fact("reasons") or {}
+        reasons = self.index.fact(facts.REASONS)
         return {Need.from_key(key): reason for key, reason in reasons.items()}
 
     @functools.cached_property
-    def outlook(self) -> Outlook:
+    def forecast(self) -> Forecast:
         running = []
-        for job in self._index.running():
+        for job in self.index.running():
             assert isinstance(job.phase, Running)
-            attempt = Attempt.of(self._home, job)
+            attempt = Attempt.of(self.home, job)
             live = attempt.live()
-            if shown_state(self._home, job) == "queued":
+            if shown_state(self.home, job) == "queued":
                 running.append(Progress(job, None, None))
             else:
                 seconds = self._so_far(job, job.phase, live).seconds
                 running.append(Progress(job, seconds, _progress_of(attempt, live)[1]))
-        return Outlook(self._index, running, is_stalled=bool(self.standstill))
+        return Forecast(self.index, running, is_stalled=bool(self.standstill))
 
     def _find_standstill(self) -> str | None:
         """Why no job at all can start."""
         if not self.daemon_is_running:
             return "the daemon is not running; run tsq daemon start"
-        if self._index.fact("paused"):
+        if self.index.fact(facts.PAUSED):
             return "the queue is paused; run tsq resume"
-        return presence.read_status(self._home).get("trouble")
+        return presence.read_status(self.home).get("trouble")
 
     def _line(self, job: Record) -> Need:
-        """Or its kind, where there are too many lines for each to have a reason."""
+        """Return the need under which the daemon has published why this job waits.
+
+        That is its own, or its kind if there are too many lines for each to have a reason.
+        """
         need = Need.of(job.task, job.batch)
         return need if need in self._reasons or need.kind not in self._reasons else need.kind
 
@@ -106,13 +111,8 @@ class RowViewer:
         if not isinstance(job.phase, Pending):
             return True
         line = self._line(job)
-        is_next = line not in self._reasons or line.key in (self._index.fact("starting") or ())
+        is_next = line not in self._reasons or line.key in self.index.fact(facts.STARTING)
         return is_next and not self._held_back(job, job.phase)
-
-    def _is_overlooked(self, job: Record, open_parent: int) -> bool:
-        """A released daemon leaves a gate as it is when a parent ends."""
-        parents = self._index.jobs([open_parent]) if self._index.is_behind_a_gate(job.id) else ()
-        return any(parent.outcome for parent in parents)
 
     def _held_back(self, job: Record, phase: Pending) -> str | None:
         """Why the scheduler does not even look at it."""
@@ -122,14 +122,11 @@ class RowViewer:
             return f"held; run tsq release {job.id}"
         if phase.note and self.daemon_is_running:
             return phase.note
-        if open_parents := self._index.parents(job.id, still_open=True):
+        if open_parents := self.index.graph.parents(job.id, only_open=True):
             if open_parents == [job.task.server]:
                 return f"waits for its server, job {job.task.server}, to be ready"
             if open_parents is not self._last_parents[0]:  # A sweep behind a gate shares the list.
-                words = name_jobs(open_parents)
-                if self._is_overlooked(job, open_parents[0]):
-                    words += ", which an older daemon does not follow; run tsq daemon restart"
-                self._last_parents = open_parents, words
+                self._last_parents = open_parents, name_jobs(open_parents)
             return f"waits for {self._last_parents[1]}"
         if phase.not_before and phase.not_before > time.time():
             when = format_clock(phase.not_before)
@@ -153,7 +150,7 @@ class RowViewer:
 
     def _so_far(self, job: Record, phase: Running, live: Live) -> Outcome:
         """All but the state of what its outcome would be if it ended now."""
-        started = Attempt.of(self._home, job).started() or Started(phase.launch.at)
+        started = Attempt.of(self.home, job).started() or Started(phase.launch.at)
         return Outcome(
             "lost",
             time.time(),
@@ -168,16 +165,21 @@ class RowViewer:
         )
 
     def row(self, record: Record) -> Row:
-        job = current(self._home, self._index, record)
-        state, ending = shown_state(self._home, job), job.outcome or Outcome("lost", 0)
+        job = current(self.home, self.index, record)
+        state, ending = shown_state(self.home, job), job.outcome or Outcome("lost", 0)
         live, progress = Live(), None
         if isinstance(job.phase, Running) and state == "running":
-            live = (attempt := Attempt.of(self._home, job)).live()
+            live = (attempt := Attempt.of(self.home, job)).live()
             ending, progress = self._so_far(job, job.phase, live), _progress_of(attempt, live)
         fraction, seconds_left = progress or (None, None)
-        expected = None if job.outcome or job.state == "held" else self.outlook.of(job)
+        expected = None if job.outcome or job.state == "held" else self.forecast.of(job)
         reason = self._reason(job, state, live)
         return Row(job, state, reason, ending, fraction, seconds_left, expected)
 
     def rows(self, records: Iterable[Record]) -> Iterator[Row]:
         return map(self.row, records)
+
+
+def rows_of(home: Home, ids: Sequence[int]) -> list[Row]:
+    with read_index(home) as index:
+        return list(Viewer(home, index).rows(index.jobs(ids)))

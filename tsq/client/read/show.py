@@ -3,7 +3,9 @@
 from typing import Any
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.client.read.jobs import FieldViewer, request_of
+from tsq.client.index import read_index
+from tsq.client.read.jobs import fields_of, request_of
+from tsq.client.read.rows import Viewer
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
 from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
@@ -12,7 +14,6 @@ from tsq.core.text import json_safe
 from tsq.core.units import format_time
 from tsq.core.values import AUTO
 from tsq.home.paths import Home
-from tsq.index.access import read_index
 
 _SHOWN_ELSEWHERE = {"gpus", "vram", "ram", "slots", "backend"}
 
@@ -78,7 +79,12 @@ def _history(
     return [{"at": format_time(at), "event": event} for at, event in moments]
 
 
-def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str, Any]:
+def show(home: Home, *, job: int | str | None, env: bool = False) -> dict[str, Any]:
+    """Return the fields of `tsq show --json`."""
+    return _details(home, job, with_env=env)
+
+
+def _details(home: Home, selector: int | str | None, with_env: bool) -> dict[str, Any]:
     with read_index(home) as index:
         job = pick_one(index, selector)
         attempts: list[tuple[int, Launch, Outcome | None]] = [*index.earlier_attempts(job.id)]
@@ -87,7 +93,7 @@ def details(home: Home, selector: int | str | None, with_env: bool) -> dict[str,
 
             job, archived = change.job, (e for e in change.effects if isinstance(e, Archive))
             attempts += ((each.number, each.launch, each.outcome) for each in archived)
-        fields = FieldViewer(home, index).fields(job)
+        fields = fields_of(Viewer(home, index), job)
         events = index.events(job.id)
     if job.launch:
         attempts.append((job.attempt, job.launch, job.outcome))

@@ -12,15 +12,10 @@ from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
-CALL = ("-P", "-m", "tsq.call.run")  # After a Python.
 
 
 def is_shell_line(argv: Sequence[str]) -> bool:
     return tuple(argv[:-1]) == SHELL
-
-
-def is_call(argv: Sequence[str]) -> bool:
-    return tuple(argv[1 : 1 + len(CALL)]) == CALL
 
 
 def command_line(argv: Sequence[str], quote: Callable[[str], str] = quote) -> str:
@@ -106,15 +101,15 @@ class Task(NamedTuple):
 
     @property
     def slots_taken(self) -> int:
-        return int(bool(self.group) or not self.gpus) if self.slots is None else self.slots
+        if self.slots is not None:
+            return self.slots
+        return 0 if self.gpus and not self.group else 1
 
     @property
     def command(self) -> str:
         return command_line(self.argv)
 
 
-# The fields of a task that a runner enforces, and that may change while it does.
-LIMITS = ("timeout", "stall", "fail_on", "fail_fast", "stop_signal", "grace")
 # Stands in for a task that the index has garbled.
 UNREADABLE = Task((), "/", "")
 SUBMITTING = "being submitted to Slurm"
@@ -139,7 +134,10 @@ class Launch(NamedTuple):
 
 
 def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> float:
-    """A shared card counts by the part of it that was asked for. `memory` has each card's."""
+    """Return how many cards an attempt holds, counting a shared one by the part asked for.
+
+    `memory` has each card's size, by its UUID.
+    """
 
     def share(uuid: str) -> float:
         total = memory.get(uuid) if task.vram and uuid not in launch.whole else None
@@ -162,12 +160,16 @@ class Stop(NamedTuple):
         """What follows the stop. Only a job that fails can be retried by itself."""
         if self.cause in PUT_BACK:
             return "requeue"
-        return "fail" if self.cause else "succeed" if self.is_done else "cancel"
+        if self.cause:
+            return "fail"
+        return "succeed" if self.is_done else "cancel"
 
     @property
     def state(self) -> FinalState:
-        """That of the attempt."""
-        return "failed" if self.then == "fail" else "succeeded" if self.is_done else "cancelled"
+        """The state in which the stopped attempt ends."""
+        if self.then == "fail":
+            return "failed"
+        return "succeeded" if self.is_done else "cancelled"
 
 
 class Outcome(NamedTuple):
@@ -197,6 +199,8 @@ class Outcome(NamedTuple):
 
 
 class GpuUse(NamedTuple):
+    """What the readings of its cards have shown of a running attempt so far."""
+
     peak_vram: int | None = None
     utilization_sum: float = 0
     samples: int = 0
@@ -210,6 +214,8 @@ class GpuUse(NamedTuple):
 
 
 class Pending(NamedTuple):
+    """The phase of a job that is queued or held."""
+
     since: float
     held: bool = False
     not_before: float | None = None
@@ -274,4 +280,6 @@ class Record(NamedTuple):
     @property
     def shown_task(self) -> Task:
         """What it runs or ran; or, while it waits, what it will run."""
-        return (self.launch and self.launch.task) or self.task
+        if self.launch and self.launch.task:
+            return self.launch.task
+        return self.task

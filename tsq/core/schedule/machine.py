@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tsq.core.gpu.cards import LEASE_UNIT, Card, lease_units
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement
-from tsq.core.schedule.needs import Group, Need
+from tsq.core.schedule.needs import Need
 from tsq.core.schedule.pool import Occupant, Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
-from tsq.core.units import HOUR
 
 
 class Resident(NamedTuple):
@@ -26,26 +25,6 @@ def idle_offer(card: Card, capacity: int | None = None) -> Offer:
     capacity = capacity or card.memory_total or 0
     room = lease_units(capacity) * LEASE_UNIT if capacity else None
     return Offer(card, "free", room=room, room_without_tenants=capacity, capacity=capacity)
-
-
-def as_published(
-    machine: Mapping[str, Any], cards: Sequence[Card], slots: int, groups: Mapping[str, Group]
-) -> tuple[list[Offer], Policy]:
-    """From what the daemon has told the index. A released one has told it only of the cards."""
-    if (capacities := machine.get("cards")) is None:
-        capacities = dict.fromkeys(card.uuid for card in cards)
-    usable = [
-        card for card in cards if card.uuid in capacities and not (card.disabled or card.fault)
-    ]
-    most = machine.get("max_cards")
-    policy = Policy(
-        slots,
-        machine.get("reserve_after", HOUR),
-        math.inf if most is None else most,
-        groups=groups,
-        ram=machine.get("ram", math.inf),
-    )
-    return [idle_offer(card, capacities[card.uuid]) for card in usable], policy
 
 
 def with_tenants(idle: Offer, residents: Iterable[Resident]) -> Offer:

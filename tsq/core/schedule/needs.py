@@ -11,19 +11,20 @@ from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Task
 from tsq.core.schedule.peaks import Peaks
-from tsq.core.stored import unpack
+from tsq.core.stored import pack, unpack
 from tsq.core.text import to_bytes
-
-_WAITER = 8
 
 
 def is_swept(task: Task) -> bool:
-    """Whether parameters were filled into it, and do not merely label it."""
+    """Return whether parameters were filled into the task, and do not merely label it."""
     return bool(task.params and task.template)
 
 
 def family_of(task: Task, batch: int) -> str:
-    """Jobs are one family when one sweep made them, or their commands differ only in numbers."""
+    """Return a key for the jobs that `--vram auto` sizes alike.
+
+    Jobs are one family when one sweep made them, or their commands differ only in numbers.
+    """
     if is_swept(task):
         return f"sweep {batch}"
     return "command " + str(zlib.crc32(to_bytes(re.sub(r"[\d.]+", "", task.cwd + task.command))))
@@ -47,7 +48,7 @@ class Need(NamedTuple):
     vram: int = 0
     gpu_ids: Sequence[str] | None = None
     slots: int = 0
-    seconds: float = 0  # The most it can take; 0 if there is no telling.
+    seconds: float = 0  # The most it can take; 0 if it has no time limit.
     batch: int | None = None  # Set with max_parallel.
     max_parallel: int = 0
     backend: BackendName = "local"
@@ -83,41 +84,41 @@ class Need(NamedTuple):
 
     @classmethod
     def from_key(cls, key: str) -> "Need | None":
-        """None if it is damaged."""
+        """Return the need that has this key, or None if the key is damaged."""
         try:
-            *fields, last = json.loads(key)
-            fields += json.loads(last) if str(last).startswith("[") else [last]
-            need = unpack(cls, dict(zip(cls._fields, fields, strict=False)))
-            ids = need.gpu_ids
-            return need if ids is None else need._replace(gpu_ids=tuple(sorted(ids)))
+            need = unpack(cls, json.loads(key))
         except (ValueError, TypeError):
             return None
+        return need if need.gpu_ids is None else need._replace(gpu_ids=tuple(need.gpu_ids))
 
     @property
     def key(self) -> str:
-        """Equal needs have one key. It is an array of nine, since a released daemon may read it.
-
-        Later fields go in the place of the waiter, so that daemon leaves such jobs waiting.
-        """
-        vram = self.least_vram if self.family else self.vram
-        fields = self._replace(vram=vram, seconds=float(self.seconds) or 0)
-        last = json.dumps(fields[_WAITER:]) if any(fields[_WAITER + 1 :]) else self.waiter
-        return json.dumps([*fields[:_WAITER], last], separators=(",", ":"))
+        """The JSON under which the index keeps its line. Equal needs have one key."""
+        spelt_one_way = self._replace(
+            vram=self.least_vram if self.family else self.vram,  # Not as it was last sized.
+            seconds=float(self.seconds),
+            gpu_ids=None if self.gpu_ids is None else sorted(self.gpu_ids),
+        )
+        return json.dumps(pack(spelt_one_way), separators=(",", ":"))
 
     @property
     def kind(self) -> "Need":
-        """All but how much memory and time it needs."""
+        """This need without its sizes: whether it needs memory is kept, and how much is not."""
         vram = 0 if self.family else min(self.vram, 1)
         return self._replace(vram=vram, seconds=0, ram=min(self.ram, 1))
 
     def sized(self, peaks: Mapping[str, Peaks], cards: Sequence[Card]) -> "Need":
-        """With `--vram auto`, whole cards until a peak is known."""
+        """Return this need with the memory that `--vram auto` gives it now.
+
+        Until its family's peak is known, it takes whole cards.
+        """
         if not (known := peaks.get(self.family)):
             return self
         sizes = sorted(card.memory_total or 0 for card in cards if self.accepts(card))
         # The headroom must not rule out a card that the peak fits on. That one is taken whole.
-        fitting = [size for size in sizes if size >= known.most]
-        most = min([*fitting[:1], *sizes[-self.gpus :][:1]], default=0)
+        smallest_that_fits = [size for size in sizes if size >= known.most][:1]
+        smallest_of_the_largest = sizes[-self.gpus :][:1]
+        most = min(smallest_that_fits + smallest_of_the_largest, default=0)
         return self._replace(vram=max(self.least_vram, min(known.allowance, most)))
 
     def accepts(self, card: Card) -> bool:

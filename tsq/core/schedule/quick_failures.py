@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tsq.core.job.record import Outcome, Record, is_call
+from tsq.core.job.calls import is_call
+from tsq.core.job.record import Outcome, Record
 from tsq.core.schedule.needs import family_of
 from tsq.core.units import HOUR, MINUTE, format_clock
 

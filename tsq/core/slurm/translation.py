@@ -12,8 +12,6 @@ from tsq.core.job.states import Cause, FinalState
 from tsq.core.text import to_bytes
 from tsq.core.units import MIB
 
-LOCAL_ONLY = ("vram", "gpu_ids", "gpu_type", "gpu_idle", "stop_signal", "group", "preemptible")
-
 # The batch script cannot write a result when it cannot see these, so its exit code says it.
 NO_DIRECTORY, NO_INSTALLATION = 96, 97
 

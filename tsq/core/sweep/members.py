@@ -139,10 +139,10 @@ def _filled_length(templates: Sequence[str], lengths: Mapping[str, float]) -> fl
     return sum(map(len, templates)) + sum(lengths.get(key, 0) for key in keys)
 
 
-def size(
+def count_jobs(
     commands: Sequence[Sequence[str]], options: Mapping[str, Any], bases: Sequence[Base] = ALONE
 ) -> int:
-    """How many jobs this makes. Refuses a sweep that is too big, or has a key it never uses."""
+    """Return how many jobs this makes. Refuse a sweep that is too big, or never uses a key."""
     parameters = options.get("param", {})
     total = len(bases) * len(commands) * math.prod(map(len, parameters.values()))
     if total > MAX_JOBS:

@@ -1,32 +1,27 @@
-"""How options, defaults and edits combine into a task."""
+"""Combines options, defaults and edits into a task."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import LIMITS, Context, Snapshot, Task, Template
-from tsq.core.options import OPTIONS
+from tsq.core.job.record import Context, Snapshot, Task, Template
+from tsq.core.options import OPTIONS, names_of_options
 from tsq.core.settings import Settings
-from tsq.core.slurm import translation
 from tsq.core.sweep.members import Base, Variant, expand
 from tsq.core.sweep.placeholders import AT_START, PARENT_ID, keys_in
 from tsq.core.task.given import COPIED, original_cwd, rebase
 from tsq.core.text import count
 from tsq.core.units import format_size
 
-_IMPLY_A_GPU = ("vram", "gpu_ids", "gpu_type")
-WHILE_RUNNING = {
-    *LIMITS,
-    *("gpu_idle", "retries", "max_parallel", "max_failures", "preemptible"),
-    *("name", "priority", "notify", "on_finish"),
-}
+if TYPE_CHECKING:
+    from tsq.core.options import Use
 
 
 def check_context(context: Context) -> Context:
-    """A bad one would fail in the runner, where nobody is there to be told."""
+    """Refuse a context that would fail in the runner, where nobody is there to be told."""
     try:
         values.texts([*context.env, *context.env.values()])
         limits = {name: [soft, hard] for name, (soft, hard) in context.rlimits.items()}
@@ -35,47 +30,54 @@ def check_context(context: Context) -> Context:
         raise UsageError(f"in the environment: {error}") from None
 
 
-def with_defaults(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A default gives way wherever it would contradict what was typed."""
-    unfit = set[str]()
-    if given.get("gpus") == 0:
-        unfit.update(_IMPLY_A_GPU)
-    if not defaults.get("gpus") and any(map(given.get, _IMPLY_A_GPU)):
-        unfit.add("gpus")
-    if given.get("backend") == "slurm":
-        unfit.update(translation.LOCAL_ONLY)
-    return {key: value for key, value in defaults.items() if key not in unfit} | dict(given)
+def _gpu_implied_by(options: Mapping[str, Any]) -> list[str]:
+    """Return the flags among these options that make sense only with a GPU."""
+    return [row.flag for row in OPTIONS.values() if row.implies_gpu and options.get(row.name)]
+
+
+def with_defaults(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], use: "Use" = "add"
+) -> dict[str, Any]:
+    """Return the options with the defaults filled in, except where those would contradict them."""
+
+    def fits(name: str) -> bool:
+        option = OPTIONS[name]
+        if option.implies_gpu and given.get("gpus") == 0:
+            return False
+        if option.local_only and given.get("backend") == "slurm":
+            return False
+        if name == "gpus" and not defaults[name] and _gpu_implied_by(given):
+            return False
+        return option.applies_to(use)
+
+    return {name: value for name, value in defaults.items() if fits(name)} | dict(given)
 
 
 def with_options(task: Task, options: Mapping[str, Any]) -> Task:
-    fields = {key: options[key] for key in options.keys() & COPIED}
-    if "vram" in fields:
-        is_auto = fields["vram"] == values.AUTO
-        fields |= {"vram": 0 if is_auto else fields["vram"], "vram_auto": is_auto}
+    """Return the task with these options copied into it, and nothing checked."""
+    fields = {name: options[name] for name in options.keys() & COPIED}
+    if fields.get("vram") == values.AUTO:
+        fields |= {"vram": 0, "vram_auto": True}
+    elif "vram" in fields:
+        fields["vram_auto"] = False
     return task._replace(**fields)
 
 
 def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] | None) -> Task:
+    """Return the task with these options, or refuse them if they do not go together."""
     task = with_options(task, options)
-    if wanting := [OPTIONS[key].flag for key in _IMPLY_A_GPU if options.get(key)]:
+    if flags := _gpu_implied_by(options):
         if options.get("gpus") == 0:
-            raise UsageError(f"{wanting[0]} needs a GPU, and -G 0 asks for none")
+            raise UsageError(f"{flags[0]} needs a GPU, and -G 0 asks for none")
         task = task._replace(gpus=task.gpus or 1)
-    if not task.traits.uses_this_machine:
-        if task.server is not None or task.ready:
-            raise UsageError(
-                "--ready and --needs do not work with --backend slurm, as the nodes differ"
-            )
-        if task.max_failures and not task.max_parallel:
-            raise UsageError(
-                "--max-failures cannot hold jobs that Slurm already has; add --max-parallel"
-            )
-        for key in translation.LOCAL_ONLY:
-            if options.get(key, Task._field_defaults[key]) != Task._field_defaults[key]:
-                raise UsageError(f"{OPTIONS[key].flag} does not work with --backend slurm")
-        return with_options(
-            task, {key: Task._field_defaults[key] for key in translation.LOCAL_ONLY}
-        )
+    if task.traits.uses_this_machine:
+        return _for_this_machine(task, options, inherited_gpu_ids)
+    return _for_another_machine(task, options)
+
+
+def _for_this_machine(
+    task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] | None
+) -> Task:
     if "sbatch" in options:
         raise UsageError("--sbatch needs --backend slurm")
     if not task.gpus and options.get("preemptible"):
@@ -87,7 +89,25 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
     return task if task.gpu_ids else task._replace(gpu_ids=inherited_gpu_ids)
 
 
+def _for_another_machine(task: Task, options: Mapping[str, Any]) -> Task:
+    if task.server is not None or task.ready:
+        raise UsageError(
+            "--ready and --needs do not work with --backend slurm, as the nodes differ"
+        )
+    if task.max_failures and not task.max_parallel:
+        raise UsageError(
+            "--max-failures cannot hold jobs that Slurm already has; add --max-parallel"
+        )
+    local_only = names_of_options(lambda option: option.local_only)
+    switched_off = {name: Task._field_defaults[name] for name in local_only}
+    for name, off in switched_off.items():
+        if options.get(name, off) != off:
+            raise UsageError(f"{OPTIONS[name].flag} does not work with --backend slurm")
+    return with_options(task, switched_off)
+
+
 def for_variant(task: Task, variant: Variant) -> Task:
+    """Return the task of one job, given the task that all jobs of its `add` have in common."""
     copy = task.snapshot
     return task._replace(
         argv=variant.argv,
@@ -103,7 +123,7 @@ def base_of(task: Task) -> Base:
 
 
 def as_typed(task: Task) -> Template:
-    """Its command, directory and variables, with each `{K}` back in its place."""
+    """Return the task's command, directory and variables, with each `{K}` back in its place."""
     template = task.template or {}
     env = {name: value for name, value in task.env.items() if value is not None}
     filled: Template = {"argv": task.argv, "cwd": original_cwd(task)}
@@ -111,12 +131,12 @@ def as_typed(task: Task) -> Template:
 
 
 def identity(task: Task) -> str:
-    """Equal for jobs that `--once` takes to be the same."""
+    """Return a text that is equal for tasks that `--once` takes to be the same."""
     return json.dumps([task.argv, original_cwd(task), task.env, task.params], sort_keys=True)
 
 
 def with_placeholders(task: Task, keys: Collection[str], has_parent: bool) -> Task:
-    """Refuses one that nothing would fill."""
+    """Note whether the runner has placeholders to fill in, and refuse one that nothing would."""
     if "tsq.server_port" in keys and task.server is None:
         raise UsageError("{tsq.server_port} is the port of a server; name one with --needs")
     if PARENT_ID in keys and not has_parent:
@@ -126,35 +146,41 @@ def with_placeholders(task: Task, keys: Collection[str], has_parent: bool) -> Ta
     return task._replace(has_placeholders=any(key in keys for key in AT_START))
 
 
-def edited(
-    task: Task,
-    options: Mapping[str, Any],
-    argv: Sequence[str] | None,
-    snapshot: Snapshot | None,
-    inherited_gpu_ids: list[str] | None,
-) -> Task:
-    """The job keeps its place in its sweep: `{K}` in a new command is still filled in."""
-    if task.waiter and options.get("backend") == "slurm":
-        raise UsageError("a job of tsq run stays in its terminal")
+def _edited_variant(task: Task, options: Mapping[str, Any], argv: Sequence[str]) -> Variant:
+    """Fill the job's own parameters into its new command, directory, variables and name."""
     typed = as_typed(task)
     parts = {
         "cwd": options.get("cwd", typed["cwd"]),
         "env": (task.template or {}).get("env", {}) | options.get("env", {}),
         "name": options.get("name", typed.get("name", "")),
-        "shell": argv and options.get("shell"),
+        "shell": bool(argv) and options.get("shell"),
     }
-    variant = next(expand([argv or ()], parts, [base_of(task)]))
-    if not argv:
-        variant = variant._replace(argv=task.argv)
-        if typed["argv"] != task.argv:
-            variant.template["argv"] = typed["argv"]
-    copy = snapshot if "snapshot" in options else task.snapshot
+    variant = next(expand([argv], parts, [base_of(task)]))
+    if argv:
+        return variant
+    if typed["argv"] != task.argv:
+        variant.template["argv"] = typed["argv"]
+    return variant._replace(argv=task.argv)
+
+
+def edited(
+    task: Task,
+    options: Mapping[str, Any],
+    argv: Sequence[str],
+    snapshot: Snapshot | None,
+    inherited_gpu_ids: list[str] | None,
+) -> Task:
+    """Return the task after an edit. An empty `argv` leaves its command as it is."""
+    if task.waiter and options.get("backend") == "slurm":
+        raise UsageError("a job of tsq run stays in its terminal")
+    variant = _edited_variant(task, options, argv)
     if snapshot and not f"{variant.cwd}/".startswith(f"{snapshot['root'].rstrip('/')}/"):
         raise UsageError(f"--snapshot: {variant.cwd} is in another work tree; edit that job alone")
-    task = apply(
-        task._replace(env={**task.env, **variant.env}, snapshot=copy), options, inherited_gpu_ids
+    task = task._replace(
+        env={**task.env, **variant.env},
+        snapshot=snapshot if "snapshot" in options else task.snapshot,
     )
-    task = for_variant(task, variant)
+    task = for_variant(apply(task, options, inherited_gpu_ids), variant)
     if not (argv or "env" in options):
         return task
     return with_placeholders(task, keys_in([*task.argv, *task.env.values()]), has_parent=False)
@@ -163,10 +189,14 @@ def edited(
 def gpu_shortage(
     task: Task, cards: Sequence[Card], settings: Settings, inherited: bool
 ) -> str | None:
-    """Why the task could not run even if every card were free and well."""
-    for word in () if inherited else task.gpu_ids or ():
-        if not any(card.answers_to(word) for card in cards):
-            return f"there is no GPU {word}; see tsq gpus"
+    """Return why the task could not run even if every card were free and well.
+
+    `inherited` means that its `gpu_ids` come from the submitter's CUDA_VISIBLE_DEVICES.
+    """
+    if task.gpu_ids and not inherited:
+        for word in task.gpu_ids:
+            if not any(card.answers_to(word) for card in cards):
+                return f"there is no GPU {word}; see tsq gpus"
     allowed = [card for card in cards if settings.allows(card)]
     most_cards = settings.site.gpu.max if task.preemptible else settings.gpu.max
     chosen = [card for card in allowed if card.among(task.gpu_ids)]

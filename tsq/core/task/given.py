@@ -1,4 +1,4 @@
-"""From a task back to what was given for it. `show` and `edit` need no more than this."""
+"""Works out from a task what was given for it, for `show`, `edit` and `clone`."""
 
 from typing import Any
 
@@ -7,19 +7,26 @@ from tsq.core.job.record import Task
 from tsq.core.options import OPTIONS
 from tsq.core.stored import pack
 
+# The options whose values go into the task as they are. The three left out are worked on first.
 COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
+# The fields of a task that an edit can change under its runner.
+LIVE_FIELDS = [name for name in Task._fields if name in OPTIONS and OPTIONS[name].live]
 
 
 def rebase(path: str, old: str, new: str) -> str:
+    """Return the path under `new` instead of `old`, or as it is if it is not under `old`."""
     return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
 
 
 def original_cwd(task: Task) -> str:
+    """Return the directory that the task would run in without its snapshot."""
     copy = task.snapshot
     return rebase(task.cwd, copy["path"], copy["root"]) if copy else task.cwd
 
 
 def options_of(task: Task) -> dict[str, Any]:
-    """Those that are not at their defaults."""
-    options = {key: value for key, value in pack(task).items() if key in COPIED}
-    return options | {"vram": values.AUTO} if task.vram_auto else options
+    """Return the task's options that are not at their defaults."""
+    options = {name: value for name, value in pack(task).items() if name in COPIED}
+    if task.vram_auto:
+        options["vram"] = values.AUTO
+    return options

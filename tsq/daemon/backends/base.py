@@ -17,7 +17,7 @@ class Backend(Protocol):
         `given` names the options that they typed.
         """
 
-    def begin_turn(self, must_be_current: bool) -> None:
+    def begin_cycle(self, must_be_current: bool) -> None:
         """`must_be_current` means that a client may know of an ending, and act on it now."""
 
     def start(self, job: Record, leases: Sequence[int]) -> None:
@@ -33,5 +33,5 @@ class Backend(Protocol):
     def stop(self, job: Record) -> None:
         """Pass on `job.stop`. It is called again and again until the job has ended."""
 
-    def end_turn(self) -> None:
+    def end_cycle(self) -> None:
         """After the commit."""

@@ -59,7 +59,7 @@ class LocalBackend:
     def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
         return local_checks.admit(self._shared, self._fleet, request, task, given)
 
-    def begin_turn(self, must_be_current: bool) -> None:
+    def begin_cycle(self, must_be_current: bool) -> None:
         self.waiters.clear()
         self._looks_at_all = must_be_current or time.monotonic() >= self._look_at_all_at
         if self._looks_at_all:
@@ -69,15 +69,15 @@ class LocalBackend:
     def can_skip(self, job: Record) -> bool:
         """Its FIFO tells of its runner's end, so a look finds only rarities, such as deletion."""
         if job.id not in self._controls or job.stop or (job.task.ready and not job.serves_on):
-            self._shared.events.wake_in(1)
+            self._shared.wakeups.wake_in(1)
             return False
-        self._shared.events.wake_in(self._look_at_all_at - time.monotonic())
+        self._shared.wakeups.wake_in(self._look_at_all_at - time.monotonic())
         return not self._looks_at_all
 
     def late_results(self) -> Iterable[tuple[Record, LateResult]]:
         return ()  # A free lock shows that no result can come.
 
-    def end_turn(self) -> None:
+    def end_cycle(self) -> None:
         pass
 
     def is_suspended(self, waiter: str | None) -> bool:
@@ -94,8 +94,8 @@ class LocalBackend:
         self, job: Record, attempt: Attempt, lock: int, leases: Sequence[int], to: Request | None
     ) -> None:
         """The lock travels held: a runner that took it itself would look dead while it started."""
-        self._shared.close_after_turn(lock)
-        descriptors = [lock, self._shared.close_after_turn(attempt.open_control()), *leases]
+        self._shared.close_after_cycle(lock)
+        descriptors = [lock, self._shared.close_after_cycle(attempt.open_control()), *leases]
 
         def send() -> None:
             self._disconnect(job.id)
@@ -114,17 +114,17 @@ class LocalBackend:
             if (control := Attempt.of(self._shared.home, job).connect_control()) is None:
                 return None
             self._controls[job.id] = control
-            self._shared.events.watch(control, lambda: self._on_hangup(job.id))
+            self._shared.wakeups.watch(control, lambda: self._on_hangup(job.id))
         return self._controls[job.id]
 
     def _on_hangup(self, job: int) -> None:
         self._disconnect(job)
         # Only a hint: a dying runner's FIFO can close before its lock comes free.
-        self._shared.events.wake_in(0.05)
+        self._shared.wakeups.wake_in(0.05)
 
     def _disconnect(self, job: int) -> None:
         if (control := self._controls.pop(job, None)) is not None:
-            self._shared.events.forget(control)
+            self._shared.wakeups.forget(control)
             os.close(control)
 
     def observe(self, job: Record) -> News:

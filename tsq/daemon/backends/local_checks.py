@@ -34,7 +34,7 @@ def admit(
         is_blind = (each.under_windows or not each.memory_total for each in fleet.readings.values())
         return [CANNOT_MEASURE] if task.vram_auto and fleet.readings and all(is_blind) else []
     # What is remembered may be out of date, so nothing is refused without a new look.
-    if not survey.await_reading(request.arrived_at, request.patience):
+    if not survey.await_reading(request.arrived_at):
         return ["NVML is slow to answer, so the GPUs were not checked"]
     if survey.scan and survey.scan.no_driver and not fleet.cards:
         raise TsqError("the job needs a GPU and this machine has no NVIDIA driver; use -G 0")

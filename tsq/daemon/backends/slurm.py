@@ -75,7 +75,7 @@ class SlurmBackend:
             self._shared, self._controller, request, self._options(task), grace
         )
 
-    def begin_turn(self, must_be_current: bool) -> None:
+    def begin_cycle(self, must_be_current: bool) -> None:
         self._seen, self._to_cancel = set(), set()
         # Files on a shared filesystem are not looked at for every local job that starts or ends.
         self._look = (
@@ -86,7 +86,7 @@ class SlurmBackend:
 
     def start(self, job: Record, leases: Sequence[int]) -> None:
         spec = Spec.of(job, self._shared.settings.notify.stuck_after)
-        lock = self._shared.close_after_turn(Attempt.of(self._shared.home, job).create(spec))
+        lock = self._shared.close_after_cycle(Attempt.of(self._shared.home, job).create(spec))
         self._seen.add(_name(job))
         self._shared.log_on_commit("job %d goes to Slurm", job.id)
         self._shared.on_commit(
@@ -121,7 +121,7 @@ class SlurmBackend:
             return 0
         return (job.task.grace if job.stop.grace is None else job.stop.grace) + _SECONDS_TO_NOTICE
 
-    def end_turn(self) -> None:
+    def end_cycle(self) -> None:
         self._submissions = {k: each for k, each in self._submissions.items() if k in self._seen}
         if not self._submissions:
             return
@@ -159,7 +159,7 @@ class SlurmBackend:
         context = contexts.load(home, job.task.context)
         receipt = files.create(attempt.slurm_id_file)
         submission.sbatch = Child(
-            self._shared.events,
+            self._shared.wakeups,
             argv,
             slurm_tools.TIMEOUT,
             stdin=to_bytes(_SCRIPT),
@@ -172,7 +172,7 @@ class SlurmBackend:
         submission.lock = None
 
     def can_skip(self, job: Record) -> bool:
-        self._shared.events.wake_in(1)
+        self._shared.wakeups.wake_in(1)
         return False
 
     def observe(self, job: Record) -> News:
@@ -259,11 +259,11 @@ class SlurmBackend:
     def late_results(self) -> list[tuple[Record, LateResult]]:
         """A node that Slurm gave up on may run on, and finish the job after all."""
         if (wait := self._late_results_at - time.monotonic()) > 0:
-            self._shared.events.wake_in(wait)
+            self._shared.wakeups.wake_in(wait)
             return []
         if watched := self._shared.index.lost_on_slurm_since(time.time() - 7 * DAY):
             self._late_results_at = time.monotonic() + self._shared.settings.slurm.poll
-            self._shared.events.wake_in(self._shared.settings.slurm.poll)
+            self._shared.wakeups.wake_in(self._shared.settings.slurm.poll)
         found = []
         for job in watched:
             with contextlib.suppress(OSError, NewerFormat):

@@ -41,7 +41,7 @@ class Controller:
         self._interval = 0.0
 
     def _run(self, *argv: str) -> Child:
-        return Child(self._shared.events, argv, TIMEOUT, env=environment())
+        return Child(self._shared.wakeups, argv, TIMEOUT, env=environment())
 
     def hurry(self) -> None:
         """Something has happened, so the next answer is worth having soon."""
@@ -71,7 +71,7 @@ class Controller:
         if self._query:
             return
         if (wait := self._answered_at + self._interval - time.monotonic()) > 0:
-            self._shared.events.wake_in(wait)
+            self._shared.wakeups.wake_in(wait)
         elif self.kill_wait is None:
             self._query = self._run("scontrol", "show", "config")
         else:

@@ -16,7 +16,6 @@ from tsq.core.schedule import peaks, quick_failures
 from tsq.core.schedule.machine import idle_offer
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
-from tsq.core.stored import pack
 from tsq.core.units import HOUR
 from tsq.daemon.gpus.sizing import note_peak
 from tsq.daemon.gpus.survey import Survey
@@ -24,8 +23,11 @@ from tsq.daemon.gpus.trials import Trials
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
 from tsq.home import paths
+from tsq.index import facts
 from tsq.sharing import leases
 
+# The latest attempts on any card, as evidence about the cards.
+_RUNS = facts.Fact("runs", list[quick_failures.Run], [])
 _RUNS_KEPT = 64
 
 
@@ -75,21 +77,24 @@ class Fleet:
             elif faults_before.get(card.uuid) and not card.fault:
                 self._shared.log_on_commit("%s reads well again", card.label)
                 self.trials.doubt([card.uuid])
-        self._shared.index.set_fact("cards", [pack(card) for card in cards])
+        self._shared.index.set_fact(facts.CARDS, cards)
 
     def enable(self, uuids: Sequence[str]) -> None:
         self.trials.drop(uuids)
         self.save(health.enable(self.cards, uuids))
         kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
-        self._shared.index.set_fact("runs", kept)
+        self._shared.index.set_fact(_RUNS, kept)
         self._shared.on_commit(self.survey.forgive)
 
+    def disable(self, uuids: Sequence[str]) -> None:
+        self.save([c._replace(disabled=True) if c.uuid in uuids else c for c in self.cards])
+
     def _runs(self) -> list[quick_failures.Run]:
-        return [quick_failures.Run(*each) for each in self._shared.index.fact("runs") or ()]
+        return self._shared.index.fact(_RUNS)
 
     def count_run(self, job: Record, outcome: Outcome) -> None:
         run = quick_failures.Run.of(job, outcome, outcome.ended_at)
-        self._shared.index.set_fact("runs", [*self._runs(), run][-_RUNS_KEPT:])
+        self._shared.index.set_fact(_RUNS, [*self._runs(), run][-_RUNS_KEPT:])
         # The probe may hold the Xid that this job died of.
         self.survey.want()
         if run.is_suspect:
@@ -107,7 +112,7 @@ class Fleet:
         self.trials.notice_resume(cards)
         in_use = [uuid for uuid, reading in self.readings.items() if reading.processes]
         for uuid in self.trials.collect(cards, in_use):
-            self._shared.index.set_fact("runs", quick_failures.without_card(self._runs(), uuid))
+            self._shared.index.set_fact(_RUNS, quick_failures.without_card(self._runs(), uuid))
             self.survey.want()
 
     def keep_up_trials(self, is_wanted: bool) -> None:
@@ -216,9 +221,9 @@ class Fleet:
             descriptor = leases.take(self.lease_directory, offer.card.uuid, job, units, capacity)
             if descriptor is None:
                 return None
-            taken.append(self._shared.close_after_turn(descriptor))
+            taken.append(self._shared.close_after_cycle(descriptor))
         if offers and (guard := leases.guard_directory(self.lease_directory)) is not None:
-            taken.append(self._shared.close_after_turn(guard))
+            taken.append(self._shared.close_after_cycle(guard))
         return taken
 
     def energy(self, uuids: Sequence[str]) -> int | None:

@@ -16,7 +16,11 @@ from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, wants
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared, log
+from tsq.index.facts import Fact
 from tsq.sharing import leases, notices
+
+# The name of this queue's notice, so that a new daemon takes it over.
+_NOTICE = Fact("notice", str, "")
 
 
 def _listed(job: Record) -> Listed:
@@ -40,7 +44,9 @@ class Neighbourhood:
     def __init__(self, shared: Shared, fleet: Fleet) -> None:
         self._shared, self._fleet = shared, fleet
         self._reader = notices.Reader(fleet.lease_directory)
-        self._publisher = notices.Publisher(fleet.lease_directory, shared.index.fact("notice"))
+        self._publisher = notices.Publisher(
+            fleet.lease_directory, shared.index.fact(_NOTICE) or None
+        )
         self._lapses = Lapses()
         earlier = self._publisher.earlier()
         self._published = earlier.notice._replace(mean=earlier.mean) if earlier else Notice()
@@ -58,7 +64,7 @@ class Neighbourhood:
         posted = [
             each for name, each in self._reader.read().items() if name != self._publisher.name
         ]
-        self._shared.index.set_fact("notice", self._publisher.name)
+        self._shared.index.set_fact(_NOTICE, self._publisher.name)
         own = Posted(os.geteuid(), self._published._replace(jobs=self._jobs(running)), 0)
         locks = leases.on_cards(self._fleet.lease_directory, self._memory())
         self._patience = {each.uid: each.notice.patience for each in posted if each.is_fresh}
@@ -107,7 +113,7 @@ class Neighbourhood:
             waiting = sum(map(shared.index.lines.length, {need.kind for need in wanted}))
             self._write(new._replace(mean=self._mean, waiting=waiting))
         # Nothing wakes this daemon when another queue's job ends.
-        shared.events.wake_in(min(poll, 1))
+        shared.wakeups.wake_in(min(poll, 1))
 
     @property
     def has_news_out(self) -> bool:

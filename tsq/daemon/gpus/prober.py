@@ -5,12 +5,12 @@ import os
 import subprocess
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tsq.core.gpu.cards import GpuProcess, Reading, Scan
+from tsq.core.gpu.cards import Scan
 from tsq.core.job.stopping import signal_name
 from tsq.core.stored import unpack
-from tsq.daemon.wakeups import Events
+from tsq.daemon.wakeups import Wakeups
 from tsq.home import programs
 
 MOST_STUCK = 3
@@ -22,17 +22,9 @@ class Failure(NamedTuple):
     problem: str | None  # None if it bowed out for a fresh probe to answer.
 
 
-def _scan(fields: dict[str, Any]) -> Scan:
-    cards = [
-        unpack(Reading, card | {"processes": [unpack(GpuProcess, p) for p in card["processes"]]})
-        for card in fields["cards"]
-    ]
-    return unpack(Scan, fields | {"cards": cards})
-
-
 class Prober:
-    def __init__(self, events: Events) -> None:
-        self._events = events
+    def __init__(self, wakeups: Wakeups) -> None:
+        self._wakeups = wakeups
         self._process: subprocess.Popen[bytes] | None = None
         self._killed: list[subprocess.Popen[bytes]] = []
         self._received = b""
@@ -69,7 +61,7 @@ class Prober:
             )
             self._has_spoken = False
             assert self._process.stdout
-            self._events.watch(self._process.stdout.fileno(), self._receive)
+            self._wakeups.watch(self._process.stdout.fileno(), self._receive)
         self.busy, self._touching, self._heard_at = True, None, time.monotonic()
         assert self._process.stdin
         try:
@@ -82,7 +74,7 @@ class Prober:
         assert self._process and self._process.stdout
         descriptor = self._process.stdout.fileno()
         if not (data := os.read(descriptor, 1 << 20)):
-            self._events.forget(descriptor)
+            self._wakeups.forget(descriptor)
         *lines, self._received = (self._received + data).split(b"\n")
         # A .pth file or a sitecustomize may print before the probe's own code runs.
         for message in (json.loads(line) for line in lines if line.startswith(_MESSAGE_STARTS)):
@@ -90,7 +82,7 @@ class Prober:
             self._has_spoken = True
             self.card_count = message.get("count", self.card_count)
             if "snapshot" in message:
-                self._answer = _scan(message["snapshot"])
+                self._answer = unpack(Scan, message["snapshot"])
 
     def poll(self, timeout: float) -> Scan | Failure | None:
         """`timeout` is for each step, since attaching many cards is slow but not stuck."""
@@ -108,7 +100,7 @@ class Prober:
         elif (left := self._heard_at + timeout - time.monotonic()) <= 0:
             problem = "NVML hangs"
         else:
-            self._events.wake_in(left)
+            self._wakeups.wake_in(left)
             return None
         self.close()
         return Failure(self._touching, problem)
@@ -117,7 +109,7 @@ class Prober:
         """Never waits, since a probe inside a dead driver cannot be killed."""
         if process := self._process:
             assert process.stdin and process.stdout
-            self._events.forget(process.stdout.fileno())
+            self._wakeups.forget(process.stdout.fileno())
             process.kill()
             process.stdin.close()
             process.stdout.close()

@@ -3,6 +3,7 @@
 from tsq.core.job.record import Record
 from tsq.core.schedule.needs import family_of, is_swept
 from tsq.core.schedule.peaks import faded, learn
+from tsq.index import facts
 from tsq.index.writer import Writer
 
 _FAMILIES_KEPT = 200
@@ -18,9 +19,9 @@ def note_peak(
 ) -> None:
     if not job.task.vram_auto:
         return
-    peaks, family = index.peaks(), family_of(job.task, job.batch)
+    peaks, family = dict(index.fact(facts.PEAKS)), family_of(job.task, job.batch)
     learned = learn(peaks.get(family), peak, is_steady or succeeded)
     if learned and peak and succeeded and not is_swept(job.task):
         learned = faded(learned, peak)
     if learned and learned != peaks.pop(family, None):
-        index.set_fact("peaks", dict([*peaks.items(), (family, learned)][-_FAMILIES_KEPT:]))
+        index.set_fact(facts.PEAKS, dict([*peaks.items(), (family, learned)][-_FAMILIES_KEPT:]))

@@ -15,6 +15,8 @@ _SLOW = 3.0
 _SECONDS_PER_CARD = 4.0
 _USUAL_MOST_CARDS = 8
 _RECHECKS_PER_RECOVERY = 4
+# How long a request may wait for a reading.
+_LONGEST_WAIT = 60.0
 
 
 class _Backoff(NamedTuple):
@@ -26,7 +28,7 @@ class _Backoff(NamedTuple):
 class Survey:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._prober = Prober(shared.events)
+        self._prober = Prober(shared.wakeups)
         self.scan: Scan | None = None
         self.fresh = False  # It arrived in this turn, and was begun after the need for it.
         self._wanted_at: float | None = None
@@ -63,15 +65,15 @@ class Survey:
         cards = (self._prober.card_count or _USUAL_MOST_CARDS) if is_starting else 1
         return self._prober.busy and silence > cards * _SECONDS_PER_CARD
 
-    def await_reading(self, since: float, patience: float, *, despite_backoff: bool = True) -> bool:
+    def await_reading(self, since: float, *, despite_backoff: bool = True) -> bool:
         """Whether the cards were read after `since`. Raises NotYet while that may soon be so."""
         if self._scan_asked_at >= since:
             return True
         self.want(despite_backoff=despite_backoff)
         is_hopeless = self.is_overdue or (not despite_backoff and None in self._backoffs)
-        if is_hopeless or time.monotonic() > since + patience:
+        if is_hopeless or time.monotonic() > since + _LONGEST_WAIT:
             return False
-        self._shared.events.wake_in(0.5)
+        self._shared.wakeups.wake_in(0.5)
         raise NotYet
 
     @property
@@ -157,9 +159,9 @@ class Survey:
 
     def keep_up(self, cards: Sequence[Card], in_use: bool) -> None:
         """Ask for a scan if one is due. Lets go of NVML when no job has a use for it."""
-        now, events, poll = time.monotonic(), self._shared.events, self._shared.settings.gpu.poll
+        now, wakeups, poll = time.monotonic(), self._shared.wakeups, self._shared.settings.gpu.poll
         if self._prober.busy:
-            events.wake_in(1)
+            wakeups.wake_in(1)
             return
         if not in_use and None in self._backoffs and self._backoffs[None].until:
             self._wanted_at = None
@@ -171,7 +173,7 @@ class Survey:
         elif not in_use and now >= self._answered_at + poll:
             self._prober.close()
         elif in_use or self._prober.is_open:
-            events.wake_in(min(due, now + poll) - now)
+            wakeups.wake_in(min(due, now + poll) - now)
 
     def _ask(self, cards: Sequence[Card], now: float) -> None:
         self._asked_at = now
@@ -181,4 +183,4 @@ class Survey:
             self._prober.ask(self._cards_to_skip(cards, now))
         except OSError as error:
             self._accept(Scan(error=f"NVML gets no new probe: {error.strerror}"))
-        self._shared.events.wake_in(min(1, self._shared.settings.gpu.probe_timeout))
+        self._shared.wakeups.wake_in(min(1, self._shared.settings.gpu.probe_timeout))

@@ -12,6 +12,7 @@ from tsq.core.units import MINUTE
 from tsq.daemon.child import Child
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
+from tsq.index.facts import Fact
 from tsq.linux.machine import boot_id, seconds_asleep
 from tsq.sharing import canary
 
@@ -28,6 +29,17 @@ class Trial(NamedTuple):
     since: float | None = None
 
 
+class _Asleep(NamedTuple):
+    """How long the machine had been suspended since a boot, when the daemon last looked."""
+
+    boot: str
+    seconds: float
+
+
+_TRIALS = Fact("trials", dict[str, Trial], {})  # By the card's UUID.
+_ASLEEP = Fact("asleep", _Asleep, _Asleep("", 0))
+
+
 class Trials:
     def __init__(self, shared: Shared, hooks: Hooks, lease_directory: str) -> None:
         self._shared, self._hooks, self._lease_directory = shared, hooks, lease_directory
@@ -36,28 +48,26 @@ class Trials:
 
     @property
     def open(self) -> dict[str, Trial]:
-        return {
-            uuid: Trial(*each) for uuid, each in (self._shared.index.fact("trials") or {}).items()
-        }
+        return self._shared.index.fact(_TRIALS)
 
     def doubt(self, uuids: Iterable[str], *, unless_just_passed: bool = False) -> None:
         lately = time.monotonic() - MINUTE if unless_just_passed else math.inf
         due = {uuid: Trial() for uuid in uuids if self._passed_at.get(uuid, -math.inf) < lately}
         if due.keys() - (trials := self.open).keys():
-            self._shared.index.set_fact("trials", due | trials)
-            self._shared.events.wake_in(0)
+            self._shared.index.set_fact(_TRIALS, due | trials)
+            self._shared.wakeups.wake_in(0)
 
     def drop(self, uuids: Iterable[str]) -> None:
         gone = set(uuids)
         self._shared.index.set_fact(
-            "trials", {u: each for u, each in self.open.items() if u not in gone}
+            _TRIALS, {u: each for u, each in self.open.items() if u not in gone}
         )
 
     def notice_resume(self, cards: Sequence[Card]) -> None:
         """Even one that came while no daemon ran."""
-        boot, before = self._shared.index.fact("asleep") or (None, 0)
+        boot, before = self._shared.index.fact(_ASLEEP)
         if boot != boot_id() or seconds_asleep() > before + _LEAST_SLEEP:
-            self._shared.index.set_fact("asleep", [boot_id(), asleep := seconds_asleep()])
+            self._shared.index.set_fact(_ASLEEP, _Asleep(boot_id(), asleep := seconds_asleep()))
             if asleep > (before if boot == boot_id() else 0) + _LEAST_SLEEP:
                 self.doubt(card.uuid for card in cards)
 
@@ -93,7 +103,7 @@ class Trials:
             return
         self._passed_at.pop(card.uuid, None)
         trial = Trial(found.reason, found.mend, time.time(), earlier.since or time.time())
-        self._shared.index.set_fact("trials", self.open | {card.uuid: trial})
+        self._shared.index.set_fact(_TRIALS, self.open | {card.uuid: trial})
         if not earlier.failure:
             self._shared.log_on_commit("%s is quarantined: %s", card.label, found.reason)
             self._hooks.announce(
@@ -110,18 +120,18 @@ class Trials:
             if card.uuid not in trials or card.uuid in self._canaries:
                 continue
             if 0 < (left := trials[card.uuid].tried_at + pause - time.time()) <= pause:
-                self._shared.events.wake_in(left)
+                self._shared.wakeups.wake_in(left)
             else:
                 self._shared.on_commit(partial(self._start, card))
 
     def _start(self, card: Card) -> None:
         seconds = self._shared.settings.gpu.probe_timeout
-        self._shared.events.wake_in(1)
+        self._shared.wakeups.wake_in(1)
         order = canary.prepare(
             self._lease_directory, card.uuid, card.index, card.memory_total, seconds
         )
         if order:
-            self._shared.close_after_turn(order.lease)
+            self._shared.close_after_cycle(order.lease)
             self._canaries[card.uuid] = Child(
-                self._shared.events, order.argv, seconds + 2, env=order.env, keep=[order.lease]
+                self._shared.wakeups, order.argv, seconds + 2, env=order.env, keep=[order.lease]
             )

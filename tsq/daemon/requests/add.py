@@ -1,219 +1,193 @@
-"""`add`: from options to tasks, refusing what could never run."""
+"""`add`: makes jobs of a command and its options, and refuses those that could never run."""
 
 import functools
-import importlib.util
 import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tsq import protocol
-from tsq.core import values
-from tsq.core.backends import BackendName
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Context, Task
-from tsq.core.options import JOB_OPTIONS, NO_GPU_HINT, parse_options
+from tsq.core.options import jobs_named_in, parse_options
 from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
 from tsq.core.settings import parse_settings
-from tsq.core.stored import unpack
-from tsq.core.sweep import members as sweep
+from tsq.core.sweep.members import Base, check_member, combined, count_jobs
 from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of, misspelt
 from tsq.core.task import building, launchers
 from tsq.core.task.given import options_of
 from tsq.core.text import name_some_jobs
-from tsq.daemon.backends.base import Backend
-from tsq.daemon.gpus.fleet import Fleet
-from tsq.daemon.requests import batches
-from tsq.daemon.servers import Servers, check_is_up
-from tsq.daemon.shared import Shared
+from tsq.daemon.requests import admission, batches
+from tsq.daemon.requests.batches import Batch
+from tsq.daemon.requests.parts import Parts
+from tsq.daemon.servers import check_is_up
 from tsq.daemon.socket import Request
-from tsq.home import contexts, paths
-from tsq.home.programs import TOKEN
+from tsq.home import contexts
+from tsq.index import facts
 from tsq.index.bases import bases_for
 from tsq.index.dependencies import standing_of
-from tsq.index.schema import AFTER, AFTER_ANY, NEEDS
 from tsq.linux import inheritance
+from tsq.protocol.messages import Add, Added, Missing
 
-# How long a first add may wait to learn whether the machine has GPUs.
+# How long a queue's first add may wait to learn whether the machine has GPUs.
 _PATIENCE = 1.0
 _COMMANDS_LOOKED_AT = 200
 
 _parse_settings = functools.lru_cache(maxsize=8)(parse_settings)
 
 
-def inherited_gpu_ids(context: Context | None) -> list[str] | None:
-    """The submitter's CUDA_VISIBLE_DEVICES, read as CUDA reads it, unless tsq set it."""
-    if context is None or TOKEN in context.env or "CUDA_VISIBLE_DEVICES" not in context.env:
-        return None
-    words = [word.strip() for word in context.env["CUDA_VISIBLE_DEVICES"].split(",")]
-    return list(itertools.takewhile(lambda w: w.isdecimal() or w.startswith("GPU-"), words))
+def add(parts: Parts, request: Request, asked: Add) -> Added:
+    index = parts.index
+    given = parse_options(asked["options"])
+    submitter = building.check_context(Context(**asked["submitter"]))
+    batch = _make_batch(parts, asked, given, submitter)
+    task = batch.task
+    parents = admission.parents_named_in(index, batch.options)
 
+    notes = _check_missing(parts, asked["missing"], batch.options) if "missing" in asked else []
+    if not asked.get("verbatim"):
+        notes += admission.admit(parts, request, task, given)
+        notes += _advice_on_the_command(parts, batch)
+        notes += _advice_on_the_machine(parts, request, asked, batch, submitter)
 
-def _inheritance_notes(request: Request, submitter: Context) -> list[str]:
-    wanted = {name: soft for name, (soft, _) in submitter.rlimits.items()}
-    if burdens := inheritance.burdens(os.getpid(), request.pid, wanted):
-        return [f"the job will inherit {', '.join(burdens)} from the daemon; {inheritance.MEND}"]
-    return []
-
-
-def check_words(argv: Sequence[str]) -> None:
-    try:
-        values.texts(argv)
-    except ValueError as error:
-        raise UsageError(f"in the command: {error}") from None
-
-
-class Admission:
-    def __init__(
-        self,
-        shared: Shared,
-        fleet: Fleet,
-        backends: Mapping[BackendName, Backend],
-    ) -> None:
-        self._shared, self._index, self._fleet = shared, shared.index, fleet
-        self._backends = backends
-        self.servers = Servers(shared, fleet)
-
-    def add_listed(self, request: Request, asked: protocol.AddListed) -> protocol.Added:
-        if not (members := [sweep.check_member(each) for each in asked["members"]]):
-            raise UsageError("an add needs a member")
-        return self.add(request, asked, members)
-
-    def add(
-        self, request: Request, asked: protocol.AddJobs, members: Sequence[sweep.Base] = ()
-    ) -> protocol.Added:
-        given, commands = parse_options(asked["options"]), asked["commands"]
-        if not (commands and all(commands) and "cwd" in given and len(asked["settings"]) == 2):
-            raise UsageError("an add needs a command, a directory and settings")
-        for argv in commands:
-            check_words(argv)
-        is_verbatim = (asked.get("front_end") or {}).get("verbatim", False)
-        site = {} if is_verbatim or "like" in asked else self._shared.settings.site.defaults
-        options = building.with_defaults(
-            given, {**site, **_parse_settings(*asked["settings"]).defaults}
-        )
-        like = self._index.job(asked["like"]).shown_task if "like" in asked else None
-        bases = bases_for(self._index, options, like)
-        bases = sweep.combined(bases, members) if members else bases
-        size = sweep.size(commands, options, bases)
-        submitter = building.check_context(unpack(Context, asked["context"]))
-        task = self._task(asked, options, like, submitter, members)
-        is_sweep = bool(options.keys() & {"from_file", "after_each"}) or (
-            size > 1 if like else "param" in options
-        )
-        batch = batches.Batch(commands, options, bases, size, task, is_sweep)
-        parents = self.parents(options)
-        notes = self._check_missing(asked.get("missing"), asked.get("may_be_built", False), options)
-        if not is_verbatim:
-            notes += self.check(request, task, given) + self._advice(
-                request, batch, submitter, bool(like)
-            )
-        added = batches.plan(self._index, batch)
-        added["notes"] = notes
-        if task.server is not None and added["count"]:
-            check_is_up(server := self._index.job(task.server))
-            followed = {each.parent for each in bases if each.parent and not like}
-            self.servers.check_client(task, followed.union(*parents.values()))
-            parents[NEEDS] = {server.id: standing_of(server, NEEDS)}
-        if asked.get("dry_run"):
-            return added
-        batches.store(self._index, batch, added, parents)
-        if not added["count"]:
-            return added
-        if task.waiter:
-            waiters = self._index.fact("waiters") or {}
-            self._index.set_fact("waiters", waiters | {task.waiter: added["first"]})
-        if self._index.fact("paused"):
-            notes.append("the queue is paused; run tsq resume")
-        elif task.group and self._index.groups().get(task.group, Group()).paused:
-            notes.append(str(GroupPaused(task.group)))
-        contexts.store(self._shared.home, task.context, submitter)  # Last: no rollback undoes it.
+    added = batches.plan(index, batch, notes)
+    if task.server is not None and added["count"]:
+        server = index.job(task.server)
+        check_is_up(server)
+        parts.servers.check_client(task, batch.followed().union(*parents.values()))
+        parents["needs"] = {server.id: standing_of(server, "needs")}
+    if asked.get("dry_run"):
         return added
 
-    def _task(
-        self,
-        asked: protocol.AddJobs,
-        options: Mapping[str, Any],
-        like: Task | None,
-        by: Context,
-        members: Sequence[sweep.Base],
-    ) -> Task:
-        """What the jobs have in common."""
-        task = Task((), options["cwd"], contexts.name_of(by), snapshot=asked.get("snapshot"))
-        if like:
-            task = building.with_options(task, options_of(like))._replace(server=like.server)
-            task = task if "snapshot" in options else task._replace(snapshot=like.snapshot)
-        if "needs" in options:
-            task = task._replace(server=self.servers.named(options["needs"]).id)
-        elif task.server is not None and not self._index.find(task.server):
-            raise TsqError(f"its server, job {task.server}, was removed; name another with --needs")
-        front_end: dict[str, Any] = dict(asked.get("front_end") or {})
-        if not front_end.pop("verbatim", False):
-            keys = keys_of(asked["commands"], options)
-            keys |= keys_in(each.params.get(key) for each in members for key in keys)
-            has_parent = "after_each" in options or bool(like and building.base_of(like).parent)
-            task = building.with_placeholders(task, keys, has_parent)
-            for key in keys_in([options["cwd"]]).intersection(AT_START):
-                raise UsageError(f"--cwd: {{{key}}} is filled in only in the command and in -e")
-        return building.apply(task, options, inherited_gpu_ids(by))._replace(**front_end)
+    batches.store(index, batch, added, parents)
+    if added["count"]:
+        if task.waiter:
+            index.set_fact(facts.WAITERS, index.fact(facts.WAITERS) | {task.waiter: added["first"]})
+        added["notes"] += _say_if_paused(parts, task)
+        contexts.store(parts.shared.home, task.context, submitter)  # Last: no rollback undoes it.
+    return added
 
-    def _advice(
-        self, request: Request, batch: batches.Batch, submitter: Context, is_clone: bool
-    ) -> list[str]:
-        task, options = batch.task, batch.options
-        variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
-        notes = launchers.warnings((each.argv for each in variants), task.gpus)
-        notes += misspelt(
-            keys_of(batch.commands, options), [*options.get("param", ()), *batch.bases[0].params]
-        )
-        notes += self._index.left_out([w for key in JOB_OPTIONS for w in options.get(key, ())])
-        ids = self._index.select(options.get("after", ())) if "param" in options else []
-        if len(ids) > 1 and options["param"].keys() & self._index.job(ids[-1]).task.params.keys():
+
+def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: Context) -> Batch:
+    commands = asked["commands"]
+    if not (commands and all(commands) and "cwd" in given and asked.get("members") != []):
+        raise UsageError("an add needs a command, a directory and at least one job")
+    for argv in commands:
+        admission.check_words(argv)
+    options = building.with_defaults(given, _defaults(parts, asked), asked["use"])
+    like = parts.index.job(asked["like"]).shown_task if "like" in asked else None
+    members = [check_member(member) for member in asked.get("members", ())]
+    bases = bases_for(parts.index, options, like)
+    if members:
+        bases = combined(bases, members)
+    size = count_jobs(commands, options, bases)
+    if like:
+        is_sweep = size > 1
+    else:
+        makes_several = options.keys() & {"param", "from_file", "after_each"}
+        is_sweep = bool(makes_several or asked.get("as_sweep"))
+
+    task = Task((), options["cwd"], contexts.name_of(submitter), snapshot=asked.get("snapshot"))
+    if like:
+        task = _inherit(task, like, options)
+    task = _with_server(parts, task, options)
+    if not asked.get("verbatim"):
+        task = _with_placeholders(task, commands, options, members, like)
+    task = building.apply(task, options, admission.inherited_gpu_ids(submitter))
+    task = task._replace(**asked.get("front_end", {}))
+    return Batch(commands, options, bases, size, task, is_sweep)
+
+
+def _defaults(parts: Parts, asked: Add) -> Mapping[str, Any]:
+    if "settings" not in asked:
+        return {}
+    own = _parse_settings(asked["settings"]["text"], asked["settings"]["path"])
+    return {**parts.shared.settings.site.defaults, **own.defaults}
+
+
+def _inherit(task: Task, original: Task, options: Mapping[str, Any]) -> Task:
+    """Give a clone the options, the server and the snapshot of its original."""
+    task = building.with_options(task, options_of(original))._replace(server=original.server)
+    return task if "snapshot" in options else task._replace(snapshot=original.snapshot)
+
+
+def _with_server(parts: Parts, task: Task, options: Mapping[str, Any]) -> Task:
+    if "needs" in options:
+        return task._replace(server=parts.servers.named(options["needs"]).id)
+    if task.server is not None and not parts.index.find(task.server):
+        raise TsqError(f"its server, job {task.server}, was removed; name another with --needs")
+    return task
+
+
+def _with_placeholders(
+    task: Task,
+    commands: Sequence[Sequence[str]],
+    options: Mapping[str, Any],
+    members: Sequence[Base],
+    like: Task | None,
+) -> Task:
+    keys = keys_of(commands, options)
+    # A parameter's value may itself hold a placeholder, as in out=runs/{tsq.id}.
+    keys |= keys_in(member.params.get(key) for member in members for key in keys)
+    has_parent = "after_each" in options or bool(like and building.base_of(like).parent)
+    task = building.with_placeholders(task, keys, has_parent)
+    if too_early := keys_in([options["cwd"]]).intersection(AT_START):
+        raise UsageError(f"--cwd: {{{min(too_early)}}} is filled in only in the command and in -e")
+    return task
+
+
+def _check_missing(parts: Parts, missing: Missing, options: Mapping[str, Any]) -> list[str]:
+    """Refuse a job whose program or directory is missing, unless another job may yet make it."""
+    if jobs_named_in(options) or (missing["is_a_path"] and parts.index.has_unfinished()):
+        return [f"{missing['complaint']}; queued, since an earlier job may make it"]
+    raise TsqError(f"{missing['complaint']}; check it, or add --after JOB if that job makes it")
+
+
+def _advice_on_the_command(parts: Parts, batch: Batch) -> list[str]:
+    index, options = parts.index, batch.options
+    variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
+    notes = launchers.warnings((variant.argv for variant in variants), batch.task.gpus)
+    parameters = [*options.get("param", ()), *batch.bases[0].params]
+    notes += misspelt(keys_of(batch.commands, options), parameters)
+    notes += index.left_out(jobs_named_in(options))
+    if "param" in options and len(after := index.select(options.get("after", ()))) > 1:
+        shares_a_parameter = options["param"].keys() & index.job(after[-1]).task.params.keys()
+        if shares_a_parameter:
             notes.append(
-                f"each of these waits for all of {name_some_jobs(ids)}; to wait for its own "
+                f"each of these waits for all of {name_some_jobs(after)}; to wait for its own "
                 "alone, use --after-each in place of --after and the shared --param"
             )
-        if task.traits.uses_this_machine:
-            notes += (
-                self._gpu_hint(request) if not (task.gpus or "gpus" in options or is_clone) else []
-            )
-            notes += [] if task.waiter else _inheritance_notes(request, submitter)
+    return notes
+
+
+def _advice_on_the_machine(
+    parts: Parts, request: Request, asked: Add, batch: Batch, submitter: Context
+) -> list[str]:
+    task, notes = batch.task, list[str]()
+    if not task.traits.uses_this_machine:
         return notes
+    has_chosen_gpus = task.gpus or "gpus" in batch.options or "like" in asked
+    if not has_chosen_gpus and _has_gpus(parts, request):
+        if asked["use"] == "call":
+            notes.append("these jobs get no GPU; give gpus=1 for one, or gpus=0 to silence this")
+        else:
+            notes.append("this job gets no GPU; add -G 1 for one, or -G 0 to silence this")
+    if not task.waiter:  # The job of a `tsq run` descends from that, and not from the daemon.
+        limits = {name: soft for name, (soft, _) in submitter.rlimits.items()}
+        if burdens := ", ".join(inheritance.burdens(os.getpid(), request.pid, limits)):
+            notes.append(f"the job will inherit {burdens} from the daemon; {inheritance.MEND}")
+    return notes
 
-    def parents(self, options: Mapping[str, Any]) -> batches.Parents:
-        """By kind: each parent, and its standing so far."""
-        kinds = {AFTER_ANY: "after_any", AFTER: "after"}  # The last wins for a parent in both.
-        return {
-            strict: {
-                job.id: standing_of(job, strict)
-                for job in self._index.jobs(self._index.select(options[key]))
-            }
-            for strict, key in kinds.items()
-            if key in options
-        }
 
-    def _check_missing(
-        self, missing: str | None, may_be_built: bool, options: Mapping[str, Any]
-    ) -> list[str]:
-        if not missing:
-            return []
-        if options.keys() & JOB_OPTIONS or (may_be_built and self._index.has_unfinished()):
-            return [f"{missing}; queued, since an earlier job may make it"]
-        raise TsqError(f"{missing}; check it, or add --after JOB if that job makes it")
+def _has_gpus(parts: Parts, request: Request) -> bool:
+    if not parts.index.has_fact(facts.CARDS) and not parts.fleet.survey.scan:
+        parts.shared.put_off_until(request.arrived_at + _PATIENCE)
+    return bool(parts.fleet.cards)
 
-    def check(self, request: Request, task: Task, given: Mapping[str, Any]) -> list[str]:
-        """Refuse the task, or return notes for the person who added it."""
-        self.check_messages(task)
-        return self._backends[task.backend].admit(request, task, given)
 
-    def check_messages(self, task: Task) -> None:
-        if task.notify and not self._shared.settings.notify.urls:
-            raise TsqError(f"--notify needs [notify] urls in {paths.settings_path()}")
-        if task.notify and not importlib.util.find_spec("apprise"):
-            raise TsqError("--notify needs Apprise; install tsq again as '.[notify]'")
-
-    def _gpu_hint(self, request: Request) -> list[str]:
-        if self._index.fact("cards") is None and not self._fleet.survey.scan:
-            self._shared.put_off_until(request.arrived_at + _PATIENCE)
-        return [NO_GPU_HINT] if self._fleet.cards else []
+def _say_if_paused(parts: Parts, task: Task) -> list[str]:
+    if parts.index.fact(facts.PAUSED):
+        return ["the queue is paused; run tsq resume"]
+    if task.group and parts.index.fact(facts.GROUPS).get(task.group, Group()).paused:
+        return [str(GroupPaused(task.group))]
+    return []

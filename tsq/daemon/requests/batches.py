@@ -1,21 +1,24 @@
-"""Makes the jobs of one `add`, and stores them with what they wait for."""
+"""Gives the jobs of one `add` their ids, and stores them with what they wait for."""
 
 import functools
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tsq import protocol
 from tsq.core.job.record import Task
 from tsq.core.sweep import members
 from tsq.core.task import building
-from tsq.index.dependencies import Standing, standing_of
+from tsq.index import facts
+from tsq.index.dependencies import Parents, standing_of
+from tsq.index.schema import Kind
 from tsq.index.writer import Writer
-
-Parents = dict[int, dict[int, Standing]]  # By the kind of dependency.
+from tsq.protocol.messages import Added
 
 
 class Batch(NamedTuple):
+    """The jobs of one `add`."""
+
     commands: Sequence[Sequence[str]]
     options: Mapping[str, Any]
     bases: Sequence[members.Base]
@@ -26,66 +29,79 @@ class Batch(NamedTuple):
     def variants(self) -> Iterator[members.Variant]:
         return members.expand(self.commands, self.options, self.bases)
 
+    def followed(self) -> set[int]:
+        """Return the jobs that `--after-each` names."""
+        if "after_each" not in self.options:
+            return set()
+        return {base.parent for base in self.bases if base.parent is not None}
 
-def _ids_once(index: Writer, batch: Batch, first: int) -> list[int]:
-    """Each job's id: that of one which is the same, or else a new one."""
-    wanted = [building.for_variant(batch.task, each) for each in batch.variants()]
-    found = index.jobs(index.with_commands(each.argv for each in wanted))
-    is_doomed = {job for job, _ in index.dependencies.to_skip()}
+
+def _ids_under_once(index: Writer, batch: Batch, next_id: int) -> list[int]:
+    """Return an id for each job: that of an equal one which the queue has, or else a new one."""
+    wanted = [building.for_variant(batch.task, variant) for variant in batch.variants()]
+    candidates = index.jobs(index.with_commands(task.argv for task in wanted))
+    to_be_skipped = index.dependencies.to_skip()
 
     @functools.cache
-    def of_server(number: int | None) -> str:
+    def identity_of_server(number: int | None) -> str:
         server = None if number is None else index.find(number)
         return building.identity(server.shown_task) if server else ""
 
     def identity_of(task: Task) -> str:
-        """The same evaluation of another model is another job."""
-        return building.identity(task) + of_server(task.server)
+        # The same evaluation of another model is another job.
+        return building.identity(task) + identity_of_server(task.server)
 
-    known = {
-        identity_of(job.shown_task): job.id
-        for job in found
-        if not (job.id in is_doomed or (job.stop and job.stop.then == "cancel"))
-    }
+    known = {}
+    for job in candidates:
+        is_being_cancelled = job.stop and job.stop.then == "cancel"
+        if not is_being_cancelled and job.id not in to_be_skipped:
+            known[identity_of(job.shown_task)] = job.id
     ids = []
     for identity in map(identity_of, wanted):
         if identity not in known:
-            known[identity], first = first, first + 1
+            known[identity] = next_id
+            next_id += 1
         ids.append(known[identity])
     return ids
 
 
-def plan(index: Writer, batch: Batch) -> protocol.Added:
-    first: int = index.fact("next_id")
-    if not batch.options.get("once"):
-        return {"first": first, "count": batch.size, "notes": []}
-    ids = _ids_once(index, batch, first)
-    return {"first": first, "count": max(0, max(ids) + 1 - first), "notes": [], "ids": ids}
+def plan(index: Writer, batch: Batch, notes: list[str]) -> Added:
+    """Return the answer to the add, without storing anything yet."""
+    first = index.fact(facts.NEXT_ID)
+    added: Added = {"first": first, "count": batch.size, "notes": notes, "snapshot": None}
+    if batch.options.get("once"):
+        added["ids"] = _ids_under_once(index, batch, first)
+        added["count"] = max(0, max(added["ids"]) + 1 - first)
+    if added["count"] and batch.task.snapshot:
+        added["snapshot"] = batch.task.snapshot["name"]
+    return added
 
 
-def store(index: Writer, batch: Batch, planned: protocol.Added, parents: Parents) -> None:
+def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Parents]) -> None:
     first, options = planned["first"], batch.options
-    new = range(first, first + planned["count"])
+    new_ids = range(first, first + planned["count"])
     if "ids" in planned and "name" in options:
         reused = {job for job in planned["ids"] if job < first}
-        index.name_reused(options["name"], reused, first if new else first - 0.5)
-    if not new:
+        # A name means its latest batch. An add that made no job goes between two batches.
+        index.name_reused(options["name"], reused, first if new_ids else first - 0.5)
+    if not new_ids:
         return
-    followed: dict[int, int] = {}
+    followers: dict[int, list[int]] = defaultdict(list)  # By the job that they follow.
 
-    def jobs() -> Iterator[tuple[int, str | None, Task]]:
-        coming = first
-        for number, variant in zip(planned.get("ids", new), batch.variants(), strict=True):
-            if number == coming:
-                coming += 1
-                if "after_each" in options:
-                    followed[number] = variant.template["parent"]
-                yield number, variant.name, building.for_variant(batch.task, variant)
+    def new_jobs() -> Iterator[tuple[int, str | None, Task]]:
+        next_id = first
+        for number, variant in zip(planned.get("ids", new_ids), batch.variants(), strict=True):
+            if number != next_id:  # `--once` has left it out.
+                continue
+            next_id += 1
+            if "after_each" in options:
+                followers[variant.template["parent"]].append(number)
+            yield number, variant.name, building.for_variant(batch.task, variant)
 
-    index.set_fact("next_id", new.stop)
+    index.set_fact(facts.NEXT_ID, new_ids.stop)
     index.insert(
-        jobs(),
-        len(new),
+        new_jobs(),
+        len(new_ids),
         batch=first,
         state="held" if options.get("hold") else "queued",
         sweep=options.get("name", f"sweep-{first}") if batch.is_sweep else None,
@@ -93,8 +109,11 @@ def store(index: Writer, batch: Batch, planned: protocol.Added, parents: Parents
         created_at=time.time(),
         not_before=options.get("at"),
     )
-    index.note_snapshot_uses()
+    index.snapshots.note(new_ids[0], new_ids[-1])
     for kind, standings in parents.items():
-        index.dependencies.replace(new, kind, standings)
-    standings = {job.id: standing_of(job) for job in index.jobs(sorted({*followed.values()}))}
-    index.dependencies.pair([(job, parent, standings[parent]) for job, parent in followed.items()])
+        index.dependencies.replace(new_ids, kind, standings)
+    if followers:
+        for parent in index.jobs(sorted(followers)):
+            standing = {parent.id: standing_of(parent, "after")}
+            index.dependencies.add_gate(followers[parent.id], "after", standing)
+        index.dependencies.refresh(new_ids)

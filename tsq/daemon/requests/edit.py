@@ -1,95 +1,101 @@
-"""`edit`: the checks of `add`, for jobs that exist."""
+"""`edit`: changes jobs that exist, with the checks of `add`."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from tsq import protocol
 from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError
 from tsq.core.job import events
-from tsq.core.job.record import LIMITS, Record, Task
-from tsq.core.options import OPTIONS, parse_options
-from tsq.core.sweep import members
+from tsq.core.job.record import Record, Task
+from tsq.core.options import LIMITS, OPTIONS, parse_options
+from tsq.core.sweep.members import fill_name
 from tsq.core.task import building
-from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.orders import Orders, Procedure
-from tsq.daemon.requests.add import Admission, check_words, inherited_gpu_ids
-from tsq.daemon.shared import Shared
+from tsq.daemon.requests import admission
+from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
 from tsq.home import contexts
 from tsq.index import likeness
-from tsq.index.dependencies import standing_of
-from tsq.index.plans import Meeting, Move, moves
+from tsq.index.plans import Move, moves
+from tsq.protocol.messages import Edit, Edited
 
 
-class Edits:
-    def __init__(
-        self, shared: Shared, admission: Admission, lifecycle: Lifecycle, orders: Orders
-    ) -> None:
-        self._shared, self._index, self._admission = shared, shared.index, admission
-        self._lifecycle, self._orders = lifecycle, orders
-        orders.procedures["edit"] = Procedure(self._plan, self._finish)
+def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
+    index, ids = parts.index, asked["ids"]
+    options = parse_options(asked["options"], "edit")
+    admission.check_words(asked["argv"])
+    parents = admission.parents_named_in(index, options)
+    all_parents = set[int]().union(*parents.values())
+    if all_parents and all_parents & {*ids, *index.graph.descendants(ids)}:
+        raise TsqError("that would make a job wait for itself")
+    for missing in set(ids).difference(index.matching(among=ids)):
+        index.job(missing)  # Raises the usual error.
 
-    def edit(self, request: Request, asked: protocol.Edit) -> Any:
-        options, ids = parse_options(asked["options"], "edit"), asked["ids"]
-        check_words(asked.get("argv") or ())
-        parents = {kind: [*each] for kind, each in self._admission.parents(options).items()}
-        if parents and set().union(*parents.values()) & {*ids, *self._index.descendants(ids)}:
-            raise TsqError("that would make a job wait for itself")
-        for missing in {*ids} - {*self._index.matching(among=ids)}:
-            self._index.job(missing)  # Raises.
-        terms = {"options": options, "argv": asked.get("argv"), "snapshot": asked.get("snapshot")}
-        return self._orders.carry_out(request, "edit", terms | {"parents": [*parents.items()]}, ids)
+    def check(job: Record, task: Task) -> None:
+        admission.admit(parts, request, task, options)
+        parts.servers.check_edit(job, task, all_parents)
 
-    def _plan(self, terms: Any, ids: Sequence[int], request: Request | None) -> Iterator[Move]:
-        options, argv = terms["options"], terms["argv"]
-        what = ", ".join([OPTIONS[key].flag for key in options] + ["the command"] * bool(argv))
-        parents = {parent for _, some in terms["parents"] for parent in some}
+    snapshots_before = index.snapshots.of(ids)
+    edited = parts.apply(plan(parts, {**asked, "options": options}, check))
+    for kind, standings in parents.items():
+        index.dependencies.replace(edited, kind, standings)
+    return {
+        "snapshot": asked["snapshot"]["name"] if asked["snapshot"] else None,
+        "unused_snapshots": index.snapshots.unused(snapshots_before),
+    }
 
-        @functools.cache
-        def allowed(context: str) -> list[str] | None:
-            return inherited_gpu_ids(contexts.load(self._shared.home, context))
 
-        def meet(job: Record, alike: Sequence[int]) -> Meeting:
-            task = building.edited(
-                job.task, options, argv, terms["snapshot"], allowed(job.task.context)
-            )
-            if job.state == "running":
-                task = self._while_running(job, task, options)
-            elif request and (argv or options.keys() != {"max_parallel"}):
-                self._admission.check(request, task, options)
-                self._admission.servers.check_edit(job, task, parents)
-            edit = events.Edit(
-                task,
-                what,
-                name=members.fill_name(options.get("name"), task.params),
-                priority=options.get("priority"),
-                held=options.get("hold"),
-                not_before=options.get("at"),
-                suits_running=not argv and options.keys() <= building.WHILE_RUNNING,
-            )
-            return job, edit, alike
+def plan(parts: Parts, asked: Edit, check: Callable[[Record, Task], None]) -> Iterator[Move]:
+    """Work out each job's new task. `check` may refuse it for a job that is not running."""
+    options, argv = asked["options"], asked["argv"]
+    changed = [OPTIONS[name].flag for name in options]
+    if argv:
+        changed.append("the command")
+    suits_running = not argv and all(OPTIONS[name].live for name in options)
+    # That limit can be set for a sweep even when its jobs could not be added as they are today.
+    needs_check = bool(argv) or options.keys() != {"max_parallel"}
 
-        groups = self._index.alike(ids, likeness.for_an_edit(options, bool(argv)))
-        return moves((meet(*each) for each in groups), self._lifecycle.facts)
+    @functools.cache
+    def inherited_gpu_ids(context: str) -> list[str] | None:
+        return admission.inherited_gpu_ids(contexts.load(parts.shared.home, context))
 
-    def _finish(self, terms: Any, ids: list[int], snapshots: set[str]) -> protocol.Edited:
-        for kind, parents in terms["parents"]:
-            standings = {job.id: standing_of(job, kind) for job in self._index.jobs(parents)}
-            self._index.dependencies.replace(ids, kind, standings)
-        return {"snapshots": self._index.snapshots.unused(snapshots)}
-
-    def _while_running(self, job: Record, edited: Task, options: Mapping[str, Any]) -> Task:
-        if "timeout" in options and job.task.traits.enforces_limits:
-            raise TsqError(
-                f"{job.task.traits.title} has the time limit of job {job.id}; "
-                "use tsq requeue --hold first"
-            )
-        started = Attempt.of(self._shared.home, job).started()
-        if options.keys() & LIMITS and started and started.at and not started.reads_limits:
-            raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
-        self._admission.check_messages(edited)
-        return job.task._replace(
-            **{key: getattr(edited, key) for key in options.keys() & Task._fields}
+    def event_for(job: Record) -> events.Edit:
+        gpu_ids = inherited_gpu_ids(job.task.context)
+        task = building.edited(job.task, options, argv, asked["snapshot"], gpu_ids)
+        if job.state == "running":
+            task = _while_running(parts, job, task, options)
+        elif needs_check:
+            check(job, task)
+        return events.Edit(
+            task,
+            ", ".join(changed),
+            name=fill_name(options.get("name"), task.params),
+            priority=options.get("priority"),
+            held=options.get("hold"),
+            not_before=options.get("at"),
+            suits_running=suits_running,
         )
+
+    groups = parts.index.alike(asked["ids"], likeness.for_an_edit(options, bool(argv)))
+    return moves(((job, event_for(job), alike) for job, alike in groups), parts.lifecycle.facts)
+
+
+def _while_running(parts: Parts, job: Record, edited: Task, options: Mapping[str, Any]) -> Task:
+    """Return a running job's task with only the given options changed."""
+    if "timeout" in options and job.task.traits.enforces_limits:
+        raise TsqError(
+            f"{job.task.traits.title} has the time limit of job {job.id}; "
+            "use tsq requeue --hold first"
+        )
+    if _changes_limits(options.keys()):
+        started = Attempt.of(parts.shared.home, job).started()
+        if started and started.at and not started.reads_limits:
+            raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
+    admission.check_can_notify(parts, edited)
+    fields = options.keys() & Task._fields
+    return job.task._replace(**{name: getattr(edited, name) for name in fields})
+
+
+def _changes_limits(names: Collection[str]) -> bool:
+    """Return whether these options include a limit. The first release's runners reread none."""
+    return any(name == "timeout" or OPTIONS[name].group == LIMITS for name in names)

@@ -1,0 +1,114 @@
+"""What only the process that adds a job can know: its environment, its directory and its stdin."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+
+from tsq.api.plain import plain, plain_options
+from tsq.core.errors import TsqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+_MAX_FILE_CHARACTERS = 32 << 20
+_NO_LIMIT = -1
+
+
+def _portable(text: str) -> str:
+    """Return the same bytes as the daemon and the runner spell them, whatever the locale here."""
+    try:
+        return text if text.isascii() else os.fsencode(text).decode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return text  # The client refuses it if it has no bytes in UTF-8 either.
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _environment() -> dict[str, str]:
+    env = {_portable(name): _portable(value) for name, value in os.environ.items() if name}
+    # Python sets this for itself when it starts in the C locale.
+    if env.get("LC_CTYPE") == "C.UTF-8" and sys.flags.utf8_mode:
+        del env["LC_CTYPE"]
+        for entry in _read("/proc/self/environ").split(b"\0"):
+            if entry.startswith(b"LC_CTYPE="):
+                env["LC_CTYPE"] = os.fsdecode(entry.removeprefix(b"LC_CTYPE="))
+    return env
+
+
+def _umask() -> int:
+    # os.umask() reads it only by changing it, which other threads would notice.
+    after_label = _read("/proc/self/status").partition(b"\nUmask:")[2]
+    return int(after_label.split()[0], 8)
+
+
+def _limits() -> dict[str, list[int]]:
+    limits = {}
+    for name in vars(resource):
+        if name.startswith("RLIMIT_"):
+            soft_and_hard = resource.getrlimit(getattr(resource, name))
+            # Python 3.15 has a huge number for no limit, where earlier ones have -1.
+            limits[name] = [each if each < 1 << 63 else _NO_LIMIT for each in soft_and_hard]
+    return limits
+
+
+def describe() -> dict[str, Any]:
+    """Return what a job inherits from this process."""
+    return {"env": _environment(), "umask": _umask(), "rlimits": _limits()}
+
+
+def words_of(command: Any) -> list[Any]:
+    """Return a command as a list, with numbers as text. The client refuses what is no word."""
+    words = []
+    for given in command if isinstance(command, list | tuple) else [command]:
+        word = plain(given)
+        if type(word) in (int, float) and not hasattr(given, "id"):
+            word = str(given)
+        words.append(_portable(word) if isinstance(word, str) else word)
+    return words
+
+
+def _absolute(directory: str) -> str:
+    try:
+        return _portable(os.path.realpath(os.path.abspath(os.path.expanduser(directory))))
+    except FileNotFoundError:
+        raise TsqError("the current directory is gone; cd to another, or use --cwd") from None
+
+
+def options_from_here(given: Mapping[str, Any], *, default_cwd: str | None) -> dict[str, Any]:
+    """Return the options as plain data, with the directory made absolute."""
+    options = plain_options(given)
+    cwd = options.get("cwd", default_cwd)
+    if isinstance(cwd, str) and cwd.startswith("{"):
+        # /./ marks where the typed part starts, since a {K} there may turn out to be absolute.
+        options["cwd"] = f"{_absolute('.')}/./{cwd}"
+    elif isinstance(cwd, str) and "\0" not in cwd:
+        options["cwd"] = _absolute(cwd)
+    return options
+
+
+def read_commands(path: object) -> str | None:
+    """Return the text of the file that `--from` names, or of stdin for `-`."""
+    if not isinstance(path, str) or "\0" in path:
+        return None  # The client refuses it.
+    is_stdin = path == "-"
+    name = "stdin" if is_stdin else path
+    try:
+        with open(
+            0 if is_stdin else path,
+            encoding="utf-8-sig",
+            errors="surrogateescape",
+            closefd=not is_stdin,
+        ) as file:
+            text = file.read(_MAX_FILE_CHARACTERS + 1)
+    except OSError as error:
+        raise TsqError(f"--from: cannot read {name}: {error.strerror}") from None
+    if len(text) > _MAX_FILE_CHARACTERS:
+        raise UsageError(f"--from: {name} is over the limit of 32M")
+    return text

@@ -1,0 +1,67 @@
+"""Waits for jobs by looking again and again, so the daemon may come and go meanwhile."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tsq.api import link
+from tsq.core.errors import WaitTimeout
+from tsq.core.text import name_jobs
+from tsq.home.paths import Home
+
+_QUICKEST_POLL, _USUAL_POLL, _SLOWEST_POLL = 0.002, 0.25, 2
+
+
+class Progress(NamedTuple):
+    waited_for: list[int]
+    left: list[int]  # Those of them that have not ended.
+
+
+def pause_after(waited: float, cost: float) -> float:
+    """Return the seconds until the next look, given how long the last one took.
+
+    Looks come ever more seldom, and take no more than about a tenth of a core.
+    """
+    by_patience = min(_QUICKEST_POLL + waited / 20, _USUAL_POLL)
+    return min(max(by_patience, 10 * cost), _SLOWEST_POLL)
+
+
+def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[Progress]:
+    """Yield how the jobs stand at each look, the last being the one at which all have ended.
+
+    For None, wait for the jobs that are unfinished now, and for all that are added meanwhile.
+    """
+    began = looked_at = time.monotonic()
+    deadline = math.inf if timeout is None else began + timeout
+    # Someone who waits wants the work done, but must not undo a `daemon stop` that comes later.
+    seen = link.call(home, "look", ids=ids, even_if_stopped=True)
+    waited_for = list(seen["left"] if ids is None else ids)
+    while True:
+        pause = pause_after(looked_at - began, cost=time.monotonic() - looked_at)
+        yield Progress(waited_for, seen["left"])
+        if not seen["left"]:
+            return
+        if looked_at >= deadline:
+            raise WaitTimeout(f"timed out while waiting for {name_jobs(seen['left'])}")
+        time.sleep(max(0, min(pause, deadline - time.monotonic())))
+        looked_at, new_from = time.monotonic(), seen["next_id"] if ids is None else None
+        seen = link.call(home, "look", ids=seen["left"], new_from=new_from)
+        waited_for = waited_for + seen["new"]
+
+
+def wait_for(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
+    """Return the ids that were waited for, once those jobs have ended."""
+    for progress in looks(home, ids, timeout):
+        waited_for = progress.waited_for
+    return waited_for
+
+
+def endings(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[list[int]]:
+    """Yield the ids of the jobs that have ended since the last look."""
+    reported = set[int]()
+    for waited_for, left in looks(home, ids, timeout):
+        if len(waited_for) - len(left) > len(reported):
+            ended = sorted(set(waited_for).difference(left, reported))
+            reported.update(ended)
+            yield ended

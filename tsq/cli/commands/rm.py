@@ -1,0 +1,14 @@
+"""`tsq rm`."""
+
+from tsq.api.queue import Queue
+from tsq.cli.grammar import JOBS
+from tsq.cli.notes import say_each
+
+
+def rm(jobs: list[str] = JOBS) -> None:
+    """Forget finished jobs, and delete their logs."""
+    mention_kept(Queue().rm(jobs).kept)
+
+
+def mention_kept(places: list[str]) -> None:
+    say_each(f"kept the files that jobs wrote in {place}" for place in places)

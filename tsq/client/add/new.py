@@ -1,0 +1,117 @@
+"""`add`: makes a request of a command, a file of commands, or a list of jobs."""
+
+from __future__ import annotations
+
+from tsq.client.add.command import check_lengths, check_sweep, find_missing, prepare
+from tsq.client.add.send import send
+from tsq.core.errors import TsqError, UsageError
+from tsq.home import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from tsq.client.add.send import Sent
+    from tsq.core.options import Use
+    from tsq.protocol.messages import Add, FrontEnd, Member, Submitter
+
+
+def add(
+    home: paths.Home,
+    *,
+    command: Sequence[str],
+    options: Mapping[str, Any],
+    submitter: Submitter,
+    use: Use = "add",
+    from_text: str | None = None,  # What the file of `--from` holds.
+    members: list[Member] | None = None,
+    as_sweep: bool = False,
+    front_end: FrontEnd | None = None,
+    verbatim: bool = False,
+    dry_run: bool = False,
+) -> Sent:
+    """Add one job or a sweep. `protocol.messages.Add` explains the other arguments."""
+    given = dict(options)
+    # The directory always comes along, even where `--cwd` may not be given.
+    cwd = given.pop("cwd", None)
+    points = _take_points(given, command)
+    argv, parsed = prepare(command, given, use)
+    parsed |= prepare((), {"cwd": cwd}, "add")[1]
+    if argv and "from_file" in parsed:
+        raise UsageError("give a command or --from, not both")
+    if not argv and from_text is None:
+        raise UsageError(f"no command was given; try tsq {use} -G 1 python train.py")
+    commands = [argv]
+    if from_text is not None:
+        commands, parsed["shell"] = _commands_in(from_text, parsed["from_file"]), True
+    notes = check_sweep(commands, parsed, given)
+
+    asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
+    if points:
+        _check_points(points, argv, parsed)
+        members, as_sweep = [{"params": point} for point in points], True
+    if members:
+        asked |= {"members": members, "as_sweep": as_sweep}
+    asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
+    if not verbatim:
+        path = paths.settings_path()
+        asked["settings"] = {"path": path, "text": paths.read_settings_text(path)}
+        if missing := find_missing(commands, parsed, submitter["env"], _as_bases(members)):
+            asked["missing"] = missing
+    return send(home, asked, notes)
+
+
+def _as_bases(members: Sequence[Member] | None) -> Any:
+    if not members:
+        return ()
+    from tsq.core.sweep.members import ALONE, check_member, combined
+
+    return combined(ALONE, [check_member(member) for member in members])
+
+
+def _take_points(given: dict[str, Any], command: Sequence[str]) -> list[dict[str, str]]:
+    """Take `param` out of the options if it has a dict for each job, as Python may give it."""
+    param = given.get("param")
+    if param == []:
+        from tsq.core.sweep.placeholders import AT_START, keys_in
+
+        if keys := keys_in(map(str, command)).difference(AT_START):
+            raise UsageError(f"param: the list is empty, so nothing fills {{{min(keys)}}}")
+    if not (isinstance(param, list) and any(isinstance(point, dict) for point in param)):
+        return []
+    for point in param:
+        if not isinstance(point, dict):
+            raise UsageError(f"param: {point!r:.60} is not a dict, such as {{'lr': 0.1}}")
+    del given["param"]
+    return param
+
+
+def _check_points(
+    points: Sequence[Mapping[str, str]], argv: Sequence[str], options: Mapping[str, Any]
+) -> None:
+    """As with `--param`, a key that fills nothing is a slip. So is one that some jobs lack."""
+    from tsq.core.sweep.placeholders import keys_in
+
+    used = keys_in([*argv, options["cwd"], options.get("name"), *options.get("env", {}).values()])
+    for key in dict.fromkeys(key for point in points for key in point):
+        if key not in used:
+            raise UsageError(f"param: {key} is never used; put {{{key}}} in the command")
+        for point in points:
+            if key not in point:
+                raise UsageError(f"param: {point} has no {key}")
+
+
+def _commands_in(text: str, path: str) -> list[list[str]]:
+    from tsq.core.sweep.members import shell_lines
+
+    name = "stdin" if path == "-" else path
+    if "\0" in text:
+        raise TsqError(f"--from: {name} is not UTF-8 text; save it as UTF-8")
+    if not (lines := shell_lines(text)):
+        raise TsqError(f"--from: {name} holds no command")
+    for line in lines:
+        if "\xa0" in line and " " not in line:  # Pasted from a web page.
+            raise TsqError(f"--from: {name} has no-break spaces in {line[:60]!r}; use plain ones")
+    check_lengths(lines)
+    return [[line] for line in lines]

@@ -1,0 +1,72 @@
+"""Sends an add to the daemon. Every kind of add ends here."""
+
+from __future__ import annotations
+
+from tsq.client.requests import ask
+from tsq.protocol import verbs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, NotRequired, TypedDict
+
+    from tsq.core.job.record import Task
+    from tsq.core.sweep.members import Variant
+    from tsq.home.paths import Home
+    from tsq.protocol.messages import Add, Added
+
+    class Sent(TypedDict):
+        ids: list[int]  # One for each job that was asked for. `--once` may have reused some.
+        notes: list[str]  # For the person who added them.
+        plan: NotRequired[list[dict[str, Any]]]  # For a dry run: the jobs that it would add.
+
+
+def send(home: Home, asked: Add, notes: list[str], like: Task | None = None) -> Sent:
+    """Return once the jobs are on disk. `like` is the task that they are a clone of."""
+    options = asked["options"]
+    if options.keys() & {"param", "from_file", "after_each"} and "members" not in asked:
+        from tsq.client.add import hydra
+
+        notes += hydra.warnings(_variants(home, asked, like))
+    if options.get("snapshot") and not asked.get("dry_run"):
+        added = _ask_with_snapshot(home, asked)
+    else:
+        added = ask(home, verbs.ADD(asked))
+
+    new_ids = range(added["first"], added["first"] + added["count"])
+    ids = added["ids"] if "ids" in added else list(new_ids)
+    sent: Sent = {"ids": ids, "notes": notes + added["notes"]}
+    if left_out := len(ids) - len(new_ids):
+        sent["notes"].append(f"--once left out {left_out:,} of {len(ids):,}, which the queue has")
+    if asked.get("dry_run"):
+        from tsq.client.add import dry_run
+
+        variants = dry_run.only_new(_variants(home, asked, like), added)
+        sent["plan"] = dry_run.describe(variants, options, like)
+    return sent
+
+
+def _ask_with_snapshot(home: Home, asked: Add) -> Added:
+    from tsq.client.add import snapshot
+
+    with snapshot.snapshot_for(home, asked["options"]["cwd"]) as copy:
+        added = ask(home, verbs.ADD({**asked, "snapshot": copy}))
+    added["notes"] += snapshot.warnings(copy, asked["commands"][0])
+    # `--once` may have left out every job, or an earlier try of this call may have added them.
+    if added["snapshot"] != copy["name"]:
+        snapshot.discard(home, copy["name"])
+    return added
+
+
+def _variants(home: Home, asked: Add, like: Task | None) -> Iterator[Variant]:
+    """Return the jobs as the daemon will make them."""
+    from tsq.core.sweep.members import expand
+
+    if not (like or "after_each" in asked["options"]):
+        return expand(asked["commands"], asked["options"])
+    from tsq.client.index import read_index
+    from tsq.index.bases import bases_for
+
+    with read_index(home) as index:
+        bases = bases_for(index, asked["options"], like)
+    return expand(asked["commands"], asked["options"], bases)

@@ -1,0 +1,101 @@
+"""`rm` and `clean`: the daemon forgets the jobs, and then the client deletes their files."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TypedDict
+
+from tsq.client.requests import ask
+from tsq.client.selection import Duration, Jobs, is_pointless, named, selection_of, states_in
+from tsq.core import values
+from tsq.core.errors import TsqError, UsageError
+from tsq.core.job.states import FINAL
+from tsq.core.text import from_spans
+from tsq.core.units import parse_duration
+from tsq.home.paths import Home
+from tsq.protocol import verbs
+
+if TYPE_CHECKING:
+    from tsq.protocol.messages import Selection
+
+
+class Removal(TypedDict):
+    ids: list[int]
+    kept: list[str]  # The places of snapshots in which jobs wrote files.
+
+
+def rm(home: Home, *, jobs: Jobs) -> Removal:
+    return _remove(home, named(jobs))
+
+
+def clean(
+    home: Home,
+    *,
+    older_than: Duration | None = None,
+    state: str | Sequence[str] | None = None,
+    all: bool = False,
+    dry_run: bool = False,
+) -> Removal:
+    if older_than is None and not state and not all:
+        raise UsageError("say what to clean: --older-than 7d, --state succeeded or --all")
+    selection = selection_of(None, states_in(state, FINAL) or FINAL)
+    if (age := values.checked("--older-than", parse_duration, older_than)) is not None:
+        selection["ended_before"] = time.time() - age
+    if dry_run:
+        from tsq.client.preview import chosen
+
+        return {"ids": chosen(home, selection), "kept": []}
+    return _remove(home, selection)
+
+
+def _remove(home: Home, selection: Selection) -> Removal:
+    if is_pointless(home, selection):
+        return {"ids": [], "kept": []}
+    try:
+        return _remove_at_once(home, selection)
+    except TsqError as error:
+        from tsq.client.change import full_disk
+
+        if not full_disk.may_explain(home, error):
+            raise
+    full_disk.delete_logs(home, selection)
+    return _remove_in_portions(home, full_disk.portions(home, selection))
+
+
+def _remove_at_once(home: Home, selection: Selection) -> Removal:
+    import shutil
+
+    is_a_hook = "TSQ_STATE" in os.environ  # One that removes its job would wait for itself.
+    removed = ask(home, verbs.REMOVE({"selection": selection, "after_hooks": not is_a_hook}))
+    for job in from_spans(removed["directories"]):
+        if os.access(directory := home.job(job), os.F_OK):
+            shutil.rmtree(directory, ignore_errors=True)
+    if os.path.isdir(home.calls):
+        from tsq.client.add.calls import discard_unused
+
+        discard_unused(home)
+    kept = discard_snapshots(home, removed["snapshots"])
+    return {"ids": from_spans(removed["ids"]), "kept": kept}
+
+
+def _remove_in_portions(home: Home, portions: Iterable[Selection]) -> Removal:
+    ids, kept = list[int](), list[str]()
+    try:
+        for portion in portions:
+            removal = _remove_at_once(home, portion)
+            ids += removal["ids"]
+            kept += removal["kept"]
+    except TsqError as error:
+        raise TsqError(f"deleted the logs, but removed only {len(ids)} jobs; {error}") from None
+    return {"ids": sorted(ids), "kept": kept}
+
+
+def discard_snapshots(home: Home, names: Sequence[str]) -> list[str]:
+    """Delete these snapshots, and return the places that stay because jobs wrote files there."""
+    if not names:
+        return []
+    from tsq.client.add.snapshot import discard
+
+    return [place for name in names if (place := discard(home, name))]

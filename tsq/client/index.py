@@ -1,0 +1,68 @@
+"""Opens the index for reading, whichever release has last written it."""
+
+import sqlite3
+
+from tsq.core.errors import TsqError
+from tsq.home import presence
+from tsq.home.paths import Home
+from tsq.index import access, schema
+from tsq.index.reader import Reader
+
+# The queues whose migration has failed, so that a command which polls does not try each time.
+_not_migrated: set[str] = set()
+
+
+class read_index:
+    """`with read_index(home) as index:` sees the index as it was at one moment.
+
+    It is a class only because `contextlib` is slow to import.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def __enter__(self) -> Reader:
+        try:
+            self._connection = _connect(self._home)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        return Reader(self._connection)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._connection.close()
+        if isinstance(error, sqlite3.Error):
+            raise self._explain(error) from None
+
+    def _explain(self, error: sqlite3.Error) -> TsqError:
+        access.check_ownership(self._home)
+        return access.translate(self._home, error)
+
+
+def _connect(home: Home) -> sqlite3.Connection:
+    connection, found = access.connect(home)
+    if found < schema.FORMAT and _may_start_a_daemon(home):
+        connection.close()
+        _have_it_migrated(home)
+        connection, found = access.connect(home)
+    if found == schema.FORMAT:
+        return connection
+    try:
+        return access.migrated_copy(connection)
+    finally:
+        connection.close()
+
+
+def _may_start_a_daemon(home: Home) -> bool:
+    is_wanted = presence.autostart_allowed() and not presence.was_stopped(home)
+    return is_wanted and home.path not in _not_migrated
+
+
+def _have_it_migrated(home: Home) -> None:
+    """Only a daemon writes the index, and one of this version migrates it as it starts."""
+    from tsq.client.requests import ask
+    from tsq.protocol import verbs
+
+    try:
+        ask(home, verbs.PING({}))
+    except (TsqError, OSError):  # As on a full disk. The next change says what is wrong.
+        _not_migrated.add(home.path)

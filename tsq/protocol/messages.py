@@ -1,0 +1,202 @@
+"""The arguments and the answers of the verbs in `verbs.py`.
+
+They are TypedDicts, so that `tsq add` can be checked against them without importing them.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from tsq.core.gpu.cards import CardState
+from tsq.core.job.record import Snapshot
+from tsq.core.job.states import State
+
+Spans = list[list[int]]  # Ids, as `core.text.to_spans` gives them.
+
+
+class Nothing(TypedDict):
+    pass
+
+
+class Selection(TypedDict, total=False):
+    """The jobs that meet all of these conditions."""
+
+    words: list[str]  # Ids, ranges, names and patterns, as typed. Each must match something.
+    ids: list[int]  # Those that are gone are left out.
+    states: list[State]
+    ended_before: float
+
+
+# Adding
+
+
+class Submitter(TypedDict):
+    """What the jobs inherit from the process that adds them."""
+
+    env: dict[str, str]
+    umask: int
+    rlimits: dict[str, list[int]]
+
+
+class SettingsFile(TypedDict):
+    """The submitter's settings. The daemon parses them, which spares `tsq add` a TOML parser."""
+
+    path: str
+    text: str
+
+
+class Missing(TypedDict):
+    """A program or a directory that the job needs, and that the client could not find."""
+
+    complaint: str
+    is_a_path: bool  # Then an earlier job may well be about to make it.
+
+
+class Member(TypedDict, total=False):
+    """One job of an add that lists its jobs, where `--param` could give only every combination."""
+
+    params: dict[str, str]  # The command need not use them.
+    words: list[str]  # They follow the command.
+    name: str | None  # In place of the sweep's.
+
+
+class FrontEnd(TypedDict, total=False):
+    """The fields of a task that are no option of `add`. `Task` explains them."""
+
+    waiter: str
+    holder: int
+    env: dict[str, str | None]
+    split_stderr: bool
+    tags: dict[str, Any]
+
+
+class Add(TypedDict):
+    # A default of the settings counts only if its option applies to this.
+    use: Literal["add", "run", "edit", "clone", "call", "lease"]
+    commands: list[list[str]]
+    options: dict[str, Any]
+    submitter: Submitter
+    settings: NotRequired[SettingsFile]  # Without it, no defaults apply.
+    members: NotRequired[list[Member]]
+    as_sweep: NotRequired[bool]  # The members are a sweep, even if there is only one.
+    like: NotRequired[int]  # It is a clone of this job, with its options and parameters.
+    snapshot: NotRequired[Snapshot]
+    missing: NotRequired[Missing]
+    front_end: NotRequired[FrontEnd]
+    verbatim: NotRequired[bool]  # As task-spooler does, check nothing and fill in nothing.
+    dry_run: NotRequired[bool]
+
+
+class Added(TypedDict):
+    first: int
+    count: int  # Of new jobs.
+    ids: NotRequired[list[int]]  # With --once: one for each job asked for, whether new or not.
+    notes: list[str]
+    snapshot: str | None  # The one that the new jobs use.
+
+
+# Changing jobs
+
+
+class Edit(TypedDict):
+    ids: list[int]
+    options: dict[str, Any]
+    argv: list[str]  # Empty to keep the command.
+    snapshot: Snapshot | None
+
+
+class Edited(TypedDict):
+    snapshot: str | None  # The one that the jobs were given.
+    unused_snapshots: list[str]
+
+
+class Kill(TypedDict):
+    selection: Selection
+    grace: float | None
+
+
+class Requeue(Kill):
+    hold: bool
+
+
+class Retry(TypedDict):
+    selection: Selection
+    force: bool
+    with_dependents: bool
+
+
+class Retried(TypedDict):
+    ids: Spans
+
+
+class Remove(TypedDict):
+    selection: Selection
+    after_hooks: bool  # Wait until the jobs' hooks have run, since they may need the logs.
+
+
+class Leftovers(TypedDict):
+    """Files that no job owns any longer. They may be large, so the client deletes them."""
+
+    directories: Spans
+    snapshots: list[str]
+
+
+class Removed(Leftovers):
+    ids: Spans
+
+
+# The queue
+
+
+class Configure(TypedDict, total=False):
+    slots: int
+    paused: bool
+    count_from_zero: bool  # Give the first job the id 0, as task-spooler does.
+    retire: bool  # Exit once there is no work left.
+
+
+class ConfigureGroup(TypedDict):
+    group: str
+    slots: NotRequired[int]
+    paused: NotRequired[bool]
+
+
+class Claim(TypedDict):
+    """`tsq run` asks to be the runner of its job, and gets the answer when the job may start."""
+
+    job: int
+
+
+class Claimed(TypedDict, total=False):
+    attempt: int  # Its descriptors come with it. It is absent if the job ended without running.
+
+
+# The cards
+
+
+class Gpus(TypedDict):
+    routine: bool  # Such a look, as `top` takes every second, respects the probe's back-off.
+
+
+class GpuFields(TypedDict):
+    index: int | None
+    uuid: str | None
+    name: str | None
+    state: CardState
+    reason: str | None
+    memory_total: int | None
+    memory_used: int | None
+    utilization: int | None
+    jobs: list[int]
+    since: str | None
+    mend: str | None
+
+
+class GpuReport(TypedDict):
+    gpus: list[GpuFields]
+    trouble: str | None
+    no_driver: bool
+    lease_directory: str
+
+
+class SwitchGpus(TypedDict):
+    gpus: list[str]
+    enabled: bool
