@@ -1,4 +1,4 @@
-"""Reads one line for names and their numbers."""
+"""Reads one line of output for names and their numbers."""
 
 import contextlib
 import re
@@ -11,72 +11,129 @@ from tsq.core.output.metric_names import SCORES, SPLITS, has_split, is_bookkeepi
 
 Metrics = dict[str, float]
 
-_NUMBER = r"[-+]?(?:(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
-# Not the start of a date, a version, a size, a count such as 3/10, or a bar.
-_WHOLE = r"(?![\w/]|[-:.]\d|,\d{3}\b|%(?:\|| [━─╸]| \d+/\d))"
-_NAME = r"[A-Za-z][\w/@.-]{0,60}(?:(?<=\d):0?\.\d+(?=[:=])|\([\w.-]{1,12}\))?"
+_DECIMAL = r"(?:\d+\.\d*|\.\d+|\d+)"
+_EXPONENT = r"(?:[eE][-+]?\d+)"
+_NOT_FINITE = r"(?i:nan|inf(?:inity)?)"
+_VALUE = rf"(?P<value>[-+]?(?:{_DECIMAL}{_EXPONENT}?|{_NOT_FINITE}))"
+# A number is no value if it only begins something longer.
+_NOTHING_CONTINUES_IT = (
+    r"(?![\w/]"  # A size or a count: 3x224, 3ms, 3/10.
+    r"|[-:.]\d"  # A date, a time or a version: 2026-12-26, 10:00, 2.13.0.
+    r"|,\d{3}\b"  # A number with commas: 1,234.
+    r"|%(?:\|| [━─╸]| \d+/\d))"  # The percentage of a progress bar.
+)
+
+_NAME = (
+    r"[A-Za-z][\w/@.-]{0,60}"
+    r"(?:(?<=\d):0?\.\d+(?=[:=])"  # It may end in a range, as mAP@0.5:0.95 does,
+    r"|\([\w.-]{1,12}\))?"  # or in brackets, as mAP50(B) does.
+)
+# A word before a name that belongs to it, as in "best val loss" or "learning rate".
 _QUALIFIER = rf"(?i:{SPLITS}|best|final|mean|avg|average|total|top-?\d|macro|micro|learning|grad)"
+_EQUALS_OR_COLON = (
+    r"(?:['\"]?(?: ?= {0,12}| ?: {1,12})"  # loss=1, or 'loss': 1
+    r"|['\"]:"  # "loss":1
+    r"|:(?=-?\d+\.\d))"  # loss:0.5, but not cuda:0
+)
+# What may stand between that sign and the value.
+_WRAPPING = (
+    r"(?:['\"]"  # '0.766'
+    r"|(?:tensor|Array|array|np\.float\d+)\(\[?"  # tensor(0.25)
+    r"|\d+/\d+ \("  # 9850/10000 (98%)
+    r"|\[(?=[^],\s]+\]))"  # [500.], but not [3, 4]
+)
+_NAME_AND_SIGN = rf"(?P<name>{_NAME}){_EQUALS_OR_COLON}{_WRAPPING}?"
+# Without a sign between them, only a well-known name and a fraction or percentage are a pair.
+_WELL_KNOWN_NAME = rf"(?:\w{{1,20}}_)?(?i:{SCORES})(?:@\d+)?|lr"
+_SCORE_AND_SPACE = rf"(?P<score>{_WELL_KNOWN_NAME})(?: is)? {{1,8}}(?=-?\d+[.e%]|nan)"
+# A name and its value: `val_loss: 0.3`, `Acc@1 76.13`, or `the test accuracy is 0.93`
 _PAIR = re.compile(
-    rf"(?<![\w/@.-])(?P<before>(?:{_QUALIFIER} ){{0,3}})(?:"
-    rf"(?P<name>{_NAME})(?:['\"]?(?: ?= {{0,12}}| ?: {{1,12}})|['\"]:|:(?=-?\d+\.\d))"
-    r"(?:['\"]|(?:tensor|Array|array|np\.float\d+)\(\[?|\d+/\d+ \(|\[(?=[^],\s]+\]))?"
-    # Without a sign between them, only a well-known name and a fraction are a pair.
-    rf"|(?P<score>(?:\w{{1,20}}_)?(?i:{SCORES})(?:@\d+)?|lr)(?: is)? {{1,8}}(?=-?\d+[.e%]|nan)"
-    rf")(?P<value>{_NUMBER}){_WHOLE}"
+    r"(?<![\w/@.-])"
+    rf"(?P<qualifiers>(?:{_QUALIFIER} ){{0,3}})"
+    rf"(?:{_NAME_AND_SIGN}|{_SCORE_AND_SPACE})"
+    rf"{_VALUE}{_NOTHING_CONTINUES_IT}"
 )
-# The tables of Lightning and Stable Baselines, and the columns that `Trainer.log_metrics` pads.
-_ROW = re.compile(
-    rf"[│| ]*(?P<name>[A-Za-z]\w*[_/][\w/@.-]{{1,60}}|{SCORES}) +[│|=]? +(?P<value>{_NUMBER})[│| ]*"
-)
-# "Accuracy of the network on the test images: 54 %"
+
+# A row of a table from Lightning or Stable Baselines: `│   test_loss   │   0.69   │`
+# `Trainer.log_metrics` pads its lines likewise: `  eval_accuracy     =     0.8431`
+_COMPOUND_NAME = r"[A-Za-z]\w*[_/][\w/@.-]{1,60}"
+_ROW = re.compile(rf"[│| ]*(?P<name>{_COMPOUND_NAME}|{SCORES}) +[│|=]? +{_VALUE}[│| ]*")
+# `Accuracy of the network on the test images: 54 %`
 _SENTENCE = re.compile(
-    rf"(?i)(?P<name>{SCORES}) (?:of|on|for|over) (?P<rest>[^:=]{{1,80}}): +(?P<value>{_NUMBER}) ?%?"
+    rf"(?i)(?P<name>{SCORES}) (?:of|on|for|over) (?P<subject>[^:=]{{1,80}}): +{_VALUE} ?%?"
 )
-_SPLIT = re.compile(rf"(?i)(?<![\w/.-])({SPLITS})(?![\w/.-])")
-_WORD_BEFORE = re.compile(r"(?<![\w.-])([A-Za-z][\w-]{0,20})(?:'s)? $")
-_VAGUE = ("score", "error")
-# Figures in these are about something that went wrong, or are source code.
+# A split as a word of its own, and not as part of a name or a path: `[test] acc=0.7`
+_LONE_SPLIT = re.compile(rf"(?i)(?<![\w/.-])({SPLITS})(?![\w/.-])")
+# The word that ends a text, without any possessive: `valid_1's `
+_LAST_WORD = re.compile(r"(?<![\w.-])(?P<word>[A-Za-z][\w-]{0,20})(?:'s)? $")
+_LAST_WORD_WITHIN = 30
+_VAGUE_NAMES = ("score", "error")
+# The numbers in these lines are about something that went wrong, or are source code.
 _TROUBLE = re.compile(
-    r'(?:Warning|[a-z]Error|Exception)\b|^\s*(?:\[rank\d+\]: +)?File "|│ [❱ ] +\d+ '
+    # `UserWarning: num_workers=0 is slow`
+    r"(?:Warning|[a-z]Error|Exception)\b"
+    # `[rank0]:   File "train.py", line 3`
+    r'|^\s*(?:\[rank\d+\]: +)?File "'
+    # Source code in rich's traceback: `│ ❱  12 lr = 0.1`
+    r"|│ [❱ ] +\d+ "
 )
-
-
-def _names(line: str, matches: list[re.Match[str]]) -> Iterator[str]:
-    """With the word before, where one alone would not do: "D loss: 1 G loss: 2", or "F1 score"."""
-    phrases = [match["before"] + (match["name"] or match["score"]) for match in matches]
-    uses = Counter(phrases)
-    for match, phrase in zip(matches, phrases, strict=True):
-        if uses[phrase] > 1 or phrase.lower() in _VAGUE:
-            word = _WORD_BEFORE.search(line, max(0, match.start() - 30), match.start())
-            phrase = f"{word[1]} {phrase}" if word else phrase
-        yield phrase.replace(" ", "_").lower() if " " in phrase else phrase
-
-
-def _pairs(line: str) -> Iterator[tuple[str, float]]:
-    """In "val Loss: 0.3 Acc: 0.9", the accuracy is the validation's too."""
-    matches, split, place = list(_PAIR.finditer(line)), None, 0
-    has_held_out = any(map(is_held_out, _SPLIT.findall(line)))
-    for match, name in zip(matches, _names(line, matches), strict=True):
-        if has_held_out and (spoken_of := _SPLIT.findall(line, place, match.end("before"))):
-            split = spoken_of[-1]
-        elif has_split(name):
-            split = None
-        if split and not (has_split(name) or is_bookkeeping(name)):
-            name = f"{split}_{name}".lower()
-        place = match.end()
-        yield name, float(match["value"])
 
 
 def in_line(line: str) -> Metrics:
+    """Return the figures in one line: "val loss 0.3" gives `{"val_loss": 0.3}`."""
     line = plain(line).replace("\t", " ")
     if _TROUBLE.search(line):
         return {}
     if row := _ROW.fullmatch(line):
         return {row["name"]: float(row["value"])}
-    if said := _SENTENCE.fullmatch(line):
-        name = "_".join([*_SPLIT.findall(said["rest"])[:1], said["name"]]).lower()
-        return {name: float(said["value"])}
-    if line.startswith('{"') and line.count("{") > 1:
+    if sentence := _SENTENCE.fullmatch(line):
+        name = sentence["name"]
+        if split := _LONE_SPLIT.search(sentence["subject"]):
+            name = f"{split[0]}_{name}"
+        return {name.lower(): float(sentence["value"])}
+    may_be_nested_json = line.startswith('{"') and line.count("{") > 1
+    if may_be_nested_json:
         with contextlib.suppress(ValueError):
             return returned.numbers_in(returned.parse(line.encode()))
-    return dict(_pairs(line))
+    return _pairs(line)
+
+
+def _pairs(line: str) -> Metrics:
+    """Return each name in a line with its value.
+
+    A split carries on along the line: in "val Loss: 0.3 Acc: 0.9", the accuracy is `val_acc`. That
+    holds only in a line that speaks of held-out data.
+    """
+    pairs = list(_PAIR.finditer(line))
+    speaks_of_held_out = any(map(is_held_out, _LONE_SPLIT.findall(line)))
+    figures: Metrics = {}
+    split = None
+    end_of_last_pair = 0
+    for pair, name in zip(pairs, _names(line, pairs), strict=True):
+        if speaks_of_held_out:
+            splits_between = _LONE_SPLIT.findall(line, end_of_last_pair, pair.end("qualifiers"))
+            if splits_between:
+                split = splits_between[-1]
+            elif has_split(name):
+                split = None
+        if split and not (has_split(name) or is_bookkeeping(name)):
+            name = f"{split}_{name}".lower()
+        figures[name] = float(pair["value"])
+        end_of_last_pair = pair.end()
+    return figures
+
+
+def _names(line: str, pairs: list[re.Match[str]]) -> Iterator[str]:
+    """Yield the name of each pair. One of several words is joined, as in `val_loss`.
+
+    A name takes in the word before it if it is repeated, as in "D loss: 1 G loss: 2", or if it is
+    vague, as in "F1 score: 0.8".
+    """
+    phrases = [pair["qualifiers"] + (pair["name"] or pair["score"]) for pair in pairs]
+    uses = Counter(phrases)
+    for pair, phrase in zip(pairs, phrases, strict=True):
+        if uses[phrase] > 1 or phrase.lower() in _VAGUE_NAMES:
+            start = max(0, pair.start() - _LAST_WORD_WITHIN)
+            if before := _LAST_WORD.search(line, start, pair.start()):
+                phrase = f"{before['word']} {phrase}"
+        yield phrase.replace(" ", "_").lower() if " " in phrase else phrase

@@ -1,158 +1,193 @@
-"""Reads one line for a progress bar, a step counter and an epoch."""
+"""Reads one line for an epoch, and for a *meter*: a progress bar or a counter of steps."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from tsq.core.output import meter_patterns as patterns
 from tsq.core.output.lines import plain
+from tsq.core.units import DAY
 
-_N = r"\d{1,15}(?!\d)"
-_CLOCK = r"(?:\d{1,4} days?, )?\d{1,6}(?::\d\d){1,2}"
-_COUNT = rf"(?<![\d.])(?P<done>{_N})/(?P<total>{_N})"
-_PERCENT = r"(?<![\d.])(?P<percent>\d{1,3})(?:\.\d{1,2})?%"
-_BLOCKS = r"[━─╸╺ ]{0,300}"
-# What stands before the match is the bar's label.
-_BARS = [
-    re.compile(source)
-    for source in (
-        # tqdm, and with ncols=0
-        rf"{_PERCENT}\|[^|]{{0,400}}\|(?: *{_COUNT} )?"
-        rf"(?:[^\[]{{0,40}}\[[\d:]+<(?P<left>{_CLOCK}))?",
-        rf"{_PERCENT} {_COUNT} \[[\d:]+<(?P<left>{_CLOCK})?",
-        # Ultralytics
-        rf"{_PERCENT} [━─╸]{_BLOCKS}{_COUNT}",
-        # Keras 3 and 2
-        rf"^ *{_COUNT} (?:[━─]|\[[=>.]{{5}})",
-        # rich, as Lightning sets it up, and as it comes
-        rf"(?<![━╸╺])[━╸╺]{_BLOCKS}{_COUNT}(?: [-\d:]+ • (?P<left>{_CLOCK}))?",
-        rf"(?<![━╸╺])[━╸╺]{_BLOCKS}{_PERCENT}(?: (?P<left>{_CLOCK}))?",
-    )
-]
-_OF = r" ?(?:/|of) {0,9}"
-_GROUPED = rf"(?:\d{{1,3}}(?:,\d{{3}}){{1,4}}(?!\d)|{_N})"
-_COUNTERS = [
-    re.compile(source, re.IGNORECASE)
-    for source in (
-        r"(?<![a-z])(?P<word>global[_ ]?steps?|steps?|iter(?:ation)?s?|updates?|batch(?:es)?"
-        rf"|it|episodes?|rounds?|progress)(?:\(train\))?[ :=#\[]{{0,12}}(?P<done>{_GROUPED}){_OF}"
-        rf"(?P<total>{_GROUPED})(?![./]\d)",
-        rf"(?<![a-z])(?P<word>progress):? {{1,3}}{_PERCENT}",
-        rf"^(?:\[{_N}/{_N}\])?\[ {{0,9}}(?P<done>{_N})/(?P<total>{_N})\]\W{{0,3}}(?:train\W)?loss",
-    )
-]
-# "Step 1/3: prepare the data" is a heading.
-_FEWEST_STEPS, _TITLE = 10, re.compile(r"\]?(?::| -) [A-Za-z]\D*$")
-# An epoch's steps, as in [3][10/90].
-_BRACKETED = re.compile(rf"\[ {{0,9}}(?P<done>{_N})/ {{0,9}}(?P<total>{_N})")
-_EPOCH = re.compile(
-    rf"(?i)(?<![a-z_'\"/-])(?:epoch(?:\(train\))?[ :=#\[]{{1,6}}|^train: )(?P<number>{_N})"
-    rf"(?![.%]\d*(?:\d|\|)|%)(?:{_OF}(?P<total>{_N}))?"
-)
-# YOLO's rows begin with the epoch and the GPU's memory, and some with [1/5][50/900].
-_UNNAMED_EPOCH = re.compile(rf"^[ \[]{{0,12}}(?P<number>{_N})/(?P<total>{_N})(?: +[\d.]+G |\]\[)")
-# Before an epoch that is only spoken of.
-_MENTION = re.compile(r"(?i)best|resum|restor|Namespace\(|(?:\b(?:per|each|every|at|from)\W|\()$")
-_FOLD = re.compile(rf"(?i)(?<![a-z])fold[ :#]{{1,3}}{_N}{_OF}\d")
-_ETA = re.compile(rf"(?i)\beta[:=]? {{0,3}}(?P<left>{_CLOCK})")
-# Where that is the whole run's even within an epoch: mmengine, and detectron2.
-_WHOLE_ETA = re.compile(r"Epoch\(train\)|Iter\(train\)|Epoch \[\d+\]\[|eta: [^|]{1,24} iter: \d")
-_CHORES = re.compile(
-    r"(?i)(?<![a-z])(?:(?:down|up|pre)?load|fetch|map\b|filter|tokeni[sz]|resolv|scann|extract|cach"
-    r"|sav(?:e|ing)|writing|cast(?:ing)?\b|compil|captur|warm|pars(?:e|ing)|preprocess|sanity"
-    r"|generating \w+ (?:split|examples)|packing|truncating|applying chat|adding (?:requests|eos)"
-    r"|finding best)"
-)
-_BYTES = re.compile(r"[\d.?][kKMGT]?i?B/s|\d ?[kKMGT]i?B?/[\d.]+ ?[kKMGT]i?B")
-_EVALUATION = re.compile(
-    r"(?i)(?<![a-z])(?:val(?:id\w*)?\b|val_?step|eval|test|predict|Class +Images)"
-)
-_METRIC = re.compile(r"(?i)loss|acc|done|finish|complete|took")
+# With fewer steps than this, "Step 1/3: prepare the data" is a heading and not a counter.
+_FEWEST_STEPS = 10
+_LONGEST_LABEL = 40
+_NOT_LETTERS = re.compile(r"[\W\d_]+")
+_END_OF_A_PREFIX = re.compile(r"[\]|]")
+# After it draws an inner bar, tqdm moves the cursor back up to the outer one.
 _CURSOR_UP = "\x1b[A"
+
+# How many characters are searched for each of these.
+_CURSOR_UP_WITHIN = 12  # At the end of the line.
+_STEPS_WITHIN = 60  # After the epoch.
+_MENTION_WITHIN = 200  # Before the epoch.
+_CHORE_WITHIN = 80  # Before the meter.
 
 
 class Meter(NamedTuple):
-    label: str  # Without its numbers, so that it names the same bar from line to line.
+    """A progress bar or a counter of steps, as one line shows it."""
+
+    label: str  # It has no numbers, so that it names the same meter from line to line.
     done: float
     total: float
     is_bar: bool
-    is_nested: bool
+    is_nested: bool  # It is drawn below another bar.
     is_evaluation: bool
-    is_global: bool
+    is_global: bool  # Its name says that it counts the steps of the whole run.
     seconds_left: int | None
+
+    @property
+    def fraction(self) -> float:
+        return self.done / self.total
 
 
 class Epoch(NamedTuple):
+    """An epoch that a line names."""
+
     number: int
-    total: int | None
-    counts_from_zero: bool
-    is_over: bool  # The line reports on it, and does not announce it.
+    total: int | None  # How many epochs the run has.
+    counts_from_zero: bool  # False where the line does not tell.
+    is_over: bool  # The line reports on the epoch, and does not announce it.
 
 
-class Reading(NamedTuple):
+class LineProgress(NamedTuple):
+    """All that one line says about progress."""
+
     meter: Meter | None = None
     epoch: Epoch | None = None
     seconds_left: int | None = None  # Of the whole run.
-    is_one_of_several: bool = False  # What follows is one run of several.
+    announces_a_fold: bool = False  # So what follows is one run of several.
 
 
-def _seconds(clock: str | None) -> int | None:
-    if not clock:
-        return None
-    days, _, time = clock.rpartition(" ")
-    seconds = sum(int(part) * 60**power for power, part in enumerate(reversed(time.split(":"))))
-    return seconds + 86400 * int(days.partition(" ")[0] or 0)
-
-
-def _meter(
-    match: re.Match[str], label: str, is_bar: bool, line: str, eta: int | None
-) -> Meter | None:
-    fields = match.groupdict()
-    texts = (fields["done"], fields["total"]) if fields.get("total") else (fields["percent"], "100")
-    done, total = (int(text.replace(",", "")) for text in texts)
-    is_heading = not is_bar and total < _FEWEST_STEPS and _TITLE.match(match.string, match.end())
-    if not 0 <= done <= total > 0 or is_heading:
-        return None
-    word = (fields.get("word") or "").lower()
-    return Meter(
-        re.sub(r"[\W\d_]+", " ", label).strip()[:40] if is_bar else word,
-        done,
-        total,
-        is_bar,
-        _CURSOR_UP in line[-12:],
-        bool(_EVALUATION.search(label)),
-        word.startswith("global") or (is_bar and label.lower().strip(" :") == "steps"),
-        _seconds(fields.get("left")) if is_bar else eta,
-    )
-
-
-def _epoch(text: str, meter: Meter | None, is_rich: bool) -> Epoch | None:
-    match = _UNNAMED_EPOCH.match(text) or _EPOCH.search(text)
-    if not match or (not meter and _MENTION.search(text[: match.start()][-200:])):
-        return None
-    number, total = int(match["number"]), int(match["total"]) if match["total"] else None
-    # Lightning's rich bar counts from 0 to one less than its number of epochs.
-    is_lightnings = is_rich and total is not None
-    is_over = meter is None and bool(_METRIC.search(text, match.end()))
-    if total is not None and (number > total or not (total or is_lightnings)):
-        return None
-    return Epoch(number, None if total is None else total + is_lightnings, is_lightnings, is_over)
-
-
-def read_line(line: str) -> Reading:
+def read_line(line: str) -> LineProgress:
+    """Return what a line says about progress. The line must still have its escape codes."""
     text = plain(line)
-    bar = next(filter(None, (each.search(text) for each in _BARS)), None)
-    match = bar or next(filter(None, (each.search(text) for each in _COUNTERS)), None)
-    if not match and (epoch_at := _EPOCH.search(text)):
-        match = _BRACKETED.search(text, epoch_at.end(), epoch_at.end() + 60)
-    label = text[: match.start()] if match else text
-    subject = label if bar or not match else re.split(r"[\]|]", label)[-1]  # Not a logger's name.
-    if _CHORES.search(subject[-80:]) or (bar and _BYTES.search(text)):
-        return Reading()
-    eta = _seconds(found["left"]) if (found := _ETA.search(text)) else None
-    meter = match and _meter(match, label, bool(bar), line, eta)
-    # In a bar's postfix, or as epoch=3 after the step, an epoch is a mere figure.
-    is_a_figure = bar or (match and "epoch=" in text[match.end() :])
-    epoch = _epoch(
-        label if is_a_figure else text, meter, is_rich=bar is not None and bar[0][0] in "━╸╺"
+    bar = _first_match(patterns.BARS, text)
+    match = bar or _find_counter(text)
+    if _is_a_chore(text, match, is_bar=bar is not None):
+        return LineProgress()
+
+    eta = patterns.ETA.search(text)
+    eta_seconds = _seconds(eta["left"]) if eta else None
+    meter = None
+    if bar:
+        meter = _bar(bar, line)
+    elif match:
+        meter = _counter(match, line, eta_seconds)
+
+    # In a bar's postfix, or as "epoch=3" after the step, an epoch is just one more figure.
+    if match and (bar or "epoch=" in text[match.end() :]):
+        text_for_epoch = text[: match.start()]
+    else:
+        text_for_epoch = text
+    has_rich_bar = bar is not None and text[bar.start()] in patterns.RICH_BLOCKS
+    return LineProgress(
+        meter,
+        epoch=_epoch(text_for_epoch, has_meter=meter is not None, has_rich_bar=has_rich_bar),
+        seconds_left=eta_seconds if patterns.HAS_ETA_OF_WHOLE_RUN.search(text) else None,
+        announces_a_fold=meter is None and bool(patterns.FOLD.search(text)),
     )
-    whole_eta = eta if _WHOLE_ETA.search(text) else None
-    return Reading(meter, epoch, whole_eta, not meter and bool(_FOLD.search(text)))
+
+
+def _first_match(choices: Iterable[re.Pattern[str]], text: str) -> re.Match[str] | None:
+    for pattern in choices:
+        if match := pattern.search(text):
+            return match
+    return None
+
+
+def _find_counter(text: str) -> re.Match[str] | None:
+    if counter := _first_match(patterns.COUNTERS, text):
+        return counter
+    if epoch := patterns.EPOCH.search(text):
+        return patterns.STEPS_IN_BRACKETS.search(text, epoch.end(), epoch.end() + _STEPS_WITHIN)
+    return None
+
+
+def _is_a_chore(text: str, meter: re.Match[str] | None, is_bar: bool) -> bool:
+    """Tell whether a line is about loading, saving or the like, and not the job's real work."""
+    subject = text
+    if meter:
+        subject = text[: meter.start()]
+        if not is_bar:  # In "[loader] step 1/90", the word is only a logger's name.
+            subject = _END_OF_A_PREFIX.split(subject)[-1]
+    if patterns.CHORE.search(subject[-_CHORE_WITHIN:]):
+        return True
+    return is_bar and bool(patterns.BYTES.search(text))
+
+
+def _seconds(clock: str) -> int:
+    """Return the seconds in a time such as "00:30", "1:36:05" or "2 days, 0:00:05"."""
+    days, _, time = clock.rpartition(" ")
+    seconds = 0
+    for part in time.split(":"):
+        seconds = 60 * seconds + int(part)
+    if days:
+        seconds += DAY * int(days.split(" ")[0])
+    return seconds
+
+
+def _done_and_total(groups: dict[str, str]) -> tuple[int, int]:
+    if groups.get("total"):
+        return int(groups["done"].replace(",", "")), int(groups["total"].replace(",", ""))
+    return int(groups["percent"]), 100
+
+
+def _bar(match: re.Match[str], line: str) -> Meter | None:
+    """Make a meter of a bar that a pattern matched, unless its numbers make no sense."""
+    groups = match.groupdict()
+    done, total = _done_and_total(groups)
+    if total == 0 or done > total:
+        return None
+    label = match.string[: match.start()]
+    left = groups.get("left")
+    return Meter(
+        label=_NOT_LETTERS.sub(" ", label).strip()[:_LONGEST_LABEL],
+        done=done,
+        total=total,
+        is_bar=True,
+        is_nested=_CURSOR_UP in line[-_CURSOR_UP_WITHIN:],
+        is_evaluation=bool(patterns.EVALUATION.search(label)),
+        is_global=label.lower().strip(" :") == "steps",
+        seconds_left=_seconds(left) if left else None,
+    )
+
+
+def _counter(match: re.Match[str], line: str, seconds_left: int | None) -> Meter | None:
+    """Make a meter of a counter that a pattern matched, unless it is a heading or nonsense."""
+    groups, text = match.groupdict(), match.string
+    done, total = _done_and_total(groups)
+    is_a_heading = total < _FEWEST_STEPS and patterns.TITLE.match(text, match.end())
+    if total == 0 or done > total or is_a_heading:
+        return None
+    word = groups.get("word", "").lower()
+    return Meter(
+        label=word,
+        done=done,
+        total=total,
+        is_bar=False,
+        is_nested=_CURSOR_UP in line[-_CURSOR_UP_WITHIN:],
+        is_evaluation=bool(patterns.EVALUATION.search(text[: match.start()])),
+        is_global=word.startswith("global"),
+        seconds_left=seconds_left,
+    )
+
+
+def _epoch(text: str, has_meter: bool, has_rich_bar: bool) -> Epoch | None:
+    """Return the epoch that a line announces or reports on, but not one that it only mentions."""
+    match = patterns.UNNAMED_EPOCH.match(text) or patterns.EPOCH.search(text)
+    if not match:
+        return None
+    if not has_meter and patterns.BEFORE_A_MENTION.search(text[: match.start()][-_MENTION_WITHIN:]):
+        return None
+    number = int(match["number"])
+    is_over = not has_meter and bool(patterns.REPORT_ON_AN_EPOCH.search(text, match.end()))
+    if not match["total"]:
+        return Epoch(number, None, counts_from_zero=False, is_over=is_over)
+    total = int(match["total"])
+    if number > total:
+        return None
+    if has_rich_bar:  # Lightning shows ten epochs as "Epoch 0/9" to "Epoch 9/9".
+        return Epoch(number, total + 1, counts_from_zero=True, is_over=is_over)
+    if total == 0:
+        return None
+    return Epoch(number, total, counts_from_zero=False, is_over=is_over)
