@@ -1,18 +1,25 @@
-"""Durations, sizes and times, as people type and read them.
+"""Parses and formats durations, sizes and times, as people type and read them.
 
-`tsq add` imports this module, so it does without `re`, which costs half a Python start.
+`tsq add` imports this module, so it does without `re`, which takes half as long to import as Python
+takes to start. For the same reason, only the functions that need `datetime` import it.
 """
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_DURATION = 3650 * DAY
 
-_SECONDS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
-_PREFIXES = "kmgt"
+_TIB = 1024 * GIB
+_MAX_SIZE = 1024 * _TIB
+_SECONDS_BY_UNIT = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
+_BYTES_BY_UNIT = {"k": KIB, "m": MIB, "g": GIB, "t": _TIB}
+# This is in the year 6325. A much later moment is more than `datetime` can show.
+_LATEST_MOMENT = 2**37
 
 
 def _number(text: str) -> float:
-    if not (text.isascii() and text.replace(".", "", 1).isdigit()):
+    """Read digits with at most one point. `float` alone would also take "-1", "1e9" and "nan"."""
+    digits = text.replace(".", "", 1)
+    if not (digits.isascii() and digits.isdigit()):
         raise ValueError(text)
     return float(text)
 
@@ -23,19 +30,22 @@ def _seconds(text: str) -> float:
         if minutes >= 60 or seconds >= 60:
             raise ValueError(text)
         return hours * HOUR + minutes * MINUTE + seconds
-    if not text[-1:].isalpha():
+    has_a_unit = text[-1:].isalpha()
+    if not has_a_unit:
         return _number(text)
     total = 0.0
-    for unit, factor in _SECONDS.items():
-        if unit in text:
-            amount, text = text.split(unit, 1)
-            total += _number(amount.strip()) * factor
-    if text:
+    rest = text
+    for unit, unit_seconds in _SECONDS_BY_UNIT.items():
+        if unit in rest:
+            amount, rest = rest.split(unit, 1)
+            total += _number(amount.strip()) * unit_seconds
+    if rest:
         raise ValueError(text)
     return total
 
 
 def parse_duration(value: object) -> float:
+    """Return the seconds in 90, "1h30m" or "01:30:00", or raise a ValueError for the user."""
     try:
         seconds = _seconds(str(value).strip().lower())
     except ValueError:
@@ -45,43 +55,54 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
+def _bytes(text: str) -> float:
+    text = text.removesuffix("b")
+    for unit, unit_bytes in _BYTES_BY_UNIT.items():
+        for suffix in (unit, unit + "i"):
+            if text.endswith(suffix):
+                return _number(text.removesuffix(suffix).strip()) * unit_bytes
+    return _number(text.strip())
+
+
 def parse_size(value: object) -> int:
-    text = str(value).strip().lower().removesuffix("b")
-    power = 0
-    for exponent, prefix in enumerate(_PREFIXES, start=1):
-        if text.endswith((prefix, prefix + "i")):
-            text, power = text.removesuffix("i")[:-1], exponent
-            break
+    """Return the bytes in "512M" or "7.5GiB", or raise a ValueError for the user.
+
+    Every unit is a power of 1024, so G, GB and GiB are the same.
+    """
     try:
-        size = _number(text.strip()) * (1 << 10 * power)
+        size = _bytes(str(value).strip().lower())
     except ValueError:
         raise ValueError(f"{value!r} is not a size; try 512M, 7G or 7.5GiB") from None
-    if size > 1 << 50:
+    if size > _MAX_SIZE:
         raise ValueError(f"{value!r} is over the limit of 1024T")
     return int(size)
 
 
 def parse_time(text: str, now: float) -> float:
-    """The Unix time of `+2h`, of the next `22:00`, or of an ISO 8601 date."""
+    """Return the Unix time of "+2h", of the next "22:00", or of an ISO 8601 date."""
     import datetime
 
+    hour, colon, rest = text.partition(":")
     try:
         if text.startswith("+"):
-            return now + parse_duration(text[1:])
-        if text.find(":") in (1, 2):
-            clock = datetime.time.fromisoformat("0" * (2 - text.find(":")) + text)
-            today = datetime.datetime.fromtimestamp(now, clock.tzinfo)
-            moment = datetime.datetime.combine(today.date(), clock)
-            return (moment if moment > today else moment + datetime.timedelta(days=1)).timestamp()
+            return now + parse_duration(text.removeprefix("+"))
+        if colon and len(hour) in (1, 2):
+            time_of_day = datetime.time.fromisoformat(f"{hour:0>2}:{rest}")
+            present = datetime.datetime.fromtimestamp(now, time_of_day.tzinfo)
+            moment = datetime.datetime.combine(present.date(), time_of_day)
+            if moment <= present:
+                moment += datetime.timedelta(days=1)
+            return moment.timestamp()
         return datetime.datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a time; try 22:00, +2h or 2030-01-31T22:00") from None
 
 
 def format_duration(seconds: float) -> str:
-    whole = max(0, int(seconds))
+    """Write a duration in its two largest units, as in "45s", "3m05s" or "2d04h"."""
     if 0 < seconds < 1:
         return f"{seconds:.1f}s"
+    whole = max(0, int(seconds))
     if whole < MINUTE:
         return f"{whole}s"
     if whole < HOUR:
@@ -92,6 +113,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_size(size: float) -> str:
+    """Write a number of bytes as in "512M" or "7.5G"."""
     for unit in "BKMG":
         if size < 1024:
             return f"{size:.1f}".removesuffix(".0") + unit
@@ -100,34 +122,50 @@ def format_size(size: float) -> str:
 
 
 def format_energy(joules: float) -> str:
+    """Write an energy as in "12.3 Wh" or "1.5 kWh"."""
     watt_hours = joules / HOUR
-    return f"{watt_hours:.3g} Wh" if watt_hours < 999.5 else f"{watt_hours / 1000:,.1f} kWh"
+    if watt_hours < 999.5:  # From there on, three digits would read "1e+03".
+        return f"{watt_hours:.3g} Wh"
+    return f"{watt_hours / 1000:,.1f} kWh"
 
 
 def format_figure(value: float, digits: int = 4) -> str:
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    """Round a metric to so many digits, but write a large one in full: "0.1235", or "12,346"."""
+    if 10**digits <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
 def format_time(moment: float, timespec: str = "milliseconds") -> str:
-    """RFC 3339, in the local zone."""
+    """Write a Unix time in RFC 3339, in the local zone."""
     import datetime
 
     return datetime.datetime.fromtimestamp(moment).astimezone().isoformat(timespec=timespec)
 
 
 def format_soon(moment: float, now: float) -> str:
-    """`06:40`, with as much of the date as it takes."""
+    """Write a coming time with as much of its date as it needs: "06:40", or "06:40 on Tue"."""
     import datetime
 
-    ahead = moment - now
-    form = "%H:%M" if ahead < 20 * HOUR else "%H:%M on %a" if ahead < 6 * DAY else "%H:%M on %F"
-    return datetime.datetime.fromtimestamp(min(moment, 2**37) + 30).strftime(form)
+    seconds_ahead = moment - now
+    if seconds_ahead < 20 * HOUR:
+        form = "%H:%M"
+    elif seconds_ahead < 6 * DAY:
+        form = "%H:%M on %a"
+    else:
+        form = "%H:%M on %F"
+    # The form drops the seconds, so half a minute more rounds to the nearest minute.
+    rounded = min(moment, _LATEST_MOMENT) + MINUTE // 2
+    return datetime.datetime.fromtimestamp(rounded).strftime(form)
 
 
 def as_clock(moment: str | None) -> str | None:
-    """Of what `format_time` gave, the part that people read."""
-    return moment and moment[:19].replace("T", " ")
+    """Shorten a time in RFC 3339 to the part that people read: "2030-01-31 22:00:00"."""
+    if moment is None:
+        return None
+    return moment[: len("2030-01-31T22:00:00")].replace("T", " ")
 
 
 def format_clock(moment: float) -> str:
+    """Write a Unix time in the local zone, as in "2030-01-31 22:00:00"."""
     return as_clock(format_time(moment)) or ""

@@ -1,20 +1,28 @@
-"""What the probe sees, and what tsq remembers of each card."""
+"""The records of cards: what the probe sees of each one, and what tsq remembers about it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from tsq.core.units import GIB, MIB
 
+# A card's memory is leased in pieces of this size.
 LEASE_UNIT = 256 * MIB
+# This is the `problem` of a reading when the probe was told to leave that card alone.
 SKIPPED = "it was not read"
 
-# A "reset" lasts until the card reads well again, and "damaged" until a person enables it.
+_UUID_CHARACTERS_SHOWN = 12
+
+# What one reading shows to be wrong. A "reset" lasts until the card reads well again, and
+# "damaged" until a person enables the card.
 Symptom = Literal["lost", "reset", "damaged"]
+# Why a card is set aside. No job starts on it, and if it is lost, its jobs are stopped too.
 Fault = Literal["lost", "quarantined"]
 CardState = Literal["free", "leased", "busy", "disabled", "unknown", Fault]
 
 
 class GpuProcess(NamedTuple):
+    """A process that NVML lists on a card."""
+
     pid: int
     memory: int | None
     compute: bool = True
@@ -23,7 +31,7 @@ class GpuProcess(NamedTuple):
     program: str | None = None
     runner: int | None = None  # The pid of the runner above it, in any queue.
     is_python: bool = False
-    graphics: bool = False  # Desktops and trainers that render are both this and compute.
+    graphics: bool = False  # Desktops, and trainers that render, have both this and `compute`.
 
 
 class Reading(NamedTuple):
@@ -38,25 +46,27 @@ class Reading(NamedTuple):
     memory_free: int | None = None
     utilization: int | None = None
     processes: Sequence[GpuProcess] = ()
-    exclusive: bool = False
+    exclusive: bool = False  # Its compute mode allows only one process.
     mig: bool = False
-    prohibited: bool = False
-    denied: bool = False  # It is counted, but this user or container may not open it.
+    prohibited: bool = False  # Its compute mode allows none.
+    denied: bool = False  # The driver counts it, but this user or container may not open it.
     fault: Symptom | None = None
-    problem: str | None = None  # The fault in words; alone, why there is no reading.
-    mend: str | None = None  # Where the usual one for its fault would not work.
+    problem: str | None = None  # The fault in words, or without a fault why there is no reading.
+    mend: str | None = None  # Advice, where the usual advice for its fault would not work.
     remarks: Sequence[str] = ()  # Xids and warnings that are no fault.
-    under_windows: bool = False  # WSL2, where Windows' own use belongs to no listed process.
-    energy: int | None = None  # In mJ, since the driver was loaded.
+    under_windows: bool = False  # In WSL2, where Windows' own use belongs to no listed process.
+    energy: int | None = None  # In millijoules, since the driver was loaded.
     links: Mapping[str, int] = {}  # How well it is connected to each other card; higher is better.
 
     @property
     def capacity(self) -> int:
-        """Its memory, less what the driver keeps."""
+        """The card's memory, less what the driver keeps for itself."""
         return (self.memory_used or 0) + (self.memory_free or 0)
 
 
 class Scan(NamedTuple):
+    """The readings of all cards at one moment, or the error that kept them from being read."""
+
     cards: Sequence[Reading] = ()
     error: str | None = None
     no_driver: bool = False
@@ -66,69 +76,96 @@ class Card(NamedTuple):
     """What the index keeps about a card."""
 
     uuid: str
-    index: int | None  # type: ignore[assignment]
+    index: int | None  # type: ignore[assignment]  # None once the driver no longer lists it.
     bus: str | None = None
     name: str | None = None
     memory_total: int | None = None
     disabled: bool = False
     fault: Fault | None = None
     reason: str | None = None
-    since: float | None = None
-    confirmed: bool = False
-    healthy_since: float | None = None
-    strikes: int = 0
-    needs_enable: bool = False
+    since: float | None = None  # When its last fault began.
+    confirmed: bool = False  # Two scans in a row have found it lost.
+    healthy_since: float | None = None  # When it began to read well, while it is still set aside.
+    strikes: int = 0  # How many faults it has had, each within a day of the one before.
+    needs_enable: bool = False  # It stays set aside until a person enables it.
     mend: str | None = None
 
     @property
     def label(self) -> str:
-        return f"GPU {self.uuid[:12] if self.index is None else self.index}"
+        """Its name in messages, such as "GPU 0"."""
+        if self.index is None:
+            return f"GPU {self.uuid[:_UUID_CHARACTERS_SHOWN]}"
+        return f"GPU {self.index}"
 
     @property
     def loss(self) -> str:
+        """The message for a job that was on this card when it was lost."""
         return f"{self.label} was lost: {self.reason}"
 
     def is_big_enough(self, vram: int) -> bool:
+        """Tell whether a job with this `--vram` could ever run here. An unknown size will do."""
         return not self.memory_total or vram <= labelled_size(self.memory_total)
 
     def answers_to(self, word: str) -> bool:
-        return int(word) == self.index if word.isdigit() else self.uuid.startswith(word)
+        """Tell whether a word is this card's index, or the start of its UUID."""
+        if word.isdigit():
+            return int(word) == self.index
+        return self.uuid.startswith(word)
 
     def among(self, words: Sequence[str] | None) -> bool:
+        """Tell whether one of these words names this card. None stands for all cards."""
         return words is None or any(map(self.answers_to, words))
 
     def suits(self, words: Sequence[str] | None, kind: str) -> bool:
-        """A job's `--gpu-ids` and `--gpu-type`."""
-        return self.among(words) and (not kind or kind.casefold() in (self.name or "").casefold())
+        """Tell whether a job may use this card, given its `--gpu-ids` and its `--gpu-type`."""
+        is_of_that_type = not kind or kind.casefold() in (self.name or "").casefold()
+        return is_of_that_type and self.among(words)
 
 
 def lost_card(cards: Sequence[Card], uuids: Collection[str], *, confirmed: bool) -> Card | None:
-    """One of these that is lost: by two probes, or else by one that nothing has contradicted."""
-    lost = (card for card in cards if card.uuid in uuids and card.fault == "lost")
-    return next(
-        (card for card in lost if card.confirmed or not (confirmed or card.healthy_since)), None
-    )
+    """Return the first card with one of these UUIDs that is lost.
+
+    With `confirmed`, two scans in a row must have found it so. Otherwise one is enough, unless the
+    card has read well since.
+    """
+    for card in cards:
+        if card.uuid in uuids and card.fault == "lost":
+            if card.confirmed:
+                return card
+            if not confirmed and not card.healthy_since:
+                return card
+    return None
 
 
 def labelled_size(total: int) -> int:
-    """The size that a card is sold as, and that people ask for. ECC takes 1/16 of GDDR memory."""
+    """Return the size that a card with this much memory is sold as, and that people ask for.
+
+    ECC takes a sixteenth of GDDR memory, so a card of 48G may show only 45G. If adding that back
+    gives a multiple of 4G, that is the label. Any other size is rounded up to a whole gigabyte.
+    """
     without_ecc = total * 16 / 15
     label = round(without_ecc / (4 * GIB)) * 4 * GIB
-    return label if abs(without_ecc - label) <= label / 1000 else -(-total // GIB) * GIB
+    if abs(without_ecc - label) <= label / 1000:
+        return label
+    return (total + GIB - 1) // GIB * GIB
 
 
 def lease_units(size: int) -> int:
-    return -(-size // LEASE_UNIT)
+    """Return how many units of a lease it takes to cover so many bytes."""
+    return (size + LEASE_UNIT - 1) // LEASE_UNIT
 
 
 def indices_are_safe(scan: Scan, cards: Sequence[Card]) -> bool:
-    """Whether CUDA, counting in PCI order, is sure to number the cards as NVML does."""
+    """Tell whether CUDA, counting in PCI order, is sure to number the cards as NVML does."""
     buses = [reading.bus or "" for reading in scan.cards]
-    programs = [each.program or "" for reading in scan.cards for each in reading.processes]
     return (
         all(buses)
         and buses == sorted(buses)
         and not any(reading.problem or reading.mig for reading in scan.cards)
         and not any(card.fault == "lost" for card in cards)
-        and not any(program.startswith("nvidia-cuda-mps") for program in programs)
+        and not any(_runs_mps(reading) for reading in scan.cards)
     )
+
+
+def _runs_mps(reading: Reading) -> bool:
+    return any((each.program or "").startswith("nvidia-cuda-mps") for each in reading.processes)

@@ -1,50 +1,65 @@
-"""Sets cards aside and brings them back."""
+"""Sets a card aside when a scan shows a fault, and brings it back once it has read well for long.
+
+A card that is damaged, or that fails again and again, comes back only when a person enables it.
+"""
 
 from collections.abc import Collection, Sequence
 
 from tsq.core.gpu.cards import Card, Reading, Scan
 from tsq.core.units import DAY
 
+# After so many faults, each within a day of the one before, a card needs to be enabled.
 MAX_STRIKES = 3
-# Stands in for the UUID of a card that has never answered.
+# With its index, this stands in for the UUID of a card that has never answered.
 UNNAMED = "unnamed-"
+# A card that is missing from a scan counts as having given this reading. Its index is not used.
+_MISSING = Reading(index=-1, fault="lost", problem="the driver no longer lists it")
 
 
 def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
-    """Each reading by UUID. A silent card is the one last seen in its place."""
+    """Return a scan's readings by UUID.
+
+    A card that did not give its UUID is taken to be the one that was last seen at its index. One
+    that this user may not open is left out, unless it is known from before.
+    """
     answered = {reading.uuid for reading in scan.cards}
-    silent = {card.index: card.uuid for card in cards if card.uuid not in answered}
-    return {
-        reading.uuid or silent.get(reading.index) or f"{UNNAMED}{reading.index}": reading
-        for reading in scan.cards
-        if reading.index in silent or not reading.denied
-    }
+    silent_by_index = {card.index: card.uuid for card in cards if card.uuid not in answered}
+    readings = {}
+    for reading in scan.cards:
+        if reading.denied and reading.index not in silent_by_index:
+            continue
+        uuid = reading.uuid or silent_by_index.get(reading.index, f"{UNNAMED}{reading.index}")
+        readings[uuid] = reading
+    return readings
 
 
-def _fail(card: Card, reading: Reading, now: float) -> Card:
-    lost = reading.fault == "lost"
-    if card.fault and card.healthy_since is None:
-        # One bad answer keeps jobs away, but it takes two in a row to end one.
-        return card._replace(
-            fault="lost" if lost else card.fault,
-            reason=reading.problem if lost and card.fault != "lost" else card.reason,
-            mend=reading.mend or (None if lost and card.fault != "lost" else card.mend),
-            confirmed=lost and card.fault == "lost",
-            needs_enable=card.needs_enable or reading.fault == "damaged",
-        )
-    strikes = 1 + (card.strikes if now - (card.since or 0) < DAY else 0)
-    return card._replace(
-        fault="lost" if lost else "quarantined",
-        reason=reading.problem,
-        mend=reading.mend,
-        since=now,
-        healthy_since=None,
-        strikes=strikes,
-        needs_enable=card.needs_enable or reading.fault == "damaged" or strikes >= MAX_STRIKES,
-    )
+def assess(cards: Sequence[Card], scan: Scan, now: float, recover_after: float) -> list[Card]:
+    """Return the cards as they stand after this scan. A failed scan says nothing about any card.
+
+    A card that was set aside comes back once it has read well for `recover_after` seconds.
+    """
+    if scan.error:
+        return list(cards)
+    known = {card.uuid: card for card in cards}
+    readings = identify(cards, scan)
+    assessed = []
+    for uuid, reading in readings.items():
+        card = known.get(uuid, Card(uuid, None))._replace(index=reading.index)
+        assessed.append(_after_reading(card, reading, now, recover_after))
+
+    all_answered = all(reading.uuid or reading.fault or reading.denied for reading in scan.cards)
+    for card in cards:
+        if card.uuid in readings or card.uuid.startswith(UNNAMED):
+            continue
+        missing = card._replace(index=None)
+        # It might be a card that could not be read. That sets it aside, but confirms no loss.
+        if all_answered or not card.fault:
+            missing = _after_fault(missing, _MISSING, now)
+        assessed.append(missing)
+    return assessed
 
 
-def _update(card: Card, reading: Reading, now: float, recover_after: float) -> Card:
+def _after_reading(card: Card, reading: Reading, now: float, recover_after: float) -> Card:
     if reading.uuid:
         card = card._replace(
             bus=reading.bus or card.bus,
@@ -52,9 +67,11 @@ def _update(card: Card, reading: Reading, now: float, recover_after: float) -> C
             memory_total=reading.memory_total or card.memory_total,
         )
     if reading.fault:
-        return _fail(card, reading, now)
+        return _after_fault(card, reading, now)
     if reading.problem or not card.fault:
         return card
+
+    # The card is set aside, and has just read well.
     if card.needs_enable:
         return card._replace(fault="quarantined", confirmed=False)
     if card.healthy_since is None:
@@ -64,32 +81,41 @@ def _update(card: Card, reading: Reading, now: float, recover_after: float) -> C
     return card
 
 
-def assess(cards: Sequence[Card], scan: Scan, now: float, recover_after: float) -> list[Card]:
-    """The cards after this scan. A scan that failed says nothing about any card."""
-    if scan.error:
-        return list(cards)
-    known = {card.uuid: card for card in cards}
-    readings = identify(cards, scan)
-    assessed = []
-    for uuid, reading in readings.items():
-        card = known.get(uuid, Card(uuid, None))._replace(index=reading.index)
-        assessed.append(_update(card, reading, now, recover_after))
-    # A card that is missing might be the one that could not be read.
-    all_answered = all(reading.uuid or reading.fault or reading.denied for reading in scan.cards)
-    for card in cards:
-        if card.uuid not in readings and not card.uuid.startswith(UNNAMED):
-            gone = Reading(-1, fault="lost", problem="the driver no longer lists it")
-            card = card._replace(index=None)
-            assessed.append(_fail(card, gone, now) if all_answered or not card.fault else card)
-    return assessed
+def _after_fault(card: Card, reading: Reading, now: float) -> Card:
+    if reading.fault == "damaged":
+        card = card._replace(needs_enable=True)
+    was_failing_already = card.fault is not None and card.healthy_since is None
+    if not was_failing_already:
+        return _after_new_fault(card, reading, now)
+    is_lost = reading.fault == "lost"
+    if is_lost and card.fault != "lost":
+        # One such reading keeps jobs away, but it takes two in a row to end a job.
+        return card._replace(
+            fault="lost", reason=reading.problem, mend=reading.mend, confirmed=False
+        )
+    return card._replace(mend=reading.mend or card.mend, confirmed=is_lost)
+
+
+def _after_new_fault(card: Card, reading: Reading, now: float) -> Card:
+    failed_within_a_day = now - (card.since or 0) < DAY
+    strikes = card.strikes + 1 if failed_within_a_day else 1
+    return card._replace(
+        fault="lost" if reading.fault == "lost" else "quarantined",
+        reason=reading.problem,
+        mend=reading.mend,
+        since=now,
+        healthy_since=None,
+        strikes=strikes,
+        needs_enable=card.needs_enable or strikes >= MAX_STRIKES,
+    )
 
 
 def enable(cards: Sequence[Card], uuids: Collection[str]) -> list[Card]:
-    """Wipe these cards' records. One that has left the machine is forgotten."""
-    return [
-        Card(card.uuid, card.index, card.bus, card.name, card.memory_total)
-        if card.uuid in uuids
-        else card
-        for card in cards
-        if card.uuid not in uuids or card.index is not None
-    ]
+    """Return all cards, with the faults of these ones wiped. If one has left, it is forgotten."""
+    kept = []
+    for card in cards:
+        if card.uuid not in uuids:
+            kept.append(card)
+        elif card.index is not None:
+            kept.append(Card(card.uuid, card.index, card.bus, card.name, card.memory_total))
+    return kept

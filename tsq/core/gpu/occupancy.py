@@ -1,4 +1,8 @@
-"""Who is on a card, and what that leaves for a new job."""
+"""Works out who is on a card, and what that leaves for a new job.
+
+A *tenant* is one of this queue's jobs on the card. A *stranger* is any process there that belongs
+to no tenant.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,21 +11,28 @@ from typing import NamedTuple, Protocol
 from tsq.core.gpu.cards import LEASE_UNIT, Card, CardState, GpuProcess, Reading, lease_units
 from tsq.core.units import GIB, format_size
 
-# Desktop programs that also compute hold less than this.
+# A desktop program that also computes, such as a browser, uses less memory than this.
 _LARGEST_DESKTOP_PROGRAM = GIB
 
 
 class BusyRules(Protocol):
-    """The part of the settings that says when a card is busy."""
+    """The part of the settings that says when strangers make a card busy."""
 
     @property
-    def busy_memory(self) -> int: ...
+    def busy_memory(self) -> int:
+        """The bytes that they may use for computing."""
+
     @property
-    def busy_unexplained(self) -> float: ...
+    def busy_unexplained(self) -> float:
+        """The share of the card's memory that may be in use by no listed process."""
+
     @property
-    def busy_graphics(self) -> float: ...
+    def busy_graphics(self) -> float:
+        """The share of the card's memory that a desktop may use."""
+
     @property
-    def ignore(self) -> list[str] | None: ...
+    def ignore(self) -> list[str] | None:
+        """The programs that never count."""
 
 
 class Tenant(NamedTuple):
@@ -31,16 +42,17 @@ class Tenant(NamedTuple):
     vram: int  # 0 when it has the whole card.
     ends_at: float  # Infinite without a time limit.
     runner_pid: int | None = None
-    holder: int = 0
+    holder: int = 0  # The pid for which `Queue.lease` keeps the card, or 0 for any other job.
     started_at: float = -math.inf
 
     def owns(self, process: GpuProcess) -> bool:
         is_under_its_runner = process.runner is not None and process.runner == self.runner_pid
-        return is_under_its_runner or 0 < self.holder == process.pid
+        is_its_holder = self.holder > 0 and process.pid == self.holder
+        return is_under_its_runner or is_its_holder
 
 
 class OtherLeases(NamedTuple):
-    """What other queues hold on a card."""
+    """The leases that other queues have on a card."""
 
     units: int = 0
     owners: Sequence[str] = ()
@@ -54,29 +66,93 @@ class Offer(NamedTuple):
     state: CardState
     reason: str | None = None
     tenants: Sequence[Tenant] = ()
-    foreign: str | None = None  # Why even without tenants it would not be free.
-    room: int | None = None  # For one more shared job; None when it cannot be shared.
+    foreign: str | None = None  # Why it would not be free even without its tenants.
+    room: int | None = None  # The bytes for one more shared job, or None if it cannot be shared.
     room_without_tenants: int = 0
-    capacity: int = 0  # A job that wants more takes the card whole.
+    capacity: int = 0  # A job that wants more than this takes the card whole.
     utilization: int | None = None
     links: Mapping[str, int] = {}
-    sole_user: int | None = None  # The pid that is all that keeps it from being free.
+    sole_user: int | None = None  # The pid of the one stranger without which it would be free.
 
     @property
     def usable(self) -> bool:
+        """Whether jobs can run on the card, now or once others have left it."""
         return self.state in ("free", "leased", "busy")
 
 
-def _held(processes: Sequence[GpuProcess]) -> int:
+class _Room(NamedTuple):
+    """The bytes that a card has for a shared job."""
+
+    now: int | None
+    without_tenants: int
+
+
+_CANNOT_BE_SHARED = _Room(now=None, without_tenants=0)
+
+
+def make_offer(
+    card: Card,
+    reading: Reading,
+    tenants: Sequence[Tenant],
+    others: OtherLeases,
+    settings: BusyRules,
+) -> Offer:
+    """Describe for the scheduler a card that is healthy and has a good reading."""
+    strangers = [each for each in reading.processes if not _is_of_a_tenant(each, tenants)]
+    foreign: str | None
+    if others.units:
+        foreign = f"leased by {', '.join(others.owners) or 'another queue'}"
+    elif tenants:
+        # In a container NVML's pids match no process here, and they may well be the tenants'.
+        identified = [each for each in strangers if each.uid is not None]
+        foreign = _why_busy(reading, identified, settings)
+    else:
+        foreign = _why_busy(reading, strangers, settings) or _unexplained_use(reading, settings)
+
+    state: CardState = "free"
+    sole_user = None
+    if tenants or others.units:
+        state = "leased"
+    elif foreign:
+        state = "busy"
+        sole_user = _sole_user(reading, strangers, settings)
+
+    room = _CANNOT_BE_SHARED
+    if reading.memory_total and not reading.exclusive:
+        room = _room(reading, tenants, strangers, others)
+        if not (foreign or strangers or reading.under_windows):
+            # All of it would be free, though an old driver counts what it keeps as used.
+            room = _Room(room.now, without_tenants=reading.capacity)
+    return Offer(
+        card,
+        state,
+        reason=foreign,
+        tenants=tenants,
+        foreign=foreign,
+        room=room.now,
+        room_without_tenants=room.without_tenants,
+        capacity=_capacity(reading),
+        utilization=reading.utilization,
+        links=reading.links,
+        sole_user=sole_user,
+    )
+
+
+def _is_of_a_tenant(process: GpuProcess, tenants: Sequence[Tenant]) -> bool:
+    return any(tenant.owns(process) for tenant in tenants)
+
+
+def _memory_of(processes: Sequence[GpuProcess]) -> int:
     return sum(process.memory or 0 for process in processes)
 
 
-def describe(process: GpuProcess) -> str:
-    who = ", ".join(part for part in (process.user, process.program) if part)
-    return f"pid {process.pid} ({who})" if who else f"pid {process.pid}"
+def _unlisted_memory(reading: Reading) -> int:
+    """Return the memory that is in use, but by no process that NVML lists."""
+    return max(0, (reading.memory_used or 0) - _memory_of(reading.processes))
 
 
 def _is_desktop(process: GpuProcess, reading: Reading) -> bool:
+    """Tell whether a process is part of someone's desktop, and not real work on the card."""
     if not process.compute:
         return True
     is_a_trainer = process.runner is not None or process.is_python
@@ -87,88 +163,88 @@ def _is_desktop(process: GpuProcess, reading: Reading) -> bool:
     return process.memory < _LARGEST_DESKTOP_PROGRAM
 
 
-def _busy(reading: Reading, strangers: Sequence[GpuProcess], settings: BusyRules) -> str | None:
-    """Why processes that are not this queue's keep a job from having the card to itself."""
+def _why_busy(reading: Reading, strangers: Sequence[GpuProcess], settings: BusyRules) -> str | None:
+    """Say which strangers keep a job from having the card to itself, or return None if none do."""
     counted = [each for each in strangers if each.program not in (settings.ignore or ())]
-    compute = [each for each in counted if not _is_desktop(each, reading)]
-    graphics = [each for each in counted if _is_desktop(each, reading)]
-    if compute and (
+    computing = [each for each in counted if not _is_desktop(each, reading)]
+    if computing and (
         reading.exclusive
-        or _held(compute) > settings.busy_memory
-        or any(each.memory is None for each in compute)
+        or _memory_of(computing) > settings.busy_memory
+        or any(each.memory is None for each in computing)
     ):
-        culprits = compute
-    elif reading.memory_total and _held(graphics) > settings.busy_graphics * reading.memory_total:
-        culprits = graphics
-    else:
-        return None
-    others = f" and {len(culprits) - 1} more" if len(culprits) > 1 else ""
-    return f"used by {describe(max(culprits, key=lambda each: each.memory or 0))}{others}"
-
-
-def _hidden(reading: Reading) -> int:
-    return max(0, (reading.memory_used or 0) - _held(reading.processes))
-
-
-def _unexplained(reading: Reading, settings: BusyRules) -> str | None:
-    hidden = _hidden(reading)
-    share = settings.busy_unexplained
-    if reading.under_windows:
-        share = max(share, settings.busy_graphics)
-    if reading.memory_total and hidden > share * reading.memory_total:
-        return f"has {format_size(hidden)} in use by a process that NVML does not list"
+        return _used_by(computing)
+    desktop = [each for each in counted if _is_desktop(each, reading)]
+    if reading.memory_total and _memory_of(desktop) > settings.busy_graphics * reading.memory_total:
+        return _used_by(desktop)
     return None
 
 
+def _used_by(processes: Sequence[GpuProcess]) -> str:
+    """Name the largest of these processes, as in "used by pid 7 (ann, python) and 2 more"."""
+    largest = max(processes, key=lambda process: process.memory or 0)
+    words = f"used by pid {largest.pid}"
+    if details := [detail for detail in (largest.user, largest.program) if detail]:
+        words += f" ({', '.join(details)})"
+    if len(processes) > 1:
+        words += f" and {len(processes) - 1} more"
+    return words
+
+
+def _unexplained_use(reading: Reading, settings: BusyRules) -> str | None:
+    """Say how much memory no listed process accounts for, if that makes the card busy."""
+    unlisted = _unlisted_memory(reading)
+    allowed_share = settings.busy_unexplained
+    if reading.under_windows:  # The desktop of Windows is never listed.
+        allowed_share = max(allowed_share, settings.busy_graphics)
+    if reading.memory_total and unlisted > allowed_share * reading.memory_total:
+        return f"has {format_size(unlisted)} in use by a process that NVML does not list"
+    return None
+
+
+def _sole_user(
+    reading: Reading, strangers: Sequence[GpuProcess], settings: BusyRules
+) -> int | None:
+    """Return the pid of the one stranger without which a busy card would be free, if any."""
+    if not strangers or _unexplained_use(reading, settings):
+        return None
+    largest = max(strangers, key=lambda each: (each.compute, each.memory or 0))
+    the_rest = [each for each in strangers if each.pid != largest.pid]
+    return None if _why_busy(reading, the_rest, settings) else largest.pid
+
+
 def _capacity(reading: Reading) -> int:
-    """Less what the driver keeps, and what a desktop is never going to give back."""
+    """Return the card's memory, less what the driver and a desktop are never going to give back."""
     if reading.under_windows:
-        return reading.capacity - min(_hidden(reading), reading.capacity // 2)
-    desktop = _held([each for each in reading.processes if _is_desktop(each, reading)])
-    return reading.capacity - min(desktop, reading.capacity // 10)
+        kept = min(_unlisted_memory(reading), reading.capacity // 2)
+    else:
+        desktop = [each for each in reading.processes if _is_desktop(each, reading)]
+        kept = min(_memory_of(desktop), reading.capacity // 10)
+    return reading.capacity - kept
 
 
-def _room(reading: Reading, tenants: Sequence[Tenant], others: OtherLeases) -> tuple[int, int]:
-    """Now, and once the tenants have gone. Memory promised but not yet taken counts as taken."""
-    total, free = reading.memory_total or 0, reading.memory_free or 0
-    strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
-    leaseholders = [each for each in strangers if each.runner and each.uid in others.uids]
-    free -= max(0, others.units * LEASE_UNIT - _held(leaseholders))
-    uses = [_held([p for p in reading.processes if each.owns(p)]) for each in tenants]
-    promised = sum(max(0, each.vram - used) for each, used in zip(tenants, uses, strict=True))
-    unleased = (lease_units(total) - others.units) * LEASE_UNIT
-    leased = sum(lease_units(each.vram or total) for each in tenants) * LEASE_UNIT
-    return max(0, min(free - promised, unleased - leased)), max(0, min(free + sum(uses), unleased))
-
-
-def make_offer(
-    card: Card,
+def _room(
     reading: Reading,
     tenants: Sequence[Tenant],
+    strangers: Sequence[GpuProcess],
     others: OtherLeases,
-    settings: BusyRules,
-) -> Offer:
-    """For a healthy card with a good reading."""
-    strangers = [p for p in reading.processes if not any(each.owns(p) for each in tenants)]
-    if tenants:
-        # In a container NVML's pids match nothing here, and may well be the tenants'.
-        foreign = _busy(reading, [each for each in strangers if each.uid is not None], settings)
-    else:
-        foreign = _busy(reading, strangers, settings) or _unexplained(reading, settings)
-    if others.units:
-        foreign = f"leased by {', '.join(others.owners) or 'another queue'}"
-    room, spare = None, 0
-    if reading.memory_total and not reading.exclusive:
-        room, spare = _room(reading, tenants, others)
-        if not (foreign or strangers or reading.under_windows):
-            spare = reading.capacity  # An old driver counts what it keeps as used.
-    state: CardState = "leased" if tenants or others.units else "busy" if foreign else "free"
-    sizes = room, spare, _capacity(reading)
-    offer = Offer(
-        card, state, foreign, tenants, foreign, *sizes, reading.utilization, reading.links
-    )
-    if state == "busy" and strangers and not _unexplained(reading, settings):
-        largest = max(strangers, key=lambda each: (each.compute, each.memory or 0)).pid
-        if not _busy(reading, [each for each in strangers if each.pid != largest], settings):
-            return offer._replace(sole_user=largest)
-    return offer
+) -> _Room:
+    """Work out the room for a shared job, which must be both free and not leased.
+
+    Memory that was promised to a job, but that the job has not taken yet, counts as taken.
+    """
+    total = reading.memory_total or 0
+    of_other_queues = [each for each in strangers if each.runner and each.uid in others.uids]
+    promised_to_others = max(0, others.units * LEASE_UNIT - _memory_of(of_other_queues))
+    free = (reading.memory_free or 0) - promised_to_others
+    not_leased_to_others = (lease_units(total) - others.units) * LEASE_UNIT
+
+    used_by_tenants = promised_to_tenants = leased_to_tenants = 0
+    for tenant in tenants:
+        used = _memory_of([each for each in reading.processes if tenant.owns(each)])
+        used_by_tenants += used
+        promised_to_tenants += max(0, tenant.vram - used)
+        leased_to_tenants += lease_units(tenant.vram or total) * LEASE_UNIT
+
+    now = min(free - promised_to_tenants, not_leased_to_others - leased_to_tenants)
+    without_tenants = min(free + used_by_tenants, not_leased_to_others)
+    return _Room(max(0, now), max(0, without_tenants))

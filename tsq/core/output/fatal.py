@@ -47,7 +47,7 @@ def signs_in(lines: Sequence[str]) -> list[str]:
 
 def _has_a_sign(line: str, signs: Sequence[str]) -> bool:
     lowered = line.lower()
-    for sign in signs:  # noqa: SIM110 (a generator would take twice as long, on every line)
+    for sign in signs:  # noqa: SIM110 (this runs for every line, and any() is slower)
         if sign in lowered:
             return True
     return False

@@ -1,4 +1,4 @@
-"""What became of some jobs, by sweep or name. A sweep's message and `tsq report` both say it so."""
+"""Sums up what became of some jobs, by sweep or by name, for `tsq report` and a sweep's message."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,82 +10,117 @@ from tsq.core.job.states import FINAL, RETRYABLE, State
 from tsq.core.text import assignments, inert, name_some_jobs
 from tsq.core.units import format_energy
 
-_ORDER: tuple[State, ...] = (*FINAL, "running", "queued", "held")
+_ORDER_OF_STATES: tuple[State, ...] = (*FINAL, "running", "queued", "held")
 _REASONS_SHOWN = 5
+_ID_RANGES_SHOWN = 8
 _WIDEST_NAME = 24
-# Sizes, addresses and steps differ between jobs that failed in one way. An exit code is no such.
-_FIGURE = re.compile(r"(?<!code )(?<![\w.])(?:0x[0-9a-f]+|\d[\d.]*)")
+_FEWEST_HOURS_SHOWN = 0.005  # Less would read as 0.00.
+# Sizes, addresses and steps differ between jobs that failed in the same way, so reasons are
+# compared without them. The number in "exited with code 2" does tell failures apart.
+_INCIDENTAL_NUMBER = re.compile(r"(?<!code )(?<![\w.])(?:0x[0-9a-f]+|\d[\d.]*)")
 
 
 class Failure(NamedTuple):
-    reason: str  # That of the first.
+    """The jobs that failed in one way. The reason and the parameters are the first job's."""
+
+    reason: str
     ids: list[int]
     params: Mapping[str, str]
 
 
 class Group(NamedTuple):
+    """What became of the jobs of one sweep, or of one name."""
+
     name: str | None
     ids: list[int]
     states: dict[State, int]
-    failures: list[Failure]  # The commonest first.
+    failures: list[Failure]  # The commonest comes first.
     gpu_hours: float
     energy: float | None  # In joules, of the attempts that had whole cards.
 
     @property
     def tally(self) -> str:
+        """The number of jobs in each state, as in "8 succeeded, 2 failed"."""
         return ", ".join(f"{jobs:,} {state}" for state, jobs in self.states.items())
 
 
+class _Totals:
+    """Adds up the jobs of one group, so that the jobs themselves need not be kept."""
+
+    def __init__(self) -> None:
+        self._ids: list[int] = []
+        self._states: Counter[State] = Counter()
+        self._failures: dict[str, Failure] = {}
+        self._gpu_hours = 0.0
+        self._energy: float | None = None
+
+    def add(self, job: Record, state: State, gpu_hours: float, joules: float | None) -> None:
+        self._ids.append(job.id)
+        self._states[state] += 1
+        self._gpu_hours += gpu_hours
+        if joules is not None:
+            self._energy = (self._energy or 0) + joules
+        if job.outcome and state in RETRYABLE:
+            reason = _reason(job.outcome)
+            gist = _INCIDENTAL_NUMBER.sub("", reason)
+            if gist not in self._failures:
+                self._failures[gist] = Failure(reason, [], job.shown_task.params)
+            self._failures[gist].ids.append(job.id)
+
+    def as_group(self, name: str | None) -> Group:
+        states = {state: self._states[state] for state in _ORDER_OF_STATES if self._states[state]}
+        failures = sorted(self._failures.values(), key=lambda each: len(each.ids), reverse=True)
+        return Group(name, self._ids, states, failures, self._gpu_hours, self._energy)
+
+
 def _reason(outcome: Outcome) -> str:
-    return "CUDA out of memory" if outcome.cause == "cuda_oom" else outcome.reason or outcome.state
+    if outcome.cause == "cuda_oom":
+        return "CUDA out of memory"  # Each framework has its own words for it.
+    return outcome.reason or outcome.state
 
 
 def groups(jobs: Iterable[tuple[Record, State, float, float | None]]) -> list[Group]:
-    """From each job with the state that it shows, its GPU hours and its energy, oldest first."""
-    ids, hours = defaultdict[str | None, list[int]](list), defaultdict[str | None, float](float)
-    states = defaultdict[str | None, Counter[State]](Counter)
-    failures = defaultdict[str | None, dict[str, Failure]](dict)
-    energy: dict[str | None, float] = {}
-    for job, state, used, joules in jobs:
-        name = job.sweep or job.name
-        ids[name].append(job.id)
-        states[name][state] += 1
-        hours[name] += used
-        if joules is not None:
-            energy[name] = energy.get(name, 0) + joules
-        if job.outcome and state in RETRYABLE:
-            first = Failure(_reason(job.outcome), [], job.shown_task.params)
-            failures[name].setdefault(_FIGURE.sub("", first.reason), first).ids.append(job.id)
-    return [
-        Group(
-            name,
-            ids[name],
-            {state: states[name][state] for state in _ORDER if states[name][state]},
-            sorted(failures[name].values(), key=lambda each: -len(each.ids)),
-            hours[name],
-            energy.get(name),
-        )
-        for name in ids
-    ]
+    """Sum up jobs by sweep or name.
+
+    Give the oldest job first, each with the state that it shows, its GPU hours and its joules.
+    """
+    by_name: defaultdict[str | None, _Totals] = defaultdict(_Totals)
+    for job, state, gpu_hours, joules in jobs:
+        by_name[job.sweep or job.name].add(job, state, gpu_hours, joules)
+    return [totals.as_group(name) for name, totals in by_name.items()]
 
 
 def lines(found: Sequence[Group]) -> Iterator[str]:
-    names = [inert(each.name or "(no name)") for each in found]
+    """Yield the report as text: each group with its failures, and then what they all used."""
+    names = [inert(group.name or "(no name)") for group in found]
     width = min(max(map(len, names), default=0), _WIDEST_NAME)
     indent = " " * (width + 4)
     for name, group in zip(names, found, strict=True):
         yield f"{name:<{width}}  {group.tally}"
-        for reason, ids, params in group.failures[:_REASONS_SHOWN]:
-            which = f" ({assignments(params)})" if params and len(ids) == 1 else ""
-            yield inert(f"{indent}{len(ids):,} x {reason}: {name_some_jobs(ids, 8)}{which}")
-        if rest := [job for each in group.failures[_REASONS_SHOWN:] for job in each.ids]:
-            yield f"{indent}{len(rest):,} for other reasons: {name_some_jobs(rest, 8)}"
-    if (hours := sum(each.gpu_hours for each in found)) >= 0.005:
-        yield f"GPU hours: {hours:,.{2 if hours < 10 else 1}f}"
+        for line in _failure_lines(group.failures):
+            yield indent + line
+    hours = sum(group.gpu_hours for group in found)
+    if hours >= _FEWEST_HOURS_SHOWN:
+        decimals = 2 if hours < 10 else 1
+        yield f"GPU hours: {hours:,.{decimals}f}"
     if joules := total_energy(found):
         yield f"GPU energy, of jobs with whole cards: {format_energy(joules)}"
 
 
+def _failure_lines(failures: Sequence[Failure]) -> Iterator[str]:
+    for failure in failures[:_REASONS_SHOWN]:
+        jobs = name_some_jobs(failure.ids, _ID_RANGES_SHOWN)
+        if failure.params and len(failure.ids) == 1:
+            jobs += f" ({assignments(failure.params)})"
+        yield inert(f"{len(failure.ids):,} x {failure.reason}: {jobs}")
+    other_ids: list[int] = []
+    for failure in failures[_REASONS_SHOWN:]:
+        other_ids += failure.ids
+    if other_ids:
+        yield f"{len(other_ids):,} for other reasons: {name_some_jobs(other_ids, _ID_RANGES_SHOWN)}"
+
+
 def total_energy(found: Sequence[Group]) -> float | None:
-    known = [each.energy for each in found if each.energy is not None]
+    """Return the joules that these groups used, or None if none was measured."""
+    known = [group.energy for group in found if group.energy is not None]
     return sum(known) if known else None
