@@ -1,6 +1,7 @@
-"""Fills some memory on one card through libcuda, and reads it back.
+"""The canary: a process that fills some memory on one card through libcuda, and reads it back.
 
 Its arguments are the card's UUID and a time limit. It has no other card in CUDA_VISIBLE_DEVICES.
+It prints an `Answer` as a line of JSON before each call and at its end, and the last one counts.
 """
 
 import ctypes
@@ -16,63 +17,87 @@ from tsq.core.gpu.canary import Answer
 from tsq.linux.process import set_name
 
 _WSL_LIBRARY = "/usr/lib/wsl/lib/libcuda.so.1"
-_FIRST_WITH_UUID_V2 = 11040
-_WORDS, _PATTERN = 1 << 18, 0xC0FFEE42
+_FIRST_VERSION_WITH_UUID_V2 = 11040  # CUDA 11.4
+_UUID_BYTES = 16
+_WORDS = 1 << 18  # Of four bytes each, so one megabyte.
+_PATTERN = 0xC0FFEE42
 
 
 class _Cuda:
+    """Calls libcuda, says what it is about to call, and ends the process at the first error."""
+
     def __init__(self) -> None:
-        self.answer = Answer()
+        self._answer = Answer()
         self.say(call="dlopen")
+        path = _WSL_LIBRARY if os.path.exists(_WSL_LIBRARY) else "libcuda.so.1"
         try:
-            self._library = ctypes.CDLL(
-                _WSL_LIBRARY if os.path.exists(_WSL_LIBRARY) else "libcuda.so.1"
-            )
+            self._library = ctypes.CDLL(path)
         except OSError as error:
             self.end(is_missing=True, problem=str(error))
 
-    def say(self, **news: object) -> None:
-        self.answer = self.answer._replace(**news)  # type: ignore[arg-type]
-        print("\n" + json.dumps(self.answer._asdict()), flush=True)
+    def say(self, **fields: object) -> None:
+        """Change these fields of the answer, and print all of it."""
+        self._answer = self._answer._replace(**fields)  # type: ignore[arg-type]
+        # The driver's libraries may have printed half a line.
+        print("\n" + json.dumps(self._answer._asdict()), flush=True)
 
-    def end(self, **news: object) -> NoReturn:
-        self.say(**news)
+    def end(self, **fields: object) -> NoReturn:
+        """Print the last answer, and exit without running the driver's own cleanup."""
+        self.say(**fields)
         os._exit(0)
 
-    def __call__(self, name: str, *arguments: object) -> None:
-        """Every argument is a ctypes value, since a bare integer would be cut to 32 bits."""
+    def call(self, name: str, *arguments: object) -> None:
+        """Call a function of libcuda. Pass ctypes values: a bare integer is cut to 32 bits."""
         self.say(call=name)
-        if (function := getattr(self._library, name, None)) is None:
+        function = getattr(self._library, name, None)
+        if function is None:
             self.end(is_missing=True, problem=f"the driver has no {name}")
         if code := function(*arguments):
             self.end(code=code)
 
 
-def main(expected: str, seconds: str) -> None:
-    set_name("tsq-canary")
-    signal.setitimer(signal.ITIMER_REAL, float(seconds))  # It ends even if the daemon has.
-    cuda, version, device, context, memory = _Cuda(), c_int(), c_int(), c_void_p(), c_uint64()
-    cuda("cuDriverGetVersion", byref(version))
+def _open_device(cuda: _Cuda, expected_uuid: str) -> c_int:
+    """Start CUDA and return its only device, having checked that it is the card to be tried."""
+    version, device = c_int(), c_int()
+    cuda.call("cuDriverGetVersion", byref(version))
     cuda.say(version=version.value)
-    cuda("cuInit", c_uint32(0))
-    cuda("cuDeviceGet", byref(device), c_int(0))
-    if expected.startswith("GPU-"):  # A Jetson's CUDA has another UUID than its NVML.
-        suffix = "_v2" if version.value >= _FIRST_WITH_UUID_V2 else ""
-        cuda(f"cuDeviceGetUuid{suffix}", raw := ctypes.create_string_buffer(16), device)
-        if (found := f"GPU-{uuid.UUID(bytes=raw.raw)}") != expected:
-            cuda.end(is_missing=True, problem=f"it opened {found} in place of this card")
-    cuda("cuDevicePrimaryCtxRetain", byref(context), device)
-    cuda("cuCtxSetCurrent", context)
+    cuda.call("cuInit", c_uint32(0))
+    cuda.call("cuDeviceGet", byref(device), c_int(0))
+    # On a Jetson, NVML gives a UUID without this prefix, and CUDA gives another one.
+    if expected_uuid.startswith("GPU-"):
+        suffix = "_v2" if version.value >= _FIRST_VERSION_WITH_UUID_V2 else ""
+        buffer = ctypes.create_string_buffer(_UUID_BYTES)
+        cuda.call(f"cuDeviceGetUuid{suffix}", buffer, device)
+        found_uuid = f"GPU-{uuid.UUID(bytes=buffer.raw)}"
+        if found_uuid != expected_uuid:
+            cuda.end(is_missing=True, problem=f"it opened {found_uuid} in place of this card")
+    return device
+
+
+def _fill_and_read_back(cuda: _Cuda) -> None:
+    address = c_uint64()
     words = (c_uint32 * _WORDS)()
     size = c_size_t(ctypes.sizeof(words))
-    cuda("cuMemAlloc_v2", byref(memory), size)
-    cuda("cuMemsetD32_v2", memory, c_uint32(_PATTERN), c_size_t(_WORDS))
-    cuda("cuCtxSynchronize")
-    cuda("cuMemcpyDtoH_v2", words, memory, size)
+    cuda.call("cuMemAlloc_v2", byref(address), size)
+    cuda.call("cuMemsetD32_v2", address, c_uint32(_PATTERN), c_size_t(_WORDS))
+    cuda.call("cuCtxSynchronize")
+    cuda.call("cuMemcpyDtoH_v2", words, address, size)
     if bytes(words) != bytes(c_uint32(_PATTERN)) * _WORDS:
         cuda.end(problem="its memory gives back other data than was written")
-    cuda("cuMemFree_v2", memory)
-    cuda("cuDevicePrimaryCtxRelease_v2", device)
+    cuda.call("cuMemFree_v2", address)
+
+
+def main(expected_uuid: str, seconds: str) -> None:
+    set_name("tsq-canary")
+    # The alarm ends this process even if the daemon is no longer there to do so.
+    signal.setitimer(signal.ITIMER_REAL, float(seconds))
+    cuda = _Cuda()
+    device = _open_device(cuda, expected_uuid)
+    context = c_void_p()
+    cuda.call("cuDevicePrimaryCtxRetain", byref(context), device)
+    cuda.call("cuCtxSetCurrent", context)
+    _fill_and_read_back(cuda)
+    cuda.call("cuDevicePrimaryCtxRelease_v2", device)
     cuda.end(is_done=True)
 
 
