@@ -1,6 +1,7 @@
-"""Runs the hook that stdin describes. On failure it prints why and exits with 1.
+"""Runs the hook that a JSON object on stdin describes: an `--on-finish` line, or a message.
 
-It keeps its own time limit, so that one is kept even if the daemon dies.
+On failure it prints why, and exits with 1. It keeps its own time limit, so that the limit holds
+even if the daemon dies.
 """
 
 import json
@@ -14,54 +15,72 @@ from typing import Any
 from tsq.attempt.log import LogReader
 from tsq.core.job.record import SHELL
 from tsq.core.output.lines import lines_of, shorten
-from tsq.core.units import format_duration
+from tsq.core.units import KIB, format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import HOOK_BEGAN
 from tsq.linux.process import set_name
 
-_LINES_IN_MESSAGE = 15  # For a released daemon, which does not say.
+# Only so much is read from the end of a line's own output, and from the end of a job's log.
+_OUTPUT_BYTES = 4 * KIB
+_LOG_BYTES = 32 * KIB
 
 
 def _run_line(hook: dict[str, Any]) -> str | None:
+    """Run an `--on-finish` line in its job's environment. Return what went wrong, if anything."""
     context = contexts.load(Home(), hook["context"])
     if context is None:
         return "the job's environment is missing"
-    merged = {**context.env, **hook["env"]}
-    # A file, since something that it leaves running would hold a pipe open.
+    env = {**context.env, **hook["env"]}  # None stands for a variable to unset.
+    # The output goes to a file, since a process that the line leaves behind would keep a pipe open.
     with tempfile.TemporaryFile() as output:
         status = subprocess.call(
             [*SHELL, hook["line"]],
-            env={name: value for name, value in merged.items() if value is not None},
+            env={name: value for name, value in env.items() if value is not None},
             cwd=hook["cwd"] if os.path.isdir(hook["cwd"]) else "/",
             umask=context.umask,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
         )
-        output.seek(max(0, os.fstat(output.fileno()).st_size - 4096))
-        last_words = lines_of(output.read())[-1:]
-    return ": ".join([f"exited with code {status}", *map(shorten, last_words)]) if status else None
+        if status == 0:
+            return None
+        output.seek(max(0, os.fstat(output.fileno()).st_size - _OUTPUT_BYTES))
+        lines = lines_of(output.read())
+    failure = f"exited with code {status}"
+    return f"{failure}: {shorten(lines[-1])}" if lines else failure
+
+
+def _with_end_of_log(body: str, path: str, line_count: int) -> str:
+    """Quote the last lines of a job's log below the body of a message."""
+    with LogReader(path) as log:
+        end_of_log = b"".join(log.last_lines(line_count))[-_LOG_BYTES:]
+    # One line of the log may be many here, since each redrawing of a bar counts.
+    quoted = [shorten("│ " + line) for line in lines_of(end_of_log)[-line_count:]]
+    return "\n".join([body, "", *quoted]).strip()
 
 
 def _send_message(hook: dict[str, Any]) -> str | None:
+    """Send a message to each address of the settings. Return what went wrong, if anything."""
     try:
         import apprise
     except ImportError:
         return "Apprise is not installed; install tsq with its notify extra"
     body = hook["body"]
-    if hook.get("log") and (wanted := hook.get("log_lines", _LINES_IN_MESSAGE)):
-        with LogReader(hook["log"]) as log:
-            lines = lines_of(b"".join(log.last_lines(wanted))[-32768:])[-wanted:]
-        body = "\n".join([body, "", *(shorten("│ " + line) for line in lines)]).strip()
+    if hook.get("log") and hook["log_lines"]:
+        body = _with_end_of_log(body, hook["log"], hook["log_lines"])
     # An address often holds a secret, so a failure names it by its place in the list.
-    failed = []
+    failed_places = []
     for place, url in enumerate(hook["urls"], start=1):
         service = apprise.Apprise()
-        text = apprise.NotifyFormat.TEXT
-        if not (service.add(url) and service.notify(body, title=hook["title"], body_format=text)):
-            failed.append(str(place))
-    return f"could not send to address {', '.join(failed)} of [notify] urls" if failed else None
+        was_sent = service.add(url) and service.notify(
+            body, title=hook["title"], body_format=apprise.NotifyFormat.TEXT
+        )
+        if not was_sent:
+            failed_places.append(str(place))
+    if failed_places:
+        return f"could not send to address {', '.join(failed_places)} of [notify] urls"
+    return None
 
 
 def main() -> int:
@@ -75,9 +94,11 @@ def main() -> int:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, hook["timeout"])
-    if failure := _run_line(hook) if "line" in hook else _send_message(hook):
+    failure = _run_line(hook) if "line" in hook else _send_message(hook)
+    if failure:
         print(failure, file=sys.stderr)
-    return int(bool(failure))
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
