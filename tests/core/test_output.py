@@ -101,6 +101,13 @@ def test_what_is_fatal_however_it_is_split(output, fatal_at, piece):
     assert fatal_at != 0 or watch.error.endswith("KeyError: 1")
 
 
+def test_a_blank_line_that_arrives_alone_does_not_hide_that_a_traceback_was_caught():
+    watch = FatalWatch()
+    for piece in ("request failed, retrying\n", "\n", raised("TimeoutError")):
+        watch.read(piece.encode(), 0)
+    assert watch.fatal_at == math.inf
+
+
 def test_a_trainers_usual_lines_are_not_read_in_full():
     usual = "memory: 812 alloc 3.1G nccl 2.21 driver 550 cuda:0 3 out of 9 sha 1ecc4 val_error 0.2"
     assert signs_in([usual]) == []

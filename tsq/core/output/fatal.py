@@ -96,7 +96,8 @@ class FatalWatch:
             elif signs:
                 self._last_passed_over = line or self._last_passed_over
             else:  # No later line of this piece has a sign either, so pass over them all.
-                self._last_passed_over = next((each for each in reversed(lines) if each), "")
+                not_blank = (each for each in reversed(lines) if each)
+                self._last_passed_over = next(not_blank, self._last_passed_over)
                 return
 
     def _read_line(self, line: str, now: float) -> None:
