@@ -1,1 +1,1 @@
-"""How the users of one machine take turns on its GPUs."""
+"""Decides how the users of one machine take turns on its GPUs."""
