@@ -1,1 +1,1 @@
-"""What starts now, where, and why the rest waits."""
+"""Decides which jobs start now and on which cards, and why the others wait."""

@@ -1,4 +1,4 @@
-"""The cards during one pass of the scheduler: what is on them, promised, or kept."""
+"""Tracks the cards during one pass of the scheduler: what is on them, promised, or kept."""
 
 import math
 from collections import defaultdict
@@ -10,16 +10,28 @@ from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.needs import Need
 
-Offers = Mapping[str, Offer]
-Attempt = Callable[[Offers], list[Offer] | waits.Wait]
+Offers = Mapping[str, Offer]  # By UUID.
+Chooser = Callable[[Offers], list[Offer] | waits.Wait]  # Picks a job's cards, or says why not.
+Promise = Callable[[Offer], Offer]  # Returns a card as it will be with one more job on it.
 
 
 class Found(NamedTuple):
+    """The cards that were found for a job."""
+
     cards: list[Offer]
     victims: list[Holder]  # The preemptible jobs that must go first.
 
 
+class Gathering(NamedTuple):
+    """The cards that an overdue job could have soonest, and when all of them will be free."""
+
+    cards: frozenset[str]
+    ready_at: float  # Infinite when a job in its way has no time limit.
+
+
 class Reservation(NamedTuple):
+    """What is kept for an overdue job. Others may use it only if they end by `ready_at`."""
+
     owner: waits.Kept | waits.KeptForUser
     cards: frozenset[str]
     ready_at: float  # Infinite when a job in its way has no time limit.
@@ -28,40 +40,60 @@ class Reservation(NamedTuple):
     ram: int = 0
 
 
+class _Vacancy(NamedTuple):
+    """When a card will have room for a job. The best sorts first."""
+
+    at: float
+    in_use: float  # How much of the card must be given up first.
+    uuid: str
+
+
 def _cleared(offer: Offer, holders: Sequence[Holder], gone: Collection[object]) -> Offer:
-    leaving = [each for each in holders if each.key in gone]
+    """Return the card as it will be without those of its holders whose keys are in `gone`."""
+    leaving = [holder for holder in holders if holder.key in gone]
     if not leaving or not offer.usable:
         return offer
-    ours = {each.job for each in leaving if each.is_ours}
-    offer = offer._replace(tenants=[each for each in offer.tenants if each.job not in ours])
-    theirs = [each for each in holders if not each.is_ours]
-    if theirs and all(each.key in gone for each in theirs):
+
+    our_jobs_leaving = {holder.job for holder in leaving if holder.is_ours}
+    tenants = [tenant for tenant in offer.tenants if tenant.job not in our_jobs_leaving]
+    offer = offer._replace(tenants=tenants)
+    theirs = [holder for holder in holders if not holder.is_ours]
+    if theirs and all(holder.key in gone for holder in theirs):
         offer = offer._replace(foreign=None)
     if offer.room is None:
         return offer
-    total = offer.card.memory_total or 0
-    freed = int(total * sum(each.share for each in leaving if not each.is_ours))
-    spare = min(offer.capacity, offer.room_without_tenants + freed)
-    room = offer.room + int(total * sum(each.share for each in leaving))
-    return offer._replace(
-        room=min(room, spare) if offer.tenants else spare, room_without_tenants=spare
-    )
+
+    memory = offer.card.memory_total or 0
+    freed_by_others = int(memory * sum(holder.share for holder in leaving if not holder.is_ours))
+    room_without_tenants = min(offer.capacity, offer.room_without_tenants + freed_by_others)
+    room = room_without_tenants
+    if tenants:
+        freed = int(memory * sum(holder.share for holder in leaving))
+        room = min(offer.room + freed, room_without_tenants)
+    return offer._replace(room=room, room_without_tenants=room_without_tenants)
+
+
+def _preemption_order(holder: Holder) -> tuple[object, ...]:
+    """Put first the jobs that are going anyway, and then the newest, which lose the least."""
+    would_stay = not holder.is_stopping
+    newest_first = -(holder.started_at or 0)
+    return would_stay, newest_first, holder.key
 
 
 class Board:
+    """The machine's cards, as this queue's jobs and other users' are placed on them on paper."""
+
     def __init__(self, offers: Sequence[Offer], holders: Sequence[Holder], now: float) -> None:
         self._now = now
-        self._before = {offer.card.uuid: offer for offer in offers}
-        self.offers = dict(self._before)
+        self._offers_at_start = {offer.card.uuid: offer for offer in offers}
+        self.offers = dict(self._offers_at_start)
         self._holders = defaultdict[str, list[Holder]](list)
-        for each in holders:
-            self._holders[each.card].append(each)
-        self._promises = defaultdict[str, list[Callable[[Offer], Offer]]](list)
-        # Those that are going anyway, and then the newest, which has the least to lose.
-        self._preemptible = sorted(
-            {each.key: each for each in holders if each.is_preemptible}.values(),
-            key=lambda each: (not each.is_stopping, -(each.started_at or 0), each.key),
-        )
+        for holder in holders:
+            self._holders[holder.card].append(holder)
+        self._promises = defaultdict[str, list[Promise]](list)
+        # A job on several cards has a holder on each, and is preempted only once.
+        one_for_each_job = {holder.key: holder for holder in holders if holder.is_preemptible}
+        self._preemptible = sorted(one_for_each_job.values(), key=_preemption_order)
         self.victims: list[Holder] = []
         self.reservations: list[Reservation] = []
 
@@ -69,91 +101,120 @@ class Board:
     def has_preemptible(self) -> bool:
         return bool(self._preemptible)
 
-    def _without(self, victims: Sequence[Holder]) -> dict[str, Offer]:
-        gone, offers = {each.key for each in (*self.victims, *victims)}, {}
-        for uuid, offer in self._before.items():
+    def _offers_without(self, more_victims: Sequence[Holder]) -> dict[str, Offer]:
+        """Return the cards as they would be without the victims so far, and these too."""
+        gone = {victim.key for victim in (*self.victims, *more_victims)}
+        offers = {}
+        for uuid, offer in self._offers_at_start.items():
             offer = _cleared(offer, self._holders[uuid], gone)
             for promise in self._promises[uuid]:
                 offer = promise(offer)
             offers[uuid] = offer
         return offers
 
-    def find(self, attempt: Attempt, may_preempt: bool) -> Found | waits.Wait:
-        """With no more preempted than it takes."""
-        if isinstance(placed := attempt(self.offers), list):
-            return Found(placed, [])
-        victims = [each for each in self._preemptible if may_preempt and each not in self.victims]
-        if not (victims and isinstance(cards := attempt(self._without(victims)), list)):
-            return placed
-        for spared in victims[::-1]:
-            fewer = [each for each in victims if each != spared]
-            if isinstance(others := attempt(self._without(fewer)), list):
-                victims, cards = fewer, others
-        return Found(cards, victims)
+    def find(self, choose: Chooser, may_preempt: bool) -> Found | waits.Wait:
+        """Find cards for a job, preempting no more than it takes, or say why it must wait."""
+        answer = choose(self.offers)
+        if isinstance(answer, list):
+            return Found(answer, victims=[])
+        if not may_preempt:
+            return answer
+        return self._find_by_preempting(choose) or answer
 
-    def give(self, found: Found, promise: Callable[[Offer], Offer]) -> bool:
-        """Returns whether the cards are free already."""
+    def _find_by_preempting(self, choose: Chooser) -> Found | None:
+        """Suppose that every preemptible job goes, then spare each one that need not."""
+        victims = [holder for holder in self._preemptible if holder not in self.victims]
+        if not victims:
+            return None
+        cards = choose(self._offers_without(victims))
+        if not isinstance(cards, list):
+            return None
+        found = Found(cards, victims)
+        for spared in reversed(victims):
+            fewer = [victim for victim in found.victims if victim != spared]
+            cards = choose(self._offers_without(fewer))
+            if isinstance(cards, list):
+                found = Found(cards, fewer)
+        return found
+
+    def give(self, found: Found, promise: Promise) -> bool:
+        """Give these cards to a job. Return False if it must wait for preempted jobs to go."""
         uuids = [offer.card.uuid for offer in found.cards]
         if found.victims:
             self.victims += found.victims
-            self.offers = self._without(())
+            self.offers = self._offers_without(())
         for uuid in uuids:
             self._promises[uuid].append(promise)
             self.offers[uuid] = promise(self.offers[uuid])
-        gone = {each.key for each in self.victims}
-        is_draining = any(each.key in gone for uuid in uuids for each in self._holders[uuid])
-        return not (found.victims or is_draining)
+        if found.victims:
+            return False
+        # The victims of a job that was placed earlier may still be on these cards.
+        gone = {victim.key for victim in self.victims}
+        return not any(holder.key in gone for uuid in uuids for holder in self._holders[uuid])
 
-    def binding(self, need: Need) -> list[Reservation]:
-        """The reservations that this job might not end in time for."""
+    def binding_reservations(self, need: Need) -> list[Reservation]:
+        """Return the reservations that this job might delay, and so must respect.
+
+        If a card is kept for 15:00, a job that is sure to end by 14:30 may use it meanwhile.
+        """
         ends_at = need.ends_at(self._now)
-        return [each for each in self.reservations if not ends_at <= each.ready_at < math.inf]
+        return [kept for kept in self.reservations if not ends_at <= kept.ready_at < math.inf]
 
     def obstacles(
         self, need: Need, offers: Iterable[Offer]
     ) -> list[tuple[Offer, waits.Obstacle | None]]:
-        """A preemptible job may use cards that are being gathered, since it will give them up."""
-        binding = () if need.preemptible else self.binding(need)
-        kept = {uuid: each.owner for each in binding for uuid in each.cards}
+        """Pair each card with what keeps this job off it, if anything does."""
+        kept_for = {}
+        # A preemptible job may use cards that are being gathered, since it will give them up.
+        if not need.preemptible:
+            for reservation in self.binding_reservations(need):
+                for uuid in reservation.cards:
+                    kept_for[uuid] = reservation.owner
         return [
-            (each, placement.obstacle(need, each) or kept.get(each.card.uuid)) for each in offers
+            (offer, placement.obstacle(need, offer) or kept_for.get(offer.card.uuid))
+            for offer in offers
         ]
 
-    def _free_at(
-        self, need: Need, offer: Offer, lasting: Collection[int]
-    ) -> tuple[float, float] | None:
-        """When the card will have room, and how much must go first. None if that may be never."""
+    def _vacancy(self, need: Need, offer: Offer, servers: Collection[int]) -> _Vacancy | None:
+        """Return when this card will have room for the job, or None if that may be never."""
+        uuid = offer.card.uuid
         if placement.obstacle(need, offer) is None:
-            return self._now, 0
-        staying = [each for each in self._holders[offer.card.uuid] if not each.is_preemptible]
-        theirs = [each for each in staying if not each.is_ours]
-        if any(each.is_lasting for each in theirs) or any(
-            each.job in lasting for each in offer.tenants
-        ):
+            return _Vacancy(self._now, in_use=0, uuid=uuid)
+
+        staying = [holder for holder in self._holders[uuid] if not holder.is_preemptible]
+        theirs = [holder for holder in staying if not holder.is_ours]
+        if any(holder.is_lasting for holder in theirs):
             return None
-        if not placement.fits_once_tenants_leave(
-            need, placement.unleased(offer) if theirs else offer
-        ):
+        if any(tenant.job in servers for tenant in offer.tenants):
             return None
-        ends = [*(each.ends_at for each in offer.tenants), *(each.ends_at for each in theirs)]
-        in_use = sum(each.share for each in staying) or len(offer.tenants)
-        return max(max(ends, default=math.inf), self._now), in_use
+        without_theirs = placement.unleased(offer) if theirs else offer
+        if not placement.fits_once_tenants_leave(need, without_theirs):
+            return None
+
+        ends = [tenant.ends_at for tenant in offer.tenants]
+        ends += [holder.ends_at for holder in theirs]
+        last_end = max(ends, default=math.inf)
+        in_use = sum(holder.share for holder in staying) or len(offer.tenants)
+        return _Vacancy(max(last_end, self._now), in_use, uuid)
 
     def soonest(
         self, need: Need, cards: Iterable[str], servers: Collection[int]
-    ) -> tuple[frozenset[str], float] | None:
-        """What to keep for an overdue job, of what is kept for no other, and when it will be free.
+    ) -> Gathering | None:
+        """Choose which of these cards to keep for an overdue job. Return None if too few will do.
 
-        Nothing that a server holds is counted on, as its clients may need what would be kept.
+        A card that is kept for another job is left out. So is one that a server holds, since the
+        server's clients may need what would be kept.
         """
-        offers = self._without(self._preemptible) if self._preemptible else self.offers
-        kept = {uuid for each in self.reservations for uuid in each.cards}
-        found = sorted(
-            (free_at, uuid)
-            for uuid in cards
-            if uuid not in kept and (free_at := self._free_at(need, offers[uuid], servers))
-        )[: need.gpus]
-        if len(found) < need.gpus:
+        offers = self._offers_without(self._preemptible) if self._preemptible else self.offers
+        kept = {uuid for reservation in self.reservations for uuid in reservation.cards}
+        vacancies = []
+        for uuid in cards:
+            if uuid in kept:
+                continue
+            if vacancy := self._vacancy(need, offers[uuid], servers):
+                vacancies.append(vacancy)
+        if len(vacancies) < need.gpus:
             return None
-        ready_at = max((at for (at, _), _ in found), default=self._now)
-        return frozenset(uuid for _, uuid in found), ready_at
+        best = sorted(vacancies)[: need.gpus]
+        ready_at = max((vacancy.at for vacancy in best), default=self._now)
+        return Gathering(frozenset(vacancy.uuid for vacancy in best), ready_at)

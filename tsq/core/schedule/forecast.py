@@ -1,4 +1,4 @@
-"""Runs the scheduler forward, over jobs whose lengths are estimates."""
+"""Forecasts when jobs start and end, by running the scheduler forward over estimated lengths."""
 
 import bisect
 import heapq
@@ -24,7 +24,7 @@ class Coming(NamedTuple):
     takes: Estimate
     parents: Collection[int] = ()  # It never starts if one of them is not in the forecast.
     not_before: float = 0
-    server: int | None = None
+    server: int | None = None  # The server that it needs.
 
 
 class Going(NamedTuple):
@@ -32,25 +32,31 @@ class Going(NamedTuple):
 
     resident: Resident
     ends_at: float
-    is_limit: bool = False
-    server: int | None = None
+    is_limit: bool = False  # `ends_at` rests on a time limit, so it may well end sooner.
+    server: int | None = None  # The server that it needs.
 
 
 class _Future:
+    """A simulated machine, whose clock jumps from one event to the next."""
+
     def __init__(self, idle: Sequence[Offer], policy: Policy, now: float) -> None:
+        self._policy = policy
+        self._now = now
         self._idle = {offer.card.uuid: offer for offer in idle}
-        self._offers, self._policy, self._now = dict(self._idle), policy, now
+        self._offers = dict(self._idle)
         self._residents: dict[int, Resident] = {}
         self._coming: dict[int, Coming] = {}
         self._lines = defaultdict[Need, list[Waiting]](list)
-        self._awaits: dict[int, set[int]] = {}
+        self._unfinished_parents: dict[int, set[int]] = {}
         self._children = defaultdict[int, list[int]](list)
-        self._clients = defaultdict[int, set[int]](set)
-        self._events: list[tuple[float, int]] = []  # A job ends, or its delay does.
-        self._is_limit = False
+        self._clients = defaultdict[int, set[int]](set)  # By server.
+        # A heap of (moment, job). At that moment the job ends, or its delay does.
+        self._events: list[tuple[float, int]] = []
+        # Once a job has ended at its time limit, every later start rests on that limit.
+        self._rests_on_a_limit = False
         self.spans: dict[int, Span] = {}
 
-    def settle(self, going: Going) -> None:
+    def add_running(self, going: Going) -> None:
         job = going.resident.job
         self._residents[job] = going.resident
         self.spans[job] = Span(going.resident.started_at, going.ends_at, going.is_limit)
@@ -60,76 +66,92 @@ class _Future:
         if going.ends_at < math.inf:
             heapq.heappush(self._events, (going.ends_at, job))
 
-    def expect(self, coming: Coming) -> None:
+    def add_waiting(self, coming: Coming) -> None:
         job = coming.place.job
-        self._coming[job], self._awaits[job] = coming, set(coming.parents)
+        self._coming[job] = coming
+        self._unfinished_parents[job] = set(coming.parents)
         for parent in coming.parents:
             self._children[parent].append(job)
         if coming.server is not None:
             self._clients[coming.server].add(job)
         self._line_up(job, coming.place.since)
 
+    def run(self) -> None:
+        """Play out every event, and fill in `spans`."""
+        self._start_what_fits()
+        while self._events:
+            self._now = self._next_event_at()
+            while self._events and self._next_event_at() <= self._now:
+                _, job = heapq.heappop(self._events)
+                if job in self._residents:
+                    self._end(job)
+                elif job not in self.spans:  # It has not started, so its delay is over.
+                    self._line_up(job, self._now)
+            self._start_what_fits()
+
+    def _next_event_at(self) -> float:
+        moment, _ = self._events[0]
+        return moment
+
     def _line_up(self, job: int, since: float) -> None:
-        coming = self._coming[job]
-        if self._awaits[job]:
+        """Put the job in its line, unless a parent or a delay still holds it back."""
+        if self._unfinished_parents[job]:
             return
+        coming = self._coming[job]
         if coming.not_before > self._now:
             heapq.heappush(self._events, (coming.not_before, job))
         else:
             bisect.insort(self._lines[coming.need], coming.place._replace(since=since))
 
     def _update_cards(self, moved: Resident) -> None:
+        """Work out again the cards of a job that has just started or ended."""
         for uuid in self._idle.keys() & (moved.cards or ()):
             self._offers[uuid] = with_tenants(self._idle[uuid], self._residents.values())
 
+    def _occupants(self) -> list[Occupant]:
+        occupants = []
+        for job, resident in self._residents.items():
+            server = job if job in self._clients else None
+            occupants.append(Occupant(resident.need, resident.started_at, resident.batch, server))
+        return occupants
+
+    def _start_what_fits(self) -> None:
+        """Run the scheduler until every line is held up. One pass starts only so many jobs."""
+        while self._lines:
+            offers = list(self._offers.values())
+            plan = schedule(self._lines, self._occupants(), offers, self._policy, self._now)
+            for start in plan.starts:
+                self._start(start)
+            are_all_held_up = self._lines.keys() <= plan.reasons.keys()
+            if are_all_held_up or not plan.starts:
+                return
+
     def _start(self, start: Start) -> None:
-        coming, line = self._coming[start.job], self._lines[start.need]
+        line = self._lines[start.need]
         del line[0]
         if not line:
             del self._lines[start.need]
+        coming = self._coming[start.job]
         cards = [offer.card.uuid for offer in start.offers]
-        resident = Resident(start.job, start.need, cards, self._now, coming.batch)
-        is_limit = self._is_limit or coming.takes.is_limit
-        self.settle(Going(resident, self._now + coming.takes.seconds, is_limit))
+        resident = Resident(start.job, start.need, cards, started_at=self._now, batch=coming.batch)
+        ends_at = self._now + coming.takes.seconds
+        is_limit = self._rests_on_a_limit or coming.takes.is_limit
+        self.add_running(Going(resident, ends_at, is_limit))
 
     def _end(self, job: int) -> None:
-        self._is_limit |= self.spans[job].is_limit
-        self.spans[job] = self.spans[job]._replace(end=self._now)
+        span = self.spans[job]
+        if span.is_limit:
+            self._rests_on_a_limit = True
+        self.spans[job] = span._replace(end=self._now)
         self._update_cards(self._residents.pop(job))
         for child in self._children[job]:
-            self._awaits[child].remove(job)
+            self._unfinished_parents[child].remove(job)
             self._line_up(child, self._now)
         for server, clients in self._clients.items():
             if job in clients:
                 clients.remove(job)
                 if not clients and server in self._residents:
                     self._end(server)
-
-    def _start_what_fits(self) -> None:
-        while self._lines:
-            running = [
-                Occupant(
-                    each.need, each.started_at, each.batch, job if job in self._clients else None
-                )
-                for job, each in self._residents.items()
-            ]
-            offers = list(self._offers.values())
-            plan = schedule(self._lines, running, offers, self._policy, self._now)
-            for start in plan.starts:
-                self._start(start)
-            if self._lines.keys() <= plan.reasons.keys() or not plan.starts:
-                return
-
-    def run(self) -> None:
-        self._start_what_fits()
-        while self._events:
-            self._now = self._events[0][0]
-            while self._events and self._events[0][0] <= self._now:
-                if (job := heapq.heappop(self._events)[1]) in self._residents:
-                    self._end(job)
-                elif job not in self.spans:
-                    self._line_up(job, self._now)
-            self._start_what_fits()
 
 
 def forecast(
@@ -139,11 +161,11 @@ def forecast(
     policy: Policy,
     now: float,
 ) -> dict[int, Span]:
-    """When each job starts and ends. One that would not start is left out."""
+    """Return when each job starts and ends, by id. A job that would not start is left out."""
     future = _Future(idle, policy, now)
-    for each in going:
-        future.settle(each)
-    for job in coming:
-        future.expect(job)
+    for running in going:
+        future.add_running(running)
+    for waiting in coming:
+        future.add_waiting(waiting)
     future.run()
     return future.spans

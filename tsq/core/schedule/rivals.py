@@ -4,14 +4,24 @@ import math
 from collections.abc import Callable, Collection
 from functools import partial
 
-from tsq.core.fairness.turns import Neighbours, User, Want
+from tsq.core.fairness.turns import Neighbours, Rank, User, Want
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.board import Board, Found, Offers, Reservation
 from tsq.core.schedule.needs import Need
 
+_AFTER_EVERYONE = Rank(load=math.inf, mean=0, waiting_since=0, uid=0)
+
+
+def _need_of(want: Want) -> Need:
+    # Placement asks only whether a need has a family, so any name will do.
+    family = "theirs" if want.is_auto else ""
+    return Need(gpus=want.gpus, vram=want.vram, seconds=want.seconds, family=family)
+
 
 class Rivals:
+    """The other users who wait for cards. Their jobs are placed on the board, on paper only."""
+
     def __init__(
         self,
         neighbours: Neighbours,
@@ -19,61 +29,90 @@ class Rivals:
         servers: Collection[int],
         site_limit: Callable[[Offers], placement.Limit],
     ) -> None:
+        self._board = board
+        self._servers = servers
         self._site_limit = site_limit
-        self._board, self._servers, self._me = board, servers, neighbours.me
-        self._other_queues = neighbours.other_queues
-        self._users = [each for each in neighbours.others if each.wants]
+        self._me = neighbours.me
+        self._wants_of_my_other_queues = neighbours.other_queues
+        self._waiting = [user for user in neighbours.others if user.wants]
         self.offered: set[int] = set()  # The users for whom cards lie ready.
-        first = min(self._users, key=lambda each: each.rank, default=None)
-        # None where nobody else waits.
-        self.whose_turn = first and (f"{first.name}'s" if first.rank < self._me.rank else "your")
+        self.whose_turn = self._name_the_turn()
 
-    def count(self, cards: float) -> None:
-        """This queue has taken so many more."""
+    def _next_user(self) -> User:
+        return min(self._waiting, key=lambda user: user.rank)
+
+    def _name_the_turn(self) -> str | None:
+        """Return "your" or, say, "ann's". Return None if nobody else waits."""
+        if not self._waiting:
+            return None
+        first = self._next_user()
+        return f"{first.name}'s" if first.rank < self._me.rank else "your"
+
+    def count_as_mine(self, cards: float) -> None:
+        """Add cards that this queue has just taken to its user's load."""
         self._me = self._me._replace(held=self._me.held + cards)
 
-    def go_first(self) -> None:
-        """Until it is this queue's turn."""
-        if self._users:
-            self._go_while_below(self._me.rank)
+    def play_until_my_turn(self) -> None:
+        """Let each user who ranks before this one take or keep cards."""
+        if self._waiting:
+            self._play_until(self._me.rank)
 
-    def go_all(self) -> None:
-        """Before a preemptible job, even this user's other queues."""
-        if self._other_queues:
-            self._users.append(self._me._replace(wants=self._other_queues))
-        self._go_while_below((math.inf, 0, 0, 0))
+    def play_all(self) -> None:
+        """Let everyone go before a preemptible job, even this user's other queues."""
+        if self._wants_of_my_other_queues:
+            self._waiting.append(self._me._replace(wants=self._wants_of_my_other_queues))
+        self._play_until(_AFTER_EVERYONE)
 
-    def _go_while_below(self, rank: tuple[float, float, float, int]) -> None:
-        while self._users and (user := min(self._users, key=lambda each: each.rank)).rank < rank:
-            self._users.remove(user)
-            if (user := self._go(user)).wants:
-                self._users.append(user)
+    def _play_until(self, rank: Rank) -> None:
+        while self._waiting:
+            user = self._next_user()
+            if user.rank >= rank:
+                return
+            self._waiting.remove(user)
+            user = self._play_turn(user)
+            if user.wants:
+                self._waiting.append(user)
 
-    def _attempt(
+    def _play_turn(self, user: User) -> User:
+        """Place one job of the user's first want, or else drop that want.
+
+        Return the user as that leaves them.
+        """
+        want, *later_wants = user.wants
+        if want.gpus > user.room:
+            return user._replace(wants=later_wants)
+
+        need = _need_of(want)
+        found = self._board.find(partial(self._choose_cards, user, need, want), may_preempt=True)
+        if not isinstance(found, Found):
+            if want.is_overdue:
+                self._reserve(user, need, want)
+            return user._replace(wants=later_wants)
+
+        taken = sum(placement.share_of(need, offer) for offer in found.cards)
+        are_free_now = self._board.give(found, partial(placement.promise, need, user=user.name))
+        if are_free_now:
+            self.offered.add(user.uid)
+        wants = later_wants
+        if want.jobs > 1:
+            wants = [want._replace(jobs=want.jobs - 1), *later_wants]
+        return user._replace(held=user.held + taken, room=user.room - taken, wants=wants)
+
+    def _choose_cards(
         self, user: User, need: Need, want: Want, offers: Offers
     ) -> list[Offer] | waits.Wait:
-        found = self._board.obstacles(need, (offers[each] for each in want.cards if each in offers))
-        fitting = [offer for offer, why in found if not why]
+        candidates = (offers[uuid] for uuid in want.cards if uuid in offers)
+        fitting = [offer for offer, why in self._board.obstacles(need, candidates) if not why]
         # This queue's preemptible jobs may be what keeps the user's other queues at the limit.
         limits = [self._site_limit(offers)] if user.uid == self._me.uid else []
         chosen = placement.choose(need, fitting, limits)
-        return chosen if len(chosen) == need.gpus else waits.NoCards(need.gpus, bool(need.vram), ())
+        if len(chosen) == need.gpus:
+            return chosen
+        return waits.NoCards(need.gpus, would_share=bool(need.vram), obstacles=())
 
-    def _go(self, user: User) -> User:
-        """Starts one job of the first line, or else is done with that line."""
-        (want, *others), board = user.wants, self._board
-        need = Need(want.gpus, want.vram, seconds=want.seconds, family="theirs" * want.is_auto)
-        if want.gpus > user.room:
-            return user._replace(wants=others)
-        if isinstance(found := board.find(partial(self._attempt, user, need, want), True), Found):
-            taken = sum(placement.share_of(need, offer) for offer in found.cards)
-            if board.give(found, partial(placement.promise, need, user=user.name)):
-                self.offered.add(user.uid)
-            rest = [want._replace(jobs=want.jobs - 1)] * (want.jobs > 1)
-            return user._replace(
-                held=user.held + taken, room=user.room - taken, wants=[*rest, *others]
-            )
-        cards = [each for each in want.cards if each in board.offers]
-        if want.is_overdue and (kept := board.soonest(need, cards, self._servers)):
-            board.reservations.append(Reservation(waits.KeptForUser(user.name), *kept))
-        return user._replace(wants=others)
+    def _reserve(self, user: User, need: Need, want: Want) -> None:
+        """Keep for the user's overdue job the cards that come free soonest."""
+        cards = [uuid for uuid in want.cards if uuid in self._board.offers]
+        if gathering := self._board.soonest(need, cards, self._servers):
+            owner = waits.KeptForUser(user.name)
+            self._board.reservations.append(Reservation(owner, gathering.cards, gathering.ready_at))

@@ -12,95 +12,130 @@ from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import fits_once_tenants_leave
 from tsq.core.schedule.pool import Occupant, Policy, Pool
 
-# Bounds one pass, so that requests are answered between passes.
+# Keeps each cycle of the daemon short, so that requests are answered in between.
 MAX_STARTS = 32
 ALONE = Neighbours()
 
 
 class Waiting(NamedTuple):
+    """A job's place in its line. The first to go sorts first."""
+
     rank: tuple[int, int]  # Lowest first: the priority negated, then the place in the queue.
     job: int
     since: float
 
     @property
+    def priority(self) -> int:
+        negated_priority, _ = self.rank
+        return -negated_priority
+
+    @property
     def is_urgent(self) -> bool:
-        return self.rank[1] < 0
+        _, position = self.rank
+        return position < 0
 
 
 class Start(NamedTuple):
+    """A job that is to start now, with the cards that it gets."""
+
     job: int
     need: Need
     offers: Sequence[Offer]
 
 
 class Plan(NamedTuple):
+    """What one pass of the scheduler has decided."""
+
     starts: list[Start]
-    reasons: dict[Need, waits.Wait]
+    reasons: dict[Need, waits.Wait]  # Why each line that was held up waits.
     preempt: list[int]  # This queue's jobs that are in the way of an ordinary one.
     offered: set[int]  # The other users for whom cards were left.
 
 
 class _Head(NamedTuple):
+    """The front of a line."""
+
     first: Waiting
     need: Need
     rest: Iterator[Waiting]
 
 
+def _is_overdue(job: Waiting, policy: Policy, now: float) -> bool:
+    return now - job.since >= policy.reserve_after
+
+
 def _widest_overdue(heads: Sequence[_Head], policy: Policy, now: float) -> _Head:
-    """The job that gets first refusal of the free cards.
+    """Return the head that gets first refusal of the free cards. It is usually the front one.
 
     Cards freed together are costly to gather again, so an overdue wide job may take them before
     narrower jobs split them up. It never passes a higher priority, an urgent job, or a job that
     has waited `reserve_after` longer; so only so many can pass any one job.
     """
-    front = heads[0].first
-    cutoff = min(now - policy.reserve_after, front.since + policy.reserve_after)
+    front = heads[0]
+    if front.first.is_urgent:
+        return front
+    priority = front.first.priority
+    cutoff = min(now - policy.reserve_after, front.first.since + policy.reserve_after)
     peers = [
-        head
-        for head in heads
-        if head.first.rank[0] == front.rank[0]
-        and head.first.since <= cutoff
-        and not front.is_urgent
+        head for head in heads if head.first.since <= cutoff and head.first.priority == priority
     ]
-    return min([heads[0], *peers], key=lambda head: (-max(head.need.gpus, 1), head.first))
+
+    def widest_first(head: _Head) -> tuple[int, Waiting]:
+        width = max(head.need.gpus, 1)
+        return -width, head.first
+
+    return min([front, *peers], key=widest_first)
 
 
 class _Pass:
+    """One pass of the scheduler over the waiting lines."""
+
     def __init__(self, pool: Pool, now: float) -> None:
-        self._pool, self._policy, self._now = pool, pool.policy, now
-        self._heads: list[_Head] = []
+        self._pool = pool
+        self._policy = pool.policy
+        self._now = now
+        self._heads: list[_Head] = []  # In rank order.
         self.starts: list[Start] = []
         self.reasons: dict[Need, waits.Wait] = {}
 
-    def _advance(self, need: Need, line: Iterator[Waiting]) -> None:
+    def go_through(self, lines: Mapping[Need, Iterable[Waiting]]) -> None:
+        """Start jobs in rank order. A job that must wait holds up only its own line."""
+        for need, jobs in lines.items():
+            self._add_head(need, iter(jobs))
+        if not self._heads:
+            return
+        widest = _widest_overdue(self._heads, self._policy, self._now)
+        if widest is not self._heads[0]:
+            # Other queues know only of the rank order, so nothing is preempted out of it.
+            self._try_to_place(widest, may_preempt=False)
+        while self._heads and len(self.starts) < MAX_STARTS:
+            if why := self._try_to_place(self._heads[0], may_preempt=True):
+                self._hold_up(self._heads.pop(0), why)
+
+    def _add_head(self, need: Need, line: Iterator[Waiting]) -> None:
+        """Put the next job of this line among the heads, if it has one."""
         if first := next(line, None):
             bisect.insort(self._heads, _Head(first, need, line))
 
-    def _try(self, head: _Head, may_preempt: bool = True) -> waits.Wait | None:
-        if not isinstance(found := self._pool.place(head.need, may_preempt), Found):
+    def _try_to_place(self, head: _Head, may_preempt: bool) -> waits.Wait | None:
+        """Place the job and move its line up, or else return why it must wait."""
+        found = self._pool.place(head.need, may_preempt)
+        if not isinstance(found, Found):
             return found
         self._heads.remove(head)
-        if self._pool.take(head.first.job, head.need, found):
+        can_start_now = self._pool.take(head.first.job, head.need, found)
+        if can_start_now:
             self.starts.append(Start(head.first.job, head.need, found.cards))
         else:
             self.reasons[head.need] = waits.Preempting()
-        self._advance(head.need, head.rest)
+        self._add_head(head.need, head.rest)
         return None
 
-    def go_through(self, lines: Mapping[Need, Iterable[Waiting]]) -> None:
-        """In rank order. A job that must wait holds up only its own line."""
-        heads = self._heads
-        for need, jobs in lines.items():
-            self._advance(need, iter(jobs))
-        if heads and (widest := _widest_overdue(heads, self._policy, self._now)) is not heads[0]:
-            self._try(widest, may_preempt=False)  # Other queues know only of the rank order.
-        while heads and len(self.starts) < MAX_STARTS:
-            if why := self._try(head := heads[0]):
-                del heads[0]
-                self.reasons.setdefault(head.need, why)
-                is_overdue = self._now - head.first.since >= self._policy.reserve_after
-                if is_overdue and not head.need.preemptible:
-                    self._pool.reserve(head.first.job, head.need)
+    def _hold_up(self, head: _Head, why: waits.Wait) -> None:
+        """Note why a line waits, and keep room for its first job if that is overdue."""
+        self.reasons.setdefault(head.need, why)
+        if _is_overdue(head.first, self._policy, self._now) and not head.need.preemptible:
+            self._pool.reserve(head.first.job, head.need)
 
 
 def schedule(
@@ -111,42 +146,55 @@ def schedule(
     now: float,
     neighbours: Neighbours = ALONE,
 ) -> Plan:
+    """Decide which jobs start now, and on which cards. Each line must be in rank order.
+
+    Ordinary jobs go first, taking turns with other users'. Preemptible jobs get what is left.
+    """
+    ordinary = {need: jobs for need, jobs in lines.items() if not need.preemptible}
+    preemptible = {need: jobs for need, jobs in lines.items() if need.preemptible}
     pool = Pool(running, offers, policy, neighbours, now)
-    this = _Pass(pool, now)
-    this.go_through({need: jobs for need, jobs in lines.items() if not need.preemptible})
-    last = {need: jobs for need, jobs in lines.items() if need.preemptible}
-    if (last or pool.board.has_preemptible) and len(this.starts) < MAX_STARTS:
-        pool.rivals.go_all()
-        this.go_through(last)
-    preempt = [each.job for each in pool.board.victims if each.is_ours]
-    return Plan(this.starts, this.reasons, preempt, pool.rivals.offered)
+    this_pass = _Pass(pool, now)
+    this_pass.go_through(ordinary)
+    # Even if no preemptible job waits, one that runs may be in another user's way.
+    if (preemptible or pool.board.has_preemptible) and len(this_pass.starts) < MAX_STARTS:
+        pool.rivals.play_all()
+        this_pass.go_through(preemptible)
+    return Plan(
+        starts=this_pass.starts,
+        reasons=this_pass.reasons,
+        preempt=[victim.job for victim in pool.board.victims if victim.is_ours],
+        offered=pool.rivals.offered,
+    )
 
 
 def wants(
     lines: Mapping[Need, Sequence[Waiting]], pool: Pool, usable: Sequence[Offer], now: float
 ) -> dict[Need, Want]:
-    """What to tell other queues, in rank order: the lines that nothing but cards holds back.
+    """Return what to tell other queues: the lines that only cards hold back, in rank order.
 
     `usable` are the cards as they would be with no other queue's job on them.
     """
-    found, spare = {}, pool.spare_cards
-    for first, need in sorted((jobs[0], need) for need, jobs in lines.items() if jobs):
-        if not 0 < need.gpus <= spare or need.preemptible:
+    found = {}
+    spare_cards = pool.spare_cards
+    heads = sorted((jobs[0], need) for need, jobs in lines.items() if jobs)
+    for first, need in heads:
+        if need.preemptible or not 0 < need.gpus <= spare_cards:
             continue
-        candidates = (each for each in usable if need.accepts(each.card))
-        cards = [each.card.uuid for each in candidates if fits_once_tenants_leave(need, each)]
-        if (most := int(min(len(lines[need]), pool.room_for(need)))) > 0 and len(
-            cards
-        ) >= need.gpus:
-            is_overdue = now - first.since >= pool.policy.reserve_after
+        cards = [
+            offer.card.uuid
+            for offer in usable
+            if need.accepts(offer.card) and fits_once_tenants_leave(need, offer)
+        ]
+        could_start = int(min(len(lines[need]), pool.room_for(need)))
+        if could_start > 0 and len(cards) >= need.gpus:
             found[need] = Want(
-                need.gpus,
-                need.vram,
-                cards,
-                first.since,
-                is_overdue,
-                most,
-                need.seconds,
-                bool(need.family),
+                gpus=need.gpus,
+                vram=need.vram,
+                cards=cards,
+                since=first.since,
+                is_overdue=_is_overdue(first, pool.policy, now),
+                jobs=could_start,
+                seconds=need.seconds,
+                is_auto=bool(need.family),
             )
     return found

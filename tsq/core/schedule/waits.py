@@ -1,5 +1,6 @@
-"""Why a job waits, as values. `str` makes each into English, and no branch reads that.
+"""The reasons why a job waits, as values.
 
+`str` makes each into English. Code branches on a reason's type, and never on that text.
 They are not dataclasses, which `list` cannot afford to import for its forecast.
 """
 
@@ -10,7 +11,7 @@ from tsq.core.gpu.cards import Card, CardState
 from tsq.core.text import count, name_jobs, quote
 from tsq.core.units import format_size
 
-# What keeps a job off one card. Each reads as following the card's name.
+# What keeps a job off one card. Each text follows the card's name: "GPU 0 too small".
 
 
 class Unusable(NamedTuple):
@@ -32,18 +33,24 @@ class Saturated:
 
 
 class Tenanted(NamedTuple):
-    """By this queue's jobs, which `NoCards` names for all cards at once."""
+    """This queue's jobs are on the card. It has no text: `NoCards` names them all at once."""
 
     jobs: Sequence[int]
 
 
 class Taken(NamedTuple):
+    """Something other than this queue's jobs leaves too little of the card."""
+
     by: str | None
     spare: int | None = None  # None for a job that would not share.
 
     def __str__(self) -> str:
         left = f"has only {format_size(self.spare or 0)} to spare"
-        return left if not self.by else f"{self.by}, and {left}" if self.spare else self.by
+        if not self.by:
+            return left
+        if self.spare:
+            return f"{self.by}, and {left}"
+        return self.by
 
 
 class Kept(NamedTuple):
@@ -66,31 +73,37 @@ Obstacle = Unusable | TooSmall | Saturated | Tenanted | Taken | Kept | KeptForUs
 
 
 class NoCards(NamedTuple):
+    """Too few of the cards that the job may use have room for it."""
+
     wanted: int
     would_share: bool
     obstacles: Sequence[tuple[Card, Obstacle | None]]
     turn: str | None = None  # As in "your", where other users wait too.
 
     def __str__(self) -> str:
-        """One sentence about every card, with what tsq cannot free first."""
+        """Describe every card in one sentence, with what tsq cannot free before what it can."""
         if not self.obstacles:
             return "no GPU that it may use is present"
-        cards: dict[str, list[str]] = {}
+        labels_by_reason: dict[str, list[str]] = {}
         jobs: set[int] = set()
         for card, obstacle in self.obstacles:
             if isinstance(obstacle, Tenanted):
                 jobs.update(obstacle.jobs)
             elif obstacle:
-                cards.setdefault(str(obstacle), []).append(card.label.removeprefix("GPU "))
-        parts = [f"GPU {','.join(labels)} {why}" for why, labels in cards.items()]
+                label = card.label.removeprefix("GPU ")
+                labels_by_reason.setdefault(str(obstacle), []).append(label)
+
+        parts = []
+        if self.turn:
+            parts.append(f"it is {self.turn} turn next")
+        if self.wanted > 1:
+            free = sum(1 for _, obstacle in self.obstacles if not obstacle)
+            parts.append(f"needs {self.wanted} GPUs, {free} free")
+        for reason, labels in labels_by_reason.items():
+            parts.append(f"GPU {','.join(labels)} {reason}")
         if jobs:
             what = "room on a GPU" if self.would_share else "a GPU"
             parts.append(f"waits for {what}: {name_jobs(jobs)}")
-        if self.wanted > 1:
-            free = sum(not obstacle for _, obstacle in self.obstacles)
-            parts.insert(0, f"needs {self.wanted} GPUs, {free} free")
-        if self.turn:
-            parts.insert(0, f"it is {self.turn} turn next")
         return "; ".join(parts)
 
 
@@ -117,6 +130,7 @@ class CardLimit(NamedTuple):
 
 
 def group_flag(group: str) -> str:
+    """Return what a suggested command needs at its end to apply to this group."""
     return f" --group {quote(group)}" if group else ""
 
 
@@ -135,8 +149,8 @@ class NoSlots(NamedTuple):
 
     def __str__(self) -> str:
         if self.wanted > self.total:
-            mend = f"see tsq slots{group_flag(self.group)}"
-            return f"needs {count(self.wanted, 'slot')} of {self.total}; {mend}"
+            advice = f"see tsq slots{group_flag(self.group)}"
+            return f"needs {count(self.wanted, 'slot')} of {self.total}; {advice}"
         where = f" in {self.group}" if self.group else ""
         return f"waits for {count(self.wanted, 'slot')}{where} ({self.taken} of {self.total} taken)"
 
