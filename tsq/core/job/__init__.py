@@ -1,1 +1,1 @@
-"""A job's record, its states, and every move between them."""
+"""Defines a job's record, its states, and every move between them."""

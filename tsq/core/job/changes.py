@@ -1,4 +1,7 @@
-"""What `step` answers: the job as it becomes and what must follow, or a refusal."""
+"""Defines what `step` answers: the job as it becomes and the effects that follow, or a refusal.
+
+An effect is something for the daemon to do. Each one's docstring says what.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +12,12 @@ from tsq.core.job.record import Launch, Outcome, Record
 
 @dataclass(frozen=True)
 class SendStop:
-    """Pass the job's wish to stop on to its backend."""
+    """Tell the job's backend to stop the attempt that is running."""
 
 
 @dataclass(frozen=True)
 class SendLimits:
-    """Tell its runner of an edit."""
+    """Tell the job's runner of limits that have changed."""
 
 
 @dataclass(frozen=True)
@@ -35,57 +38,59 @@ class DiscardAttempt:
 
 @dataclass(frozen=True)
 class CountRun:
-    """Weigh an attempt as evidence about its cards."""
+    """Weigh an attempt that has ended as evidence of whether its cards work."""
 
     outcome: Outcome
 
 
 @dataclass(frozen=True)
 class SettleDependents:
-    """Tell them that the job has ended, or that it runs again."""
+    """Tell the jobs that depend on this one that it has ended, or that it will run again."""
 
 
 @dataclass(frozen=True)
 class UnskipDependents:
+    """Take back the skips of the jobs that depend on this one and were skipped for `reason`."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class CheckParents:
-    """Work out again whether they hold the job back, overlooking failures if `forgive`."""
+    """Work out again whether the jobs that this one depends on let it start."""
 
-    forgive: bool = False
+    forgive: bool = False  # Overlook those that did not succeed.
 
 
 @dataclass(frozen=True)
 class TellClients:
-    """This server is ready, or is no longer. Stop those that use it if its attempt `is_over`."""
+    """Tell the jobs that need this server that it is ready, or is no longer."""
 
-    is_over: bool = False
+    is_over: bool = False  # Its attempt has ended, so the clients that run must be stopped.
 
 
 @dataclass(frozen=True)
 class ReviewServer:
-    """Dismiss it, if it has had clients and they have all ended."""
+    """Dismiss this server if it has had clients and they have all ended."""
 
     server: int
 
 
 @dataclass(frozen=True)
 class CountFailure:
-    """Hold the rest of the sweep, if this is one too many."""
+    """Count this job towards `--max-failures`, and hold the rest of its sweep at the limit."""
 
 
 @dataclass(frozen=True)
 class ForgetFailures:
-    """A person has seen to them: to the job's own, or to those of its whole sweep."""
+    """Stop counting failures towards `--max-failures`, since a person has seen to them."""
 
-    of_sweep: bool
+    of_sweep: bool  # Those of the whole sweep, and not only this job's own.
 
 
 @dataclass(frozen=True)
 class RunHooks:
-    pass
+    """Run the hooks and send the notifications for a job that has ended."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class DeleteFiles:
 
 @dataclass(frozen=True)
 class Note:
-    """A line of the job's history."""
+    """Add a line to the job's history."""
 
     text: str
 
@@ -109,16 +114,20 @@ Effect = (
 
 @dataclass(frozen=True)
 class Change:
+    """A job as an event leaves it, with what the daemon must do about that."""
+
     job: Record
     effects: Sequence[Effect] = ()
 
 
 class Refusal(Enum):
-    UNFINISHED = auto()
-    SUCCEEDED = auto()
-    NOT_WAITING = auto()
-    RUNNING = auto()
-    ENDED = auto()
-    IN_A_TERMINAL = auto()
-    STOPPING = auto()
+    """Why an event cannot happen to a job as it stands."""
+
+    UNFINISHED = auto()  # Only a job that has ended can be retried or removed.
+    SUCCEEDED = auto()  # To retry it takes `--force`.
+    NOT_WAITING = auto()  # Only a waiting job can be held, released or moved.
+    RUNNING = auto()  # The edit cannot apply to an attempt that has begun.
+    ENDED = auto()  # The edit would hold, release or delay a job that has ended.
+    IN_A_TERMINAL = auto()  # `tsq run` runs it, so it cannot be put back in the queue.
+    STOPPING = auto()  # It is being stopped for another reason, so it cannot be put back.
     IMPOSSIBLE = auto()  # No user can cause this one: the event is from a bug.

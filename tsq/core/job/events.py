@@ -1,4 +1,4 @@
-"""All that can happen to a job."""
+"""Defines every event that can happen to a job. `step` decides what each one does to it."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from tsq.core.job.record import GpuUse, Launch, Outcome, Stop, Task
 
 @dataclass(frozen=True)
 class Start:
+    """The scheduler has chosen the job, and an attempt begins."""
+
     launch: Launch
     attempt: int
     vram: int | None = None  # As `--vram auto` has chosen it.
@@ -14,7 +16,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Postpone:
-    """It could not be launched, and others should pass it meanwhile."""
+    """The job could not be launched. It waits `until` then, and others may pass it."""
 
     until: float
     why: str
@@ -22,12 +24,12 @@ class Postpone:
 
 @dataclass(frozen=True)
 class NeverRan:
-    """It was committed as running, and no runner took it."""
+    """The job was committed as running, but no runner took it."""
 
 
 @dataclass(frozen=True)
 class Observe:
-    """News of a running attempt. A launch or a use that is None is as it was."""
+    """There is news of a running attempt. A `launch` or `gpu_use` of None stays as it was."""
 
     note: str | None
     launch: Launch | None = None
@@ -43,7 +45,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class Shrink:
-    """`--vram auto` has measured it, so it gives up the rest of its cards."""
+    """`--vram auto` has measured the job, so it gives up the rest of its cards' memory."""
 
     vram: int
 
@@ -55,6 +57,8 @@ class Dismiss:
 
 @dataclass(frozen=True)
 class Finish:
+    """The running attempt has ended."""
+
     outcome: Outcome
     launch: Launch | None = None  # With what was learned of it since it started.
 
@@ -68,47 +72,57 @@ class LateResult:
 
 @dataclass(frozen=True)
 class AskToStop:
+    """A person or the daemon wants the job stopped. `stop` says why, and what follows."""
+
     stop: Stop
 
 
 @dataclass(frozen=True)
 class Skip:
+    """The job cannot run, because of how a job that it depends on has ended."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Unskip:
-    """What it was skipped for has turned out not to be so."""
+    """The reason for a skip has proved false, as when a lost parent succeeded after all."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Retry:
-    force: bool = False
+    """A person wants the job run again."""
+
+    force: bool = False  # Even if it has succeeded.
     is_named: bool = True  # If not, it only depends on a job that was named.
     is_needed: bool = False  # It is the server of a job that is retried.
 
 
 @dataclass(frozen=True)
 class SetHeld:
+    """The job is held, or released."""
+
     held: bool
     why: str | None = None  # Where it was not a person's doing.
 
 
 @dataclass(frozen=True)
 class Reorder:
+    """The job gets another place in the queue."""
+
     priority: int
     position: int
-    note: str | None = None
+    note: str | None = None  # For its history.
 
 
 @dataclass(frozen=True)
 class Edit:
-    """What is None stays as it is."""
+    """A person has edited the job. A field that is None leaves that part of it as it is."""
 
     task: Task
-    what: str
+    what: str  # What was changed, in words for its history.
     name: str | None = None
     priority: int | None = None
     held: bool | None = None
@@ -118,7 +132,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Remove:
-    pass
+    """A person wants the job and its files deleted."""
 
 
 Event = (

@@ -1,4 +1,4 @@
-"""When a failed job runs again, and with how much room."""
+"""Decides whether a failed job runs again, when, and with how much GPU memory."""
 
 from collections.abc import Sequence
 
@@ -7,35 +7,62 @@ from tsq.core.job.record import Outcome, Record, Task
 from tsq.core.job.states import RETRYABLE
 from tsq.core.units import MINUTE
 
+_LONGEST_DELAY = 10 * MINUTE
+_MOST_DOUBLINGS = 16  # Far past the longest delay. Without it, the power would overflow in the end.
+
 
 def will_retry(job: Record, outcome: Outcome) -> bool:
+    """Return whether `--retries` gives the job another attempt after this outcome."""
     is_cancelled = job.stop is not None and job.stop.then != "fail"
     return outcome.state in RETRYABLE and job.retried < job.task.retries and not is_cancelled
 
 
 def was_given_too_little(job: Record, outcome: Outcome, cards: Sequence[Card]) -> bool:
-    """By `--vram auto`, so the failure is tsq's, and no retry is spent."""
-    is_sharing = job.launch and job.task.vram and {*job.launch.gpu_uuids} - {*job.launch.whole}
-    if not (job.task.vram_auto and is_sharing) or job.stop:
+    """Return whether `--vram auto` made the job run out of GPU memory, and can give it more.
+
+    That failure is tsq's own, so the job runs again without spending a retry.
+    """
+    if not job.task.vram_auto or job.stop or not _shares_a_card(job):
         return False
     return with_more_room(job.task, outcome, cards).vram > job.task.vram
 
 
+def _shares_a_card(job: Record) -> bool:
+    launch = job.launch
+    if launch is None or not job.task.vram:
+        return False
+    return any(uuid not in launch.whole for uuid in launch.gpu_uuids)
+
+
 def retry_delay(retried: int) -> float:
-    return min(2.0 ** min(retried + 1, 16), 10 * MINUTE)
+    """Return the seconds to wait after so many earlier retries: 2, then 4, then 8, to a limit."""
+    doublings = min(retried + 1, _MOST_DOUBLINGS)
+    return min(2.0**doublings, _LONGEST_DELAY)
 
 
 def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
-    """A shared job that ran out of CUDA memory asks for twice as much, up to a card it may use."""
-    if not (task.vram and outcome.cause == "cuda_oom"):
+    """Return the task for the attempt that follows this outcome.
+
+    A shared job that ran out of CUDA memory asks for twice as much. Once that would fill the
+    largest cards that it may use, it asks for those whole. Any other task is unchanged.
+    """
+    if not task.vram or outcome.cause != "cuda_oom":
         return task
-    allowed = [card for card in cards if card.suits(task.gpu_ids, task.gpu_type)]
-    working = [card for card in allowed if not (card.disabled or card.fault)]
-    chosen = working if len(working) >= task.gpus else allowed
-    sizes = sorted((labelled_size(card.memory_total or 0) for card in chosen), reverse=True)
+    sizes = _sizes_largest_first(task, cards)
+    # A job on several cards gets the same on each, so the smallest of them sets the limit.
     most = min(sizes[: task.gpus], default=0)
     if 2 * task.vram < most:
         return task._replace(vram=2 * task.vram)
     # Without a size, it could land on a smaller card than the one that it outgrew.
-    needs_a_size = task.vram_auto or min(sizes, default=0) < most
-    return task._replace(vram=max(most, task.vram) if needs_a_size else 0)
+    has_smaller_cards = min(sizes, default=0) < most
+    if task.vram_auto or has_smaller_cards:
+        return task._replace(vram=max(most, task.vram))
+    return task._replace(vram=0)  # Any whole card will do.
+
+
+def _sizes_largest_first(task: Task, cards: Sequence[Card]) -> list[int]:
+    """Return the sizes of the cards that a task may use: the working ones, if there are enough."""
+    allowed = [card for card in cards if card.suits(task.gpu_ids, task.gpu_type)]
+    working = [card for card in allowed if not (card.disabled or card.fault)]
+    counted = working if len(working) >= task.gpus else allowed
+    return sorted((labelled_size(card.memory_total or 0) for card in counted), reverse=True)

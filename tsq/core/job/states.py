@@ -1,9 +1,10 @@
-"""The words for where a job stands. They are literals, since they are stored and shown as text."""
+"""Names a job's states and the causes of its end. They are stored and shown as this text."""
 
 from typing import Literal, get_args
 
 FinalState = Literal["succeeded", "failed", "cancelled", "skipped", "lost"]
 State = Literal["queued", "held", "running", FinalState]
+# Why an attempt ended, where tsq knows more than its exit status.
 Cause = Literal[
     "launch",
     "timeout",
@@ -28,12 +29,20 @@ FINAL: tuple[FinalState, ...] = get_args(FinalState)
 WAITING: tuple[State, ...] = ("queued", "held")
 UNFINISHED: tuple[State, ...] = (*WAITING, "running")
 RETRYABLE: tuple[State, ...] = ("failed", "lost")
-PUT_BACK: tuple[Cause, ...] = ("requeued", "preempted")  # Of an attempt alone.
-ENDINGS: tuple[State, ...] = ("succeeded", "failed", "cancelled", "lost")  # Of an attempt.
+# These causes end only the attempt. Its job goes back to the queue.
+PUT_BACK: tuple[Cause, ...] = ("requeued", "preempted")
+# The states in which an attempt can end. Only a job can be skipped.
+ENDINGS: tuple[State, ...] = ("succeeded", "failed", "cancelled", "lost")
+
+_SIGNAL_BASE = 128  # A shell reports a death by signal N as 128 + N.
 
 
 def exit_status(state: State, exit_code: int | None, signal: int | None) -> int:
-    """What `wait` and `run` exit with for this job."""
+    """Return the status with which `tsq wait` and `tsq run` exit for a job that ended so."""
     if state == "succeeded":
         return 0
-    return exit_code or (128 + signal if signal else 1)
+    if exit_code:
+        return exit_code
+    if signal:
+        return _SIGNAL_BASE + signal
+    return 1
