@@ -1,4 +1,7 @@
-"""`{K}` in a command: a parameter of a sweep, or something that tsq knows only later."""
+"""Finds and fills placeholders, such as the `{lr}` in a command.
+
+A placeholder's key is a parameter of a sweep, or something that tsq knows only later, as `tsq.id`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,43 +9,64 @@ from typing import Any
 
 from tsq.core.text import is_plain_word, quote, suggest
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+)\}")
+PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+)\}")  # `${HOME}` is the shell's, and not one.
 PARENT_ID = "tsq.parent_id"
 # Filled in as each attempt starts. Their values are plain words to a shell.
 AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port")
+# An escaped character, `$(`, a bracket, a quote, or a placeholder.
 _SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()'"]|""" + PLACEHOLDER.pattern, re.DOTALL)
+_MOST_KEYS_CHECKED = 100  # The search for a like name is slow.
+_MOST_WARNINGS = 3
 
 
 def keys_in(templates: Iterable[str | None]) -> set[str]:
-    return {key for each in templates if each and "{" in each for key in PLACEHOLDER.findall(each)}
+    """Return the key of every placeholder in these texts."""
+    keys: set[str] = set()
+    for template in templates:
+        if template and "{" in template:
+            keys.update(PLACEHOLDER.findall(template))
+    return keys
 
 
 def keys_of(commands: Iterable[Sequence[str]], options: Mapping[str, Any]) -> set[str]:
-    """All that an `add` names, where they would be filled in as an attempt starts."""
-    values = options.get("env", {}).values(), *options.get("param", {}).values()
-    return keys_in(word for words in (*commands, *values) for word in words)
+    """Return the keys that an `add` names in the places that are filled as an attempt starts.
+
+    Those are its commands, the values of its `--env`, and the values of its `--param`.
+    """
+    keys = keys_in(word for argv in commands for word in argv)
+    keys |= keys_in(options.get("env", {}).values())
+    for values in options.get("param", {}).values():
+        keys |= keys_in(values)
+    return keys
 
 
 def misspelt(keys: Iterable[str], params: Iterable[str]) -> list[str]:
-    """Only warnings, since `f"{tsq.name}"` may be a line of Python."""
+    """Return warnings for unknown keys that begin with `tsq.`, or that look like a parameter.
+
+    They are not errors, since `f"{tsq.name}"` may be a line of Python.
+    """
     known = (*AT_START, PARENT_ID, *params)
-    hints = {key: suggest(key, known) for key in sorted({*keys} - {*known})[:100]}
-    odd = [
-        key
-        for key, hint in hints.items()
-        if key.startswith("tsq.") or (hint and "tsq." not in hint)
-    ]
-    return [f"{{{key}}} is left as it is{hints[key]}" for key in odd[:3]]
+    unknown = sorted(set(keys) - set(known))
+    warnings = []
+    for key in unknown[:_MOST_KEYS_CHECKED]:
+        hint = suggest(key, known)
+        is_like_a_parameter = bool(hint) and "tsq." not in hint
+        if key.startswith("tsq.") or is_like_a_parameter:
+            warnings.append("{" + key + "} is left as it is" + hint)
+    return warnings[:_MOST_WARNINGS]
 
 
 def fill(template: str, params: Mapping[str, str]) -> str:
+    """Replace each placeholder with its value. One whose key is unknown is left as it is."""
     if "{" not in template:
         return template
     return PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), template)
 
 
 def fill_shell(line: str, params: Mapping[str, str]) -> str:
-    """Values that bash could misread go through variables.
+    """Fill the placeholders of a shell line. Values that bash could misread go through variables.
+
+    If `x` is `a b`, then `echo {x}` becomes `tsq_x='a b'; echo "${tsq_x}"`.
 
     Quoting in place would be right only if this scan followed every nesting that bash allows.
     With a variable, a wrong guess about the quotes still cannot turn data into code.
@@ -52,22 +76,44 @@ def fill_shell(line: str, params: Mapping[str, str]) -> str:
     risky = [key for key in params if key not in plain and key in PLACEHOLDER.findall(line)]
     if not risky:
         return line
-    nesting = [""]
-    names = {key: f"tsq_{key.replace('.', '__')}" for key in risky}
+    variables = {key: "tsq_" + key.replace(".", "__") for key in risky}
+    nesting = [""]  # The quotes and brackets that are open, innermost last. "" is the line itself.
 
     def replace(match: re.Match[str]) -> str:
-        token, inside = match[0], nesting[-1]
-        if match[1] in risky:
-            variable = "${" + names[match[1]] + "}"
-            return {'"': variable, "'": f"'\"{variable}\"'"}.get(inside, f'"{variable}"')
-        if inside == "'":
-            if token.endswith("'"):
-                nesting.pop()
-        elif (inside, token) in (('"', '"'), ("(", ")")):
-            nesting.pop()
-        elif token == "$(" or (inside != '"' and token in ("(", "'", '"')):
-            nesting.append(token[-1])
+        token = match[0]
+        key = match[1]  # None unless the token is a placeholder.
+        if key in variables:
+            return _expansion(variables[key], inside=nesting[-1])
+        _follow_nesting(nesting, token)
         return token
 
-    assignments = "".join(f"{names[key]}={quote(params[key])}; " for key in risky)
+    assignments = "".join(f"{variables[key]}={quote(params[key])}; " for key in risky)
     return assignments + _SHELL_TOKEN.sub(replace, line)
+
+
+def _expansion(variable: str, inside: str) -> str:
+    """Return the text that expands a variable without splitting it, inside this kind of quote."""
+    expansion = "${" + variable + "}"
+    if inside == '"':
+        return expansion
+    quoted = f'"{expansion}"'
+    if inside == "'":
+        return f"'{quoted}'"  # It closes the single quotes, and then opens them again.
+    return quoted
+
+
+def _follow_nesting(nesting: list[str], token: str) -> None:
+    """Update the list of open quotes and brackets for the next token of a shell line."""
+    inside = nesting[-1]
+    if inside == "'":
+        if token.endswith("'"):  # A backslash escapes nothing here, so `\'` closes them too.
+            nesting.pop()
+    elif token == "$(":
+        nesting.append("(")
+    elif inside == '"':
+        if token == '"':
+            nesting.pop()
+    elif inside == "(" and token == ")":
+        nesting.pop()
+    elif token in ("(", "'", '"'):
+        nesting.append(token)
