@@ -1,1 +1,1 @@
-"""What all the users of a machine share: leases on its GPUs, notices, and the canary."""
+"""Handles what all the users of a machine share: leases on its cards, notices, and the canary."""
