@@ -1,1 +1,1 @@
-"""Locks, files and processes. Knows nothing of jobs."""
+"""Linux's locks, files, cgroups and processes. This package knows nothing of jobs."""

@@ -1,6 +1,7 @@
-"""The kernel's numbers for names that conda's and uv's builds of Python lack.
+"""The kernel's numbers for constants that conda's and uv's builds of Python lack.
 
-A build has only the names that its headers had. These hold on x86, Arm, POWER and RISC-V.
+A build of Python has only the constants that its C headers had. These values are the same on x86,
+Arm, POWER and RISC-V.
 """
 
 CLOCK_BOOTTIME = 7

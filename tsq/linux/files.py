@@ -1,4 +1,4 @@
-"""Files that another process may read at any moment."""
+"""Reads and writes files that another process may read at any moment."""
 
 import json
 import os
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def read_json(path: str) -> Any:
-    """None if the file is missing, or a crash left it unfinished."""
+    """Return a file's JSON value, or None if it is missing or a crash left it unfinished."""
     try:
         with open(path, "rb") as file:
             return json.loads(file.read())
@@ -21,13 +21,18 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def create(path: str, flags: int = os.O_WRONLY | os.O_TRUNC) -> int:
+    """Open a file and return its descriptor. If the file is new, only this user may read it."""
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
 def write_json(path: str, value: object, *, durable: bool = False) -> None:
-    """Readers see the old file or the new one, whole. A durable one outlasts a power cut."""
-    # Overwritten and then cut, so as to keep any room that `set_room_aside` took.
-    descriptor, content = create(path + ".new", os.O_WRONLY), json.dumps(value).encode() + b"\n"
+    """Replace a JSON file so that readers see the old content or the new, and never a part.
+
+    With `durable`, the content is on the disk before the file is replaced, to outlast a power cut.
+    """
+    # Overwritten and then cut, since emptying it would give up the room that `set_room_aside` took.
+    descriptor = create(path + ".new", os.O_WRONLY)
+    content = json.dumps(value).encode() + b"\n"
     try:
         write_all(descriptor, content)
         os.ftruncate(descriptor, len(content))
@@ -39,7 +44,7 @@ def write_json(path: str, value: object, *, durable: bool = False) -> None:
 
 
 def set_room_aside(path: str, size: int) -> None:
-    """Let this file be written up to that size on a full disk, if there is room now."""
+    """Reserve `size` bytes for a file, if there is room now, so that a full disk cannot deny it."""
     try:
         descriptor = create(path, os.O_WRONLY)
         try:
@@ -51,6 +56,7 @@ def set_room_aside(path: str, size: int) -> None:
 
 
 def sync_directory(path: str) -> None:
+    """Make the directory's new and renamed entries outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
@@ -59,6 +65,7 @@ def sync_directory(path: str) -> None:
 
 
 def remove(path: str) -> None:
+    """Remove a file, if it exists."""
     try:
         os.unlink(path)
     except FileNotFoundError:
@@ -66,5 +73,6 @@ def remove(path: str) -> None:
 
 
 def free_bytes(path: str) -> int:
+    """Return the room that an ordinary user has left on the filesystem of this path."""
     usage = os.statvfs(path)
     return usage.f_bavail * usage.f_frsize

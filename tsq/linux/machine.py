@@ -1,4 +1,4 @@
-"""Which machine this is, and which boot."""
+"""Reads facts about this machine: its name, its boot, its clocks and the kernel's counters."""
 
 import functools
 import os
@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from tsq.linux import abi
 
+# Places among the fields of /proc/PID/stat that follow the process's name.
+_STATE, _USER_TICKS, _SYSTEM_TICKS = 0, 11, 12
+
 
 def host_name() -> str:
     return os.uname().nodename
@@ -14,17 +17,20 @@ def host_name() -> str:
 
 @functools.cache
 def boot_id() -> str:
+    """Return the random id that the kernel chose for this boot."""
     with open("/proc/sys/kernel/random/boot_id", "rb") as file:
         return file.read().decode().strip()
 
 
 def has_only_amd_gpus() -> bool:
-    amd, nvidia = ("/dev/kfd", "/sys/class/kfd"), ("/dev/nvidiactl", "/proc/driver/nvidia")
-    return any(map(os.path.exists, amd)) and not any(map(os.path.exists, nvidia))
+    has_amd = os.path.exists("/dev/kfd") or os.path.exists("/sys/class/kfd")
+    if not has_amd:
+        return False
+    return not (os.path.exists("/dev/nvidiactl") or os.path.exists("/proc/driver/nvidia"))
 
 
 def uptime() -> float:
-    """Unlike the time of day, it never goes back."""
+    """Return the seconds since the boot. Unlike the time of day, this never goes back."""
     return time.clock_gettime(abi.CLOCK_BOOTTIME)
 
 
@@ -33,29 +39,36 @@ def total_memory() -> int:
 
 
 def seconds_asleep() -> float:
-    """For how long the machine has been suspended since it booted."""
+    """Return for how long the machine has been suspended since it booted."""
     return uptime() - time.monotonic()
 
 
 def counter(path: str, name: str) -> int | None:
-    """From a file of names and numbers, such as /proc/vmstat."""
+    """Return one number from a file of `name number` lines, such as /proc/vmstat, or None."""
     try:
         with open(path) as file:
-            return next((int(line.split()[1]) for line in file if line.split()[0] == name), None)
+            for line in file:
+                words = line.split()
+                if words[0] == name:
+                    return int(words[1])
     except OSError:
-        return None
+        pass
+    return None
 
 
 class CpuUse(NamedTuple):
+    """How much CPU time a process has used, and whether it is using more."""
+
     ticks: int
-    runs: bool
+    runs: bool  # It is on a CPU now, or waits for one.
 
 
 def cpu_use(pid: int) -> CpuUse | None:
-    """None if there is no such process here."""
+    """Return a process's use of the CPU, or None if there is no such process on this machine."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            state, *fields = file.read().rpartition(b")")[2].split()
+            fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return None
-    return CpuUse(int(fields[10]) + int(fields[11]), state == b"R")
+    ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+    return CpuUse(ticks, runs=fields[_STATE] == b"R")

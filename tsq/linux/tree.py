@@ -1,4 +1,4 @@
-"""Finding and signalling processes. psutil checks start times, so a reused pid is never hit."""
+"""Finds and signals processes. psutil checks start times, so a reused pid is never signalled."""
 
 import os
 import time
@@ -7,8 +7,20 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
+ProcessTest = Callable[[psutil.Process], bool]
+
+# The parent of init, of kthreadd, and of any process whose parent is in another pid namespace.
+_NO_PARENT = 0
+# The start of /proc/PID/stat, which is enough to hold the parent's pid.
+_STAT_BYTES = 1024
+# The kind of CPU clock that counts all the time that a process has run.
+_CPUCLOCK_SCHED = 2
+_BIRTH_TOLERANCE_SECONDS = 2
+_STDOUT, _STDERR = 1, 2
+
 
 def variable(process: psutil.Process, name: str) -> str | None:
+    """Return a variable of a process's environment, or None if it is unset or cannot be read."""
     try:
         return process.environ().get(name)
     except (psutil.Error, OSError):
@@ -16,6 +28,7 @@ def variable(process: psutil.Process, name: str) -> str | None:
 
 
 def has_children() -> bool:
+    """Return whether this process has any child, alive or not yet reaped. None is reaped."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
@@ -23,13 +36,16 @@ def has_children() -> bool:
     return True
 
 
-def _prune(
-    processes: Iterable[psutil.Process],
-    is_root: Callable[[psutil.Process], bool],
-    is_spared: Callable[[psutil.Process], bool],
+def _subtrees(
+    processes: Iterable[psutil.Process], is_root: ProcessTest, is_spared: ProcessTest
 ) -> list[psutil.Process]:
-    """Parents come first: a shell that is signalled after its child may run its next command."""
-    children, pending = defaultdict(list), []
+    """Return the roots with their descendants, less each spared process and all below it.
+
+    Parents come before their children, since a shell that is signalled after its child may run
+    its next command.
+    """
+    children: dict[int, list[psutil.Process]] = defaultdict(list)
+    pending = []
     for process in processes:
         try:
             children[process.ppid()].append(process)
@@ -43,40 +59,57 @@ def _prune(
         if process.pid not in found and not is_spared(process):
             found[process.pid] = process
             pending += children[process.pid]
-    below = {child.pid for pid in found for child in children[pid]}
-    ordered = [each for each in found.values() if each.pid not in below]
-    for process in ordered:
+    return _parents_first(found, children)
+
+
+def _parents_first(
+    found: dict[int, psutil.Process], children: dict[int, list[psutil.Process]]
+) -> list[psutil.Process]:
+    """Order the found processes so that each follows its parent. Both tables are keyed by pid."""
+    with_a_found_parent: set[int] = set()
+    for pid in found:
+        with_a_found_parent.update(child.pid for child in children[pid])
+    ordered = [each for each in found.values() if each.pid not in with_a_found_parent]
+    for process in ordered:  # The list grows as it is walked.
         ordered += [each for each in children[process.pid] if each.pid in found]
     return ordered
 
 
+def _take_pids_below(roots: Iterable[int], children: dict[int | None, list[int]]) -> list[int]:
+    """Return the descendants of these pids, and remove them from the table of children."""
+    found: list[int] = []
+    for root in roots:
+        found += children.pop(root, ())
+    for pid in found:  # The list grows as it is walked.
+        found += children.pop(pid, ())
+    return found
+
+
 class Descendants:
-    """This process's. A stranger can never become one, so each is looked at only once."""
+    """Finds the descendants of this process, cheaply enough to do so again and again.
+
+    A stranger, which is any other process, can never become a descendant. So it is read only once.
+    """
 
     def __init__(self) -> None:
-        self._strangers: dict[int, int] = {}  # Inodes, by which a reused pid is told.
+        # Each stranger's pid, with its inode in /proc. A reused pid has another inode.
+        self._strangers: dict[int, int] = {}
 
     def _pids(self) -> list[int]:
         with os.scandir("/proc") as entries:
-            listed = {int(each.name): each.inode() for each in entries if each.name.isdigit()}
-        known = {pid for pid, inode in listed.items() if self._strangers.get(pid) == inode}
-        children = defaultdict(list)
-        for pid in listed.keys() - known - {os.getpid()}:
+            inodes = {int(each.name): each.inode() for each in entries if each.name.isdigit()}
+        known = {pid for pid, inode in inodes.items() if self._strangers.get(pid) == inode}
+        children: dict[int | None, list[int]] = defaultdict(list)
+        for pid in inodes.keys() - known - {os.getpid()}:
             children[_parent_of(pid)].append(pid)
-
-        def below(roots: Iterable[int | None]) -> list[int]:
-            found = [child for root in roots for child in children.pop(root, ())]
-            for pid in found:
-                found += children.pop(pid, ())
-            return found
-
-        own = below([os.getpid()])
-        # One whose parent went during the scan may be either, and is looked at again.
-        self._strangers = {pid: listed[pid] for pid in (*known, *below([0, *known]))}
+        own = _take_pids_below([os.getpid()], children)
+        # A process whose parent went during the scan is in neither list, and is read again.
+        new_strangers = _take_pids_below([_NO_PARENT, *known], children)
+        self._strangers = {pid: inodes[pid] for pid in (*known, *new_strangers)}
         return own
 
-    def find(self, is_spared: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
-        """Less each spared one's whole subtree."""
+    def find(self, is_spared: ProcessTest) -> list[psutil.Process]:
+        """Return the descendants, parents first, less each spared process and all below it."""
         if not has_children():  # The usual case at a job's end, and far cheaper than a scan.
             return []
         found = []
@@ -85,34 +118,40 @@ class Descendants:
                 found.append(psutil.Process(pid))
             except psutil.Error:
                 continue
-        return _prune(found, lambda each: each.ppid() == os.getpid(), is_spared)
+        return _subtrees(found, lambda each: each.ppid() == os.getpid(), is_spared)
 
 
 def _parent_of(pid: int) -> int | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            return int(stat.read(1024).rpartition(b")")[2].split(None, 2)[1])
+            # The line begins `PID (NAME) STATE PARENT`, and the name may hold any character.
+            after_name = stat.read(_STAT_BYTES).rpartition(b")")[2]
+            return int(after_name.split(maxsplit=2)[1])
     except (OSError, IndexError):
         return None
 
 
-def descendants(is_spared: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
+def descendants(is_spared: ProcessTest) -> list[psutil.Process]:
+    """Return the descendants of this process, less each spared one and all below it."""
     return Descendants().find(is_spared)
 
 
+def _cpu_clock_id(pid: int) -> int:
+    """Return the id of a process's CPU clock, as C's clock_getcpuclockid, which Python lacks."""
+    return (~pid << 3) | _CPUCLOCK_SCHED
+
+
 def cpu_clocks(pids: Iterable[int]) -> dict[int, int] | None:
-    """Nanoseconds that each has run. None if one has gone."""
-    try:  # The clock's id is that of clock_getcpuclockid, which Python lacks.
-        return {pid: time.clock_gettime_ns(~pid << 3 | 2) for pid in pids}
+    """Return the nanoseconds that each process has run, or None if one of them has gone."""
+    try:
+        return {pid: time.clock_gettime_ns(_cpu_clock_id(pid)) for pid in pids}
     except OSError:
         return None
 
 
-def search(
-    matches: Callable[[psutil.Process], bool], is_spared: Callable[[psutil.Process], bool]
-) -> list[psutil.Process]:
-    """Every matching process on the machine, with its descendants."""
-    return _prune(psutil.process_iter(), matches, is_spared)
+def search(matches: ProcessTest, is_spared: ProcessTest) -> list[psutil.Process]:
+    """Return every matching process on the machine with its descendants, less the spared ones."""
+    return _subtrees(psutil.process_iter(), matches, is_spared)
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -126,6 +165,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def is_stopped(pid: int) -> bool:
+    """Return whether the process is suspended, as by Ctrl-Z or SIGSTOP."""
     try:
         return psutil.Process(pid).status() == psutil.STATUS_STOPPED
     except psutil.Error:
@@ -133,27 +173,35 @@ def is_stopped(pid: int) -> bool:
 
 
 def _is_in_mask(pid: int, name: bytes, number: int) -> bool:
+    """Return whether a signal is in one of the masks of /proc/PID/status, such as `SigIgn`."""
     with open(f"/proc/{pid}/status", "rb") as status:
-        mask = status.read().partition(b"\n%b:" % name)[2].partition(b"\n")[0]
-    return bool(int(mask or b"0", 16) >> (number - 1) & 1)
+        after_name = status.read().partition(b"\n%b:" % name)[2]
+    digits = after_name.partition(b"\n")[0]
+    mask = int(digits, 16) if digits else 0
+    signals_bit = 1 << (number - 1)
+    return mask & signals_bit != 0
 
 
 def catches(pid: int, number: int) -> bool:
+    """Return whether the process has a handler for the signal with this number."""
     return _is_in_mask(pid, b"SigCgt", number)
 
 
 def ignores(pid: int, number: int) -> bool:
+    """Return whether the process ignores the signal with this number."""
     return _is_in_mask(pid, b"SigIgn", number)
 
 
 def was_born_at(process: psutil.Process, seconds_after_boot: float) -> bool:
-    return abs(process.create_time() - psutil.boot_time() - seconds_after_boot) < 2
+    """Return whether the process began at about this time. One that reuses a pid did not."""
+    born = process.create_time() - psutil.boot_time()
+    return abs(born - seconds_after_boot) < _BIRTH_TOLERANCE_SECONDS
 
 
 def output_names(process: psutil.Process) -> set[str]:
-    """What its stdout and stderr are, such as `pipe:[123]`."""
+    """Return what the process's stdout and stderr lead to, such as `pipe:[123]`."""
     names = set()
-    for descriptor in (1, 2):
+    for descriptor in (_STDOUT, _STDERR):
         try:
             names.add(os.readlink(f"/proc/{process.pid}/fd/{descriptor}"))
         except OSError:
@@ -169,6 +217,7 @@ def describe(process: psutil.Process) -> str:
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:
+    """Send a signal to each process in order, passing over any that has gone or is another's."""
     for process in processes:
         try:
             process.send_signal(number)
