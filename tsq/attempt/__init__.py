@@ -1,1 +1,1 @@
-"""The job directory: the only code that knows its file names and formats."""
+"""An attempt's directory. Only this package knows the names and formats of the files in it."""

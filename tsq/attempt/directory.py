@@ -1,4 +1,9 @@
-"""`jobs/ID/ATTEMPT/`: a lock for life, a FIFO for control, and files for everything else."""
+"""Reads and writes an attempt's directory, `jobs/ID/ATTEMPT/`.
+
+A held lock there shows that the runner lives, and a FIFO carries requests to stop to it. All else
+is in files. Runners of older releases may still be running, so a field may be added to a file, but
+none may be changed.
+"""
 
 import errno
 import json
@@ -14,11 +19,12 @@ from tsq.home.paths import Home
 from tsq.linux import files, locks
 
 FORMAT = 1
+# So much room is set aside for `result.json` as the attempt starts.
 _RESULT_BYTES = 4096
 
 
 class Spec(NamedTuple):
-    """Enough to run the attempt, and to rebuild the job's row if the index is lost."""
+    """What `spec.json` holds: enough to run the attempt, and to rebuild a lost index's row."""
 
     job: int
     attempt: int
@@ -34,42 +40,55 @@ class Spec(NamedTuple):
     @classmethod
     def of(cls, job: Record, stuck_after: float) -> "Spec":
         assert job.launch
-        identity = job.id, job.attempt, job.batch, job.name, job.sweep, job.priority
-        return cls(*identity, job.created_at, stuck_after, job.task, job.launch)
+        return cls(
+            job=job.id,
+            attempt=job.attempt,
+            batch=job.batch,
+            name=job.name,
+            sweep=job.sweep,
+            priority=job.priority,
+            created_at=job.created_at,
+            stuck_after=stuck_after,
+            task=job.task,
+            launch=job.launch,
+        )
 
 
 class Started(NamedTuple):
-    """Written before the job's first instruction."""
+    """What the `started` marker holds. The runner writes it before the job's first instruction."""
 
     at: float | None = None
     host: str | None = None
     runner_pid: int | None = None
-    pipes: Sequence[str] = ()
-    gpus: Sequence[int] = ()  # Those that Slurm gave it.
-    reads_stop: bool = False  # It looks for stop.json, as the first release did not.
-    reads_limits: bool = False  # Likewise for limits.json.
+    pipes: Sequence[str] = ()  # The job's output pipes, such as `pipe:[123]`.
+    gpus: Sequence[int] = ()  # The cards that Slurm gave the job.
+    reads_stop: bool = False  # The runner looks for stop.json. The first release's do not.
+    reads_limits: bool = False  # The runner looks for limits.json. The first release's do not.
 
 
 class Live(NamedTuple):
-    """Rewritten while the job runs."""
+    """What `live.json` holds. The runner rewrites it while the job runs."""
 
     pid: int | None = None
     usage: Mapping[str, float | None] = {}
-    stuck: str | None = None
+    stuck: str | None = None  # Why the job seems to be stuck.
     warning: str | None = None
-    born: float | None = None  # Seconds after the boot; tells the pid from a reuse of it.
-    silent: str | None = None  # Why --stall is likely to stop it, though it works.
+    born: float | None = None  # When `pid` began, in seconds after the boot, to tell a reused pid.
+    silent: str | None = None  # Why --stall is likely to stop the job, though it is working.
     # The fraction done and the seconds left. The first release's runners do not read them.
     progress: Sequence[Any] | None = None
-    memory: int = 0  # What it holds now, if it has a `--ram`.
+    memory: int = 0  # The bytes of host memory that the job holds now, if it has a `--ram`.
 
 
 class Summary(NamedTuple):
-    """What the runner has learned of the job's work. The first release's runners wrote none."""
+    """What `summary.json` holds: all that the runner has learned of the job's work.
+
+    The first release's runners write no such file.
+    """
 
     metrics: Mapping[str, float] = {}  # From the log alone.
-    result: Mapping[str, Any] | None = None
-    complaint: str | None = None  # About the result.
+    result: Mapping[str, Any] | None = None  # What the job wrote to $TSQ_RESULT.
+    complaint: str | None = None  # Why that result was ignored.
     port: int | None = None
     is_ready: bool = False
     argv: Sequence[str] | None = None  # If placeholders made it differ from the task's.
@@ -78,44 +97,52 @@ class Summary(NamedTuple):
 
 
 def limits_of(task: Task) -> dict[str, Any]:
+    """Return the fields of a task that an edit can change while the attempt runs."""
     return {name: getattr(task, name) for name in (*LIMITS, "vram")}
 
 
 class Attempt:
+    """The directory of one run of a job. Making this object touches no file."""
+
     def __init__(self, home: Home, job: int, number: int, path: str | None = None) -> None:
         self.home, self.job, self.number = home, job, number
         self.path = path or f"{home.job(job)}/{number}"
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
-        self.result_file = f"{self.path}/returned.json"  # The job's own, in TSQ_RESULT.
-        self.value_file = f"{self.path}/value.pickle"  # Of a Python call.
+        self.result_file = f"{self.path}/returned.json"  # The job writes it, as $TSQ_RESULT.
+        self.value_file = f"{self.path}/value.pickle"  # What a Python call returned.
         self.slurm_id_file = f"{self.path}/slurm.id"
         self._lock = f"{self.path}/lock"
         self._control = f"{self.path}/control"
 
     @classmethod
     def of(cls, home: Home, job: Record) -> "Attempt":
+        """Return the job's latest attempt."""
         return cls(home, job.id, job.attempt)
 
     def through(self, directory: int) -> "Attempt":
-        """Tied to this open directory, whatever comes to have its path."""
+        """Return this attempt tied to an open directory, whatever later comes to have its path."""
         return Attempt(self.home, self.job, self.number, f"/proc/self/fd/{directory}")
 
     def is_in_place(self) -> bool:
-        """Whether the queue's own path still leads here."""
+        """Return whether the attempt's usual path in the queue still leads to this directory."""
         try:
             return os.path.samefile(self.path, Attempt(self.home, self.job, self.number).path)
         except OSError:
             return False
 
     def has_control(self, control: int) -> bool:
+        """Return whether this descriptor is of the FIFO in this very directory."""
         try:
             return os.path.samestat(os.fstat(control), os.stat(self._control))
         except FileNotFoundError:
             return False
 
     def _read(self, name: str) -> Any:
-        """None if it is missing. Raises ValueError if it is damaged."""
+        """Return a file's JSON value, or None if the file is missing.
+
+        Raises ValueError if it is damaged, and NewerFormat if a newer tsq wrote it.
+        """
         try:
             with open(f"{self.path}/{name}", "rb") as file:
                 fields = json.loads(file.read())
@@ -142,7 +169,7 @@ class Attempt:
         return lock
 
     def discard_if_unused(self) -> None:
-        """Remove what a launch that never ran has left. One that did run is never removed."""
+        """Remove the directory if its attempt never ran. That of one which did run always stays."""
         if os.path.isdir(self.path) and not self.started():
             for name in os.listdir(self.path):
                 os.unlink(f"{self.path}/{name}")
@@ -152,37 +179,44 @@ class Attempt:
         return os.path.exists(f"{self.path}/spec.json")
 
     def spec(self) -> Spec | None:
-        """None if it is missing or damaged."""
+        """Return the attempt's spec, or None if that is missing or damaged."""
         try:
             return unpack(Spec, self._read("spec.json"))
         except ValueError:
             return None
 
     def take_lock(self) -> int | None:
+        """Take the attempt's lock and return its descriptor, or None if the lock is busy."""
         return locks.take(self._lock)
 
     def is_locked(self) -> bool:
         return locks.is_held(self._lock)
 
     def open_control(self) -> int:
-        """The runner's end. It is open for writing too, so that it never reads an end of file."""
+        """Open the runner's end of the FIFO, making the FIFO if need be.
+
+        It is open for writing too, so that the runner never reads an end of file.
+        """
         if not os.path.exists(self._control):
             os.mkfifo(self._control, 0o600)
         return os.open(self._control, os.O_RDWR | os.O_NONBLOCK)
 
     def connect_control(self) -> int | None:
-        """The daemon's end, which polls as an error once the runner's is closed."""
+        """Open the daemon's end of the FIFO, or return None if no runner has the other end.
+
+        The descriptor polls as an error once the runner's end is closed.
+        """
         try:
             return os.open(self._control, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return None
 
     def remove_control(self) -> None:
-        """`grep -R` and `cat *` would hang on a FIFO left behind."""
+        """Remove the FIFO, since `grep -R` and `cat *` would hang on one that was left behind."""
         files.remove(self._control)
 
     def mark_started(self, started: Started) -> bool:
-        """False if another runner got there first."""
+        """Write the `started` marker. Return False if another runner got there first."""
         path = f"{self.path}/started"
         try:
             descriptor = files.create(path, os.O_WRONLY | os.O_EXCL)
@@ -198,6 +232,7 @@ class Attempt:
         return True
 
     def started(self) -> Started | None:
+        """Return the `started` marker, or None if no runner has begun the attempt."""
         if not os.path.exists(f"{self.path}/started"):
             return None
         try:
@@ -209,11 +244,14 @@ class Attempt:
         self._write("live.json", pack(live))
 
     def beat(self) -> None:
-        """The evidence of life under Slurm, where no lock can be tested."""
+        """Touch the marker to show that the runner lives. Under Slurm no lock can show that."""
         os.utime(f"{self.path}/started")
 
     def heartbeat(self) -> float | None:
-        """By the node's clock, so only a change means anything."""
+        """Return when the runner last touched its marker, or None if there is no marker.
+
+        The time is by the node's clock, so only a change in it means anything.
+        """
         try:
             with open(f"{self.path}/started", "rb") as marker:  # Opening makes NFS look again.
                 return os.fstat(marker.fileno()).st_mtime
@@ -221,6 +259,7 @@ class Attempt:
             return None
 
     def live(self) -> Live:
+        """Return the runner's latest report, or an empty one if there is none that can be read."""
         try:
             return unpack(Live, self._read("live.json"))
         except (ValueError, NewerFormat):
@@ -230,16 +269,18 @@ class Attempt:
         self._write("summary.json", pack(summary))
 
     def summary(self) -> Summary | None:
+        """Return the runner's summary, or None if there is none that can be read."""
         try:
             return unpack(Summary, self._read("summary.json"))
         except (ValueError, NewerFormat):
             return None
 
     def write_stop(self, stop: Stop) -> None:
-        """For a runner on another host, which no FIFO reaches."""
+        """Leave a request to stop for a runner on another host, which no FIFO reaches."""
         self._write("stop.json", stop._asdict())
 
     def stop(self) -> Stop | None:
+        """Return the request to stop that was left as a file, if there is one."""
         self.refresh()
         try:
             return unpack(Stop, self._read("stop.json"))
@@ -247,10 +288,11 @@ class Attempt:
             return None
 
     def write_limits(self, task: Task) -> None:
+        """Leave an edited task's limits where the attempt's runner will find them."""
         self._write("limits.json", limits_of(task))
 
     def edited(self, task: Task) -> Task:
-        """With the limits that an edit has given it since it started."""
+        """Return the task with the limits that an edit has given it since the attempt started."""
         try:
             limits = self._read("limits.json")
             return task if limits is None else unpack(Task, {**task._asdict(), **limits})
@@ -258,13 +300,18 @@ class Attempt:
             return task
 
     def set_room_aside(self) -> None:
-        """Without its result a job could not be removed, and its log may be what fills the disk."""
+        """Reserve disk space for the attempt's outcome.
+
+        Without an outcome the job could not be removed, and its own log may be what fills the disk.
+        """
         files.set_room_aside(f"{self.path}/result.json.new", _RESULT_BYTES)
 
     def publish(self, result: Outcome) -> None:
+        """Write how the attempt ended. From then on, every observer sees it as finished."""
         self._write("result.json", result._asdict(), durable=True)
 
     def result(self) -> Outcome | None:
+        """Return how the attempt ended, or None if it has not. A damaged file reads as `lost`."""
         try:
             if (fields := self._read("result.json")) is None:
                 return None
@@ -276,18 +323,27 @@ class Attempt:
         return result if self._is_own(result) else None
 
     def _is_own(self, result: Outcome) -> bool:
-        """A released runner writes by path, which may lead into a new queue's job of its id."""
+        """Return whether this attempt's own runner wrote the outcome.
+
+        An older release's runner writes by path. If its queue was deleted and made anew, that path
+        leads into the directory of another job with the same id.
+        """
         started = self.started()
         return started is not None and started.at in (None, result.started_at)
 
     def slurm_id(self) -> str | None:
-        """sbatch writes this itself, so it outlasts a daemon that dies meanwhile."""
+        """Return the id that Slurm gave the attempt, or None if it has given none.
+
+        sbatch writes the file itself, so the id outlasts a daemon that dies meanwhile.
+        """
         try:
             with open(self.slurm_id_file, errors="replace") as file:
-                # A site's wrapper may print a banner first.
-                word = file.read().strip().rpartition("\n")[2].partition(";")[0]
+                printed = file.read()
         except FileNotFoundError:
             return None
+        # sbatch prints `ID` or `ID;CLUSTER`, and a site's wrapper may print a banner first.
+        last_line = printed.strip().rpartition("\n")[2]
+        word = last_line.partition(";")[0]
         return word if word.isascii() and word.isdigit() else None
 
     def refresh(self) -> None:
@@ -299,6 +355,7 @@ class Attempt:
 
 
 def send_stop(control: int, stop: Stop) -> None:
+    """Ask a runner to stop its job, through the daemon's end of its FIFO."""
     try:
         os.write(control, json.dumps(stop._asdict()).encode() + b"\n")
     except (BrokenPipeError, BlockingIOError):
@@ -306,12 +363,16 @@ def send_stop(control: int, stop: Stop) -> None:
 
 
 def receive_stops(control: int) -> list[Stop]:
+    """Return the requests to stop that wait at the runner's end of its FIFO."""
     # Each request is one atomic write, and this reads more than a FIFO holds.
     return [unpack(Stop, json.loads(line)) for line in os.read(control, 1 << 17).splitlines()]
 
 
 def next_attempt(home: Home, job: Record) -> int:
-    """An index restored from a backup may not know of a run, whose log must still be kept."""
+    """Return the number of the job's next attempt, passing over any that has run already.
+
+    An index that was restored from a backup may not know of an attempt, whose log must be kept.
+    """
     number = job.attempt + 1
     while Attempt(home, job.id, number).started():
         number += 1
@@ -319,10 +380,12 @@ def next_attempt(home: Home, job: Record) -> int:
 
 
 def _numbers_in(path: str) -> list[int]:
+    """Return the names in a directory that are numbers, in order."""
     names = os.listdir(path) if os.path.isdir(path) else []
     return sorted(int(name) for name in names if name.isascii() and name.isdigit())
 
 
 def all_attempts(home: Home) -> Iterator[tuple[int, list[Attempt]]]:
+    """Yield the id of each job that has a directory, with its attempts, both in order."""
     for job in _numbers_in(home.jobs):
         yield job, [Attempt(home, job, number) for number in _numbers_in(home.job(job))]

@@ -1,4 +1,4 @@
-"""What has become of a running job. The daemon and every client ask this one function."""
+"""Tells what has become of a running job. The daemon and every client ask the one `observe`."""
 
 import time
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -14,21 +14,24 @@ if TYPE_CHECKING:
 
 
 class Seen(NamedTuple):
+    """What an attempt's directory shows. "with_slurm" means that only Slurm can say more."""
+
     verdict: Literal["finished", "running", "never_ran", "runner_died", "with_slurm"]
-    outcome: Outcome | None = None
+    outcome: Outcome | None = None  # Only with "finished".
 
     @property
     def event(self) -> "Finish | NeverRan | None":
-        """None while it goes on. Most reads find that, and need not import the events."""
+        """The event that ends the attempt, or None while the attempt goes on."""
         if not (self.outcome or self.verdict == "never_ran"):
             return None
+        # Imported only now, since it is slow and most reads have returned above.
         from tsq.core.job.events import Finish, NeverRan
 
         return Finish(self.outcome) if self.outcome else NeverRan()
 
 
 def lost(attempt: Attempt, cause: Cause, reason: str) -> Outcome:
-    """All that is known of an attempt whose runner left no result."""
+    """Return a `lost` outcome, with all that is known of an attempt whose runner left none."""
     started, live = attempt.started(), attempt.live()
     outcome = Outcome("lost", time.time(), cause, reason, pid=live.pid, usage=live.usage)
     if started is None:
@@ -37,14 +40,16 @@ def lost(attempt: Attempt, cause: Cause, reason: str) -> Outcome:
 
 
 def observe(home: Home, job: Record) -> Seen:
+    """Look at the directory of a job that the index has as running, and say how it stands."""
     assert job.launch
     attempt = Attempt.of(home, job)
     if job.task.traits.has_own_queue:
         from tsq.core.slurm.translation import needs_slurms_word
 
         result = attempt.result()
-        settled = result is not None and not needs_slurms_word(result)
-        return Seen("finished", result) if settled else Seen("with_slurm")
+        if result is None or needs_slurms_word(result):
+            return Seen("with_slurm")
+        return Seen("finished", result)
     # The lock first: a runner that finishes between the two looks has then left its result.
     locked = attempt.is_locked()
     if result := attempt.result():
@@ -53,5 +58,8 @@ def observe(home: Home, job: Record) -> Seen:
         return Seen("running")
     if job.launch.boot != boot_id():
         return Seen("finished", lost(attempt, "reboot", "the machine went down while it ran"))
-    # The directory is made before `running` is committed, so a missing one was deleted.
-    return Seen("never_ran" if attempt.exists() and not attempt.started() else "runner_died")
+    if attempt.exists() and not attempt.started():
+        return Seen("never_ran")
+    # A missing directory ends here too. It is made before `running` is committed, so it was
+    # deleted, and the job may well have run.
+    return Seen("runner_died")
