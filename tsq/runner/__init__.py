@@ -1,1 +1,1 @@
-"""One process for each running job: its log, limits, usage and end."""
+"""The runner: one process for each attempt, which keeps its log, limits and usage, and ends it."""

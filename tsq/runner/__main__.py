@@ -1,4 +1,8 @@
-"""The launcher, with the daemon's socket as stdin; or, given arguments, one runner under Slurm."""
+"""Starts the launcher, or under Slurm a single runner.
+
+The daemon runs this without arguments and with a socket as stdin, to get its launcher. A batch
+script runs it on a node, with the arguments of `_run_under_slurm`.
+"""
 
 import os
 import socket
@@ -6,24 +10,27 @@ import sys
 
 from tsq.attempt.directory import Attempt
 from tsq.home.paths import Home
+from tsq.linux.process import STDIN
 from tsq.runner import launcher
 from tsq.runner.run import run_attempt
 from tsq.runner.supervisor import Handover
 
 
 def _run_under_slurm(home: str, job: str, number: str, token: str, kill_wait: str) -> int:
+    """Run one attempt, and return the batch script's exit code: 0 only if the job succeeded."""
     attempt = Attempt(Home(home), int(job), int(number))
     spec = attempt.spec()
     # A submission that tsq gave up on and made again must not run as well.
     if spec is None or spec.launch.token != token:
         return 1
     outcome = run_attempt(attempt, Handover(kill_wait=float(kill_wait)))
-    return int(outcome is None or outcome.state != "succeeded")
+    return 0 if outcome and outcome.state == "succeeded" else 1
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         sys.exit(_run_under_slurm(*sys.argv[1:]))
-    daemon = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # The socket moves off stdin, so that no runner keeps it open.
+    daemon = socket.socket(fileno=os.dup(STDIN))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), STDIN)
     launcher.serve(Home(), daemon)

@@ -1,4 +1,8 @@
-"""The variables that a job gets: its submitter's, its node's, tsq's, and then its own."""
+"""Builds a job's environment.
+
+It starts from the submitter's variables. Over those go the Slurm node's, then tsq's, and last those
+that the job was given with `-e`.
+"""
 
 import math
 import os
@@ -20,23 +24,34 @@ _TAKE_MEMORY_AS_NEEDED = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
 }
-# Names those that tsq set only because the submitter had not.
+# This lists, as `NAME=VALUE` words, the variables that tsq set only because the submitter had not.
 _DEFAULTED = "TSQ_DEFAULTED"
+_TORCH_PORTS = ("MASTER_PORT", "PET_MASTER_PORT")
+
+# An environment as it is being built. None stands for a variable that the job will not have.
+_Variables = dict[str, str | None]
 
 
-def _submitters(env: Mapping[str, str]) -> dict[str, str | None]:
-    """A job that submits a job passes on what tsq gave it, and that port is taken."""
-    inherited: dict[str, str | None] = dict(env)
+def _submitters_own(env: Mapping[str, str]) -> _Variables:
+    """Return the submitter's variables, less those that tsq gave it if it is itself a job.
+
+    That job's port is taken, and the defaults that suited it may not suit the new one.
+    """
+    inherited: _Variables = dict(env)
     outer_port = inherited.pop("TSQ_PORT", None)
-    defaulted = dict(each.partition("=")[::2] for each in env.get(_DEFAULTED, "").split())
+    defaulted = {}
+    for word in env.get(_DEFAULTED, "").split():
+        name, _, value = word.partition("=")
+        defaulted[name] = value
     for name, value in env.items():
-        is_port = name in ("MASTER_PORT", "PET_MASTER_PORT") and value == outer_port
-        if is_port or defaulted.get(name) == value:
+        is_outer_port = name in _TORCH_PORTS and value == outer_port
+        if is_outer_port or defaulted.get(name) == value:
             del inherited[name]
     return inherited
 
 
 def wants_port(task: Task) -> bool:
+    """Return whether a task gets a port: it uses a card, is a server, or mentions its port."""
     words = " ".join(filter(None, (*task.argv, *task.env.values())))
     is_named = "TSQ_PORT" in words or (task.has_placeholders and "{tsq.port}" in words)
     return bool(task.gpus or task.ready or is_named)
@@ -45,49 +60,67 @@ def wants_port(task: Task) -> bool:
 def with_placeholders_filled(
     spec: Spec, env: Mapping[str, str], port: int | None
 ) -> tuple[Spec, dict[str, str]]:
-    """In the command, and in the variables that `-e` set."""
-    values = (
-        spec.job,
-        spec.attempt,
-        port,
-        env.get("CUDA_VISIBLE_DEVICES", ""),
-        spec.launch.server_port,
-    )
-    known = dict(zip(AT_START, map(str, values), strict=True))
+    """Fill in `{tsq.id}` and the like, in the command and in the variables that `-e` set."""
+    values = {
+        "tsq.id": spec.job,
+        "tsq.attempt": spec.attempt,
+        "tsq.port": port,
+        "tsq.gpus": env.get("CUDA_VISIBLE_DEVICES", ""),
+        "tsq.server_port": spec.launch.server_port,
+    }
+    known = {key: str(values[key]) for key in AT_START}
     task = spec.task._replace(argv=[fill(word, known) for word in spec.task.argv])
     own = {name: fill(env[name], known) for name in task.env.keys() & env.keys()}
     return spec._replace(task=task), {**env, **own}
 
 
+def _add_defaults(env: _Variables, task: Task) -> None:
+    """Set the variables that suit the task's options, unless the submitter has set them."""
+    wanted = snapshot.default_variables(task, {**env, **task.env})
+    if task.grace != _TORCHRUNS_OWN_GRACE:
+        wanted[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
+    if task.vram or task.vram_auto:
+        wanted |= _TAKE_MEMORY_AS_NEEDED
+    defaults = {name: value for name, value in wanted.items() if name not in env}
+    words = [f"{name}={value}" for name, value in defaults.items()]
+    env[_DEFAULTED] = " ".join(words) if words else None
+    env.update(defaults)
+
+
+def _add_attempts_own(env: _Variables, spec: Spec, result_file: str) -> None:
+    """Set the variables that name the attempt, its result file and its server's port."""
+    server_port = spec.launch.server_port
+    env["TSQ_JOB_ID"] = str(spec.job)
+    env["TSQ_ATTEMPT"] = str(spec.attempt)
+    env[TOKEN] = spec.launch.token
+    env["TSQ_RESULT"] = result_file
+    env["TSQ_SERVER_PORT"] = str(server_port) if server_port else None
+
+
 def environment(spec: Spec, context: Context, port: int | None, result_file: str) -> dict[str, str]:
-    task, env = spec.task, _submitters(context.env)
+    """Return all the variables with which the job's first process starts."""
+    task = spec.task
+    env = _submitters_own(context.env)
     if (directory := env.get("PWD")) and os.path.realpath(directory) != task.cwd:
         env["PWD"] = task.cwd
     if task.traits.has_own_queue:
-        # As it was at exec, before Python chose a locale.
+        # Unlike os.environ, this is the environment as it was before Python chose a locale.
         env = translation.job_environment(env, psutil.Process().environ())
     elif spec.launch.visible_devices is not None:
         env["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    defaults = snapshot.default_variables(task, {**env, **task.env})
-    if task.grace != _TORCHRUNS_OWN_GRACE:
-        defaults[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
-    if task.vram or task.vram_auto:
-        defaults |= _TAKE_MEMORY_AS_NEEDED
-    defaults = {name: value for name, value in defaults.items() if name not in env}
-    env |= {_DEFAULTED: " ".join(map("=".join, defaults.items())) or None, **defaults}
-    env |= {"TSQ_JOB_ID": str(spec.job), "TSQ_ATTEMPT": str(spec.attempt), TOKEN: spec.launch.token}
-    server_port = spec.launch.server_port
-    env |= {"TSQ_RESULT": result_file, "TSQ_SERVER_PORT": str(server_port) if server_port else None}
+    _add_defaults(env, task)
+    _add_attempts_own(env, spec, result_file)
     env.setdefault("PYTHONUNBUFFERED", "1")
     if task.tty and env.get("TERM") in (None, "dumb"):
         env["TERM"] = "xterm-256color"
     if task.tty and not task.waiter:  # Nobody is there to page.
-        env |= dict.fromkeys(("PAGER", "GIT_PAGER"), "cat")
+        env["PAGER"] = env["GIT_PAGER"] = "cat"
     if port:
         env["TSQ_PORT"] = str(port)
-        for name in ("MASTER_PORT", "PET_MASTER_PORT"):
+        for name in _TORCH_PORTS:
             env.setdefault(name, str(port))
-    env |= {**task.env, MARK: None}
-    env |= snapshot.import_variables(task, env)
+    env.update(task.env)
+    env[MARK] = None  # With it, the job's processes would pass for tsq's own.
+    env.update(snapshot.import_variables(task, env))
     return {name: value for name, value in env.items() if value is not None}

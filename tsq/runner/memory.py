@@ -14,6 +14,8 @@ from tsq.linux.machine import counter
 
 # A job that leaks should not have its whole grace to go on doing so.
 _LONGEST_GRACE = 5.0
+# From 0 to 1000. The higher it is, the sooner the kernel picks a process when memory runs out.
+_OOM_SCORE_WITH_A_LIMIT = 500
 
 
 def _kills_on_the_machine() -> int:
@@ -21,18 +23,26 @@ def _kills_on_the_machine() -> int:
 
 
 class MemoryGuard:
+    """Guards one job's host memory: by a cgroup in `scope`, or else by the runner's samples."""
+
     def __init__(self, spec: Spec, scope: str | None) -> None:
-        self._task, self._scope, self._name = spec.task, scope, f"job-{spec.job}-{spec.attempt}"
+        self._task = spec.task
+        self._name = f"job-{spec.job}-{spec.attempt}"
+        self._untried_scope = scope  # None once a cgroup has been tried there.
         self.limit = 0 if spec.task.traits.enforces_limits else spec.task.ram
         self._cgroup: Cgroup | None = None
-        self._kills = deque[int](maxlen=2)  # At the last looks.
+        # The machine's count of kills for want of memory, at each of the last two samples.
+        self._kill_counts = deque[int](maxlen=2)
         if self.limit:
             self._make_cgroup()
 
     def _make_cgroup(self) -> None:
-        scope, self._scope = self._scope, None
-        with contextlib.suppress(OSError):
-            self._cgroup = Cgroup(scope, self._name, self.limit) if scope else None
+        """Try, only once, to make the job's cgroup."""
+        scope = self._untried_scope
+        self._untried_scope = None
+        if scope:
+            with contextlib.suppress(OSError):
+                self._cgroup = Cgroup(scope, self._name, self.limit)
 
     @property
     def has_cgroup(self) -> bool:
@@ -40,37 +50,43 @@ class MemoryGuard:
 
     @property
     def before_exec(self) -> Callable[[], None] | None:
+        """What the job's first process must call before its exec, if anything."""
         if self._cgroup:
             return self._cgroup.join
         return _go_first_in_an_oom if self.limit else None
 
-    def check(self, held: int, processes: Callable[[], list[psutil.Process]]) -> Stop | None:
-        """A job without a limit gets its cgroup only now, since joining would delay its start."""
-        self._kills.append(_kills_on_the_machine())
-        if self._scope:
+    def check(self, used: int, processes: Callable[[], list[psutil.Process]]) -> Stop | None:
+        """Take a sample of the bytes in use. Return a stop if the runner must enforce the limit."""
+        self._kill_counts.append(_kills_on_the_machine())
+        if self._untried_scope:
+            # A job without a limit gets its cgroup only now, since joining would delay its start.
             self._make_cgroup()
-            for _ in range(2 if self._cgroup else 0):  # Again, for any that forked meanwhile.
-                assert self._cgroup
-                self._cgroup.take_in(each.pid for each in processes())
-        if self._cgroup or not 0 < self.limit < held:
+            if self._cgroup:
+                for _ in range(2):  # The second time is for any that forked meanwhile.
+                    self._cgroup.take_in(each.pid for each in processes())
+        is_over_limit = 0 < self.limit < used
+        if self._cgroup or not is_over_limit:
             return None
         reason = (
-            f"used {format_size(held)} of host memory, over its --ram {format_size(self.limit)}"
+            f"used {format_size(used)} of host memory, over its --ram {format_size(self.limit)}"
         )
-        return Stop(reason, "host_oom", min(self._task.grace, _LONGEST_GRACE))
+        return Stop(reason, "host_oom", grace=min(self._task.grace, _LONGEST_GRACE))
 
-    def kernels_kill(self, was_killed: bool) -> str | None:
-        """Why a job that has failed did, if the kernel killed a part of it.
-
-        Without a cgroup, all that shows it is a SIGKILL just as the machine's count went up.
-        """
+    def explain_kill(self, shows_a_sigkill: bool) -> str | None:
+        """Return why a failed job failed, if the kernel killed a part of it for want of memory."""
         if self._cgroup and self.limit and self._cgroup.count("oom"):
             return f"went over its --ram {format_size(self.limit)}"
+        if self._has_kernel_killed(shows_a_sigkill):
+            return "killed by the kernel for want of host memory; see --ram"
+        return None
+
+    def _has_kernel_killed(self, shows_a_sigkill: bool) -> bool:
         if self._cgroup:
-            was_killed = self._cgroup.count("oom_kill") > 0
-        elif was_killed:
-            was_killed = bool(self._kills) and _kills_on_the_machine() > self._kills[0]
-        return "killed by the kernel for want of host memory; see --ram" if was_killed else None
+            return self._cgroup.count("oom_kill") > 0
+        # Without a cgroup, all that shows it is a SIGKILL just as the machine's count went up.
+        if not (shows_a_sigkill and self._kill_counts):
+            return False
+        return _kills_on_the_machine() > self._kill_counts[0]
 
     def close(self) -> None:
         if self._cgroup:
@@ -78,6 +94,6 @@ class MemoryGuard:
 
 
 def _go_first_in_an_oom() -> None:
-    """If it grows faster than it is sampled."""
+    """Have the kernel kill this job before others, should it fill the machine between samples."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("500")
+        file.write(str(_OOM_SCORE_WITH_A_LIMIT))

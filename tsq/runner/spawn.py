@@ -6,22 +6,38 @@ import resource
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from tsq.attempt.directory import Spec
 from tsq.core.job.record import Context
 from tsq.core.text import to_bytes
+from tsq.linux.process import STDERR
 
 # Below the kernel's range for outgoing connections, and below torchrun's own 29500.
 _PORTS = range(20000, 29000)
 
 
 class LaunchError(Exception):
-    pass
+    """The job cannot be started. The message becomes the reason that its user sees."""
+
+
+class Setup(NamedTuple):
+    """What the runner gives the job's first process."""
+
+    env: Mapping[str, str]
+    stdout: int
+    stderr: int
+    leases: Sequence[int]
+    in_foreground: bool  # It shares the input and the process group of `tsq run`.
+    confine: Callable[[], None] | None  # Called in the new process, to limit its memory.
+    stdin: int | None = None  # In the foreground, this replaces the input of `tsq run`.
+    detach: Callable[[], None] | None = None  # Called in the new process, last before the exec.
 
 
 def reserve_port() -> tuple[int, socket.socket]:
-    """A free port, and a reservation that keeps other runners off it meanwhile."""
+    """Return a free port, and a socket that keeps other runners off the port while it is open."""
     for step in range(len(_PORTS)):
+        # Each runner begins its search at another place, so few of them try the same port.
         port = _PORTS[(os.getpid() + step) % len(_PORTS)]
         reservation = socket.socket(socket.AF_UNIX)
         try:
@@ -36,24 +52,29 @@ def reserve_port() -> tuple[int, socket.socket]:
 
 
 def _at_most(wanted: int, most: int) -> int:
+    """Return the lower of two resource limits, where a negative one is unlimited."""
     if wanted < 0:
         return most
     return wanted if most == resource.RLIM_INFINITY else min(wanted, most)
 
 
 def _limit_changes(wanted: Mapping[str, Sequence[int]]) -> dict[int, tuple[int, int]]:
-    """A hard limit cannot be raised, so the job gets as much as there is."""
+    """Return the soft and hard resource limits to set, so that the job has its submitter's.
+
+    A hard limit cannot be raised, so where the submitter had more, the job gets all that there is.
+    """
     changes = {}
     for name, (soft, hard) in wanted.items():
         if (kind := getattr(resource, name, None)) is not None:
-            current = resource.getrlimit(kind)
-            limits = _at_most(soft, current[1]), _at_most(hard, current[1])
-            if limits != current:
+            own_soft, own_hard = resource.getrlimit(kind)
+            limits = _at_most(soft, own_hard), _at_most(hard, own_hard)
+            if limits != (own_soft, own_hard):
                 changes[kind] = limits
     return changes
 
 
 def _explain(spec: Spec, error: OSError) -> str:
+    """Return in plain words why the job's program could not be started."""
     program, cwd = spec.task.argv[0], spec.task.cwd
     if not os.path.isdir(cwd):
         return f"its directory {cwd} is gone"
@@ -65,54 +86,48 @@ def _explain(spec: Spec, error: OSError) -> str:
 
 
 def _shell_descriptors() -> list[int]:
-    """Those that `tsq run` was given, as by `<(command)`."""
+    """Return the extra descriptors that the shell gave `tsq run`, as for `<(command)`."""
     found = []
     for name in os.listdir("/proc/self/fd"):
         try:
-            if int(name) > 2 and os.get_inheritable(int(name)):
+            if int(name) > STDERR and os.get_inheritable(int(name)):
                 found.append(int(name))
         except OSError:
-            continue  # The listing's own.
+            continue  # This was the listing's own descriptor, which is closed by now.
     return found
 
 
-def spawn(
-    spec: Spec,
-    context: Context,
-    env: Mapping[str, str],
-    outputs: Sequence[int],
-    leases: Sequence[int],
-    foreground: bool,
-    confine: Callable[[], None] | None,
-    stdin: int | None = None,
-    detach: Callable[[], None] | None = None,
-) -> int:
-    """Returns its pid. `detach` runs last before the exec."""
-    changes = _limit_changes(context.rlimits)
+def spawn(spec: Spec, context: Context, setup: Setup) -> int:
+    """Start the job's first process and return its pid, or raise LaunchError."""
+    limit_changes = _limit_changes(context.rlimits)
 
     def prepare() -> None:
-        for kind, limits in changes.items():
+        for kind, limits in limit_changes.items():
             resource.setrlimit(kind, limits)
-        if confine:
-            confine()
-        if detach:
-            detach()
+        if setup.confine:
+            setup.confine()
+        if setup.detach:
+            setup.detach()
 
+    needs_preparing = limit_changes or setup.confine or setup.detach
     try:
+        # If the runner is killed, the card must stay taken while the job still uses it.
+        inherited = list(setup.leases)
+        if setup.in_foreground:
+            inherited += _shell_descriptors()
         job = subprocess.Popen(
             [to_bytes(word) for word in spec.task.argv],
             cwd=to_bytes(spec.task.cwd),
-            env={to_bytes(name): to_bytes(value) for name, value in env.items()},
-            stdin=stdin if foreground else subprocess.DEVNULL,
-            stdout=outputs[0],
-            stderr=outputs[-1],
-            # If the runner is killed, the card must stay taken while the job still uses it.
-            pass_fds=[*leases, *(_shell_descriptors() if foreground else ())],
-            # In the runner's group, a job's `trap 'kill 0' EXIT` would hit the runner.
-            process_group=None if foreground else 0,
+            env={to_bytes(name): to_bytes(value) for name, value in setup.env.items()},
+            stdin=setup.stdin if setup.in_foreground else subprocess.DEVNULL,
+            stdout=setup.stdout,
+            stderr=setup.stderr,
+            pass_fds=inherited,
+            # 0 makes a new group. In the runner's, a job's `trap 'kill 0' EXIT` would hit it too.
+            process_group=None if setup.in_foreground else 0,
             umask=context.umask,
-            # Without it Python can use vfork, which is a good deal faster.
-            preexec_fn=prepare if changes or confine or detach else None,
+            # Without this function Python can use vfork, which is a good deal faster.
+            preexec_fn=prepare if needs_preparing else None,
         )
     except OSError as error:
         raise LaunchError(_explain(spec, error)) from None

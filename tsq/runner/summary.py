@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.core.job.record import Task
@@ -13,28 +13,48 @@ from tsq.core.units import KIB
 from tsq.runner.matching import Matcher
 from tsq.runner.pace import Pacer
 
+# Of a flood of output, so much of the end is always read for metrics.
+_END_BYTES = 128 * KIB
 
-def _read_result(path: str) -> tuple[Mapping[str, Any] | None, str | None]:
+
+class _Returned(NamedTuple):
+    """What the job has written to $TSQ_RESULT, or else why that cannot be used."""
+
+    result: Mapping[str, Any] | None = None
+    complaint: str | None = None
+
+
+def _open_without_blocking(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _read_result(path: str) -> _Returned:
     try:
-        # Without blocking, in case the job has made it a FIFO.
-        with open(path, "rb", opener=lambda at, how: os.open(at, how | os.O_NONBLOCK)) as file:
-            return returned.parse(file.read(returned.MOST_BYTES + 1) or b""), None
+        # The job may have made it a FIFO. An empty one then reads as None.
+        with open(path, "rb", opener=_open_without_blocking) as file:
+            content = file.read(returned.MOST_BYTES + 1) or b""
+            return _Returned(result=returned.parse(content))
     except FileNotFoundError:
-        return None, None
+        return _Returned()
     except OSError as error:
-        return None, f"$TSQ_RESULT was ignored: {error.strerror}"
+        return _Returned(complaint=f"$TSQ_RESULT was ignored: {error.strerror}")
     except ValueError as error:
-        return None, f"$TSQ_RESULT was ignored: {error}"
+        return _Returned(complaint=f"$TSQ_RESULT was ignored: {error}")
 
 
 class Summariser:
+    """Builds one attempt's summary from its output, and writes the file whenever that changes."""
+
     def __init__(self, attempt: Attempt, task: Task) -> None:
-        self._attempt, self._metrics = attempt, MetricReader()
-        self._pacer = Pacer(self._metrics, 128 * KIB)
+        self._attempt = attempt
+        self._metrics = MetricReader()
+        self._pacer = Pacer(self._metrics, _END_BYTES)
         self._ready = Matcher("--ready", task.ready) if task.ready else None
-        self._written = self.summary = Summary()
+        self.summary = Summary()
+        self._written = self.summary  # As the file has it.
 
     def take(self, data: memoryview) -> None:
+        """Read a piece of the job's output for metrics, and for a server's `--ready` pattern."""
         self._pacer.take(data)
         if self._ready and not self.summary.is_ready:
             self._ready.read(bytes(data), time.monotonic())
@@ -43,9 +63,12 @@ class Summariser:
 
     @property
     def warning(self) -> str | None:
-        return self.summary.complaint or (self._ready.warning if self._ready else None)
+        if self.summary.complaint:
+            return self.summary.complaint
+        return self._ready.warning if self._ready else None
 
     def note(self, **news: Any) -> None:
+        """Change these fields of the summary, and write the file if it is now out of date."""
         self.summary = self.summary._replace(**news)
         try:
             if self.summary != self._written:
@@ -55,6 +78,7 @@ class Summariser:
             pass  # The disk is full. The job goes on, and the next sample tries again.
 
     def update(self, tail: Callable[[int], bytes], *, is_over: bool = False) -> None:
+        """Bring the metrics and the result up to date. `tail` gives the end of the job's output."""
         self._pacer.catch_up(tail)
         result, complaint = _read_result(self._attempt.result_file)
         if complaint and not is_over:  # It may be half written.

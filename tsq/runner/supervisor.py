@@ -1,4 +1,4 @@
-"""The runner's loop: from the job's start to its last process's end."""
+"""The runner's loop, which watches a job from its start to the end of its last process."""
 
 import math
 import os
@@ -30,82 +30,115 @@ from tsq.runner.summary import Summariser
 from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
 from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
+from tsq.runner.waits import Wait, handle_ready
 from tsq.sharing import leases
 
-_FIRST_SAMPLE, _SLOWEST_SAMPLE = 0.25, 2.0
-# A job that neither runs nor prints is sampled only so often, for what the clock alone changes.
-_SAMPLE_ASLEEP = 30.0
-# systemd signals one cgroup after another, and a job may exit with 0 before the runner's turn.
+# All these times are in seconds. The interval between samples doubles, from the first to a longest.
+_FIRST_INTERVAL = 0.25
+_LONGEST_INTERVAL = 2.0
+_LONGEST_INTERVAL_WITH_RAM = 1.0
+# A job that neither runs nor prints is still sampled, for what the clock alone changes.
+_LONGEST_INTERVAL_ASLEEP = 30.0
+_STOP_FILE_INTERVAL = 1.0
+_KEYBOARD_INTERVAL = 0.1
+# systemd signals one cgroup after another, so a job may exit with 0 before its runner is signalled.
 _BETWEEN_CGROUPS = 0.05
+
+_INTERRUPTS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+# These are passed on to the job. Slurm's --signal sends them, and by default they kill the runner.
+_RELAYED = (signal.SIGUSR1, signal.SIGUSR2)
+_FOR_THE_CONSOLE = (signal.SIGWINCH, signal.SIGCONT)
 
 
 class Handover(NamedTuple):
     """What a runner is given: descriptors by the daemon, or a time limit by Slurm."""
 
-    control: int | None = None
+    control: int | None = None  # The runner's end of the attempt's FIFO.
     leases: Sequence[int] = ()
-    kill_wait: float | None = None  # From Slurm's SIGTERM to its SIGKILL.
-    scope: str | None = None  # The cgroup in which each job gets one.
+    kill_wait: float | None = None  # The seconds from Slurm's SIGTERM to its SIGKILL.
+    scope: str | None = None  # The cgroup inside which each job gets one of its own.
 
 
 class Foreground(NamedTuple):
     """How `tsq run` ties the job to its own input and output."""
 
-    echo: bool = True
+    echo: bool = True  # The job's output is copied to that of `tsq run`.
     interactive: bool = False  # The job gets a terminal of its own, linked to this one.
 
 
 def _is_in_a_step(process: psutil.Process) -> bool:
-    """What srun starts is a child of Slurm's, and not of the job."""
+    """Return whether srun started this process for the Slurm job that the runner is in.
+
+    Such a process is a child of Slurm's own daemon, so it is not among the job's descendants.
+    """
     in_step = tree.variable(process, "SLURM_STEP_ID") is not None
     return in_step and tree.variable(process, "SLURM_JOB_ID") == os.environ.get("SLURM_JOB_ID")
 
 
+def _signals_to_catch(has_console: bool) -> list[int]:
+    # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
+    heeded = [each for each in _INTERRUPTS if signal.getsignal(each) != signal.SIG_IGN]
+    numbers: list[int] = [signal.SIGCHLD, *heeded, *_RELAYED]
+    if has_console:
+        numbers += _FOR_THE_CONSOLE
+    return numbers
+
+
 class Supervisor:
+    """Watches one job: carries its output, samples it, and takes signals, edits and stops.
+
+    It is also the `Ending` through which the teardown sees the job.
+    """
+
     def __init__(
         self, attempt: Attempt, spec: Spec, handover: Handover, foreground: Foreground | None
     ) -> None:
-        self._attempt, self.task, self._control = attempt, spec.task, handover.control
-        self._leases = handover.leases
-        self._foreground, self._kill_wait = foreground, handover.kill_wait
-        # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
-        endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-        heeded = [each for each in endings if signal.getsignal(each) != signal.SIG_IGN]
-        # Slurm's --signal sends these, and by default they would kill the runner.
-        self._relayed = (signal.SIGUSR1, signal.SIGUSR2)
+        self._attempt = attempt
+        self._handover = handover
+        self._foreground = foreground
+        self._is_under_slurm = handover.kill_wait is not None
+        self.task = spec.task  # With the limits of any edit since.
+
         self.console = Console() if foreground and foreground.interactive else None
-        of_console = (signal.SIGWINCH, signal.SIGCONT) if self.console else ()
-        self.signals = SignalPipe(signal.SIGCHLD, *heeded, *self._relayed, *of_console)
-        self.limits, self._progress = Limits(spec.task), ProgressReader()
-        self._pacer, self.summariser = Pacer(self._progress), Summariser(attempt, spec.task)
+        self.signals = SignalPipe(*_signals_to_catch(has_console=self.console is not None))
+        self.limits = Limits(spec.task)
+        self._progress = ProgressReader()
+        self._progress_pacer = Pacer(self._progress)
+        self.summariser = Summariser(attempt, spec.task)
         echo = foreground is not None and foreground.echo
-        self.output = Output(attempt, spec.task, echo, self.console, self._read)
+        self.output = Output(attempt, spec.task, echo, self.console, self._on_output)
         self.memory = MemoryGuard(spec, handover.scope)
         self.usage = Usage(self.processes, self.memory.limit)
-        self.pid: int | None = None
-        self.wait_status: int | None = None
-        self.stop: Stop | None = None
-        self.stop_signal = spec.task.stop_signal
-        self.interrupted = False
-        self._got_ctrl_c = False
-        # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
-        self._descendants = tree.Descendants()
-        self._not_the_jobs = set(self._descendants.find(is_tsq))
-        self._sampled_at = self._active_at = time.monotonic()
         self._stuck = StuckWatch(spec.stuck_after)
-        self._began = uptime()
-        self._born: float | None = None
-        self._live = Live()
-        self._deadline = math.inf
+
+        # The job's main process.
+        self.pid: int | None = None
+        self._born: float | None = None  # In seconds after the boot.
+        self.wait_status: int | None = None  # None until it has exited.
+        self._descendants = tree.Descendants()
+        # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
+        self._not_the_jobs = set(self._descendants.find(is_tsq))
+
+        self.stop: Stop | None = None  # Why the job is being stopped.
+        self.stop_signal = spec.task.stop_signal
+        self.interrupted = False  # The runner itself was told to end.
+        self._got_ctrl_c = False
+        self._grace_deadline = math.inf
         self._look_for_stop_at = 0.0
 
-    def _read(self, data: memoryview) -> None:
+        self._began = uptime()
+        self._sampled_at = self._active_at = time.monotonic()
+        self._reported = Live()
+
+    def _on_output(self, data: memoryview) -> None:
         self.limits.watch(data)
-        self._pacer.take(data)
+        self._progress_pacer.take(data)
         self.summariser.take(data)
 
     @property
     def saw_ctrl_c(self) -> bool:
+        """Whether the user of `tsq run` has pressed Ctrl-C, which the job was left to handle."""
         return self.console.saw_ctrl_c if self.console else self._got_ctrl_c
 
     def close(self) -> None:
@@ -115,46 +148,54 @@ class Supervisor:
             self.console.close()
 
     def processes(self) -> list[psutil.Process]:
+        """Return the job's processes. During a stop under Slurm, those of srun are included."""
         self._reap()
         found = self._descendants.find(lambda each: each in self._not_the_jobs or is_tsq(each))
-        if self.stop and self._kill_wait is not None:
+        if self.stop and self._is_under_slurm:
             found += (each for each in tree.search(_is_in_a_step, is_tsq) if each not in found)
         return found
 
     def grace_deadline(self) -> float:
-        return self._deadline
+        return self._grace_deadline
 
-    def _allow(self, grace: float) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + grace)
+    def _end_grace_within(self, grace: float) -> None:
+        self._grace_deadline = min(self._grace_deadline, time.monotonic() + grace)
 
     def _take_edits(self) -> bool:
-        """Whether there were any."""
-        if self.stop or (task := self._attempt.edited(self.task)) == self.task:
+        """Take on the limits that `tsq edit` has changed, and return whether there were any."""
+        if self.stop:
             return False
-        for lease in self._leases if task.vram and not self.task.vram else ():
-            leases.shrink(lease, lease_units(task.vram))
-        self.task, self.stop_signal = task, task.stop_signal
+        task = self._attempt.edited(self.task)
+        if task == self.task:
+            return False
+        if task.vram and not self.task.vram:  # It took its cards whole, and now shares them.
+            for lease in self._handover.leases:
+                leases.shrink(lease, lease_units(task.vram))
+        self.task = task
+        self.stop_signal = task.stop_signal
         self.limits.change(task)
         return True
 
     def request_stop(self, stop: Stop) -> None:
-        """The first request is the reason; a later one can only shorten the grace."""
+        """Have the job stop. The first request is the reason; a later one may shorten the grace."""
         self._take_edits()
-        if self.wait_status is None:
-            self.stop = self.stop or stop
-        self._allow(self.task.grace if stop.grace is None else stop.grace)
+        if self.wait_status is None and self.stop is None:
+            self.stop = stop
+        self._end_grace_within(self.task.grace if stop.grace is None else stop.grace)
 
     def _reap(self) -> None:
+        """Reap every child that has exited, and note the main process's status if it is one."""
         while True:
             try:
                 pid, status, used = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return
-            if not pid:
+            if pid == 0:  # The others still run.
                 return
             self.usage.add_reaped(used)
             if pid == self.pid and self.wait_status is None:
-                # At a shutdown the job and the runner are signalled together.
+                # At a shutdown the job and the runner are signalled together. The runner's signal
+                # is taken first, so that it counts as the reason for the job's end.
                 if self.memory.has_cgroup and not self.stop:
                     time.sleep(_BETWEEN_CGROUPS)
                 self._take_signals()
@@ -162,61 +203,65 @@ class Supervisor:
 
     def _take_signals(self) -> None:
         for number in self.signals.read():
-            if number in self._relayed:
+            if number in _RELAYED:
                 if self.pid and self.wait_status is None:
                     os.kill(self.pid, number)
-            elif self.console and number in (signal.SIGWINCH, signal.SIGCONT):
+            elif self.console and number in _FOR_THE_CONSOLE:
                 self.console.follow()
-            elif number in (signal.SIGINT, signal.SIGQUIT) and self._shares_terminal():
+            elif number in _FROM_THE_KEYBOARD and self._shares_terminal():
                 # The job got it too, and it is the job's to handle: pdb breaks in with it.
                 self._got_ctrl_c = True
-            elif number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            elif number in _INTERRUPTS:
                 self._on_interrupt(number)
 
     def _shares_terminal(self) -> bool:
+        """Return whether a signal from the keyboard reaches the job as well as this process."""
+        if self._foreground is None or self.console:
+            return False
         try:
             with open("/dev/tty", "rb", buffering=0) as terminal:
-                is_shared = self._foreground is not None and not self.console
-                return is_shared and os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+                return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
         except OSError:
             return False
 
     def _on_interrupt(self, number: int) -> None:
+        """Stop the job, because the runner itself got a signal that tells it to end."""
         self.interrupted = True
         name = signal_name(number)
         if self._foreground is not None:
-            self.stop_signal = signal.SIGINT if number == signal.SIGINT else self.stop_signal
+            if number == signal.SIGINT:
+                self.stop_signal = signal.SIGINT
             self.request_stop(Stop(f"tsq run got {name}"))
-        elif self._kill_wait is not None:
-            grace = min(self.task.grace, longest_grace(self._kill_wait))
+        elif self._handover.kill_wait is not None:
+            grace = min(self.task.grace, longest_grace(self._handover.kill_wait))
             self.request_stop(Stop(f"its runner got {name} on the node", "reboot", grace))
         else:
             self.request_stop(Stop(f"its runner got {name}, as at a shutdown", "reboot"))
 
     def _take_stops(self) -> None:
-        assert self._control is not None
-        for stop in receive_stops(self._control):
+        assert self._handover.control is not None
+        for stop in receive_stops(self._handover.control):
             self.request_stop(stop)
 
     def _look_for_stop_file(self) -> None:
-        if self._kill_wait is not None and time.monotonic() >= self._look_for_stop_at:
-            self._look_for_stop_at = time.monotonic() + 1
+        """Under Slurm, where no FIFO reaches the runner, look now and then for `stop.json`."""
+        if self._is_under_slurm and time.monotonic() >= self._look_for_stop_at:
+            self._look_for_stop_at = time.monotonic() + _STOP_FILE_INTERVAL
             if stop := self._attempt.stop():
                 self.request_stop(stop)
 
     def pause(self, seconds: float) -> None:
+        """Wait at most so long for output, keys, a signal or a stop, and handle what comes."""
         if self.console and not self.console.has_keyboard:
             self.console.follow()  # A shell's fg sends no signal to a job that is running.
-            seconds = min(seconds, 0.1)
-        waits = self.output.waits() | (self.console.waits() if self.console else {})
-        waits[self.signals.descriptor] = select.POLLIN, self._on_signals
-        if self._control is not None:
-            waits[self._control] = select.POLLIN, self._take_stops
-        poll = select.poll()
-        for descriptor, (event, _) in waits.items():
-            poll.register(descriptor, event)
-        for descriptor, _ in poll.poll(max(0, seconds) * 1000):
-            waits[descriptor][1]()
+            seconds = min(seconds, _KEYBOARD_INTERVAL)
+        waits = self.output.waits()
+        if self.console:
+            waits.update(self.console.waits())
+        waits[self.signals.descriptor] = Wait(select.POLLIN, self._on_signals)
+        if self._handover.control is not None:
+            waits[self._handover.control] = Wait(select.POLLIN, self._take_stops)
+        handle_ready(waits, seconds)
         self._look_for_stop_file()
 
     def _on_signals(self) -> None:
@@ -229,38 +274,59 @@ class Supervisor:
 
     @property
     def _silent_since(self) -> float:
-        return max(self.output.last_at, self.console.resumed_at if self.console else 0)
+        """When the job last printed, or was last resumed after a Ctrl-Z if that is later."""
+        if self.console:
+            return max(self.output.last_at, self.console.resumed_at)
+        return self.output.last_at
 
     @property
     def warning(self) -> str | None:
+        """The most important thing that has gone wrong without ending the job, if any has."""
         log = self.output.log
-        gap = log.dropped and f"{format_size(log.dropped)} of its log were lost: {log.error}"
-        return gap or self.limits.warning or self.summariser.warning or self.usage.warning
+        if log.dropped:
+            return f"{format_size(log.dropped)} of its log were lost: {log.error}"
+        return self.limits.warning or self.summariser.warning or self.usage.warning
 
     def _report(self) -> None:
-        stuck = self._stuck.verdict(time.monotonic())
-        silent = self.limits.stall_warning(self._silent_since)
-        self._pacer.catch_up(self.output.tail)
-        progress = self._progress.progress(time.monotonic())
-        usage = dict(self.usage.totals)
-        live = Live(self.pid, usage, stuck, self.warning, self._born, silent, list(progress))
-        live = live._replace(memory=self.usage.memory if self.memory.limit else 0)
+        """Write `live.json` if it is out of date, and under Slurm show that the runner lives."""
+        self._progress_pacer.catch_up(self.output.tail)
+        live = Live(
+            pid=self.pid,
+            usage=dict(self.usage.totals),
+            stuck=self._stuck.verdict(time.monotonic()),
+            warning=self.warning,
+            born=self._born,
+            silent=self.limits.stall_warning(self._silent_since),
+            progress=list(self._progress.progress(time.monotonic())),
+            memory=self.usage.memory if self.memory.limit else 0,
+        )
         try:
-            if self._kill_wait is not None:
+            if self._is_under_slurm:
                 self._attempt.beat()
-            if live != self._live:
+            if live != self._reported:
                 self._attempt.write_live(live)
-                self._live = live
+                self._reported = live
         except OSError:
             pass  # The disk is full. The job goes on, and the next sample tries again.
 
+    def _is_idle(self) -> bool:
+        """Return whether the job has neither printed nor run since the last sample.
+
+        Under Slurm a job never counts as idle, since each sample is also the runner's heartbeat.
+        """
+        has_printed = self.output.last_at >= self._sampled_at
+        return not has_printed and not self._is_under_slurm and self.usage.is_asleep
+
     def _sample(self) -> None:
+        """Take any edit, measure the job and report on it. An idle job is measured less often."""
         now = time.monotonic()
-        is_quiet = self.output.last_at < self._sampled_at and self._kill_wait is None
-        if self._take_edits() or not (is_quiet and self.usage.is_asleep):
+        was_edited = self._take_edits()
+        if was_edited or not self._is_idle():
             self._active_at = now
-        elif now < self._sampled_at + min(_SAMPLE_ASLEEP, (now - self._active_at) / 2):
-            return
+        else:
+            idle_for = now - self._active_at
+            if now < self._sampled_at + min(idle_for / 2, _LONGEST_INTERVAL_ASLEEP):
+                return
         self._sampled_at = now
         self.usage.sample()
         if stop := self.memory.check(self.usage.memory, self.processes):
@@ -272,25 +338,33 @@ class Supervisor:
         self._report()
 
     def watch(self, pid: int) -> None:
-        """Until the main process exits or must be stopped. Its pipe closing means nothing."""
-        self.pid, self._born = pid, uptime()
+        """Watch the job until its main process exits, or until it must be stopped.
+
+        The closing of its pipes does not end the watch, since a job may close them and go on.
+        """
+        self.pid = pid
+        self._born = uptime()
         if self.console and self.console.keeper:
             self._not_the_jobs.add(self.console.keeper)
         self._report()
-        interval, slowest = _FIRST_SAMPLE, _SLOWEST_SAMPLE / (2 if self.memory.limit else 1)
+        interval = _FIRST_INTERVAL
+        longest_interval = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
         sample_at = time.monotonic() + interval
         while self.wait_status is None and not self.stop:
             now = time.monotonic()
-            limit_at, limit = self.limits.next_stop(self._silent_since)
-            if limit and now >= limit_at:
-                if not self._take_edits():
-                    self.request_stop(limit)
+            due = self.limits.next_stop(self._silent_since)
+            if due.stop and now >= due.at:
+                was_edited = self._take_edits()  # An edit may just have lifted the limit.
+                if not was_edited:
+                    self.request_stop(due.stop)
             elif now >= sample_at:
                 self._sample()
-                interval = min(2 * interval, slowest)
+                interval = min(2 * interval, longest_interval)
                 sample_at = time.monotonic() + interval
             else:
-                self.pause(min(limit_at, sample_at) - now)
-        if not self.stop:
-            grace = self.task.grace
-            self._allow(grace if self.saw_ctrl_c else min(grace, LEFTOVER_GRACE))
+                self.pause(min(due.at, sample_at) - now)
+        if self.stop:
+            return
+        # The main process has exited by itself. After a Ctrl-C the others may still be saving.
+        grace = self.task.grace if self.saw_ctrl_c else min(self.task.grace, LEFTOVER_GRACE)
+        self._end_grace_within(grace)

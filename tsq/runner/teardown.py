@@ -1,4 +1,4 @@
-"""The one way that a job's processes end, whatever ended the job."""
+"""Ends a job's processes. Every ending goes this one way, whatever its cause."""
 
 import math
 import os
@@ -15,31 +15,39 @@ from tsq.core.text import inert
 from tsq.home.programs import MARK, TOKEN
 from tsq.linux import tree
 
-# For processes that outlive the job's own exit, such as a TensorBoard.
+# The grace of processes that outlive the job's own exit, such as a TensorBoard.
 LEFTOVER_GRACE = 2.0
-# A process stuck in a dead driver survives SIGKILL. It keeps its lease, so its card stays taken.
+# A process stuck in a dead driver survives SIGKILL, so the wait for it ends after so many seconds.
+# It keeps its lease, so its card stays taken.
 _KILL_PATIENCE = 60.0
-# After the last handler has exited, a `tee` writes its last words and a launcher tidies up.
-_DRAIN = 1.0
-_MOST_NAMED = 20
+# After the last handler has exited, the other processes have so long before they are signalled:
+# a `tee` writes its last words, and a launcher such as torchrun tidies up.
+_DRAIN_SECONDS = 1.0
+# The pause between two looks at what is left doubles, from the first of these to the second.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
+_MOST_LEFTOVERS_NAMED = 20
 
 
 class Ending(Protocol):
-    def processes(self) -> list[psutil.Process]: ...
+    """A job whose processes are to be ended: one that this runner watches, or a dead runner's."""
+
+    def processes(self) -> list[psutil.Process]:
+        """Return the job's processes as they are now, parents first."""
 
     def grace_deadline(self) -> float:
-        """Asked again and again, since a second `kill` may bring it forward."""
+        """Return when the grace ends, on the monotonic clock. A second `kill` may advance it."""
 
     def pause(self, seconds: float) -> None:
-        """Wait for at most so long, reading output meanwhile."""
+        """Wait for at most so long, reading the job's output meanwhile."""
 
 
 def is_tsq(process: psutil.Process) -> bool:
+    """Return whether a process is a daemon or a runner, which is never a part of a job."""
     return tree.variable(process, MARK) is not None
 
 
 def is_part_of(process: psutil.Process, token: str, live: Live) -> bool:
-    """Of the attempt, as seen from outside its runner."""
+    """Return whether a process belongs to the attempt with this token, as seen from outside it."""
     is_main = process.pid == live.pid and tree.was_born_at(process, live.born or 0)
     return is_main or tree.variable(process, TOKEN) == token
 
@@ -50,29 +58,34 @@ def _remaining(ending: Ending) -> list[psutil.Process]:
 
 
 def members_of(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[Member]:
+    """Describe each process that still exists, as `core.job.stopping` needs it described."""
     for process in processes:
         try:
             yield Member(
-                process.pid,
-                process.ppid(),
-                process.name(),
-                process.cmdline(),
-                tree.is_alive(process) and tree.catches(process.pid, stop_signal),
-                tree.variable(process, "TORCHELASTIC_RUN_ID") is not None,
+                pid=process.pid,
+                parent=process.ppid(),
+                name=process.name(),
+                argv=process.cmdline(),
+                catches=tree.is_alive(process) and tree.catches(process.pid, stop_signal),
+                is_rank=tree.variable(process, "TORCHELASTIC_RUN_ID") is not None,
             )
         except (psutil.Error, OSError):
             continue
 
 
 class _Asker:
-    """Sends the stop signal in the order of `core.job.stopping`, and to no process twice."""
+    """Sends the stop signal in the order of `core.job.stopping`, and to no process twice.
+
+    Shells and handlers are signalled first. A handler is a process that catches the signal, so it
+    may be saving a checkpoint. The rest are signalled a moment after the last handler has exited.
+    """
 
     def __init__(self, processes: Iterable[psutil.Process], stop_signal: int) -> None:
         self._signal = stop_signal
-        self._original = set(processes)
+        self._original = set(processes)  # Those that the job had when the stop began.
         self._asked: set[psutil.Process] = set()
         self._handlers: set[int] = set()
-        # Those that caught the signal, and what they have started since, such as an upload.
+        # The pids that caught the signal, and what those have started since, such as an upload.
         self._saving: set[int] = set()
         self._ask_all_at = -math.inf
 
@@ -82,63 +95,89 @@ class _Asker:
         self._asked.update(unasked)
 
     def _intruders(self, left: list[psutil.Process]) -> Iterator[psutil.Process]:
-        """New processes that are no part of the saving, such as a driver's next run."""
+        """Yield the new processes that are no part of the saving, such as a script's next run.
+
+        The other new processes are added to `_saving`.
+        """
         newcomers = {each.pid: each for each in left if each not in self._original}
         parents = {each.pid: each.parent for each in members_of(newcomers.values(), self._signal)}
         for pid, ancestor in parents.items():
+            # Climb to the nearest ancestor that is saving, or is not new.
             while ancestor in parents and ancestor not in self._saving:
                 ancestor = parents[ancestor]
-            if ancestor in self._saving or (self._saving and ancestor == os.getpid()):
+            # An orphan that this runner has adopted may have been started by any process.
+            is_orphan = ancestor == os.getpid()
+            if ancestor in self._saving or (self._saving and is_orphan):
                 self._saving.add(pid)
             elif pid not in self._saving:
                 yield newcomers[pid]
 
-    def __call__(self, left: list[psutil.Process]) -> None:
+    def ask_those_due(self, left: list[psutil.Process]) -> None:
+        """Of the processes that are left, signal those whose time has come."""
         self._ask(self._intruders(left))
-        by_pid = {each.pid: each for each in left if each in self._original}
-        if self._asked.issuperset(by_pid.values()):
+        originals = {each.pid: each for each in left if each in self._original}
+        if self._asked.issuperset(originals.values()):
             return
         # A handler stays one, though it may restore or ignore the signal while it saves.
         members = [
             each._replace(catches=each.catches or each.pid in self._handlers)
-            for each in members_of(by_pid.values(), self._signal)
+            for each in members_of(originals.values(), self._signal)
         ]
         shells, handlers = first_to_ask(members, self._signal)
         if handlers:
-            self._ask_all_at = time.monotonic() + _DRAIN
-        due = [*shells, *([] if time.monotonic() < self._ask_all_at else by_pid), *handlers]
-        self._ask(by_pid[pid] for pid in due)
+            self._ask_all_at = time.monotonic() + _DRAIN_SECONDS
+        due = list(shells)
+        if time.monotonic() >= self._ask_all_at:
+            due.extend(originals.keys())
+        due.extend(handlers)
+        self._ask(originals[pid] for pid in due)
         self._handlers.update(handlers)
-        self._saving.update(handlers, (m.pid for m in members if m.catches and m.pid in shells))
+        self._saving.update(handlers)
+        self._saving.update(each.pid for each in members if each.catches and each.pid in shells)
 
 
 def _wait(
     ending: Ending, deadline: Callable[[], float], act: Callable[[list[psutil.Process]], object]
 ) -> list[psutil.Process]:
-    delay = 0.005
-    while (left := _remaining(ending)) and time.monotonic() < deadline():
+    """Call `act` on the processes that are left, until none is or the deadline has passed.
+
+    Returns those that are left then.
+    """
+    pause = _SHORTEST_PAUSE
+    while True:
+        left = _remaining(ending)
+        if not left or time.monotonic() >= deadline():
+            return left
         act(left)
-        ending.pause(delay)
-        delay = min(2 * delay, 0.1)
-    return left
+        ending.pause(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    tree.send(processes, signal.SIGKILL)
 
 
 def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> list[str]:
-    """Ask, wait, then kill. Returns the processes besides the main one, for `show`.
+    """Ask a job's processes to stop, wait out the grace, and kill those that are left.
 
     Every descendant is waited for, since a wrapping shell dies at once while its child still
     writes a checkpoint, and torchrun puts each worker in a session of its own.
+
+    Returns the leftovers that `tsq show` names: the processes that had to be killed, and then the
+    others besides the main one.
     """
     found = _remaining(ending)
     if not found:
         return []
     names = {each.pid: tree.describe(each) for each in found if each.pid != main_pid}
-    ask = _Asker(found, stop_signal)
-    ask(found)
-    tree.send(found, signal.SIGCONT)
-    stubborn = _wait(ending, ending.grace_deadline, ask)
-    notes = {each.pid: f"{tree.describe(each)}, by SIGKILL" for each in stubborn}
+    asker = _Asker(found, stop_signal)
+    asker.ask_those_due(found)
+    tree.send(found, signal.SIGCONT)  # A suspended process could not act on the signal.
+    stubborn = _wait(ending, ending.grace_deadline, asker.ask_those_due)
+    leftovers = {each.pid: f"{tree.describe(each)}, by SIGKILL" for each in stubborn}
     give_up_at = time.monotonic() + _KILL_PATIENCE
-    for each in _wait(ending, lambda: give_up_at, lambda left: tree.send(left, signal.SIGKILL)):
-        notes[each.pid] = f"{tree.describe(each)}, which survived SIGKILL"
-    return [inert(text) for text in (notes | names | notes).values()][:_MOST_NAMED]
+    for survivor in _wait(ending, lambda: give_up_at, _kill):
+        leftovers[survivor.pid] = f"{tree.describe(survivor)}, which survived SIGKILL"
+    for pid, name in names.items():
+        leftovers.setdefault(pid, name)
+    return [inert(text) for text in leftovers.values()][:_MOST_LEFTOVERS_NAMED]

@@ -1,73 +1,100 @@
-"""CPU time, memory and I/O of the job's whole process tree."""
+"""Measures the CPU time, memory and I/O of all a job's processes."""
 
 import resource
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import psutil
 
 from tsq.core.units import KIB
 from tsq.linux import tree
 
-_BLOCK = 512
-# Reading PSS walks every page, so it gets only this share of the time.
-_SHARE, _SHARE_WITH_A_LIMIT = 0.01, 0.05
+_BLOCK_BYTES = 512
+# Reading PSS walks every page of a process, so it gets only this share of the time.
+_PSS_SHARE = 0.01
+_PSS_SHARE_WITH_A_LIMIT = 0.05
 
 
-def _pss(pid: int, rss: int) -> tuple[int, int]:
-    """All of it; and less the pages of files, which the kernel can drop."""
+class _Pss(NamedTuple):
+    """A process's proportional set size: its bytes, with each shared page split among sharers."""
+
+    total: int
+    without_files: int  # The kernel can drop the pages of files, so no limit counts them.
+
+
+def _read_pss(pid: int, rss: int) -> _Pss:
+    """Return a process's PSS. Its RSS stands in if that may not be read."""
     try:
         with open(f"/proc/{pid}/smaps_rollup") as file:
             sizes = {words[0]: words[1] for words in map(str.split, file)}
     except PermissionError:
-        return rss, rss
+        return _Pss(rss, rss)
     except OSError:
-        return 0, 0
-    total, of_files = (int(sizes.get(name, 0)) * KIB for name in ("Pss:", "Pss_File:"))
-    return total, total - of_files
+        return _Pss(0, 0)
+    total = int(sizes.get("Pss:", 0)) * KIB
+    of_files = int(sizes.get("Pss_File:", 0)) * KIB
+    return _Pss(total, total - of_files)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """Return the CPU time of a process, with that of the children that it has reaped."""
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
 
 
 class Usage:
-    """What has ended is counted by the kernel as it is reaped; what still runs is sampled."""
+    """Keeps the totals of what one job has used. `limit` is its `--ram`, or 0.
+
+    The kernel counts what a process used when the process is reaped. Those that still run are
+    sampled.
+    """
 
     def __init__(self, processes: Callable[[], list[psutil.Process]], limit: int) -> None:
-        self._processes, self._limit = processes, limit
-        self.memory = 0
-        self._pids: set[int] = set()
-        self._clocks: dict[int, int] | None = None
-        self._pss_read_at = self._pss_cost = 0.0
+        self._processes = processes
+        self._limit = limit
         self.totals: dict[str, float | None] = {}
+        self.memory = 0  # The bytes that count against the limit now.
         self.warning: str | None = None
         self._reaped = {"cpu_seconds": 0.0, "read_bytes": 0.0, "write_bytes": 0.0}
+        # The processes that the last sample found, and the CPU clocks as they were just before it.
+        self._pids: set[int] = set()
+        self._clocks: dict[int, int] | None = None
+        # When PSS was last read, and how many CPU seconds that took.
+        self._pss_read_at = 0.0
+        self._pss_cost = 0.0
 
     def _record(self, figures: dict[str, float]) -> None:
+        """Raise the totals to these figures. A total never goes down."""
         for key, value in figures.items():
             rounded = round(value, 3) if key == "cpu_seconds" else int(value)
             self.totals[key] = max(self.totals.get(key) or 0, rounded)
 
     def add_reaped(self, used: resource.struct_rusage) -> None:
+        """Count what a process used that the runner has just reaped."""
         self._reaped["cpu_seconds"] += used.ru_utime + used.ru_stime
-        self._reaped["read_bytes"] += used.ru_inblock * _BLOCK
-        self._reaped["write_bytes"] += used.ru_oublock * _BLOCK
+        self._reaped["read_bytes"] += used.ru_inblock * _BLOCK_BYTES
+        self._reaped["write_bytes"] += used.ru_oublock * _BLOCK_BYTES
         self._record(self._reaped)
         # A child starts out with its parent's peak, so a smaller figure says nothing.
         if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-            self._record({"peak_rss": used.ru_maxrss * 1024})
+            self._record({"peak_rss": used.ru_maxrss * KIB})
 
-    def _measure_memory(self, resident: dict[int, int]) -> bool:
-        """By PSS, since each forked worker's RSS counts the pages that they all share.
+    def _measure_memory(self, rss_by_pid: dict[int, int]) -> bool:
+        """Measure the job's memory. Return False if it is too soon to read PSS again.
 
-        False if that had to be put off.
+        A sum of RSS would not do, since each forked worker's counts the pages that they all share.
         """
-        peak = max(resident.values(), default=0)
-        share = _SHARE_WITH_A_LIMIT if self._limit else _SHARE
+        peak = max(rss_by_pid.values(), default=0)
+        share = _PSS_SHARE_WITH_A_LIMIT if self._limit else _PSS_SHARE
         is_due = time.monotonic() >= self._pss_read_at + self._pss_cost / share
-        if is_due and (self._limit or len(resident) > 1):
+        if is_due and (self._limit or len(rss_by_pid) > 1):
             began = time.process_time()
-            sizes = [_pss(pid, rss) for pid, rss in resident.items()]
-            self._pss_read_at, self._pss_cost = time.monotonic(), time.process_time() - began
-            self.memory = sum(held for _, held in sizes)
-            peak = max(peak, sum(total for total, _ in sizes))
+            sizes = [_read_pss(pid, rss) for pid, rss in rss_by_pid.items()]
+            self._pss_read_at = time.monotonic()
+            self._pss_cost = time.process_time() - began
+            self.memory = sum(each.without_files for each in sizes)
+            peak = max(peak, sum(each.total for each in sizes))
         self._record({"peak_rss": peak})
         return is_due
 
@@ -77,9 +104,11 @@ class Usage:
         return bool(self._clocks) and self._clocks == tree.cpu_clocks(self._pids)
 
     def sample(self) -> None:
+        """Update the totals from the processes that run now, unless none of them has run since."""
         if self.is_asleep:
             return
-        figures, resident = dict(self._reaped), {}
+        figures = dict(self._reaped)
+        rss_by_pid = {}
         self._clocks = tree.cpu_clocks(self._pids)
         try:
             processes = self._processes()
@@ -87,15 +116,15 @@ class Usage:
             for process in processes:
                 try:
                     with process.oneshot():
-                        figures["cpu_seconds"] += sum(process.cpu_times()[:4])
-                        resident[process.pid] = process.memory_info().rss
+                        figures["cpu_seconds"] += _cpu_seconds(process)
+                        rss_by_pid[process.pid] = process.memory_info().rss
                         counters = process.io_counters()
                 except (psutil.NoSuchProcess, psutil.AccessDenied):
                     continue
                 figures["read_bytes"] += counters.read_bytes
                 figures["write_bytes"] += counters.write_bytes
-            if not self._measure_memory(resident):
-                self._clocks = None
-        except Exception as error:  # No figure is worth a job.
+            if not self._measure_memory(rss_by_pid):
+                self._clocks = None  # The next sample must then be taken, even if the job sleeps.
+        except Exception as error:  # No figure is worth failing a job for.
             self.warning = self.warning or f"usage cannot be sampled: {error!r}"
         self._record(figures)

@@ -12,19 +12,35 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def _is_within(path: str, directory: str) -> bool:
+    return (path + "/").startswith(directory + "/")
+
+
+def _out_of_other_copy(path: str, root: str, copy: str) -> str:
+    """Turn a path in another job's copy into the same path in the work tree.
+
+    While one job's `uv sync` has the environment point at its copy, another job may start. Every
+    copy lies two levels below one directory.
+    """
+    all_copies = os.path.dirname(os.path.dirname(copy)) + "/"
+    if not path.startswith(all_copies) or _is_within(path, copy):
+        return path
+    below_its_copy = path[len(all_copies) :].split("/")[2:]
+    return "/".join([root, *below_its_copy])
+
+
 def _in_copy(value: "Any", root: str, copy: str) -> "Any":
+    """Move a path, or a list of them, from the work tree to the copy. Return all else as it is."""
     if isinstance(value, list):
         return [_in_copy(each, root, copy) for each in value]
     if not (isinstance(value, str) and value.startswith("/")):
         return value
-    # The work tree's own files may be gone by now. The copy's links lead back to ignored ones.
-    # While one job's `uv sync` has the environment point at its copy, another job may start.
-    copies = os.path.dirname(os.path.dirname(copy)) + "/"
-    if value.startswith(copies) and not (value + "/").startswith(copy + "/"):
-        value = "/".join([root, *value[len(copies) :].split("/")[2:]])
+    value = _out_of_other_copy(value, root, copy)
     for path in (value, os.path.realpath(value)):
-        moved = copy + path[len(root) :]
-        if (path + "/").startswith(root + "/") and not (path + "/").startswith(copy + "/"):
+        if _is_within(path, root) and not _is_within(path, copy):
+            moved = copy + path[len(root) :]
+            # Only the copy is looked at, since the work tree's own files may be gone by now. What
+            # git ignores is not copied: the copy's links lead back to it.
             is_copied = os.path.realpath(moved).startswith(os.path.realpath(copy))
             if is_copied and (os.path.exists(moved) or os.path.exists(moved + ".py")):
                 return moved
@@ -32,6 +48,7 @@ def _in_copy(value: "Any", root: str, copy: str) -> "Any":
 
 
 def _redirect(root: str, copy: str) -> None:
+    """Point `sys.path` and the import hooks of editable installs at the copy."""
     sys.path[:] = _in_copy(sys.path, root, copy)
     # The import hooks of setuptools, Hatch and others keep dicts of where each package is.
     for finder in sys.meta_path:
@@ -43,16 +60,17 @@ def _redirect(root: str, copy: str) -> None:
 
 
 def _run_the_one_that_this_hides() -> None:
+    """Import the environment's own `sitecustomize`, if any. Python imports only the first."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [each for each in sys.path if os.path.abspath(each) != here]
-    me = sys.modules.pop(__name__)
+    this_module = sys.modules.pop(__name__)
     try:
         __import__(__name__)
     except ImportError as error:
         if error.name != __name__:
             raise
     finally:
-        sys.modules.setdefault(__name__, me)
+        sys.modules.setdefault(__name__, this_module)
 
 
 if "TSQ_SNAPSHOT" in os.environ and "TSQ_WORK_TREE" in os.environ:

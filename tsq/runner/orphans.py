@@ -1,0 +1,54 @@
+"""Ends the processes that a job still has after its runner has died."""
+
+import time
+
+import psutil
+
+from tsq.attempt.directory import Attempt, Live, Spec, Started
+from tsq.attempt.observe import lost
+from tsq.core.job.record import Outcome
+from tsq.linux import tree
+from tsq.runner.teardown import end_processes, is_part_of, is_tsq
+
+
+class _Orphans:
+    """A dead runner's job as an `Ending`, whose processes are sought on the whole machine.
+
+    Most are known by the attempt's token in their environment. `env -i` and a change of title lose
+    that, so a process that writes to the job's pipes counts too.
+    """
+
+    def __init__(self, spec: Spec, started: Started, live: Live) -> None:
+        self._token = spec.launch.token
+        self._pipes = set(started.pipes)
+        self._live = live
+        self._deadline = time.monotonic() + spec.task.grace
+        self._known: set[psutil.Process] = set()
+
+    def _belongs(self, candidate: psutil.Process) -> bool:
+        return (
+            candidate in self._known
+            or is_part_of(candidate, self._token, self._live)
+            or not self._pipes.isdisjoint(tree.output_names(candidate))
+        )
+
+    def processes(self) -> list[psutil.Process]:
+        found = [each for each in tree.search(self._belongs, is_tsq) if tree.is_alive(each)]
+        self._known = set(found)
+        return found
+
+    def grace_deadline(self) -> float:
+        return self._deadline
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
+    """End what is left of an attempt that has lost its runner, and return its `lost` outcome."""
+    orphans = _Orphans(spec, started, attempt.live())
+    leftovers = end_processes(orphans, spec.task.stop_signal, main_pid=None)
+    # A marker without a runner's pid is one that the daemon wrote, in a directory that it remade.
+    what = "its runner died" if started.runner_pid else "its directory was deleted while it ran"
+    reason = f"{what}, so its exit code is not known"
+    return lost(attempt, "runner_died", reason)._replace(leftovers=leftovers)
