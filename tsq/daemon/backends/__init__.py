@@ -1,1 +1,1 @@
-"""The places where an attempt can run."""
+"""The backends, which are the places where an attempt can run: this machine, and Slurm."""

@@ -1,4 +1,4 @@
-"""What the daemon needs of a place to run jobs."""
+"""Declares what the daemon needs of a backend, which is a place to run jobs."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
@@ -7,31 +7,40 @@ from tsq.core.job import events
 from tsq.core.job.record import Record, Task
 from tsq.daemon.socket import Request
 
+# What a look at a running job has found. None means that nothing has changed.
 News = events.Observe | events.Ready | events.Finish | events.NeverRan | None
 
 
 class Backend(Protocol):
-    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
-        """Refuse a task that could never run here, or return notes for whoever adds it.
+    """A place to run jobs. A cycle, below, is one waking of the daemon, with one commit."""
 
-        `given` names the options that they typed.
+    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
+        """Refuse a task that could never run here, or return notes for the user who adds it.
+
+        `given` names the options that the user typed.
         """
 
     def begin_turn(self, must_be_current: bool) -> None:
-        """`must_be_current` means that a client may know of an ending, and act on it now."""
+        """Prepare for a cycle.
+
+        `must_be_current` means that a client may know of an ending, and act on it now. No look at
+        a running job may then be put off.
+        """
 
     def start(self, job: Record, leases: Sequence[int]) -> None:
-        """Prepare the attempt now, and set it going once the turn is committed."""
+        """Prepare the job's attempt now, and set it going once the cycle is committed."""
 
     def can_skip(self, job: Record) -> bool:
-        """Whether this turn need not observe it. Either way, this sees to a later turn."""
+        """Return whether this cycle need not observe a running job, and schedule a later cycle."""
 
-    def observe(self, job: Record) -> News: ...
+    def observe(self, job: Record) -> News:
+        """Look at a running job, and return the event that says what has become of it."""
 
-    def late_results(self) -> Iterable[tuple[Record, events.LateResult]]: ...
+    def late_results(self) -> Iterable[tuple[Record, events.LateResult]]:
+        """Return the jobs that were recorded as lost and have finished after all."""
 
     def stop(self, job: Record) -> None:
-        """Pass on `job.stop`. It is called again and again until the job has ended."""
+        """Pass `job.stop` on to the job. This is called again and again until the job has ended."""
 
     def end_turn(self) -> None:
-        """After the commit."""
+        """Do what must wait until the cycle is committed."""

@@ -1,4 +1,4 @@
-"""Whether this machine could ever run a task."""
+"""Checks, as a task is added, whether this machine could ever run it."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,22 @@ from tsq.daemon.socket import Request
 def admit(
     shared: Shared, fleet: Fleet, request: Request, task: Task, given: Collection[str]
 ) -> list[str]:
-    if task.slots_taken > (slots := shared.policy.slots_of(task.group)):
+    """Raise TsqError if the task could never run here, or return notes for the user who adds it."""
+    _check_slots_and_memory(shared, task)
+    if task.gpus and shared.settings_error:
+        return [f"{shared.settings_error}; GPU jobs wait until that is mended"]
+    is_inherited = "gpu_ids" not in given  # Any choice of cards is from CUDA_VISIBLE_DEVICES.
+    shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
+    if task.gpus and shortage:
+        return _refuse_if_sure(fleet, request, shortage)
+    if task.vram_auto and _cannot_measure_any_card(fleet):
+        return [CANNOT_MEASURE]
+    return []
+
+
+def _check_slots_and_memory(shared: Shared, task: Task) -> None:
+    slots = shared.policy.slots_of(task.group)
+    if task.slots_taken > slots:
         raise TsqError(
             f"the job needs {count(task.slots_taken, 'slot')} and "
             f"{'its group' if task.group else 'the queue'} has {slots}; "
@@ -26,13 +41,17 @@ def admit(
     if task.ram > shared.policy.ram:
         wanted, total = format_size(task.ram), format_size(shared.policy.ram)
         raise TsqError(f"the job needs {wanted} of host memory and this machine has {total}")
-    if task.gpus and shared.settings_error:
-        return [f"{shared.settings_error}; GPU jobs wait until that is mended"]
-    survey, is_inherited = fleet.survey, "gpu_ids" not in given
-    shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
-    if not (task.gpus and shortage):
-        is_blind = (each.under_windows or not each.memory_total for each in fleet.readings.values())
-        return [CANNOT_MEASURE] if task.vram_auto and fleet.readings and all(is_blind) else []
+
+
+def _cannot_measure_any_card(fleet: Fleet) -> bool:
+    """Return whether there are cards, and on none of them can memory be traced to a job."""
+    readings = fleet.readings.values()
+    return bool(readings) and all(each.under_windows or not each.memory_total for each in readings)
+
+
+def _refuse_if_sure(fleet: Fleet, request: Request, shortage: str) -> list[str]:
+    """Refuse a task for which the known cards are too few, or return why that is not certain."""
+    survey = fleet.survey
     # What is remembered may be out of date, so nothing is refused without a new look.
     if not survey.await_reading(request.arrived_at, request.patience):
         return ["NVML is slow to answer, so the GPUs were not checked"]
