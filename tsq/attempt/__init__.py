@@ -1,1 +1,1 @@
-"""The job directory: the only code that knows its file names and formats."""
+"""An attempt's directory. Its files are stored data, whose names and formats stay as they are."""

@@ -45,9 +45,7 @@ class Plain(TyperCommand):
                     formatter.write_dl(rows)
         if any(groups):
             formatter.write_paragraph()
-            formatter.write_text(
-                "To turn a job's switch off, put no- before it, as in --no-notify."
-            )
+            formatter.write_text("A job's switch is turned off with --no-, as in --no-notify.")
 
 
 class KeepsDashes(Plain):

@@ -16,7 +16,6 @@ from tsq.core.units import format_duration, format_size, parse_duration
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import datetime
-    import os
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any, Literal, Protocol, TypedDict
 
@@ -252,7 +251,10 @@ if TYPE_CHECKING:
         @property
         def id(self) -> int: ...
 
-    Path = str | os.PathLike[str]
+    class PathLike(Protocol):
+        def __fspath__(self) -> str: ...
+
+    Path = str | PathLike
     Duration = float | str
     Size = int | str
     Selector = int | str | HasId

@@ -36,6 +36,11 @@ _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _LONGEST_TROUBLE = 500
 
 
+def _is_unanswered(request: Request) -> bool:
+    """One that an earlier failure in this cycle has refused must not be carried out after all."""
+    return request.awaits_reply
+
+
 class Daemon:
     def __init__(self, home: Home, lock: int) -> None:
         self._home, self._lock = home, lock
@@ -108,6 +113,9 @@ class Daemon:
                 self._take_over()
         changes = list(filter(handlers.changes_jobs, requests))
         others = [request for request in requests if request not in changes]
+        with self._refusing_on_failure(requests):
+            for backend in self._backends.values():
+                backend.begin_cycle(must_be_current=bool(changes))
         replies = self._make_changes(changes) if changes else []
         with self._transaction_for(others):
             self._do_the_rest(others)
@@ -127,29 +135,21 @@ class Daemon:
     def _make_changes(self, requests: Sequence[Request]) -> list[Callable[[], None]]:
         """Carry out requests that change jobs, and return the replies that are yet to be sent."""
         with self._transaction_for(requests):
-            self._begin(must_be_current=True)
             reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
         replies = []
-        for request in requests:
-            if not request.awaits_reply:
-                continue
+        for request in filter(_is_unanswered, requests):
             with self._refusing_on_failure([request]):
                 if reply := handlers.handle(self._parts, request, self._shared.transaction()):
                     replies.append(reply)
         return replies
 
-    def _begin(self, *, must_be_current: bool) -> None:
-        for backend in self._backends.values():
-            backend.begin_cycle(must_be_current)
-
     def _do_the_rest(self, requests: Sequence[Request]) -> None:
         shared = self._shared
-        self._begin(must_be_current=False)
         if self._fleet.collect():
             self._gpu_use.review()
         self._fleet.collect_trials()
         reconcile(shared, self._backends, self._lifecycle, self._dispatcher)
-        for request in requests:
+        for request in filter(_is_unanswered, requests):
             if reply := handlers.handle(self._parts, request, shared.all_or_nothing()):
                 shared.on_commit(reply)
         if self._has_taken_over:  # Or it might start what a half-done `kill` has yet to reach.

@@ -115,7 +115,7 @@ def _quarantine(streak: Sequence[Run], now: float, why: str) -> str | None:
         return None
     return (
         f"{len(streak)} jobs in a row failed quickly {why}; "
-        f"held until {format_clock(until)}, or tsq gpus enable"
+        f"quarantined until {format_clock(until)}, or tsq gpus enable"
     )
 
 
