@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 import typer
 
-from tests.support.harness import ROOT, until
+from tests.support.harness import PATIENCE, ROOT, until
 from tests.support.pages import replay
 from tsq import Gpu, Job, User
 from tsq.cli.app import app
@@ -49,7 +49,7 @@ def flags_of(parameter):
 def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
     entries = {
         name: entry
-        for entry in section("COMMANDS").split(".It ")[1:]
+        for entry in re.split(r"\.It (?=Cm )", section("COMMANDS"))[1:]
         for name in re.findall(r"Cm ([a-z]+(?: [a-z]+)?)", entry.partition("\n")[0])
     }
     tree = {" ".join(path): each for path, each in commands(typer.main.get_command(app)) if path}
@@ -91,10 +91,29 @@ def test_the_pages_pass_lint(needs):
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
+def links_on(page):
+    """Each link within the project, as the file and the anchor that it leads to."""
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / name if name else page), anchor
+
+
+def anchors_on(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^-\w ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_links_lead_somewhere():
+    broken = []
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in links_on(page):
+            if not target.exists() or (anchor and anchor not in anchors_on(target)):
+                broken.append(f"{page.name}: {target.name}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {target for target, _ in links_on(ROOT / "README.md")}
+    assert set((ROOT / "docs").glob("*.md")) <= linked
 
 
 PROJECT = {
@@ -123,6 +142,7 @@ server = socket.create_server(("127.0.0.1", int(sys.argv[2])))
 print("listening on", sys.argv[2])
 time.sleep(600)
 """,
+    "download.py": "",
     "bench.py": "import socket, sys\nsocket.create_connection(('127.0.0.1', int(sys.argv[2])))\n",
 }
 
@@ -139,18 +159,40 @@ def project(tsq, make_gpus, inbox, monkeypatch):
     return gate
 
 
-def test_the_readmes_sweep_gives_its_table(tsq, project):
+@pytest.fixture
+def prepared(project):
+    """The project with its data made, and with training that does not wait."""
     project.open()
     subprocess.run([sys.executable, "prepare.py"], check=True)
+
+
+def test_the_readmes_sweep_gives_its_table(tsq, prepared):
     Path("train.py").write_text(PROJECT["train.py"].replace("WARMUP = 0", "WARMUP = 1"))
     assert len([tsq("wait") for _ in replay("README.md")]) == 2
 
 
-def test_the_guide_works_through_a_daemon_crash(tsq, project, inbox):
-    for command in replay("docs/guide.md"):
+def test_the_guide_leads_to_the_best_run(tsq, prepared):
+    assert list(replay("docs/guide.md"))[-1] == "tsq show 6"
+
+
+def test_the_pipeline_works_through_a_daemon_crash(tsq, project, inbox):
+    for command in replay("docs/sweeps.md"):
         if "-n eval" in command:
             until(lambda: len([job for job in tsq.queue.list("train") if job.pid]) == 4)
             tsq.kill_daemon()
             project.open()
     assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
     assert len(tsq.queue.select("train")) == 8
+
+
+def test_the_page_on_output_gives_its_tables(tsq):
+    assert list(replay("docs/output.md"))
+
+
+@pytest.mark.parametrize(
+    "page", ["gpus", "queue", "resources", "servers", "shared-machine", "snapshots", "stopping"]
+)
+def test_the_jobs_of_a_how_to_succeed(tsq, prepared, page):
+    assert list(replay(f"docs/{page}.md"))
+    jobs = tsq.queue.wait([job.id for job in tsq.queue.list()], timeout=PATIENCE)
+    assert {job.state for job in jobs if job.name != "tonight"} == {"succeeded"}

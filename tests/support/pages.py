@@ -11,11 +11,16 @@ def blocks(page, language):
 
 
 def replay(page):
-    """Runs each command, checks any output that the page shows, and yields the command."""
+    """Run each command of the page's `console` blocks, and yield it once it has run.
+
+    Where the page shows output, the command must print just that. It must succeed, unless the page
+    shows it reporting a job that did not. Blocks of any other language are not run.
+    """
     sessions = "".join(blocks(page, "console"))
     for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions):
         done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=90)
         assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
         # How long the jobs took is up to the machine.
-        assert not shown or re.sub("GPU hours.*\n", "", done.stdout) + done.stderr == shown
+        printed = re.sub("GPU hours.*\n", "", done.stdout) + done.stderr
+        assert not shown or printed == shown, f"{command}\n{printed}"
         yield command
