@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import signal
@@ -21,6 +22,40 @@ settings.load_profile("seeded")
 
 QUICK_GPU_SETTINGS = "[gpu]\npoll = 0.1\n"
 SYSTEM_PYTHON = "/usr/bin/python3"
+LONGEST_TEST = 900
+SHARED_DIRECTORY = "SHARED_BY_TEST_WORKERS"
+
+
+def pytest_configure(config):
+    """Makes a directory for what all workers use, where other users can read it too."""
+    if not hasattr(config, "workerinput"):
+        directory = tempfile.mkdtemp(prefix="tsq-test-", dir="/tmp")
+        os.chmod(directory, 0o755)
+        os.environ[SHARED_DIRECTORY] = directory
+        config.add_cleanup(lambda: shutil.rmtree(directory))
+
+
+def made_once(name, make):
+    """Returns a directory that `make` has filled, in whichever worker needed it first."""
+    directory = Path(os.environ[SHARED_DIRECTORY], name)
+    is_made = directory.with_suffix(".made")
+    with directory.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not is_made.exists():
+            directory.mkdir(exist_ok=True)
+            directory.chmod(0o755)
+            make(directory)
+            is_made.touch()
+    return directory
+
+
+@pytest.fixture(autouse=True)
+def _time_limit():
+    """A test that hangs fails with its traceback, and the others still run."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"it ran for {LONGEST_TEST} s"))
+    signal.alarm(LONGEST_TEST)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +83,7 @@ def with_cuda(tsq, fake_library, fake_cuda, monkeypatch):
 
 
 @pytest.fixture
-def tsq(tmp_path, monkeypatch, fake_library):
+def tsq(request, tmp_path, monkeypatch, fake_library):
     """A private queue, on a machine whose NVML finds no library."""
     for name in list(os.environ):
         if name.startswith(("TSQ_", "TS_", "CUDA_", "XDG_", "PYTHON", "COLUMNS", "NO_COLOR")):
@@ -74,6 +109,10 @@ def tsq(tmp_path, monkeypatch, fake_library):
     harness = Tsq(tmp_path, tmp_path / "queue")
     yield harness
     end_descendants(lambda process: process in earlier)
+    log = harness.home / "daemon.log"
+    if log.is_file():  # It is shown only if the test has failed.
+        last_lines = log.read_text(errors="replace")[-3000:]
+        request.node.add_report_section("teardown", "daemon.log", last_lines)
     harness.check_invariants()
 
 
@@ -107,18 +146,21 @@ def needs():
 
 
 @pytest.fixture(scope="session")
-def wheel(tmp_path_factory):
+def wheel():
     """Built by way of the source distribution, so that both are tested."""
-    out = tmp_path_factory.mktemp("dist")
-    subprocess.run(
-        [sys.executable, "-m", "build", "-o", out, ROOT], check=True, capture_output=True
-    )
-    return next(out.glob("*.whl"))
+
+    def build(directory):
+        command = [sys.executable, "-m", "build", "-o", directory, ROOT]
+        subprocess.run(command, check=True, capture_output=True)
+
+    return next(made_once("dist", build).glob("*.whl"))
 
 
-def install(python, prefix, requirement):
+def install(python, prefix, requirement, is_compiled=False):
+    """Compiling every module takes most of the time, and Python compiles those that it needs."""
     subprocess.run([python, "-m", "venv", "--without-pip", prefix], check=True)
     pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python", "install", "--quiet"]
+    pip.append("--compile" if is_compiled else "--no-compile")
     subprocess.run([*pip, requirement], check=True, capture_output=True, cwd="/")
     return prefix / "bin"
 
@@ -129,10 +171,12 @@ def public_install(needs, wheel):
     needs(SYSTEM_PYTHON, root=True)
     if subprocess.call([SYSTEM_PYTHON, "-c", "import tomllib, venv"]):
         needs("a system Python of 3.11 or later")
-    place = Path(tempfile.mkdtemp(prefix="tsq-test-", dir="/tmp"))
-    place.chmod(0o755)
-    yield install(SYSTEM_PYTHON, place / "100% venv", wheel)
-    shutil.rmtree(place)
+
+    def make(directory):
+        # Other users could not store what they compile.
+        install(SYSTEM_PYTHON, directory / "100% venv", wheel, is_compiled=True)
+
+    return made_once("public", make) / "100% venv/bin"
 
 
 @pytest.fixture
@@ -177,7 +221,7 @@ def cluster(tsq, needs, monkeypatch):
     tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 0.5\npartition = 'main'\n")
     cluster("start")
     yield cluster
-    cluster("stop")
+    cluster.stop()
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ import sqlite3
 import subprocess
 import sys
 
-from tests.support.harness import ROOT, until
+from tests.support.harness import ROOT
 
 
 def start(tsq, *patterns):
     daemon = subprocess.Popen([sys.executable, "-m", __name__, *patterns], cwd=ROOT)
-    until((tsq.home / "daemon.sock").exists)
+    tsq.await_daemon()
     return daemon
 
 

@@ -23,14 +23,17 @@ from tsq.linux import tree
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 PATIENCE = 40
+# Ends a shell line that has set a trap. The child prints, so a signal cannot meet it half forked.
+READY_THEN_SLEEP = "(echo ready; exec sleep 600) & wait"
 
 
 def until(condition, timeout=PATIENCE):
     """Returns the condition's first true value."""
-    give_up_at = time.monotonic() + timeout
+    give_up_at, pause = time.monotonic() + timeout, 0.01
     while not (value := condition()):
         assert time.monotonic() < give_up_at, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.2)  # A long wait leaves the cores to what it waits for.
     return value
 
 
@@ -46,6 +49,13 @@ def name_of(process):
         return process.name()
     except psutil.Error:
         return ""
+
+
+def is_frozen(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.NoSuchProcess:
+        return False
 
 
 def kill(pid, number=signal.SIGKILL):
@@ -85,6 +95,8 @@ class Tsq:
             options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run(argv, env=env, capture_output=True, text=text, timeout=120, **options)
         assert status is None or done.returncode == status, done.stderr
+        if words and words[0] in ("wait", "run"):
+            self.catch_up()
         return done
 
     def spawn(self, *words, env=None, **options):
@@ -120,8 +132,16 @@ class Tsq:
     def log(self, number):
         return self.queue.log(number).decode() if self.job(number).log else ""
 
-    def wait(self, number):
-        return self.queue.wait(number, timeout=PATIENCE)
+    def wait(self, jobs, timeout=PATIENCE):
+        """Like `Queue.wait`, but returns only once the daemon has committed the endings."""
+        self.queue.wait(jobs, timeout=timeout)
+        self.catch_up()
+        return self.queue.wait(jobs, timeout=timeout)
+
+    def becomes(self, number, state):
+        """Waits until the daemon has committed this state, which the job must then stay in."""
+        until(lambda: self.job(number).state == state)
+        self.catch_up()
 
     def started(self, number):
         return until(lambda: (job := self.job(number)).pid and job)
@@ -167,9 +187,20 @@ class Tsq:
             return any(current(home, index, job).state != job.state for job in index.running())
         return False
 
+    def _can_commit(self):
+        """False if the test has killed or frozen the daemon, or has filled its disk."""
+        daemon = self.daemon
+        if not daemon or daemon < 0 or is_frozen(daemon):
+            return False
+        return not presence.read_status(self.queue.home).get("trouble")
+
     def catch_up(self):
-        """`wait` and `list` see an ending before the daemon has committed it."""
-        until(lambda: not (self.daemon and self._has_endings_to_commit()))
+        """Waits for the daemon, since a client sees an ending before that has committed it."""
+        until(lambda: not (self._can_commit() and self._has_endings_to_commit()))
+
+    def await_daemon(self):
+        """Waits until the queue's first daemon listens. Its socket exists a moment earlier."""
+        until(lambda: presence.read_status(self.queue.home))
 
     def sql(self, statement, *values):
         self.catch_up()

@@ -11,15 +11,19 @@ OTHER_ROOT = os.environ.get("TSQ_SLURM_ROOT", "")
 SLURM = ["--backend", "slurm"]
 
 
-def three_free_ports():
+def reserve_ports():
+    """Returns the first of three free ports, and a socket that keeps other clusters off them."""
     for first in range(16817, 19000, 3):
-        with socket.socket() as a, socket.socket() as b, socket.socket() as c:
-            try:
-                for offset, trial in enumerate((a, b, c)):
-                    trial.bind(("127.0.0.1", first + offset))
-            except OSError:
-                continue
-        return first
+        reservation = socket.socket(socket.AF_UNIX)
+        try:
+            reservation.bind(f"\0tsq-slurm-ports-{first}")
+            for port in range(first, first + 3):
+                with socket.socket() as trial:
+                    trial.bind(("127.0.0.1", port))
+        except OSError:
+            reservation.close()
+        else:
+            return first, reservation
     raise AssertionError("no free ports")
 
 
@@ -29,12 +33,23 @@ class Cluster:
         self.directory = Path("/tmp", name)
         self._env = {"PATH": os.environ["PATH"], "TSQ_SLURM_NAME": name}
         self._env["TSQ_SLURM_ROOT"] = OTHER_ROOT
-        self._env["TSQ_SLURM_PORT"] = str(three_free_ports())
-        # Under pgid, unlike linuxproc, a runner that was not exec'd is killed too early.
-        self._env["TSQ_SLURM_EXTRA"] = f"ProctrackType=proctrack/pgid\nTaskProlog={prolog}"
+        port, self._reservation = reserve_ports()
+        self._env["TSQ_SLURM_PORT"] = str(port)
+        settings = [
+            # Under pgid, unlike linuxproc, a runner that was not exec'd is killed too early.
+            "ProctrackType=proctrack/pgid",
+            f"TaskProlog={prolog}",
+            # A runner finds its steps by their job id, and would end those of another cluster.
+            f"FirstJobId={port * 1000}",
+        ]
+        self._env["TSQ_SLURM_EXTRA"] = "\n".join(settings)
 
     def __call__(self, *words):
         subprocess.run([ROOT / "tests/rigs/slurm-cluster.sh", *words], env=self._env, check=True)
+
+    def stop(self):
+        self("stop")
+        self._reservation.close()
 
     def hide(self, directory, node):
         self("crash-node", node)
