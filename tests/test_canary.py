@@ -36,7 +36,7 @@ def test_after_a_suspend_each_card_loses_one_job_and_the_queue_resumes_by_itself
     until(lambda: states(tsq) == ["quarantined"] * 2)
     assert tsq.queue.ids(state="failed") == [1, 2]
     gpus.set(cuInit=0)
-    assert {job.state for job in tsq.queue.wait("3-12", timeout=40)} == {"succeeded"}
+    assert {job.state for job in tsq.wait("3-12")} == {"succeeded"}
 
 
 def test_a_resume_is_noticed_before_any_job_is_lost(tsq, make_gpus):
@@ -62,10 +62,11 @@ def test_a_resume_is_noticed_before_any_job_is_lost(tsq, make_gpus):
     ],
 )
 def test_one_bad_card_costs_one_job(tsq, make_gpus, fault, said):
-    gpus = make_gpus(2, "probe_timeout = 3")
+    # The limit includes the start of the canary, so only a hang gets a short one.
+    gpus = make_gpus(2, "probe_timeout = 5" if nvml.HANG in fault.values() else "")
     gpus.set(0, **fault)
     tsq("add", "-G", 1, "--param", "n=1..5", "--shell", "test $CUDA_VISIBLE_DEVICES = 1 # {n}")
-    assert [job.state for job in tsq.queue.wait("1-5", timeout=40)].count("failed") == 1
+    assert [job.state for job in tsq.wait("1-5")].count("failed") == 1
     assert said in until(lambda: (gpu := tsq.queue.gpus()[0]).since and gpu).reason
     tsq("gpus", "enable", 0)
     until(lambda: states(tsq) == ["free"] * 2)

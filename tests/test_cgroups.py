@@ -5,23 +5,30 @@ import subprocess
 
 from tests.support.harness import ROOT
 
-HOG = "python3 -c 'import time; time.sleep(2); [bytearray(b\"x\") * 2**20 for _ in range(%d)]'"
+# At its first sample, a runner gives a job without --ram its cgroup, or counts the kernel's kills.
+SAMPLED = "until grep -qs cpu_seconds ${TSQ_RESULT%/*}/live.json; do sleep 0.2; done"
+HOG = "python3 -c '[bytearray(b\"x\") * 2**20 for _ in range(%d)]'"
 SCRIPT = """
 set -x
+await() { for _ in {1..200}; do eval "$1" && return; sleep 0.5; done; exit 1; }
 tsq daemon start
 tsq doctor --json > outside
-tsq add -n plain --shell "$EVERYTHING"; tsq wait
+tsq add -n plain --shell "$SAMPLED; $EVERYTHING"; tsq wait
 tsq daemon stop
 
+# The launcher gives systemd 3 s to answer, so start its bus first, and keep the one CPU free.
+busctl --user list > /dev/null
 systemd-run --user --scope --quiet tsq daemon start
+await 'grep -qs tsq-runners /proc/[0-9]*/cgroup'
 tsq doctor --json > inside
-tsq add -n over --ram 100M --shell "$OVER; echo went on"
-tsq add -n within --ram 300M --shell "$OVER; cat /proc/self/cgroup"
-tsq add -n unlimited --shell "$EVERYTHING"
+tsq add -n over --ram 40M --shell "$OVER; echo went on"
+tsq add -n within --ram 120M --shell "$OVER; cat /proc/self/cgroup"
+tsq add -n unlimited --shell "$SAMPLED; $EVERYTHING"
 tsq wait
 tsq add -n saver --shell \
-    'trap "echo saved; exit" TERM; sleep 3; cat /proc/self/cgroup; sleep 600 & wait'
-until tsq log saver | grep -q job-; do sleep 1; done
+    'trap "echo saved; exit" TERM; (until grep job- /proc/self/cgroup; do sleep 0.2; done
+     exec sleep 600) & wait'
+await 'tsq log saver | grep -q job-'
 tsq daemon restart
 ls /sys/fs/cgroup$(tsq log saver | cut -d: -f3)/.. | grep job- > left
 systemctl --user stop 'tsq-jobs-*.scope'
@@ -37,13 +44,14 @@ def test_the_kernel_enforces_ram_and_its_kills_are_named(needs, public_install):
     needs("linux.uml", root=True)
     variables = (
         f"PATH={public_install}:/usr/bin:/bin",
-        f"OVER={HOG % 150}",
-        f"EVERYTHING={HOG % 600}",
+        f"SAMPLED={SAMPLED}",
+        f"OVER={HOG % 60}",
+        f"EVERYTHING={HOG % 400}",
     )
     guest = ["env", *variables, "bash", "-c", f"mkdir /var/tmp/work; cd /var/tmp/work; {SCRIPT}"]
     done = subprocess.run(
         [ROOT / "tests/rigs/cgroup-vm.sh", *guest],
-        env={"PATH": "/usr/bin:/bin:/usr/sbin", "TSQ_VM_MEM": "500M", "TSQ_VM_TIMEOUT": "600"},
+        env={"PATH": "/usr/bin:/bin:/usr/sbin", "TSQ_VM_MEM": "300M", "TSQ_VM_TIMEOUT": "600"},
         capture_output=True,
         text=True,
     )
@@ -62,6 +70,6 @@ def test_the_kernel_enforces_ram_and_its_kills_are_named(needs, public_install):
         "unlimited": "host_oom",
         "saver": "reboot",
     }
-    assert (jobs["over"]["reason"], files["over"]) == ("went over its --ram 100M", "")
+    assert (jobs["over"]["reason"], files["over"]) == ("went over its --ram 40M", "")
     assert files["within"].endswith(".scope/job-3-1\n")
     assert (files["saver"].endswith("saved\n"), files["left"]) == (True, "job-5-1\n")

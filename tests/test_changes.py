@@ -58,7 +58,7 @@ def test_jobs_behind_a_gate_are_steered_one_by_one(tsq):
     tsq("retry", "--force", 63)
     assert [tsq.job(job).reason for job in (61, 63)] == ["waits for jobs 2-60"] * 2
     tsq("release", "a")
-    assert {job.state for job in tsq.queue.wait("61-63", timeout=40)} == {"succeeded"}
+    assert {job.state for job in tsq.wait("61-63")} == {"succeeded"}
     assert states(tsq) == {"succeeded": 62, "cancelled": 1, "skipped": 197}
 
 

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -26,7 +27,8 @@ from tsq.index.access import read_index
 from tsq.index.schema import UNFOLDED
 from tsq.linux import tree
 
-KILLS = int(os.environ.get("TSQ_CHAOS_KILLS", 30))
+USUAL_KILLS = 30
+KILLS = int(os.environ.get("TSQ_CHAOS_KILLS", USUAL_KILLS))
 SEED = int(os.environ.get("TSQ_CHAOS_SEED", 1))
 PAUSE = float(os.environ.get("TSQ_CHAOS_PAUSE", 0.4))
 BACKLOG, BULK = 30, 2500
@@ -178,6 +180,8 @@ def check(queue, acknowledged, starts):
 
 
 def test_no_promise_is_broken_by_random_kills(tsq, share):
+    if KILLS > USUAL_KILLS:
+        signal.alarm(0)  # A long run may take more than the time that each test has.
     acknowledged = {tsq: {}, share(4, "reserve_after = 5\n"): {}}
     for name in ("started", "collided", *(f"card{card}" for card in range(4))):
         Path(name).touch()

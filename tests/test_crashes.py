@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support import dying_daemon, nvml
-from tests.support.harness import Tsq, alive, kill, until
+from tests.support.harness import READY_THEN_SLEEP, Tsq, alive, kill, until
 
 COUNT = "echo $TSQ_JOB_ID >> runs"
 
@@ -207,7 +207,7 @@ def crash_everything(tsq, job):
 def test_after_a_reboot_running_jobs_are_lost_and_queued_ones_resume(tsq):
     job = tsq.started(tsq.add("sleep", "600"))
     tsq.shell(COUNT)
-    token = psutil.Process(job.pid).environ()["TSQ_TOKEN"]
+    token = until(lambda: psutil.Process(job.pid).environ().get("TSQ_TOKEN"))
     crash_everything(tsq, job)
     tsq.sql("UPDATE jobs SET launch = json_set(launch, '$.boot', 'an earlier boot') WHERE id = 1")
     lookalike = subprocess.Popen(["sleep", "600"], env={"TSQ_TOKEN": token, "PATH": os.defpath})
@@ -230,7 +230,7 @@ def test_a_reused_pid_is_never_signalled(tsq):
 
 
 def test_an_orderly_shutdown_lets_a_job_save_and_marks_it_failed(tsq):
-    job = tsq.shell("trap 'echo saved; exit 0' TERM; echo ready; sleep 600 & wait")
+    job = tsq.shell(f"trap 'echo saved; exit 0' TERM; {READY_THEN_SLEEP}")
     tsq.add("true")
     tsq.prints(job, "ready")
     runner, daemon = tsq.started(job).runner_pid, tsq.daemon
@@ -252,7 +252,7 @@ def test_launches_that_keep_failing_pause_dispatch_and_lose_nothing(tsq):
     until(lambda: "jobs cannot be launched" in tsq("daemon", "status").stdout)
     for job in (1, 2, 3):
         (tsq.home / f"jobs/{job}").unlink()
-    jobs = tsq.queue.wait("1-4", timeout=40)
+    jobs = tsq.wait("1-4")
     assert {(job.state, job.attempt) for job in jobs} == {("succeeded", 1)}
 
 

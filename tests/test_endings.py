@@ -29,6 +29,18 @@ def by_kill(tsq, gpus):
     tsq("kill", 1)
 
 
+def by_timeout(tsq, gpus):
+    tsq("edit", 1, "--timeout", "0.1")
+
+
+def by_stall(tsq, gpus):
+    tsq("edit", 1, "--stall", "0.1")
+
+
+def by_idle_gpu(tsq, gpus):
+    gpus.set(0, utilization=0)
+
+
 def by_lost_gpu(tsq, gpus):
     gpus.set(0, error=15)
 
@@ -40,10 +52,10 @@ def by_shutdown(tsq, gpus):
 ENDINGS = {
     "exit": ([], "exit 3", None, ("failed", None)),
     "kill": ([], "wait", by_kill, ("cancelled", None)),
-    "timeout": (["--timeout", "2"], "wait", None, ("failed", "timeout")),
-    "stall": (["--stall", "2"], "wait", None, ("failed", "stalled")),
+    "timeout": ([], "wait", by_timeout, ("failed", "timeout")),
+    "stall": ([], "wait", by_stall, ("failed", "stalled")),
     "output": (["--fail-on", "loss=nan"], "echo loss=nan; wait", None, ("failed", "fatal_output")),
-    "idle": (["--gpu-idle", "2"], "wait", None, ("failed", "gpu_idle")),
+    "idle": (["--gpu-idle", "0.1"], "wait", by_idle_gpu, ("failed", "gpu_idle")),
     "lost gpu": ([], "wait", by_lost_gpu, ("failed", "gpu_lost")),
     "shutdown": ([], "wait", by_shutdown, ("failed", "reboot")),
 }
@@ -53,6 +65,7 @@ ENDINGS = {
 def test_each_ending_takes_the_same_steps_in_the_same_order(tsq, make_gpus, ending):
     options, last_line, cause_it, expected = ENDINGS[ending]
     gpus = make_gpus(1)
+    gpus.set(0, utilization=50)
     hook = f'({WITNESS}; tail -n 1 "$TSQ_LOG"; tsq list -q --state $TSQ_STATE) > h; mv h hook'
     tsq.shell(TRAINING_RUN + last_line, "-G", "1", "--grace", "1.5", "--on-finish", hook, *options)
     tsq.shell(WITNESS, "--after-any", "1")
@@ -130,21 +143,31 @@ def test_limits_hold_without_a_daemon_and_a_match_may_span_two_reads(tsq, no_aut
     gate = tsq.gate()
     line = f"printf 'step 7 loss=n'; {gate.line}; echo an; sleep 600"
     tsq.prints(tsq.shell(line, "--fail-on", r"^step \d+ loss=nan$"), "loss=n")
-    tsq.started(tsq.add("-N", "0", "--timeout", "2", "sleep", "600"))
+    runner = tsq.started(tsq.add("-N", "0", "sleep", "600")).runner_pid
+    os.kill(runner, signal.SIGSTOP)  # So that it meets its limit only once the daemon is dead.
+    tsq("edit", 2, "--timeout", "2")
+    until((tsq.home / "jobs/2/1/limits.json").exists)
     tsq.kill_daemon()
+    os.kill(runner, signal.SIGCONT)
     gate.open()
     assert tsq.wait(1).reason == "output matched --fail-on: step 7 loss=nan"
     assert tsq.wait(2).reason == "reached its time limit of 2s"
 
 
 def test_output_keeps_a_job_from_stalling(tsq):
-    job = tsq.shell("for i in {1..30}; do echo $i; sleep 0.1; done", "--stall", "2")
-    assert tsq.wait(job).state == "succeeded"
+    line = "until [ -e enough ]; do echo step; sleep 0.1; done; echo silence; sleep 600"
+    tsq.prints(tsq.shell(line), "step")
+    tsq("edit", 1, "--stall", "2")
+    tsq.prints(1, tsq.log(1) + "step\n" * 30)
+    open("enough", "w").close()
+    assert (tsq.wait(1).cause, tsq.log(1).split()[-1]) == ("stalled", "silence")
 
 
 def test_a_slow_pattern_disables_neither_kill_nor_the_time_limit(tsq):
     line, slow = f"while sleep 0.01; do echo {'a' * 60}b; done", ["--fail-on", "(a+)+$", "-N", "0"]
-    timed, killed = tsq.shell(line, *slow, "--timeout", "1"), tsq.shell(line, *slow)
+    timed, killed = tsq.shell(line, *slow), tsq.shell(line, *slow)
+    tsq.prints(timed, "b")
+    tsq("edit", timed, "--timeout", "1")
     tsq.says(killed, "too slow")
     tsq("kill", killed)
     assert (tsq.wait(timed).cause, tsq.wait(killed).state) == ("timeout", "cancelled")
@@ -219,7 +242,7 @@ def test_usage_covers_the_whole_tree_live_and_at_the_end(tsq):
     (tsq.directory / "work/worker.py").write_text(worker)
     job = tsq.shell("python worker.py & (setsid python worker.py &); wait")
     until(lambda: (tsq.job(job).usage["cpu_seconds"] or 0) >= 0.75)
-    assert tsq.job(job).usage["peak_rss"] > 120 << 20
+    until(lambda: tsq.job(job).usage["peak_rss"] > 120 << 20)
     gate.open()
     usage = tsq.wait(job).usage
     assert 0.75 <= usage["cpu_seconds"] < 1.5
@@ -276,9 +299,11 @@ def test_fail_fast_stops_at_a_lone_error_only_if_no_work_follows(tsq):
 
 def test_a_silent_job_that_writes_files_gets_a_warning_and_then_the_mend(tsq, inbox):
     tsq.settings(inbox.settings)
-    tsq.shell("for ((i = 0; ; i++)); do echo > step$i; sleep 0.1; done", "--stall", "7")
+    tsq.shell("for ((i = 0; ; i++)); do echo > step$i; sleep 0.1; done", "--stall", "15")
     idle = tsq.add("--stall", "3", "-N", 0, "sleep", "600")
+    # The warning stands for the last two thirds of the limit.
     assert tsq.says(1, "writes files but prints nothing").state == "running"
     assert "TQDMProgressBar" in inbox.expect("job 1 looks silent")
-    assert tsq.wait(1).reason.startswith("printed nothing for 7s, though it wrote files; have it")
+    tsq("edit", 1, "--stall", "4")
+    assert tsq.wait(1).reason.startswith("printed nothing for 4s, though it wrote files; have it")
     assert tsq.wait(idle).reason == "printed nothing for 3s"

@@ -6,6 +6,7 @@ import shutil
 import psutil
 import pytest
 
+from tests.conftest import QUICK_GPU_SETTINGS
 from tests.support import nvml
 from tests.support.harness import alive, until
 
@@ -19,6 +20,12 @@ def states(tsq):
 def fresh_probe(tsq):
     """Errors at init reach only a new process."""
     tsq.queue.enable_gpu(0)
+
+
+def expect_hang(tsq, fault):
+    """Shortens the limit on NVML if the fault is a hang. That limit includes a probe's start."""
+    if nvml.HANG in fault.values():
+        tsq.settings(f"{QUICK_GPU_SETTINGS}probe_timeout = 2")
 
 
 class Busy:
@@ -56,7 +63,8 @@ class Busy:
     ids=str,
 )
 def test_a_fault_on_one_card_costs_only_that_card(tsq, make_gpus, fault, state):
-    busy = Busy(tsq, make_gpus, "probe_timeout = 2")
+    busy = Busy(tsq, make_gpus)
+    expect_hang(tsq, fault)
     busy.gpus.set(0, **fault)
     until(lambda: states(tsq) == [state, "leased"])
     tsq.says(busy.queued, f"GPU 0 {state}: ")
@@ -80,7 +88,8 @@ def test_a_fault_on_one_card_costs_only_that_card(tsq, make_gpus, fault, state):
     ids=str,
 )
 def test_when_nvml_fails_gpu_jobs_wait_and_then_resume(tsq, make_gpus, fault, text):
-    busy = Busy(tsq, make_gpus, "probe_timeout = 2")
+    busy = Busy(tsq, make_gpus)
+    expect_hang(tsq, fault)
     busy.gpus.set(**fault)
     fresh_probe(tsq)
     tsq.says(busy.queued, text)
@@ -89,6 +98,7 @@ def test_when_nvml_fails_gpu_jobs_wait_and_then_resume(tsq, make_gpus, fault, te
     assert [tsq.wait(job).state for job in (1, 2, tsq.add("true"))] == ["succeeded"] * 3
     assert tsq.job(busy.queued).state == "queued"
     busy.gpus.set(**dict.fromkeys(fault, 0))
+    tsq.settings(QUICK_GPU_SETTINGS)
     busy.finish(["succeeded"] * 3)
 
 
@@ -145,7 +155,7 @@ def test_only_fatal_xids_set_a_card_aside_and_that_survives_a_restart(tsq, make_
     assert (card.reason, bool(card.since)) == ("it reported Xid 48; run tsq gpus enable 1", True)
     assert "GPU 1" in tsq("doctor", status=1).stdout
     tsq("gpus", "enable", 1)
-    assert states(tsq) == ["free", "free"]
+    until(lambda: states(tsq) == ["free", "free"])
 
 
 @pytest.mark.parametrize("event", [(79, nvml.XID), (0, nvml.GPU_UNAVAILABLE)])
@@ -181,7 +191,7 @@ def test_cards_are_known_by_uuid_when_indices_shift(tsq, make_gpus):
     assert (tsq.wait(kept.id).state, tsq.wait(queued.id).gpus) == ("succeeded", [0])
     assert tsq.log(queued.id) == nvml.uuid(1) + "\n"
     tsq("gpus", "enable", nvml.uuid(0))
-    assert states(tsq) == ["free", "disabled"]
+    until(lambda: states(tsq) == ["free", "disabled"])
 
 
 def test_a_card_that_was_dead_from_the_start_is_listed(tsq, make_gpus):
@@ -224,15 +234,21 @@ def test_without_a_driver_cpu_jobs_run_and_gpu_jobs_are_refused(tsq):
 
 def test_jobs_that_fail_on_one_card_while_others_work_put_it_on_hold(tsq, make_gpus):
     make_gpus(2)
-    gate = tsq.gate()
-    line = f"[ $CUDA_VISIBLE_DEVICES = 0 ] || exit 1; {gate.line} {{n}}"
+    first, failures, gate = tsq.gate(), tsq.gate(), tsq.gate()
+    line = f"case $CUDA_VISIBLE_DEVICES,{{n}} in 1,*) {failures.line}; exit 1;; "
+    line += f"0,1) {first.line};; *) {gate.line};; esac"
     tsq("add", "-G", "1", "--param", "n=1..20", "--shell", line)
+    # Card 0 has proved itself before any job fails, however long the failures take.
+    tsq.started(2)
+    first.open()
+    tsq.started(3)
+    failures.open()
     tsq.says(20, "GPU 1 quarantined: 3 jobs in a row failed quickly on this card")
     tsq("daemon", "restart")
     gate.open()
-    assert [job.state for job in tsq.queue.wait("1-20", timeout=40)].count("failed") == 3
+    assert [job.state for job in tsq.wait("1-20")].count("failed") == 3
     tsq("gpus", "enable", 1)
-    assert states(tsq) == ["free", "free"]
+    until(lambda: states(tsq) == ["free", "free"])
 
 
 def test_jobs_that_fail_after_a_fault_put_every_card_on_hold(tsq, make_gpus):
@@ -249,8 +265,7 @@ def test_a_users_broken_sweep_quarantines_nothing(tsq, make_gpus):
     tsq.started(tsq.add("-G", "1", *tsq.gate().argv))
     tsq("add", "-G", "1", "--param", "n=1..12", "--shell", "exit {n}")
     tsq("wait", "2-13", status=1)
-    tsq.catch_up()
-    assert states(tsq) == ["leased", "free", "free"]
+    until(lambda: states(tsq) == ["leased", "free", "free"])
 
 
 @pytest.mark.parametrize("another_waits", [True, False])
@@ -263,13 +278,15 @@ def test_the_xid_that_a_job_died_of_is_not_missed(tsq, make_gpus, another_waits)
     assert states(tsq) == ["leased"]
     gpus.event(0, 48)
     gate.open()
+    tsq.wait(1)
     until(lambda: "Xid 48" in str(tsq.sql("SELECT value FROM facts WHERE key = 'cards'")))
     assert tsq.queue.ids(state=["running", "succeeded"]) == []
 
 
 def test_one_card_that_hangs_for_good_never_takes_the_last_probe(tsq, make_gpus):
-    gpus = make_gpus(2, "probe_timeout = 1.5")
+    gpus = make_gpus(2)
     assert states(tsq) == ["free", "free"]
+    tsq.settings(f"{QUICK_GPU_SETTINGS}probe_timeout = 1.5")
     gpus.set(1, error=nvml.HANG_UNKILLABLY)
     for _ in range(4):
         tsq.queue.enable_gpu(1)
@@ -290,5 +307,4 @@ def test_a_passing_glitch_is_not_blamed_for_a_later_failure(tsq, make_gpus):
     gpus.event(0, 79)
     until(lambda: "healthy_since" in str(tsq.sql("SELECT value FROM facts WHERE key = 'cards'")))
     gate.open()
-    until(lambda: tsq.sql("SELECT state FROM jobs") == [("failed",)])
-    assert tsq.job(1).cause is None
+    assert (tsq.wait(1).state, tsq.job(1).cause) == ("failed", None)

@@ -178,12 +178,11 @@ def test_gpu_use_is_measured_and_waste_is_noted(tsq, make_gpus):
     gpus.use(1, worker.pid, GIB)
     tsq.says(1, "uses GPU 1, which it was not given")
     gate.open()
-    until(lambda: tsq.sql("SELECT state FROM jobs") == [("succeeded",)])
+    assert tsq.wait(1).state == "succeeded"
     assert tsq.job(1).usage["peak_vram"] == 5 * GIB
     assert 0 < tsq.job(1).usage["mean_gpu_util"] < 80
 
 
-@pytest.mark.xdist_group("installed")
 def test_memory_that_is_taken_is_never_promised_again(tsq, make_gpus):
     gpus, gate = make_gpus(1), tsq.gate()
     gpus.set(0, hidden=2 * GIB)

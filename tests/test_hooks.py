@@ -1,10 +1,22 @@
 """`--on-finish` and `--notify`."""
 
-from tests.support.harness import alive, kill, until
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.harness import PATIENCE, kill, until
 
 
 def history(tsq, job):
     return "\n".join(each["event"] for each in tsq.queue.show(job)["history"])
+
+
+def commands_that_run():
+    descendants = psutil.Process().children(recursive=True)
+    return [
+        each.info["cmdline"] for each in psutil.process_iter(["cmdline"]) if each in descendants
+    ]
 
 
 def test_on_finish_runs_for_every_final_state(tsq):
@@ -26,14 +38,15 @@ def test_on_finish_runs_for_every_final_state(tsq):
 
 
 def test_a_hook_that_fails_or_hangs_holds_nothing_up_and_shows_in_the_history(tsq):
-    hangs = "echo $$ > $TSQ_JOB_ID.pid; exec sleep 600"
+    hangs = "exec sleep 60$TSQ_JOB_ID"
     tsq.add("--on-finish", hangs, "true")
     tsq.add("--on-finish", "echo no such bucket; exit 2", "true")
     until(lambda: "--on-finish failed: exited with code 2: no such bucket" in history(tsq, 2))
+    until(lambda: ["sleep", "601"] in commands_that_run())
     tsq.settings("[notify]\ntimeout = 1")
     tsq.add("--on-finish", hangs, "true")
     until(lambda: "--on-finish failed: took over 1s" in history(tsq, 3))
-    until(lambda: not alive(int((tsq.directory / "work/3.pid").read_text())))
+    until(lambda: ["sleep", "603"] not in commands_that_run())
 
 
 def test_a_message_holds_the_reason_and_the_end_of_the_log(tsq, inbox):
@@ -73,8 +86,13 @@ def test_a_message_that_cannot_be_sent_shows_in_the_history_without_its_address(
 
 
 def test_rm_waits_for_a_hook_that_needs_the_log(tsq):
-    tsq.wait(tsq.add("--on-finish", "sleep 0.5; cp $TSQ_LOG copy", "echo", "kept"))
-    tsq("rm", 1)
+    gate = tsq.gate()
+    tsq.wait(tsq.add("--on-finish", f"{gate.line}; cp $TSQ_LOG copy", "echo", "kept"))
+    removal = tsq.spawn("rm", 1)
+    with pytest.raises(subprocess.TimeoutExpired):
+        removal.wait(1)
+    gate.open()
+    assert removal.wait(PATIENCE) == 0
     assert (tsq.directory / "work/copy").read_text() == "kept\n"
     tsq.add("--on-finish", "tsq rm $TSQ_JOB_ID", "true")
     until(lambda: not tsq.queue.ids())

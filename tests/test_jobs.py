@@ -262,6 +262,7 @@ def test_rm_and_clean_delete_files_and_never_free_an_id(tsq):
     assert tsq.json("clean", "--state", "failed") == [2]
     assert tsq.json("clean", "--older-than", "0") == [1]
     assert [path.name for path in (tsq.home / "jobs").iterdir()] == ["4"]
+    until(lambda: len(os.listdir(tsq.home / "contexts")) == 1)
     assert not any("hunter2" in path.read_text() for path in (tsq.home / "contexts").iterdir())
 
 
@@ -362,7 +363,7 @@ def test_a_runner_that_takes_several_short_jobs_carries_nothing_over(tsq):
     line = "echo $N $(umask) $(ls /proc/self/fd) $(ls /proc/$PPID/fd | wc -l); umask 0; exit {n}"
     tsq("add", "--param", "n=0..59", "-e", "N={n}", "--shell", line, umask=0o027)
     tsq("resume")
-    jobs = tsq.queue.wait("1-60", timeout=60)
+    jobs = tsq.wait("1-60", timeout=60)
     assert len({job.runner_pid for job in jobs}) < 60
     assert [job.exit_code for job in jobs] == list(range(60))
     for number, job in enumerate(jobs):

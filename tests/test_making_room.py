@@ -1,6 +1,7 @@
 """`requeue`, `--preemptible`, `signal`, edits of a running job, groups and the site's settings."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +10,14 @@ import psutil
 import pytest
 
 from tests.support import dying_daemon, nvml
-from tests.support.harness import Tsq, until
+from tests.support.harness import READY_THEN_SLEEP, Tsq, is_frozen, until
 from tsq import UsageError
 from tsq.core.fairness.notice import Listed, Notice
 from tsq.core.fairness.turns import Want
 from tsq.sharing import leases, notices
 
 # As Lightning does, it exits with 0 after a stop.
-TRAINER = "trap 'exit 0' TERM; echo up; test $TSQ_ATTEMPT = 1 && { sleep 600 & wait; }; true"
+TRAINER = f"trap 'exit 0' TERM; test $TSQ_ATTEMPT != 1 || {{ {READY_THEN_SLEEP}; }}"
 
 
 def test_a_requeued_job_keeps_its_place_its_dependents_and_its_retries(tsq):
@@ -24,7 +25,7 @@ def test_a_requeued_job_keeps_its_place_its_dependents_and_its_retries(tsq):
     tsq.shell("echo 2 >> order", "--after", 1)
     tsq.shell("echo 3 >> order")
     tsq.shell("echo 4 >> order")
-    tsq.prints(1, "up")
+    tsq.prints(1, "ready")
     tsq("urgent", 4)
     tsq("requeue", 1)
     tsq("wait", "1-4")
@@ -46,7 +47,7 @@ def test_requeue_can_hold_and_a_kill_outranks_it(tsq):
     line = "trap '' TERM; echo up; sleep 600"
     tsq.prints(tsq.shell(line, "--grace", "1h"), "up")
     tsq("requeue", "--hold", "--grace", 0, 1)
-    tsq.says(1, "held")
+    tsq.becomes(1, "held")
     tsq("release", 1)
     until(lambda: tsq.job(1).attempt == 2)
     tsq.prints(1, "up")
@@ -68,15 +69,15 @@ def test_a_job_in_a_terminal_is_not_requeued(tsq):
 
 def test_a_servers_clients_are_put_back_with_it(tsq):
     tsq.shell("echo up; exec sleep 600", "-N", 0, "--ready", "up")
-    tsq.prints(tsq.shell(TRAINER, "--needs", 1), "up")
+    tsq.prints(tsq.shell(TRAINER, "--needs", 1), "ready")
     tsq("requeue", 1)
-    jobs = tsq.queue.wait("1-2", timeout=40)
+    jobs = tsq.wait("1-2")
     assert [(job.state, job.attempt) for job in jobs] == [("succeeded", 2)] * 2
 
 
 def test_an_ordinary_job_preempts_one_of_its_own_queue(tsq, make_gpus):
     make_gpus(1)
-    tsq.prints(tsq.shell(TRAINER, "-G", 1, "--preemptible", "-p", 9), "up")
+    tsq.prints(tsq.shell(TRAINER, "-G", 1, "--preemptible", "-p", 9), "ready")
     assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
     assert (tsq.wait(1).state, tsq.job(1).attempt) == ("succeeded", 2)
     assert "add -G 1" in tsq.refuses("add", "--preemptible", "true", status=2)
@@ -119,7 +120,7 @@ OVERTAKEN_DAEMON = """
 import os, sys
 from tsq.daemon.__main__ import main
 from tsq.daemon.dispatch import Dispatcher
-from tsq.home import leases
+from tsq.sharing import leases
 
 def holdings(path, uuid, real=leases.holdings):
     found = real(path, uuid)
@@ -142,7 +143,7 @@ def test_nor_for_one_that_gets_it_in_the_middle_of_a_turn(tsq, make_gpus):
     make_gpus(2)
     cards = [nvml.uuid(0), nvml.uuid(1)]
     subprocess.Popen([sys.executable, "-c", OVERTAKEN_DAEMON.format(place=Path.cwd()), cards[1]])
-    until((tsq.home / "daemon.sock").exists)
+    tsq.await_daemon()
     tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
     other = notices.Publisher(os.environ["TSQ_LEASE_DIR"], None)
     other.publish(Notice(wants=[Want(1, 0, cards, 0)]))
@@ -197,7 +198,7 @@ def test_a_shell_is_signalled_before_its_child_can_end_and_let_it_go_on(tsq, mon
 
 
 def test_a_shell_that_traps_the_signal_gets_it(tsq):
-    tsq.prints(tsq.shell("trap 'echo got' USR2; echo up; sleep 600 & wait; wait"), "up")
+    tsq.prints(tsq.shell(f"trap 'echo got' USR2; {READY_THEN_SLEEP}; wait"), "ready")
     assert tsq.queue.signal("usr2", 1) == {1: True}
     tsq.prints(1, "got")
     assert tsq.job(1).state == "running"
@@ -213,10 +214,15 @@ def test_a_running_jobs_limits_name_and_hook_change_at_once(tsq):
 
 
 def test_a_limit_can_be_lifted_and_a_pattern_added(tsq):
-    tsq("daemon", "start")
-    tsq.queue.add("sleep 5; while echo loss=nan; do sleep 0.1; done", shell=True, timeout=4)
-    tsq.started(1)
-    tsq.queue.edit(1, timeout=0, fail_on="nan")
+    # The job freezes its runner, which so cannot act on the limit before the edit has come.
+    line = "kill -STOP $PPID; while echo loss=nan; do sleep 0.1; done"
+    tsq.shell(line, "--timeout", 4)
+    runner = until(lambda: tsq.job(1).runner_pid)
+    until(lambda: is_frozen(runner))
+    tsq("edit", 1, "--timeout", 0, "--fail-on", "nan")
+    until((tsq.home / "jobs/1/1/limits.json").exists)
+    until(lambda: tsq.job(1).seconds > 4)
+    os.kill(runner, signal.SIGCONT)
     assert tsq.wait(1).cause == "fatal_output"
 
 
@@ -230,7 +236,7 @@ def test_a_limit_can_be_lifted_and_a_pattern_added(tsq):
 def test_a_crash_after_the_commit_loses_neither(tsq, monkeypatch, patterns, words, cause):
     monkeypatch.setenv("TSQ_AUTOSTART", "0")
     daemon = dying_daemon.start(tsq, *patterns)
-    tsq.prints(tsq.shell(TRAINER), "up")
+    tsq.prints(tsq.shell(TRAINER), "ready")
     client = tsq.spawn(*words)
     daemon.wait(40)
     tsq("daemon", "start")

@@ -15,7 +15,6 @@ import pytest
 from tests.support import nvml
 from tests.support.harness import until
 
-pytestmark = pytest.mark.xdist_group("neighbours")
 # It fails if another job is on its card.
 ALONE = "mkdir on$CUDA_VISIBLE_DEVICES && sleep 0.05 && rmdir on$CUDA_VISIBLE_DEVICES # {n}"
 SLEEPS = "-G", 1, "--param", "n=600..611", "sleep", "{n}"
@@ -120,7 +119,7 @@ def test_a_frozen_or_killed_daemon_costs_one_short_pause(tsq, share, how):
 
 def check_one_short_pause(tsq):
     tsq("kill", 1)
-    jobs = tsq.queue.wait("2-11", timeout=40)
+    jobs = tsq.wait("2-11")
     assert {job.state for job in jobs} == {"succeeded"}
     starts = [tsq.job(1).ended_at, *(job.started_at for job in jobs)]
     gaps = [(b - a).total_seconds() for a, b in pairwise(map(datetime.fromisoformat, starts))]
@@ -172,6 +171,8 @@ def test_bad_notices_and_stray_files_are_ignored(tsq, share):
 def test_escape_codes_in_a_neighbours_job_name_stay_text(tsq, share):
     other = share(1)
     other.started(other.add("-G", 1, "sleep", "600"))
+    # A queue rewrites its notice only after it has started the job.
+    until(lambda: re.search(r"job 1, for \d", tsq("users").stdout))
     os.kill(other.daemon, signal.SIGSTOP)
     (path,) = Path("leases").glob("notice-*")
     notice = json.loads(path.read_text())

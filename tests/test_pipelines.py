@@ -1,6 +1,7 @@
 """Sweeps, dependencies and retries."""
 
 import os
+import signal
 import subprocess
 import time
 
@@ -11,7 +12,7 @@ from tests.support.harness import until
 
 
 def logs(tsq, selector):
-    return [tsq.log(job.id) for job in tsq.queue.wait(selector, timeout=40)]
+    return [tsq.log(job.id) for job in tsq.wait(selector)]
 
 
 def test_a_sweep_fills_in_its_command_name_variables_and_directory(tsq):
@@ -135,8 +136,10 @@ def test_retries_keep_each_log_and_come_before_dependents(tsq):
     follower = tsq.spawn("tail", "-f", 1)
     child = tsq.add("--after", 1, "true")
     assert follower.stdout.readline() == "try 1\n"
+    os.kill(tsq.daemon, signal.SIGSTOP)  # Or the job would wait for its retry for only 2 s.
     gate.open()
     tsq.says(1, "retry 1 of 3 at")
+    os.kill(tsq.daemon, signal.SIGCONT)
     assert (tsq.wait(child).state, tsq.job(1).attempt) == ("succeeded", 2)
     assert (tsq("log", 1, "--attempt", 1).stdout, tsq("log", 1).stdout) == ("try 1\n", "try 2\n")
     assert [each["state"] for each in tsq.json("show", 1)["attempts"]] == ["failed", "succeeded"]

@@ -87,7 +87,7 @@ def test_a_sweep_whose_sizes_differ_tenfold_ends_with_every_job_succeeded(tsq, m
     for card in (0, 1):
         gpus.clear(card)
     gate.open()
-    jobs = tsq.queue.wait("1-6", timeout=40)
+    jobs = tsq.wait("1-6")
     assert ({job.state for job in jobs}, jobs[3].attempt > 1) == ({"succeeded"}, True)
 
 
@@ -115,6 +115,13 @@ def test_jobs_wait_for_host_memory(tsq):
     assert "give a unit" in tsq.refuses("add", "--ram", "16", "true", status=2)
 
 
+def end_once_sampled(tsq, number):
+    """For a job that prints `step 1/2`, and then ends when the file `end` exists."""
+    until(lambda: tsq.job(number).progress or tsq.job(number).finished)
+    Path("end").touch()
+    return tsq.wait(number)
+
+
 WORKERS = """
 import os, sys, time
 data = bytearray(b"x") * (100 << 20)
@@ -122,7 +129,9 @@ for _ in range(4):
     if not os.fork():
         break
 else:
-    time.sleep(2)
+    print("step 1/2")
+    while not os.path.exists("end"):
+        time.sleep(0.05)
     sys.exit()
 if sys.argv[1:]:
     data[::4096] = bytes(len(data) // 4096)  # As reference counts do to a forked worker's pages.
@@ -131,23 +140,25 @@ time.sleep(600)
 
 
 def test_pages_that_workers_share_count_once_until_they_are_copied(tsq):
-    job = tsq.wait(tsq.python(WORKERS, "--ram", "250M"))
+    job = end_once_sampled(tsq, tsq.python(WORKERS, "--ram", "250M"))
     assert job.state == "succeeded"
     assert 100 * MIB < job.usage["peak_rss"] < 160 * MIB
-    leaking = WORKERS.replace("sleep(2)", "sleep(600)")
-    job = tsq.wait(tsq.add("--ram", "250M", sys.executable, "-c", leaking, "leak"))
+    Path("end").unlink()
+    job = tsq.wait(tsq.add("--ram", "250M", sys.executable, "-c", WORKERS, "leak"))
     assert (job.state, job.cause, "--ram 250M" in job.reason) == ("failed", "host_oom", True)
 
 
 def test_a_mapped_file_does_not_count_against_the_limit(tsq):
     source = """
-import mmap, time
+import mmap, os, time
 with open("data", "w+b") as file:
     file.truncate(150 << 20)
     data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 sum(data[::4096])
-time.sleep(2)"""
-    assert tsq.wait(tsq.python(source, "--ram", "60M")).state == "succeeded"
+print("step 1/2")
+while not os.path.exists("end"):
+    time.sleep(0.05)"""
+    assert end_once_sampled(tsq, tsq.python(source, "--ram", "60M")).state == "succeeded"
 
 
 def test_a_plain_sigkill_is_not_called_a_lack_of_memory(tsq):
@@ -186,7 +197,7 @@ def test_energy_is_counted_for_whole_cards_alone(tsq, make_gpus):
         gpus.set(card, energy=10**12 + 36 * 10**8)
     until(lambda: tsq.job(1).usage["energy"] == 72 * 10**5)
     gate.open()
-    assert [job.usage["energy"] for job in tsq.queue.wait("1-2", timeout=40)] == [72 * 10**5, None]
+    assert [job.usage["energy"] for job in tsq.wait("1-2")] == [72 * 10**5, None]
     assert "GPU energy 2.0 kWh" in tsq("show", 1).stdout
     assert "whole cards: 2.0 kWh" in tsq("report").stdout
     assert tsq.json("report")["energy"] == 72 * 10**5
@@ -222,7 +233,7 @@ def test_among_many_lines_the_order_holds_a_small_job_backfills_and_each_has_a_r
     for size in range(20):
         tsq.queue.add(["true"], vram=f"{12_900 - size}M")
     gate.open()
-    jobs = sorted(tsq.queue.wait("2-21,103-122", timeout=60), key=lambda job: job.started_at)
+    jobs = sorted(tsq.wait("2-21,103-122", timeout=60), key=lambda job: job.started_at)
     assert [job.id for job in jobs] == [*range(3, 22, 2), *range(2, 22, 2), *range(103, 123)]
 
 

@@ -27,14 +27,14 @@ def test_clients_start_once_it_is_ready_and_it_succeeds_after_the_last(tsq):
     tsq.says(1, "not ready yet")
     assert tsq.job(2).reason == "waits for its server, job 1, to be ready"
     gate.open()
-    states = [job.state for job in tsq.queue.wait("1-4", timeout=40)]
+    states = [job.state for job in tsq.wait("1-4")]
     assert states == ["succeeded", "succeeded", "failed", "succeeded"]
     assert tsq.log(2) == f"{tsq.job(1).port}\n"
     tsq("wait", "api")
 
     assert "tsq retry --force 1" in tsq.refuses("add", "--needs", "api", "true")
     assert tsq("retry", "--failed").stdout == "1\n3\n"
-    assert [job.attempt for job in tsq.queue.wait([1, 3], timeout=40)] == [2, 2]
+    assert [job.attempt for job in tsq.wait([1, 3])] == [2, 2]
 
 
 def test_a_server_that_nothing_has_needed_runs_on(tsq):
@@ -51,7 +51,7 @@ def test_when_it_dies_its_clients_are_stopped_or_skipped(tsq):
     tsq("release", 1)
     tsq.started(2)
     os.kill(tsq.job(1).pid, signal.SIGKILL)
-    jobs = tsq.queue.wait("2-3", timeout=40)
+    jobs = tsq.wait("2-3")
     assert [(job.state, job.cause) for job in jobs] == [
         ("failed", "server_lost"),
         ("skipped", None),
@@ -67,12 +67,12 @@ def test_clients_wait_out_a_retry_of_their_server(tsq):
     tsq("release", 1)
     tsq.started(2)
     os.kill(tsq.job(1).pid, signal.SIGKILL)
-    assert [job.state for job in tsq.queue.wait("1-2", timeout=40)] == ["succeeded"] * 2
+    assert [job.state for job in tsq.wait("1-2")] == ["succeeded"] * 2
     assert tsq.log(2) == f"{tsq.job(1).port}\n"
 
 
 def slow_to_stop(tsq, gate):
-    line = f"trap '{gate.line}; exit' TERM; echo up; sleep 600 & wait"
+    line = f"trap '{gate.line}; exit' TERM; (echo up; exec sleep 600) & wait"
     return server(tsq, "--grace", 600, line=line)
 
 
@@ -93,7 +93,7 @@ def test_a_client_that_is_retried_at_once_brings_back_its_stopping_server(tsq):
     assert "is ending; after that" in tsq.refuses("add", "--needs", 1, "true")
     assert tsq("retry", 2).stdout == "1\n2\n"
     saving.open()
-    ended = tsq.queue.wait("1-2", timeout=40)
+    ended = tsq.wait("1-2")
     assert [(job.state, job.attempt) for job in ended] == [("succeeded", 2)] * 2
 
 
@@ -104,7 +104,7 @@ def test_a_held_server_is_skipped_at_its_release_if_all_its_clients_have_ended(t
         assert tsq.job(each).state == "held"
     tsq.add("--needs", needed_again, "true")
     tsq("release", "1-3")
-    assert [job.state for job in tsq.queue.wait("1-2", timeout=40)] == ["skipped", "succeeded"]
+    assert [job.state for job in tsq.wait("1-2")] == ["skipped", "succeeded"]
     tsq.says(never_needed, "ready on port")
 
 
@@ -114,7 +114,7 @@ def test_a_server_retried_without_its_clients_runs_on_after_a_hold(tsq):
     tsq("retry", "--force", 1)
     tsq.says(1, "ready on port")
     tsq("requeue", "--hold", 1)
-    until(lambda: tsq.sql("SELECT state FROM jobs WHERE id = 1") == [("held",)])
+    tsq.becomes(1, "held")
     tsq("release", 1)
     assert tsq.says(1, "ready on port").attempt == 3
 
@@ -123,9 +123,7 @@ def test_a_retry_brings_back_the_server_of_a_server(tsq):
     tsq.shell("test $TSQ_ATTEMPT = 2", "--needs", server(tsq, "--needs", server(tsq)))
     tsq.wait(1)
     assert tsq("retry", 3).stdout == "1\n2\n3\n"
-    assert {(job.state, job.attempt) for job in tsq.queue.wait("1-3", timeout=40)} == {
-        ("succeeded", 2)
-    }
+    assert {(job.state, job.attempt) for job in tsq.wait("1-3")} == {("succeeded", 2)}
 
 
 def test_a_server_whose_clients_are_gone_is_not_started(tsq):
@@ -158,7 +156,7 @@ def test_two_servers_do_not_take_the_cards_that_their_clients_need(tsq, make_gpu
     for _ in range(2):
         tsq.add("--needs", server(tsq, "-G", 1), "-G", 1, "true")
     tsq("resume")
-    assert {job.state for job in tsq.queue.wait("1-4", timeout=40)} == {"succeeded"}
+    assert {job.state for job in tsq.wait("1-4")} == {"succeeded"}
 
 
 def test_a_server_waits_for_what_its_clients_wait_for(tsq, make_gpus):

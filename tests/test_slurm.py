@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import dying_daemon
-from tests.support.harness import ROOT, alive, kill, until
+from tests.support.harness import PATIENCE, READY_THEN_SLEEP, ROOT, alive, kill, until
 from tests.support.slurm import SLURM
 from tests.test_stopping import TRAINER
 from tsq import Executor
 
-pytestmark = pytest.mark.xdist_group("slurm")
 COUNT = "echo $TSQ_JOB_ID >> runs"
 
 
@@ -98,13 +97,13 @@ def test_waiting_shows_slurms_reason_and_a_cap_bounds_submissions(tsq, cluster):
     assert tsq.says(pending, "Slurm: Resources").state == "queued"
     assert len(output("squeue", "-h").splitlines()) == 3
     tsq("kill", "--all")
-    assert {job.state for job in tsq.queue.wait("1-4", timeout=40)} == {"cancelled"}
+    assert {job.state for job in tsq.wait("1-4")} == {"cancelled"}
     assert tsq.job(pending).exit_code is None
 
 
 def test_a_stop_by_slurm_fits_inside_kill_wait(tsq, cluster):
     stubborn = tsq.shell("trap '' TERM; echo ready; sleep 600", *SLURM)
-    polite = tsq.shell("trap 'echo saved; exit 0' TERM; echo ready; sleep 600 & wait", *SLURM)
+    polite = tsq.shell(f"trap 'echo saved; exit 0' TERM; {READY_THEN_SLEEP}", *SLURM)
     for job in (stubborn, polite):
         tsq.prints(job, "ready")
         output("scancel", until(lambda job=job: tsq.job(job).slurm_id))
@@ -118,7 +117,8 @@ def test_a_stop_by_slurm_fits_inside_kill_wait(tsq, cluster):
     assert tsq.log(polite).endswith("saved\n")
 
 
-@pytest.mark.parametrize(("limit", "launcher"), [([], "srun"), (["--timeout", "3"], "")])
+# Under Slurm a time limit cannot be set later, so it has to leave the trainer time to start.
+@pytest.mark.parametrize(("limit", "launcher"), [([], "srun"), (["--timeout", "8"], "")])
 def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limit, launcher):
     Path("train.py").write_text(TRAINER)
     line = f"{launcher} {sys.executable} train.py 4 | tee out"
@@ -134,9 +134,10 @@ def test_a_stop_by_tsq_spares_the_helpers_for_the_whole_grace(tsq, cluster, limi
 
 def test_retry_and_rm_work_the_moment_that_a_job_has_ended(tsq, cluster):
     tsq.settings("[slurm]\npoll = 60")
-    tsq.wait(tsq.add(*SLURM, "false"))
+    # Unlike `tsq.wait`, this returns before the daemon knows of the ending.
+    tsq.queue.wait(tsq.add(*SLURM, "false"), timeout=PATIENCE)
     assert tsq.queue.retry(1) == [1]
-    assert tsq.wait(1).attempt == 2
+    assert tsq.queue.wait(1, timeout=PATIENCE).attempt == 2
     assert (tsq.queue.rm(1).ids, tsq.queue.ids()) == ([1], [])
 
 
@@ -212,7 +213,7 @@ def test_a_controller_that_is_down_means_unknown_never_gone(tsq, cluster):
     early.open()
     assert tsq.wait(1).exit_code == 3
     cluster("start-controller")
-    assert tsq.queue.wait(added, timeout=90).state == "succeeded"
+    assert tsq.wait(added, timeout=90).state == "succeeded"
     late.open()
     assert (tsq.wait(2).exit_code, tsq.job(2).slurm_id, runs()) == (3, last, [1, 2, 3])
 
@@ -228,7 +229,7 @@ def test_a_failed_node_loses_its_job_unless_it_runs_on_or_a_result_comes_late(ts
     cluster("crash-node", "n1")
     kill(int((cluster.directory / "n2.pid").read_text()))
     os.kill(silent.runner_pid, signal.SIGSTOP)
-    for job in tsq.queue.wait("1-2", timeout=120):
+    for job in tsq.wait("1-2", timeout=120):
         assert (job.state, job.cause, job.exit_code) == ("lost", "node_failure", None)
     assert (alive(crashed.pid), tsq.wait(dependent).state) == (False, "skipped")
     assert tsq.says(beating.id, "Slurm says NODE_FAIL").state == "running"

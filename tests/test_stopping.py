@@ -62,7 +62,9 @@ def test_a_job_without_a_handler_stops_at_once(tsq):
 
 
 def test_a_driver_gets_nowhere_with_its_next_run(tsq):
-    Path("train.py").write_text(TRAINER.replace("named, tell", "time.sleep(0.5)\nnamed, tell"))
+    # A second run has no handler yet, and would outlast the test unless it were stopped.
+    once = "import os, time\nif os.path.exists('ran'): time.sleep(600)\nopen('ran', 'w').close()"
+    Path("train.py").write_text(once + TRAINER)
     tsq.prints(tsq.shell(f"yes 0 | xargs -n1 {sys.executable} train.py", "--grace", "1h"), "ready")
     tsq("kill", 1)
     tsq.wait(1)

@@ -21,7 +21,7 @@ def test_each_job_follows_its_own_member_alone(tsq):
         ["1"], ["2"], ["3"],
     ]  # fmt: skip
     assert ids(tsq("add", *words)) == [4, 5, 6, 7, 8, 9]
-    states = [job.state for job in tsq.queue.wait("4-7", timeout=40)]
+    states = [job.state for job in tsq.wait("4-7")]
     assert states == ["succeeded", "succeeded", "skipped", "skipped"]
     assert (tsq.log(5), tsq.job(5).params) == ("1b 1\n", {"seed": "1", "on": "b"})
     assert (tsq.job(8).reason, tsq.job(8).name) == ("waits for job 3", "eval-3")

@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.harness import ROOT, Gate, alive, kill, until
 
-pytestmark = pytest.mark.xdist_group("installed")
+# One after another, since each adds a user to /etc/passwd.
+pytestmark = pytest.mark.xdist_group("systemd")
 
 
 class Account:
@@ -71,9 +72,6 @@ def user(needs, public_install):
 
 
 def test_a_running_job_survives_restart_stop_sigkill_and_the_watchdog(user):
-    drop_in = user.unit.with_suffix(".service.d")
-    drop_in.mkdir()
-    (drop_in / "quick.conf").write_text("[Service]\nWatchdogSec=3\nLimitCORE=0\n")
     assert "no logind" in user("tsq", "service", "install").stderr
     gate, job = user.start_job()
     assert "tsq.service" in Path(f"/proc/{job['pid']}/cgroup").read_text()
@@ -91,10 +89,18 @@ def test_a_running_job_survives_restart_stop_sigkill_and_the_watchdog(user):
     is_replaced()
     kill(pids[-1])
     is_replaced()
+
+    # Only now, since on a busy machine so quick a watchdog could end a healthy daemon.
+    drop_in = user.unit.with_suffix(".service.d")
+    drop_in.mkdir()
+    (drop_in / "quick.conf").write_text("[Service]\nWatchdogSec=4\nLimitCORE=0\n")
+    user("systemctl", "--user", "daemon-reload")
+    user("tsq", "daemon", "restart")
+    is_replaced()
+    fed_at = user.property("WatchdogTimestampMonotonic")
+    until(lambda: user.property("WatchdogTimestampMonotonic") != fed_at)
     os.kill(pids[-1], signal.SIGSTOP)
     until(lambda: not alive(pids[-1]))
-    is_replaced()
-    user("tsq", "daemon", "restart")
     is_replaced()
     user.finish_job(gate, job)
 

@@ -119,7 +119,7 @@ def test_it_opens_on_what_runs_with_parameters_a_chart_a_filter_and_the_log(tsq)
         assert re.match(r" 20 +queued .* grid +lr=1e-3 seed=2", rows[5])
         await screen.press("m")
         await screen.shows("loss 1, between 1 and 29")
-        assert "█" in screen.text
+        await screen.shows("█")
         await screen.press("enter")
         await screen.shows("back")
         await screen.shows("loss=1 acc=7")

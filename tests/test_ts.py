@@ -14,8 +14,10 @@ from tests.support.harness import BIN, Tsq, until
 PRELUDE = """
 t() { echo "\\$ $*"; "$TS" "$@" 2>stderr; echo "status $? $(test -s stderr && echo complains)"; }
 await() { until [ "$("$TS" -s "$1")" = "$2" ]; do sleep 0.02; done; }
+# tsp calls a job running before it knows its process or its log.
+runs() { until grep -qsx "$2" "/proc/$("$TS" -p "$1" 2>/dev/null)/comm"; do sleep 0.02; done; }
 exec 9>gate; flock 9
-blocker() { t flock -s gate true 9>&-; await "$1" running; }
+blocker() { t flock -s gate true 9>&-; runs "$1" flock; }
 unblock() { flock -u 9; }
 """
 SCRIPTS = {
@@ -41,7 +43,8 @@ SCRIPTS = {
         echo in | t -f sh -c 'cat; exit 3'; t -c 0
         echo in | t -nf sh -c 'cat; exit 4'; t -n true; t -w; t -o; t -c; t; t -B true; t -w""",
     "slots and kill": """
-        t -S 3; t -N 2 sleep 600; t sleep 600; await 1 running; t true; t -N 9 true; t
+        t -S 3; t -N 2 sleep 600; t sleep 600; runs 0 sleep; runs 1 sleep
+        t true; t -N 9 true; t
         t -k 1; t -w 1; t -w 2; t -k; t -w 0; t -r 3 >/dev/null""",
     "variables": """
         export TS_SLOTS=2 TS_MAXFINISHED=2; t -S
@@ -165,7 +168,8 @@ def test_what_cannot_be_honoured_is_said(ts):
     assert "TS_SAVELIST has no effect" in ts("-S", TS_SAVELIST="list")
     assert "not compressed" in ts("-z", "true")
     assert "no effect" in ts("--set_gpu_free_perc", 50)
-    assert "left running: sleep" in ts("-nf", "sh", "-c", "sleep 600 & sleep 0.2")
+    leaves_one = "sleep 600 & until grep -qx sleep /proc/$!/comm; do :; done"
+    assert "left running: sleep" in ts("-nf", "sh", "-c", leaves_one)
     assert "was not found" in ts("-nf", "absent", status=255)
 
 

@@ -22,7 +22,7 @@ def await_output(tsq, *texts):
 
 def kill(tsq):
     tsq("kill", 1)
-    assert tsq.queue.wait(1, timeout=SLOW).state == "cancelled"
+    assert tsq.wait(1, timeout=SLOW).state == "cancelled"
     assert not any("SIGKILL" in each for each in tsq.queue.show(1)["leftovers"]), tsq.log(1)
 
 
@@ -61,7 +61,7 @@ def check_that_it_resumes(tsq, ranks):
     kill(tsq)
     last = steps(tsq, ranks)[-1]
     tsq("retry", 1)
-    assert tsq.queue.wait(1, timeout=SLOW).state == "succeeded", tsq.log(1)
+    assert tsq.wait(1, timeout=SLOW).state == "succeeded", tsq.log(1)
     assert steps(tsq, ranks)[0] in (last, last + 1)
 
 
@@ -80,7 +80,6 @@ def test_a_framework_saves_and_resumes(tsq, make_gpus, line, ranks):
     check_that_it_resumes(tsq, ranks)
 
 
-@pytest.mark.xdist_group("slurm")
 def test_lightning_gets_two_ranks_and_resumes_under_slurm(tsq, cluster):
     tsq.add(*SLURM, "-G", 2, "python", "with_lightning.py", 2)
     check_that_it_resumes(tsq, 2)
@@ -101,7 +100,7 @@ def test_lightning_preempted_twice_by_another_user_loses_no_step(tsq, share):
     for attempt in (1, 2):
         until(lambda n=attempt: tsq.job(1).attempt == n and "step" in tsq.log(1), SLOW)
         assert other.wait(other.add("-G", 1, "true")).state == "succeeded"
-    assert tsq.queue.wait(1, timeout=SLOW).state == "succeeded"
+    assert tsq.wait(1, timeout=SLOW).state == "succeeded"
     assert [each["cause"] for each in tsq.queue.show(1)["attempts"]] == ["preempted"] * 2 + [None]
     logs = b"".join(tsq.queue.log(1, attempt=attempt) for attempt in (1, 2, 3)).decode()
     steps = list(map(int, re.findall(r"(?m)^step (\d+)$", logs)))

@@ -26,7 +26,7 @@ def check(tsq, package, line, in_work_tree):
     tsq.shell(line, "--snapshot", "--hold")
     (package / "__init__.py").write_text("VERSION = 'edited since'\n")
     tsq("release", 1)
-    assert tsq.queue.wait(1, timeout=120).state == "succeeded", tsq.log(1)
+    assert tsq.wait(1, timeout=120).state == "succeeded", tsq.log(1)
     assert tsq.log(1).endswith("queued\n")
     assert shell(in_work_tree) == "edited since\n"
     tsq("rm", 1)

@@ -44,7 +44,7 @@ group.all_reduce(torch.ones(1))"""
         "-c",
         source,
     )
-    job = tsq.queue.wait(1, timeout=SLOW)
+    job = tsq.wait(1, timeout=SLOW)
     assert (job.cause, FAILURES[fault] in job.reason) == (None, True), tsq.log(1)
 
 
@@ -55,5 +55,5 @@ data = torch.ones(512, 1 << 18)
 rows = iter(torch.utils.data.DataLoader(data, num_workers=4))
 next(rows)
 time.sleep(20)"""
-    job = tsq.queue.wait(tsq.add("--ram", "1.5G", "python", "-c", source), timeout=SLOW)
+    job = tsq.wait(tsq.add("--ram", "1.5G", "python", "-c", source), timeout=SLOW)
     assert (job.state, 512 < job.usage["peak_rss"] >> 20 < 1100) == ("succeeded", True), job

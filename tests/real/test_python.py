@@ -64,7 +64,7 @@ def test_the_pages_programs_print_what_it_says(tsq, training, where):
         said = re.findall(r'print\((?!"training).*  # (.*)', program)
         assert said
         assert set(said) <= set(output.splitlines())
-    assert {job.state for job in tsq.queue.wait(tsq.queue.ids(), timeout=SLOW)} == {"succeeded"}
+    assert {job.state for job in tsq.wait(tsq.queue.ids(), timeout=SLOW)} == {"succeeded"}
 
 
 def test_the_pages_hydra_sweep_gives_its_table(tsq, training):
@@ -108,7 +108,7 @@ def test_ctrl_c_cancels_the_sweep(tsq, training, monkeypatch):
     until(lambda: tsq.queue.ids() and tsq.job(1).pid)
     sweep.send_signal(signal.SIGINT)
     assert "Cancelled jobs 1-3" in sweep.communicate(timeout=SLOW)[0]
-    assert {job.state for job in tsq.queue.wait("1-3", timeout=SLOW)} == {"cancelled"}
+    assert {job.state for job in tsq.wait("1-3", timeout=SLOW)} == {"cancelled"}
 
 
 def test_it_offers_the_options_of_add_and_costs_other_programs_no_import(tsq, training):

@@ -13,7 +13,7 @@ RUNS = ["lightning tqdm", "lightning rich", "transformers", "keras 1", "keras 2"
 @pytest.mark.parametrize(("tty", "words"), [*(("--no-tty", w) for w in RUNS), ("--tty", RUNS[1])])
 def test_the_scores_are_those_that_the_framework_holds(tsq, tty, words):
     tsq.add(tty, "python", "scores.py", *words.split())
-    job = tsq.queue.wait(1, timeout=SLOW)
+    job = tsq.wait(1, timeout=SLOW)
     scores = json.loads(Path("scores.json").read_text())
     assert {name: job.metrics.get(name) for name in scores} == pytest.approx(scores, abs=0.006)
     assert set(tsq("results", "--csv").stdout.split()[0].split(",")[2:]) == scores.keys()

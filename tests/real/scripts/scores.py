@@ -4,13 +4,16 @@ import json
 import os
 import sys
 
-import torch
 
-inputs, labels = torch.randn(64, 4), torch.randint(2, (64,))
+def make_data():
+    import torch
+
+    return torch.randn(64, 4), torch.randint(2, (64,))
 
 
 def with_lightning(bar="tqdm"):
     import lightning
+    import torch
     from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 
     class Model(lightning.LightningModule):
@@ -35,7 +38,7 @@ def with_lightning(bar="tqdm"):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.5)
 
-    loader = torch.utils.data.DataLoader(list(zip(inputs, labels, strict=True)), batch_size=8)
+    loader = torch.utils.data.DataLoader(list(zip(*make_data(), strict=True)), batch_size=8)
     callback = TQDMProgressBar() if bar == "tqdm" else RichProgressBar()
     model, trainer = Model(), lightning.Trainer(max_epochs=3, callbacks=[callback])
     trainer.fit(model, loader, loader)
@@ -44,6 +47,7 @@ def with_lightning(bar="tqdm"):
 
 
 def with_transformers():
+    import torch
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
     tokens = torch.arange(4)
@@ -64,7 +68,7 @@ def with_keras(verbose="1"):
 
     model = keras.Sequential([keras.Input([4]), keras.layers.Dense(2, activation="softmax")])
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-    run = model.fit(inputs, labels, 8, epochs=3, validation_split=0.25, verbose=int(verbose))
+    run = model.fit(*make_data(), 8, epochs=3, validation_split=0.25, verbose=int(verbose))
     return {name: values[-1] for name, values in run.history.items()}
 
 
