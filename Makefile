@@ -7,10 +7,10 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
-SLOW := bulk calls canary cgroups chaos changes crashes damage entry_point install machines
-SLOW += making_room manual neighbours pipelines releases servers slurm storage_faults systemd
+SLOW := bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
+SLOW += making_room manual neighbours pipelines servers slurm storage_faults systemd
 SLOW += top ts upgrade
-SLOW := $(wildcard $(SLOW:%=tests/test_%.py))
+SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)
 
 # What depends on Python's version or build: patterns, pickles, imports, signals and terminals,

@@ -10,10 +10,11 @@ from statistics import median
 
 from benchmarks.queues import Tsq, simulated_gpus
 from benchmarks.targets import against_python, cpu_seconds
-from tsq.client.add.submission import Submission
+from tsq import Queue
 from tsq.client.requests import ask
 from tsq.core.units import MIB
 from tsq.home.paths import Home
+from tsq.protocol import verbs
 
 # Each command, after what makes it do its work again.
 _EVERYDAY = {
@@ -80,15 +81,19 @@ def bulk_changes(scale):
         queue.add_many(scale(100_000), "-n", "s")
         longest = max(_longest_add_during(queue, words) for words in changes)
         yield "Another client's `add` during those, at worst", f"{longest:.2f} s", "1 s"
+        queue.add_many(scale(100_000), "-n", "s")
+        seconds = queue.run("tsq", "edit", "s", "--", "echo", "edited")
+        result = f"{seconds:.2f} s, {seconds / adding:.2f} x adding them"
+        yield "Editing the command of 100,000 jobs", result, "none"
 
 
-def _turn(queue, scale):
-    """From a request's being sent until it is answered, which is after a whole turn."""
+def _cycle(queue, scale):
+    """From a request's being sent until it is answered, which is after a whole cycle."""
     home, times = Home(queue.env["TSQ_HOME"]), []
     for _ in range(scale(200)):
         time.sleep(0.01)
         began = time.perf_counter()
-        ask(home, "ping", {})
+        ask(home, verbs.PING({}))
         times.append(time.perf_counter() - began)
     return median(times)
 
@@ -102,15 +107,15 @@ def many_lines(scale):
     for flag, options in kinds.items():
         with simulated_gpus(8) as variables, Tsq(**variables) as queue:
             queue.add_sleepers(8, "-G", "1")
-            home = Home(queue.env["TSQ_HOME"])
+            api = Queue(queue.env["TSQ_HOME"])
             for number in range(scale(2000)):
-                Submission(["true"], options(number * 7919 % 2000)).send(home)
-            seconds = _turn(queue, scale)
+                api.submit(["true"], options(number * 7919 % 2000))
+            seconds = _cycle(queue, scale)
         if flag is None:
             uniform = seconds
             continue
         result = f"{seconds * 1000:.1f} ms, {seconds / uniform:.1f} x a uniform queue's"
-        yield f"A turn with 2,000 waiting jobs that differ in `{flag}`", result, "3 x"
+        yield f"A cycle with 2,000 waiting jobs that differ in `{flag}`", result, "3 x"
 
 
 def _peak_memory(queue, *argv):

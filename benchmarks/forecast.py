@@ -9,12 +9,12 @@ import tempfile
 import time
 
 from benchmarks import simulation
-from tsq.client.read.forecast import Outlook, Progress
+from tsq.client.read.forecast import Forecast, Progress
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Ended, Launch, Outcome, Running, Task
-from tsq.core.stored import pack
 from tsq.core.units import HOUR
 from tsq.home.paths import Home
+from tsq.index import facts
 from tsq.index.writer import Writer
 
 CASES = {
@@ -31,7 +31,7 @@ def _store(index, need, starts, ends, moment):
     """Returns the jobs that run."""
     zero, task = time.time() - moment, Task(["train"], "/", "", gpus=need.gpus, vram=need.vram)
     cards = [Card(f"GPU-{n}", n, memory_total=simulation.MEMORY) for n in range(simulation.CARDS)]
-    index.set_fact("cards", list(map(pack, cards)))
+    index.set_fact(facts.CARDS, cards)
     shared = {"batch": 0, "state": "queued", "sweep": "s", "priority": 0, "created_at": zero}
     index.insert(((job, None, task) for job in range(len(starts))), len(starts), **shared)
     for job, ((start, cards), end) in enumerate(zip(starts, ends, strict=True)):
@@ -55,6 +55,6 @@ def error(seed, size, spread):
         index = Writer(Home(place))
         with index.atomic():
             running = _store(index, need, starts, ends, moment)
-        expected = Outlook(index, running, is_stalled=False).end().end - time.time()
+        expected = Forecast(index, running, is_stalled=False).end().end - time.time()
         index.close()
     return abs(expected / (max(ends) - moment) - 1)

@@ -13,7 +13,7 @@ from tests.support.server import MEMORY, Server
 from tsq.core.job import retries
 from tsq.core.job.record import Outcome, Task
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.peaks import learn, shown_by
+from tsq.core.schedule.peaks import learn, memory_needed
 from tsq.core.schedule.scheduler import Waiting
 from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB, MINUTE
@@ -53,7 +53,9 @@ def run(sizes, seconds, task):
                 tasks[job]._replace(vram=need.vram), OOM, server.cards
             )
             bisect.insort(server.lines[0][Need.of(tasks[job], 0)], Waiting((0, job), job, moment))
-            peaks[need.family] = learn(peaks[need.family], shown_by(OOM, need.vram), is_final=False)
+            peaks[need.family] = learn(
+                peaks[need.family], memory_needed(OOM, need.vram), is_final=False
+            )
             repeats += 1
         elif what == "is steady":
             peaks[need.family] = learn(peaks.get(need.family), jobs[job][0], is_final=True)

@@ -9,8 +9,8 @@ from benchmarks import forecast, sharing, simulation, sizing
 from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
+from tsq.client.index import read_index
 from tsq.core.units import DAY, MIB
-from tsq.index.access import read_index
 
 _SERVICE = ("tsq-daemon", "tsq-launcher")
 

@@ -15,6 +15,7 @@ from tests.support import nvml
 from tests.support.harness import BIN, ROOT, Neighbour, Tsq, end_descendants
 from tests.support.inbox import Inbox
 from tests.support.slurm import Cluster
+from tsq.api import link, pipe
 from tsq.linux.process import adopt_orphans
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -123,6 +124,20 @@ def make_gpus(tsq):
         return nvml.FakeGpus(tsq.directory / "nvml", count)
 
     return make
+
+
+@pytest.fixture
+def over_a_pipe(tsq, monkeypatch):
+    """This process reaches the queue as it would if only tsq-api were installed."""
+    monkeypatch.setattr(link, "HAS_CLIENT", False)
+    yield
+    pipe.close_idle_pipes()
+
+
+@pytest.fixture(params=["direct", "over_a_pipe"])
+def either_link(request):
+    if request.param == "over_a_pipe":
+        request.getfixturevalue("over_a_pipe")
 
 
 @pytest.fixture

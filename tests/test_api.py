@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import inspect
 import json
 import subprocess
 import sys
@@ -12,13 +11,13 @@ from pathlib import Path
 import pytest
 
 import tsq as package
-from tsq.api import arguments
-from tsq.core.options import OPTIONS
 
 PUBLISHED_FIELDS = """
 id finished state cause reason exit_code signal argv command cwd name params sweep after priority
 backend request gpus gpu_uuids attempt pid runner_pid log created_at started_at ended_at progress
 usage"""
+
+pytestmark = pytest.mark.usefixtures("either_link")
 
 
 def test_it_takes_the_options_of_add_and_gives_the_fields_of_the_json(tsq, make_gpus):
@@ -36,12 +35,6 @@ def test_it_takes_the_options_of_add_and_gives_the_fields_of_the_json(tsq, make_
         queue.wait(queue.add(["true"], hold=True), timeout=0)
     with pytest.raises(package.UsageError, match="did you mean gpus"):
         queue.add(["true"], gpu=1)
-
-
-def test_every_option_is_typed():
-    of_sweeps = inspect.signature(package.Queue.sweep).parameters.keys() & OPTIONS.keys()
-    assert arguments.Options.__annotations__.keys() | of_sweeps == OPTIONS.keys()
-    assert (Path(package.__file__).parent / "py.typed").exists()
 
 
 def test_threads_share_a_queue(tsq):

@@ -10,7 +10,7 @@ import pytest
 from tests.support.terminal import Terminal
 from tsq import TsqError
 from tsq.client import connection
-from tsq.home import wire
+from tsq.protocol import wire
 
 HOSTILE = "[bold red]x[/] \x1b[31m\x1b]0;title\x07 \u202e \udcff\n'; DROP TABLE jobs; --"
 
@@ -137,28 +137,28 @@ def send_raw(tsq, data):
 def test_malformed_requests_do_not_disturb_the_daemon(tsq):
     tsq("daemon", "start")
     daemon = tsq.daemon
-    half_sent = [send_raw(tsq, b'{"protocol": 1, "ve') for _ in range(200)]
-    context = {"env": {"A": 1}, "umask": 0, "rlimits": {}}
-    add = {
-        "commands": [["true"]],
-        "options": {"cwd": "/"},
-        "settings": ["", ""],
-        "context": context,
-    }
+    half_sent = [send_raw(tsq, wire.encode({"verb": "ping"})[:-5]) for _ in range(200)]
+    submitter = {"env": {"A": 1}, "umask": 0, "rlimits": {}}
+    add = {"use": "add", "commands": [["true"]], "options": {"cwd": "/"}, "submitter": submitter}
     messages = [
         [],
-        {"protocol": 2},
-        {"protocol": 1},
-        {"protocol": 1, "verb": "__init__", "arguments": {}},
-        {"protocol": 1, "verb": "kill", "arguments": {"ids": [[], 1 << 80]}},
-        {"protocol": 1, "verb": "configure", "arguments": {"slots": "x"}, "id": {}},
-        {"protocol": 1, "verb": "add", "arguments": add},
-        {"protocol": 1, "verb": "add", "arguments": add | {"commands": [[1]]}},
+        {},
+        {"verb": "__init__", "arguments": {}},
+        {"verb": "kill", "arguments": {"selection": {"ids": [[]]}, "grace": None}},
+        {"verb": "configure", "arguments": {"slots": "x"}},
+        {"verb": "configure", "arguments": {"slots": 1 << 80}},
+        {"verb": "configure", "arguments": {}, "id": {}},
+        {"verb": "add", "arguments": add},
+        {"verb": "add", "arguments": add | {"commands": [[1]]}},
     ]
+    garbled = wire.encode("abc")[:-6] + b"\xff" * 5 + b"\n"
     too_long = b"x" * (wire.MAX_REQUEST_BYTES + 1)
-    for data in [*map(wire.encode, messages), b"\xff\x00\n", b"[" * 100_000 + b"\n", too_long]:
+    for data in [*map(wire.encode, messages), garbled, too_long]:
         with send_raw(tsq, data) as client:
-            assert "error" in json.loads(client.makefile().readline())
+            assert "error" in wire.decode(client.recv(1 << 16))
+    for data in [b"\xff\x00\n", b"[" * 100_000 + b"\n", b"tsq 0.0.1 0\n\n"]:
+        with send_raw(tsq, data) as client:
+            assert "upgrade it" in json.loads(client.makefile().readline())["error"]
     assert tsq.wait(tsq.add("true")).id == 1
     assert tsq.daemon == daemon
     for client in half_sent:
@@ -177,7 +177,7 @@ def test_only_the_owner_may_connect(tsq, needs):
             client.connect(tsq.queue.home.socket(directory))
         finally:
             os.seteuid(0)
-        assert "another user's" in client.makefile().readline()
+        assert b"another user's" in client.makefile("rb").read()
 
 
 def test_a_request_sent_twice_is_carried_out_once(tsq, monkeypatch):

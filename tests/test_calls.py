@@ -16,6 +16,8 @@ from tests.support.harness import PATIENCE, kill, until
 from tests.support.nvml import GIB
 from tsq import Executor, JobError, TsqError, UsageError
 
+pytestmark = pytest.mark.usefixtures("either_link")
+
 
 def script(source, **options):
     Path("program.py").write_text(source)

@@ -13,11 +13,12 @@ import pytest
 from tests.support.harness import until
 from tsq import TsqError
 from tsq.client import connection
-from tsq.core.job.record import Task
+from tsq.core.job.record import Ended, Outcome, Task
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.schema import AFTER
+from tsq.index.dependencies import OPEN
 from tsq.index.writer import Writer
+from tsq.protocol import verbs
 
 
 def sweep(tsq, name, size, *options, program="true"):
@@ -67,12 +68,11 @@ def test_what_a_job_still_waits_for_is_read_afresh_through_a_gate(tmp_path):
     shared = {"batch": 1, "state": "queued", "sweep": None, "priority": 0, "created_at": 0}
     with index.atomic():
         index.insert(((job, None, task) for job in range(1, 302)), 301, **shared)
-        index.dependencies.replace(range(101, 301), AFTER, dict.fromkeys(range(1, 101)))
-        index.dependencies.replace([301], AFTER, {300: None})
-        assert index.is_behind_a_gate(300)
-        assert index.open_ancestors([301]) == {*range(1, 101), 300}
-        index.dependencies.settle({1: ""})
-        assert index.open_ancestors([301]) == {*range(2, 101), 300}
+        index.dependencies.replace(range(101, 301), "after", dict.fromkeys(range(1, 101), OPEN))
+        index.dependencies.replace([301], "after", {300: OPEN})
+        assert index.graph.open_ancestors([301]) == {*range(1, 101), 300}
+        index.dependencies.settle([index.job(1)._replace(phase=Ended(Outcome("succeeded", 0)))])
+        assert index.graph.open_ancestors([301]) == {*range(2, 101), 300}
     index.close()
 
 
@@ -138,7 +138,7 @@ def test_the_next_rm_deletes_what_an_interrupted_one_left(tsq):
     for _ in range(2):
         tsq.wait(tsq.add("true"))
     asked = {"selection": {"words": ["1"]}, "after_hooks": True}
-    connection.exchange(tsq.queue.home, connection.encode("remove_jobs", asked, changes=True), 30)
+    connection.exchange(tsq.queue.home, connection.encode(verbs.REMOVE(asked)), 30)
     assert (tsq.queue.rm(2).ids, os.listdir(tsq.home / "jobs")) == ([2], [])
 
 

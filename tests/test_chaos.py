@@ -23,7 +23,7 @@ import psutil
 from tests.support.harness import ROOT, name_of, until
 from tests.support.killer import WEIGHTS
 from tsq import TsqError
-from tsq.index.access import read_index
+from tsq.client.index import read_index
 from tsq.index.schema import UNFOLDED
 from tsq.linux import tree
 

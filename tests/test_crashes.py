@@ -79,7 +79,7 @@ STEPS = {
     "launch committed": [STARTS, "send_fds [1-9]"],
     "handed over": [STARTS, "send_fds [1-9]", "sent"],
     "result seen": [ENDS],
-    "ending written": [ENDS, "UPDATE dependencies"],
+    "ending written": [ENDS, "UPDATE gate_parents"],
     "dependents freed": [ENDS, "COMMIT"],
     "ending committed": ["subprocess.*tsq.hook"],
     "hook started": ["subprocess.*tsq.hook", "SELECT"],

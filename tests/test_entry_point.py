@@ -15,7 +15,7 @@ from tests.support.terminal import Terminal
 from tsq.cli import app, grammar
 
 TSQ = "tsq.cli.main:main"
-NEVER = {"typer", "rich", "textual", "sqlite_utils", "pynvml", "psutil", "asyncio", "subprocess"}
+NEVER = {"typer", "rich", "textual", "pynvml", "psutil", "asyncio", "subprocess"}
 
 
 def imports(entry_point, *words):

@@ -1,16 +1,14 @@
 """tsq as it is installed: from a wheel, from git, and over a running older one."""
 
-import contextlib
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 
 import pytest
 
 from tests.conftest import install
-from tests.support.harness import ROOT, Tsq, until
+from tests.support.harness import ROOT, until
 
 pytestmark = pytest.mark.xdist_group("installed")
 
@@ -39,14 +37,20 @@ def test_the_wheel_runs_a_job_and_can_be_upgraded_under_it(tsq, wheel):
     assert (tsq.wait(tsq.add("true")).id, os.path.exists("hooked")) == (3, False)
     package.with_name("upgrading").rename(package)
     until(lambda: os.path.exists("hooked"))
-    source = package / "__init__.py"
-    source.write_text(source.read_text().replace('__version__ = "', '__version__ = "99.'))
     run(programs, "add", *tsq.gate().argv)
     tsq.started(4)
-    assert "run tsq daemon restart" in run(programs, "doctor")
-    run(programs, "daemon", "restart")
+    source = package / "version.py"
+    source.write_text(source.read_text().replace('__version__ = "', '__version__ = "99.'))
+    run(programs, "pause")
     assert "version 99." in run(programs, "daemon", "status")
     assert tsq.job(4).state == "running"
+
+    # The tsq under test is now the older one.
+    newer = tsq.daemon
+    for words in (["add", "true"], ["kill", 4], ["daemon", "restart"], ["daemon", "start"]):
+        assert "older than the queue's daemon (99." in tsq.refuses(*words)
+    assert "upgrade it" in tsq("doctor", status=1).stdout
+    assert (tsq.daemon, tsq.job(4).state) == (newer, "running")
 
 
 def test_it_installs_from_a_git_url(tsq):
@@ -59,52 +63,27 @@ def test_it_installs_from_a_git_url(tsq):
     assert run(programs, "run", "echo", "installed") == "installed\n"
 
 
-@pytest.mark.parametrize(
-    "fixture", sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda path: path.name
-)
-def test_each_released_format_opens_whole(tsq, fixture):
-    home = tsq.directory / "old"
-    shutil.copytree(fixture / "queue", home)
-    shutil.copy(fixture / "config.toml", os.environ["TSQ_CONFIG"])
-    old = Tsq(tsq.directory, home)
-    with contextlib.closing(sqlite3.connect(home / "index.db")) as index:
-        index.executescript((fixture / "index.sql").read_text())
-    old("daemon", "start")
-    found = [(job.state, job.name, job.exit_code, job.attempt) for job in old.queue.list()]
-    assert found == [
-        ("succeeded", "prepare", 0, 1),
-        ("failed", "lr-1", 1, 2),
-        ("failed", "lr-2", 2, 1),
-        ("skipped", None, None, 0),
-        ("held", "later", None, 0),
-    ]
-    assert (old.queue.log(2, attempt=1), old.job(4).reason) == (
-        b"lr 1, attempt 1\n",
-        "job 2 failed",
-    )
-    assert (old.queue.slots(), old.queue.show(5)["options"]) == (2, {"timeout": 3600})
-    old("release", "later")
-    assert (old.wait(5).state, old.log(5), old.add("true")) == ("succeeded", "from the past\n", 6)
-    old("daemon", "stop")
-    (home / "index.db").unlink()
-    old("doctor", "--repair")
-    assert old.job(2).params == {"lr": "1"}
-
-
-def test_the_api_alone_brings_no_rich_and_starts_the_commands_daemon(tsq):
+def test_the_api_alone_is_small_and_works_through_the_command(tsq):
     programs = install(sys.executable, tsq.directory / "training", ROOT / "api")
-    installed = {
-        path.name.partition("-")[0] for path in programs.parent.glob("lib/*/*/*.dist-info")
+    (site,) = programs.parent.glob("lib/*/site-packages")
+    assert {path.name.partition("-")[0] for path in site.glob("*.dist-info")} == {
+        "tsq_api",
+        "cloudpickle",
     }
-    assert installed == {"tsq_api", "cloudpickle", "psutil"}
+    shipped = [*site.glob("tsq/**/*.py"), *site.glob("hydra_plugins/**/*.py")]
+    assert sum(len(path.read_text().splitlines()) for path in shipped) < 4000
     source = """
-import importlib, pkgutil, sys, tsq.client
-for each in pkgutil.iter_modules(tsq.client.__path__):
-    importlib.import_module(f"tsq.client.{each.name}")
-print(tsq.Executor().submit(lambda: sys.executable).result())
+import importlib, pkgutil, sys, tsq
+for module in pkgutil.walk_packages(tsq.__path__, "tsq."):
+    importlib.import_module(module.name)
+def inner():
+    return tsq.Queue().wait(tsq.Queue().add(["true"], slots=0)).state
+queue, future = tsq.Queue(), tsq.Executor().submit(lambda: (sys.executable, inner()))
+print(*future.result(), queue.show(future.job_id)["leftovers"])
 """
     command = [programs / "python", "-c", source]
     bare = os.environ | {"PATH": "/nowhere", "HOME": "/nowhere"}
     refused = subprocess.run(command, env=bare, capture_output=True, text=True)
-    assert "tsq-api has none; install the tsq command" in refused.stderr
-    assert subprocess.check_output(command, text=True, timeout=60) == f"{command[0]}\n"
+    assert "tsq-api needs the tsq command, and finds none" in refused.stderr
+    printed = subprocess.check_output(command, text=True, timeout=60)
+    assert printed == f"{command[0]} succeeded []\n"

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.harness import BIN, alive, until
 from tests.support.terminal import Terminal
-from tsq.client.wait import wait_for
+from tsq.api.waiting import looks
 
 AWKWARD = [b"", b"two words", b"$HOME `id` *", b"-x", b"new\nline", b"\xff\xfe", "é😀".encode()]
 
@@ -202,14 +202,13 @@ def test_bare_wait_includes_jobs_added_meanwhile_and_all_does_not(tsq):
     tsq.add(*first.argv)
     seen = []
 
-    def on_poll(waited, left):
+    for progress in looks(tsq.queue.home, None, 30):
         if not seen:
             seen.append(tsq.shell(f"{second.line}; exit 4"))
             first.open()
-        elif left == seen:
+        elif progress.left == seen:
             second.open()
-
-    assert wait_for(tsq.queue.home, None, 30, on_poll) == [1, 2]
+    assert progress.waited_for == [1, 2]
     assert tsq.json("wait", "--all") == []
 
 

@@ -116,7 +116,7 @@ def untracked_directories(root: str) -> list[str]:
     return [path for path in _listed(root, "--others", "--directory") if os.path.isdir(path)]
 
 
-def make_room(target: str, copy: str) -> bool:
+def prepare_path(target: str, copy: str) -> bool:
     """Make the directory for a new file in the copy, and return whether the file may be made.
 
     It may not if it exists already, or lies below a link, where it would land in the original.
@@ -134,13 +134,13 @@ def make_room(target: str, copy: str) -> bool:
 def link_all(paths: Iterable[str], root: str, copy: str) -> None:
     """Give the copy a link to each of these paths of the work tree."""
     last_linked: str | None = None
-    ready_directory: str | None = None  # The last that `make_room` has made or checked.
+    ready_directory: str | None = None  # The last that `prepare_path` has made or checked.
     for path in sorted(paths, key=lambda path: path.split("/")):
         # git lists both a directory and its files, if it is the files that match a pattern.
         if last_linked is not None and path.startswith(f"{last_linked}/"):
             continue
         target = copy + path[len(root) :]
-        if os.path.dirname(target) == ready_directory or make_room(target, copy):
+        if os.path.dirname(target) == ready_directory or prepare_path(target, copy):
             ready_directory = os.path.dirname(target)
             with contextlib.suppress(FileExistsError):  # Another job of the sweep was quicker.
                 os.symlink(path, target)

@@ -6,7 +6,7 @@ import pytest
 
 from tsq.core.gpu.cards import Card
 from tsq.core.schedule.estimates import Estimate, Times
-from tsq.core.schedule.forecast import Coming, Going, forecast
+from tsq.core.schedule.forecast import RunningJob, WaitingJob, forecast
 from tsq.core.schedule.machine import Resident, fit_together, idle_offer, with_tenants
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.pool import Occupant, Policy
@@ -19,7 +19,7 @@ ONE, TWO, HALF, CPU = Need(1), Need(2), Need(1, 12 * GIB), Need(slots=1)
 
 
 def coming(job, need, seconds, **more):
-    return Coming(Waiting((0, job), job, 0), need, job, Estimate(seconds), **more)
+    return WaitingJob(Waiting((0, job), job, 0), need, job, Estimate(seconds), **more)
 
 
 def spans(*jobs, going=()):
@@ -27,7 +27,7 @@ def spans(*jobs, going=()):
 
 
 def test_jobs_take_cards_as_they_come_free():
-    running = Going(Resident(1, ONE, ["GPU-0"], -5), 10)
+    running = RunningJob(Resident(1, ONE, ["GPU-0"], -5), 10)
     found = spans(coming(2, TWO, 5), coming(3, HALF, 30), coming(4, HALF, 20), going=[running])
     assert found == {1: (-5, 10), 3: (0, 30), 4: (0, 20), 2: (30, 35)}
 
@@ -43,7 +43,7 @@ def test_nothing_is_said_of_what_waits_for_the_unknown():
 
 
 def test_a_server_goes_with_its_last_client():
-    server = Going(Resident(1, TWO, ["GPU-0", "GPU-1"]), math.inf)
+    server = RunningJob(Resident(1, TWO, ["GPU-0", "GPU-1"]), math.inf)
     clients = [coming(job, CPU, 5, server=1) for job in (2, 3)]
     assert spans(*clients, coming(4, ONE, 1), going=[server])[4] == (10, 11)
 

@@ -11,7 +11,7 @@ from tsq.core.errors import UsageError
 from tsq.core.job.record import Task
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.schedule.needs import Need
-from tsq.core.sweep.members import fill, parse_parameters, shell_lines, size
+from tsq.core.sweep.members import count_jobs, fill, parse_parameters, shell_lines
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,9 @@ def test_any_text_is_parsed_for_good_or_refused(name, text):
 
 def test_the_limit_on_a_sweeps_text_counts_its_values():
     options = {"cwd": "/", "param": {"n": list(map(str, range(5000))), "v": ["x" * 20_000]}}
-    assert size([["echo", "{n}", "{v}"]], options) == 5000
+    assert count_jobs([["echo", "{n}", "{v}"]], options) == 5000
     with pytest.raises(UsageError, match="256M"):
-        size([["echo", "{n}", "{v}{v}"]], options)
+        count_jobs([["echo", "{n}", "{v}{v}"]], options)
 
 
 def test_continued_lines_are_joined_in_linear_time():

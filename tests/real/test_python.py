@@ -12,7 +12,6 @@ import pytest
 from tests.real.conftest import INSTALLED, SLOW
 from tests.support.harness import until
 from tests.support.pages import blocks, replay
-from tsq.api.calls import NOT_FOR_CALLS
 from tsq.core.options import OPTIONS
 
 PAGE = "docs/python.md"
@@ -111,11 +110,12 @@ def test_ctrl_c_cancels_the_sweep(tsq, training, monkeypatch):
     assert {job.state for job in tsq.wait("1-3", timeout=SLOW)} == {"cancelled"}
 
 
-def test_it_offers_the_options_of_add_and_costs_other_programs_no_import(tsq, training):
+def test_it_offers_the_options_of_add_and_costs_other_programs_no_slow_import(tsq, training):
+    for_commands = {"shell", "param", "from_file", "after_each", "once"}
     shown = run(*SWEEP[:2], SWEEP[3], "--cfg", "hydra", "-p", "hydra.launcher").stdout
-    assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - {*NOT_FOR_CALLS, "once"}
+    assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - for_commands
     imported = run("python", "-X", "importtime", "app.py").stderr
-    assert not re.search(r"\| +(tsq|cloudpickle)\b", imported)
+    assert not re.search(r"\| +(tsq\.api|cloudpickle)\b", imported)
 
 
 def test_lightning_starts_its_other_rank_inside_a_call(tsq):

@@ -14,8 +14,14 @@ import sys
 from tests.support.harness import ROOT
 
 
+def spawn(*patterns):
+    return subprocess.Popen([sys.executable, "-m", __name__, *patterns], cwd=ROOT)
+
+
 def start(tsq, *patterns):
-    daemon = subprocess.Popen([sys.executable, "-m", __name__, *patterns], cwd=ROOT)
+    """Returns once it listens."""
+    (tsq.home / "daemon.lock").unlink(missing_ok=True)  # It holds an earlier daemon's status.
+    daemon = spawn(*patterns)
     tsq.await_daemon()
     return daemon
 

@@ -15,9 +15,10 @@ from pathlib import Path
 import psutil
 
 from tsq import Queue, TsqError
+from tsq.client.index import read_index
 from tsq.client.status import current
 from tsq.home import presence
-from tsq.index.access import read_index
+from tsq.index import schema
 from tsq.linux import tree
 
 ROOT = Path(__file__).parents[2]
@@ -212,6 +213,8 @@ class Tsq:
         if log.exists() and not self.expects_tracebacks:
             assert "Traceback" not in log.read_text()
         if (self.home / "index.db").exists() and not self.has_damaged_index:
+            if self.sql("PRAGMA user_version")[0][0] < schema.FORMAT:
+                return
             counted = self.sql("SELECT fold, state, count(*) FROM jobs GROUP BY 1, 2")
             assert counted == self.sql("SELECT * FROM tallies WHERE jobs ORDER BY 1, 2")
             assert not self.sql(
@@ -221,8 +224,10 @@ class Tsq:
             )
             assert not self.sql(
                 "SELECT id FROM jobs WHERE state IN ('queued', 'held') AND blocked != "
-                "EXISTS (SELECT 1 FROM dependencies WHERE job = id AND fate IS NOT '')"
+                "EXISTS (SELECT 1 FROM dependencies JOIN gates ON gates.id = gate "
+                "WHERE job = jobs.id AND status != 'met')"
             )
+            assert not self.sql("SELECT id FROM gates EXCEPT SELECT gate FROM dependencies")
             assert not self.sql("PRAGMA foreign_key_check")
 
 

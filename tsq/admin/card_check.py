@@ -21,19 +21,23 @@ def _try(gpu: Gpu, directory: str, seconds: float) -> Check:
     if not gpu.uuid:
         return Check(topic, "problem", "it has never answered", "see dmesg; reset it or reboot")
     is_in_use = gpu.holders or gpu.jobs or gpu.state == "busy"
-    give_up_at, order = time.monotonic() + seconds, None
+    give_up_at, invocation = time.monotonic() + seconds, None
     # The daemon's own canary may have the card for a moment.
-    while not is_in_use and not order and time.monotonic() < give_up_at:
-        order = canary.prepare(directory, gpu.uuid, gpu.index, gpu.memory_total, seconds)
-        time.sleep(0 if order else 0.2)
-    if not order:
+    while not is_in_use and not invocation and time.monotonic() < give_up_at:
+        invocation = canary.prepare(directory, gpu.uuid, gpu.index, gpu.memory_total, seconds)
+        time.sleep(0 if invocation else 0.2)
+    if not invocation:
         return Check(topic, "warning", f"not tried, as it is in use ({card})")
     began = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = subprocess.Popen(
-            order.argv, env=order.env, stdout=output, stderr=output, pass_fds=[order.lease]
+            invocation.argv,
+            env=invocation.env,
+            stdout=output,
+            stderr=output,
+            pass_fds=[invocation.lease],
         )
-        os.close(order.lease)
+        os.close(invocation.lease)
         try:
             child.wait(seconds + 2)
         except subprocess.TimeoutExpired:  # It is stuck in the driver, and would never be reaped.

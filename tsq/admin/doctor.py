@@ -89,8 +89,10 @@ def _memory_limits(pid: int) -> Check:
 def _inheritance(pid: int) -> Iterator[Check]:
     kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
     wanted = {name: resource.getrlimit(getattr(resource, name))[1] for name in kinds}
-    if burdens := inheritance.burdens(pid, os.getpid(), wanted):
-        yield Check("daemon", "warning", f"jobs inherit {', '.join(burdens)}", inheritance.MEND)
+    if restrictions := inheritance.restrictions(pid, os.getpid(), wanted):
+        yield Check(
+            "daemon", "warning", f"jobs inherit {', '.join(restrictions)}", inheritance.MEND
+        )
 
 
 def _gpus(home: paths.Home) -> Iterator[Check]:

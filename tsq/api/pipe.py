@@ -150,7 +150,7 @@ def _first_reply(home: str, method: str, arguments: dict[str, Any]) -> tuple[_Pi
         message["data"] = arguments.pop("data")
     call = lines.encode(message | {"arguments": arguments})
     if method in _NOT_REPEATABLE:
-        _close_idle_pipes()  # One may have died unnoticed, and this call has a single try.
+        close_idle_pipes()  # One may have died unnoticed, and this call has a single try.
     for _ in range(1 if method in _NOT_REPEATABLE else _TRIES):
         pipe = _take_pipe()
         try:
@@ -196,7 +196,7 @@ def _items(home: str, method: str, arguments: dict[str, Any]) -> Iterator[Any]:
     lines.value_in(reply)  # Raises, if the items ended in an error.
 
 
-def _close_idle_pipes() -> None:
+def close_idle_pipes() -> None:
     while _idle:
         _idle.pop().close()
 
@@ -211,4 +211,4 @@ def _start_afresh_after_fork() -> None:
 
 os.register_at_fork(after_in_child=_start_afresh_after_fork)
 # It would end by itself, but perhaps too late for a job's runner not to call it a leftover.
-atexit.register(_close_idle_pipes)
+atexit.register(close_idle_pipes)

@@ -182,7 +182,7 @@ class LogReader:
         for span in spans:
             yield from _read_range(descriptor, span.start, span.stop)
 
-    def news(self) -> Iterator[bytes]:
+    def read_new(self) -> Iterator[bytes]:
         """Yield, in chunks, all that was written since the last call."""
         while (descriptor := self._open()) is not None:
             # This is asked before the read: once the file is replaced, its size is final.

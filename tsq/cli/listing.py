@@ -7,7 +7,7 @@ from tsq import console
 from tsq.cli import table
 from tsq.client.read.overview import Sweep
 from tsq.client.read.rows import Row
-from tsq.core.job.states import RETRYABLE, STATES
+from tsq.core.job.states import FAILURES, STATES
 from tsq.core.units import format_duration
 
 HEADER = ("ID", "STATE", "GPU", "TIME", "NAME", "COMMAND", "NOTE")
@@ -31,7 +31,7 @@ def _time_to_start(row: Row) -> str:
 def _sweep_cells(sweep: Sweep) -> tuple[str, ...]:
     example, tally = sweep.example, sweep.tally
     is_waiting = example.state == "queued" and not tally.get("running")
-    has_failures = any(tally.get(state) for state in RETRYABLE)
+    has_failures = any(tally.get(state) for state in FAILURES)
     why = example.reason if is_waiting or (example.state == "held" and has_failures) else None
     return (
         f"{sweep.ids[0]}-{sweep.ids[-1]}",

@@ -34,7 +34,7 @@ def _serve(home: Home, lock: int, detached: bool) -> None:
     from tsq.daemon.loop import Daemon
     from tsq.linux import inheritance
 
-    inheritance.shed()
+    inheritance.undo_restrictions()
     _open_log(home, to_file=detached)
     daemon = Daemon(home, lock)
     if detached:

@@ -37,7 +37,7 @@ def _shed_limits() -> None:
                 resource.setrlimit(kind, (hard, hard))
 
 
-def shed() -> None:
+def undo_restrictions() -> None:
     """Undo nohup, taskset, ulimit, nice, ionice and chrt, as far as this user may."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -67,7 +67,7 @@ def _hard_limits(pid: int) -> list[int]:
     return limits
 
 
-def burdens(daemon: int, caller: int, wanted: Mapping[str, int]) -> list[str]:
+def restrictions(daemon: int, caller: int, wanted: Mapping[str, int]) -> list[str]:
     """List the ways in which the daemon's jobs are worse off than the caller, as "niceness 10".
 
     `daemon` and `caller` are pids. `wanted` has the caller's resource limits by name, where a

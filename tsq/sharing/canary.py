@@ -17,7 +17,7 @@ from tsq.sharing import leases
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
-class Order(NamedTuple):
+class Invocation(NamedTuple):
     """All that it takes to start a canary."""
 
     argv: list[str]
@@ -27,7 +27,7 @@ class Order(NamedTuple):
 
 def prepare(
     directory: str, uuid: str, index: int | None, memory: int | None, seconds: float
-) -> Order | None:
+) -> Invocation | None:
     """Lease a card for a canary, and return how to start it. Return None if there is no room.
 
     It takes an idle card whole. On a shared card it takes one unit, beside the jobs.
@@ -40,7 +40,7 @@ def prepare(
         return None
     visible = uuid if uuid.startswith("GPU-") else str(index)
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    return Order(programs.command("tsq.probe.canary", uuid, str(seconds)), env, lease)
+    return Invocation(programs.command("tsq.probe.canary", uuid, str(seconds)), env, lease)
 
 
 def last_answer(output: str) -> canary.Answer:

@@ -68,7 +68,7 @@ class FullLog(ModalScreen[None]):
 
     def _read(self, log: LogReader, is_first: bool) -> list[str]:
         is_long = is_first and os.path.exists(self._path) and os.path.getsize(self._path) > MIB
-        chunks = log.last_lines(_MOST_LINES - 1) if is_long else log.news()
+        chunks = log.last_lines(_MOST_LINES - 1) if is_long else log.read_new()
         texts = self._lines.take(chunks, is_last=is_first and self._job.finished)
         frames = [last_frame(line) for text in texts for line in text.split("\n")]
         if is_long and len(frames) >= _MOST_LINES - 2:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from tsq.client.add.send import Sent
     from tsq.core.options import Use
+    from tsq.core.sweep.members import Base
     from tsq.protocol.messages import Add, FrontEnd, Member, Submitter
 
 
@@ -49,20 +50,23 @@ def add(
 
     asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
     if points:
-        _check_points(points, argv, parsed)
         members, as_sweep = [{"params": point} for point in points], True
+    bases = _as_bases(members)
+    if points:
+        _check_points(points, argv, parsed)
     if members:
         asked |= {"members": members, "as_sweep": as_sweep}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
     if not verbatim:
         path = paths.settings_path()
         asked["settings"] = {"path": path, "text": paths.read_settings_text(path)}
-        if missing := find_missing(commands, parsed, submitter["env"], _as_bases(members)):
+        if missing := find_missing(commands, parsed, submitter["env"], bases):
             asked["missing"] = missing
     return send(home, asked, notes)
 
 
-def _as_bases(members: Sequence[Member] | None) -> Any:
+def _as_bases(members: Sequence[Member] | None) -> Sequence[Base]:
+    """Check the members, and return them as the daemon will start from them."""
     if not members:
         return ()
     from tsq.core.sweep.members import ALONE, check_member, combined

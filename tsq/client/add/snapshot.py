@@ -66,7 +66,7 @@ def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
     worktree.link_all(_output_directories(paths, root), root, tree)
     for path in paths:
         name, real = path[len(root) :], os.path.realpath(path)
-        if not worktree.make_room(tree + name, tree):
+        if not worktree.prepare_path(tree + name, tree):
             continue
         if not os.path.islink(path):
             shutil.copy2(path, tree + name)
@@ -76,7 +76,7 @@ def _copy(paths: list[str], root: str, tree: str) -> dict[str, list[int]]:
             )
         made[name] = _fingerprint(tree + name)
     for directory in worktree.untracked_directories(root):
-        worktree.make_room(f"{tree}{directory[len(root) :]}/file", tree)
+        worktree.prepare_path(f"{tree}{directory[len(root) :]}/file", tree)
     return made
 
 

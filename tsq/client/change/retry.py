@@ -3,7 +3,7 @@
 from tsq.client.requests import ask
 from tsq.client.selection import Jobs, is_pointless, selection_of
 from tsq.core.errors import UsageError
-from tsq.core.job.states import RETRYABLE
+from tsq.core.job.states import FAILURES
 from tsq.core.text import from_spans
 from tsq.home.paths import Home
 from tsq.protocol import verbs
@@ -21,7 +21,7 @@ def retry(
     """Return the ids of the jobs that were queued again."""
     if jobs is None and not failed:
         raise UsageError("say which jobs to retry, or use --failed")
-    selection = selection_of(jobs, RETRYABLE if failed else ())
+    selection = selection_of(jobs, FAILURES if failed else ())
     if is_pointless(home, selection):
         return []
     asked: Retry = {

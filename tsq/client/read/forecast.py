@@ -20,7 +20,7 @@ from tsq.index.schema import UNFOLDED
 
 if TYPE_CHECKING:
     from tsq.core.gpu.occupancy import Offer
-    from tsq.core.schedule.forecast import Coming
+    from tsq.core.schedule.forecast import WaitingJob
     from tsq.core.schedule.pool import Policy
 
 _MOST_SINGLES = 200
@@ -114,8 +114,8 @@ class Forecast:
                 parents = parents - some | set(rest.blocks)
         return parents
 
-    def _coming(self) -> Iterator["Coming"]:
-        from tsq.core.schedule.forecast import Coming
+    def _coming(self) -> Iterator["WaitingJob"]:
+        from tsq.core.schedule.forecast import WaitingJob
         from tsq.core.schedule.scheduler import Waiting
 
         peaks, cards = self._index.fact(facts.PEAKS), self._index.cards()
@@ -129,7 +129,9 @@ class Forecast:
             place = Waiting((-job.priority, job.position), job.id, job.phase.since)
             need, takes = Need.of(job.task, job.batch).sized(peaks, cards), self._left(job)
             delay, parents = job.phase.not_before or 0, self._parents(job, known)
-            yield (coming := Coming(place, need, job.batch, takes, parents, delay, job.task.server))
+            yield (
+                coming := WaitingJob(place, need, job.batch, takes, parents, delay, job.task.server)
+            )
             if (rest := self._rests.get(job.batch)) and rest.last is job:
                 share = takes._replace(seconds=takes.seconds * rest.jobs / len(rest.blocks))
                 behind = -job.priority, job.position + 1
@@ -151,7 +153,7 @@ class Forecast:
         if not (is_known and (self._waiting or has_servers)):
             return spans
         # Imported late, as a queue of which nothing is known can do without the scheduler.
-        from tsq.core.schedule.forecast import Going, forecast
+        from tsq.core.schedule.forecast import RunningJob, forecast
         from tsq.core.schedule.machine import Resident
 
         going = []
@@ -161,7 +163,7 @@ class Forecast:
                 need = Need()  # It takes nothing here, but other jobs may wait for its end.
             start, end, is_limit = spans[job.id]
             resident = Resident(job.id, need, cards, start, job.batch)
-            going.append(Going(resident, end, is_limit, job.task.server))
+            going.append(RunningJob(resident, end, is_limit, job.task.server))
         idle, policy = _empty_machine(self._index)
         return forecast(going, list(self._coming()), idle, policy, self._now)
 

@@ -49,7 +49,7 @@ def log(
         yield os.fsencode(place) + b"\n"
         return
     with LogReader(place) as reader:
-        yield from reader.news()
+        yield from reader.read_new()
 
 
 def _open(home: Home, job: Record, attempt: int) -> LogReader:
@@ -67,19 +67,19 @@ def tail(
         yield f"job {record.id} is {state}" + ("; waiting for it" if will_wait else "")
     reader = _open(home, record, record.attempt)
     try:
-        yield from reader.news() if lines is None else reader.last_lines(lines)
+        yield from reader.read_new() if lines is None else reader.last_lines(lines)
         # The state is read before the log, so that the last read comes after the end.
         while follow and not record.outcome:
             time.sleep(_POLL)
             last_attempt = record.attempt
             record, _ = _look_up(home, record.id)
-            yield from reader.news()
+            yield from reader.read_new()
             for attempt in range(last_attempt + 1, record.attempt + 1):
                 if attempt > 1:
                     yield f"job {record.id}: attempt {attempt}"
                 reader.close()
                 reader = _open(home, record, attempt)
-                yield from reader.news()
+                yield from reader.read_new()
             if not record.outcome and not Attempt.of(home, record).is_locked():
                 from tsq.client.daemon import revive
 

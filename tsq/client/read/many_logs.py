@@ -65,7 +65,7 @@ def last_frame(line: str) -> str:
 
 
 def _matching(log: LogReader, pattern: re.Pattern[str]) -> Iterator[str]:
-    for text in Lines().take(log.news(), is_last=True):
+    for text in Lines().take(log.read_new(), is_last=True):
         if pattern.search(text.replace("\r", "\n")):  # Most pieces need no closer look.
             for line in text.split("\n"):
                 yield from itertools.islice(filter(pattern.search, _frames(line)), 1)
@@ -117,13 +117,13 @@ class _Follower:
             for line in text.split("\n"):
                 yield _line_of(job, last_frame(line))
 
-    def news(self, job: Record) -> Iterator[LogLine]:
+    def read_new(self, job: Record) -> Iterator[LogLine]:
         while self._attempt < job.attempt:
-            yield from self.read(job, self.log.news(), is_last=True)
+            yield from self.read(job, self.log.read_new(), is_last=True)
             self.log.close()
             self._attempt += 1
             self.log, self._lines = self._open(job), Lines()
-        yield from self.read(job, self.log.news(), is_last=bool(job.outcome))
+        yield from self.read(job, self.log.read_new(), is_last=bool(job.outcome))
 
 
 def tail_each(home: Home, *, jobs: Jobs, lines: int, follow: bool) -> Iterator[LogLine]:
@@ -154,7 +154,7 @@ def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator
             for job in jobs:
                 if job.id not in followers:
                     followers[job.id] = _Follower(home, job._replace(attempt=pending[job.id]))
-                yield from followers[job.id].news(job)
+                yield from followers[job.id].read_new(job)
                 if job.outcome:
                     del pending[job.id]
                     followers.pop(job.id).log.close()

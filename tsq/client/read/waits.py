@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from tsq.client.index import read_index
 from tsq.client.read.rows import Row, Viewer
 from tsq.client.status import current
-from tsq.core.job.states import RETRYABLE
+from tsq.core.job.states import FAILURES
 from tsq.home.paths import Home
 from tsq.index.schema import in_states
 
@@ -34,7 +34,7 @@ def failed_since(home: Home, moment: float, *, but_for: Collection[int], most: i
     with read_index(home) as index:
         jobs = [*index.failed_since(moment, len(but_for) + most), *index.running()]
         rows = Viewer(home, index).rows(job for job in jobs if job.id not in but_for)
-        return [row for row in rows if row.state in RETRYABLE]
+        return [row for row in rows if row.state in FAILURES]
 
 
 def why_it_waits(home: Home, job: int) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tsq.core.gpu.cards import Card, labelled_size
 from tsq.core.job.record import Outcome, Record, Task
-from tsq.core.job.states import RETRYABLE
+from tsq.core.job.states import FAILURES
 from tsq.core.units import MINUTE
 
 _LONGEST_DELAY = 10 * MINUTE
@@ -14,7 +14,7 @@ _MOST_DOUBLINGS = 16  # Far past the longest delay. Without it, the power would 
 def will_retry(job: Record, outcome: Outcome) -> bool:
     """Return whether `--retries` gives the job another attempt after this outcome."""
     is_cancelled = job.stop is not None and job.stop.then != "fail"
-    return outcome.state in RETRYABLE and job.retried < job.task.retries and not is_cancelled
+    return outcome.state in FAILURES and job.retried < job.task.retries and not is_cancelled
 
 
 def was_given_too_little(job: Record, outcome: Outcome, cards: Sequence[Card]) -> bool:

@@ -28,7 +28,7 @@ STATES: tuple[State, ...] = get_args(State)
 FINAL: tuple[FinalState, ...] = get_args(FinalState)
 WAITING: tuple[State, ...] = ("queued", "held")
 UNFINISHED: tuple[State, ...] = (*WAITING, "running")
-RETRYABLE: tuple[State, ...] = ("failed", "lost")
+FAILURES: tuple[State, ...] = ("failed", "lost")
 # These causes end only the attempt. Its job goes back to the queue.
 PUT_BACK: tuple[Cause, ...] = ("requeued", "preempted")
 # The states in which an attempt can end. Only a job can be skipped.

@@ -11,7 +11,7 @@ from tsq.core.gpu.cards import Card, lost_card
 from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
-from tsq.core.job.states import PUT_BACK, RETRYABLE, FinalState
+from tsq.core.job.states import FAILURES, PUT_BACK, FinalState
 from tsq.core.units import format_size
 
 _UNNEEDED = "the jobs that needed it have ended"
@@ -72,9 +72,9 @@ def _for_the_sweep(before: Record, after: Record) -> Iterator[Effect]:
     """Yield the effects that keep the count of a sweep's failures, for `--max-failures`."""
     if not after.task.max_failures or before.state == after.state:
         return
-    if after.state in RETRYABLE:
+    if after.state in FAILURES:
         yield changes.CountFailure()
-    elif before.state in RETRYABLE:
+    elif before.state in FAILURES:
         yield changes.ForgetFailures(of_sweep=False)
     elif _is_release(before, after):
         yield changes.ForgetFailures(of_sweep=True)

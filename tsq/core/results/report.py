@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.job.record import Outcome, Record
-from tsq.core.job.states import FINAL, RETRYABLE, State
+from tsq.core.job.states import FAILURES, FINAL, State
 from tsq.core.text import assignments, inert, name_some_jobs
 from tsq.core.units import format_energy
 
@@ -60,7 +60,7 @@ class _Totals:
         self._gpu_hours += gpu_hours
         if joules is not None:
             self._energy = (self._energy or 0) + joules
-        if job.outcome and state in RETRYABLE:
+        if job.outcome and state in FAILURES:
             reason = _reason(job.outcome)
             gist = _INCIDENTAL_NUMBER.sub("", reason)
             if gist not in self._failures:

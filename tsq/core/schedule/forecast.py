@@ -15,7 +15,7 @@ from tsq.core.schedule.pool import Occupant, Policy
 from tsq.core.schedule.scheduler import Start, Waiting, schedule
 
 
-class Coming(NamedTuple):
+class WaitingJob(NamedTuple):
     """A job that waits."""
 
     place: Waiting
@@ -27,7 +27,7 @@ class Coming(NamedTuple):
     server: int | None = None  # The server that it needs.
 
 
-class Going(NamedTuple):
+class RunningJob(NamedTuple):
     """A job that runs. A server has no end of its own: it goes when its last client does."""
 
     resident: Resident
@@ -45,7 +45,7 @@ class _Future:
         self._idle = {offer.card.uuid: offer for offer in idle}
         self._offers = dict(self._idle)
         self._residents: dict[int, Resident] = {}
-        self._coming: dict[int, Coming] = {}
+        self._coming: dict[int, WaitingJob] = {}
         self._lines = defaultdict[Need, list[Waiting]](list)
         self._unfinished_parents: dict[int, set[int]] = {}
         self._children = defaultdict[int, list[int]](list)
@@ -56,7 +56,7 @@ class _Future:
         self._rests_on_a_limit = False
         self.spans: dict[int, Span] = {}
 
-    def add_running(self, going: Going) -> None:
+    def add_running(self, going: RunningJob) -> None:
         job = going.resident.job
         self._residents[job] = going.resident
         self.spans[job] = Span(going.resident.started_at, going.ends_at, going.is_limit)
@@ -66,7 +66,7 @@ class _Future:
         if going.ends_at < math.inf:
             heapq.heappush(self._events, (going.ends_at, job))
 
-    def add_waiting(self, coming: Coming) -> None:
+    def add_waiting(self, coming: WaitingJob) -> None:
         job = coming.place.job
         self._coming[job] = coming
         self._unfinished_parents[job] = set(coming.parents)
@@ -136,7 +136,7 @@ class _Future:
         resident = Resident(start.job, start.need, cards, started_at=self._now, batch=coming.batch)
         ends_at = self._now + coming.takes.seconds
         is_limit = self._rests_on_a_limit or coming.takes.is_limit
-        self.add_running(Going(resident, ends_at, is_limit))
+        self.add_running(RunningJob(resident, ends_at, is_limit))
 
     def _end(self, job: int) -> None:
         span = self.spans[job]
@@ -155,8 +155,8 @@ class _Future:
 
 
 def forecast(
-    going: Sequence[Going],
-    coming: Sequence[Coming],
+    going: Sequence[RunningJob],
+    coming: Sequence[WaitingJob],
     idle: Sequence[Offer],
     policy: Policy,
     now: float,

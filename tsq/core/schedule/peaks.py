@@ -51,7 +51,7 @@ def faded(known: Peaks, peak: int) -> Peaks:
     return Peaks(min(known.least, most), most)
 
 
-def shown_by(outcome: Outcome, given: int) -> int:
+def memory_needed(outcome: Outcome, given: int) -> int:
     """Return how much GPU memory an attempt has shown that it needs."""
     peak = int(outcome.usage.get("peak_vram") or 0)
     # One that ran out needed at least what it was given, which spares the rest of its family.

@@ -28,7 +28,7 @@ def keys_in(templates: Iterable[str | None]) -> set[str]:
     return keys
 
 
-def keys_of(commands: Iterable[Sequence[str]], options: Mapping[str, Any]) -> set[str]:
+def keys_of_add(commands: Iterable[Sequence[str]], options: Mapping[str, Any]) -> set[str]:
     """Return the keys that an `add` names in the places that are filled as an attempt starts.
 
     Those are its commands, the values of its `--env`, and the values of its `--param`.

@@ -102,7 +102,7 @@ class Fleet:
         if outcome.state == "failed" and run.seconds < quick_failures.QUICK:
             # Whatever it says of itself, since a program may fall back on the CPU and fail there.
             self.trials.doubt(run.cards, unless_just_passed=not run.is_suspect)
-        peak = peaks.shown_by(outcome, job.task.vram)
+        peak = peaks.memory_needed(outcome, job.task.vram)
         note_peak(self._shared.index, job, peak, succeeded=outcome.state == "succeeded")
 
     def collect_trials(self) -> None:

@@ -127,11 +127,15 @@ class Trials:
     def _start(self, card: Card) -> None:
         seconds = self._shared.settings.gpu.probe_timeout
         self._shared.wakeups.wake_in(1)
-        order = canary.prepare(
+        invocation = canary.prepare(
             self._lease_directory, card.uuid, card.index, card.memory_total, seconds
         )
-        if order:
-            self._shared.close_after_cycle(order.lease)
+        if invocation:
+            self._shared.close_after_cycle(invocation.lease)
             self._canaries[card.uuid] = Child(
-                self._shared.wakeups, order.argv, seconds + 2, env=order.env, keep=[order.lease]
+                self._shared.wakeups,
+                invocation.argv,
+                seconds + 2,
+                env=invocation.env,
+                keep=[invocation.lease],
             )

@@ -13,7 +13,7 @@ from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
 from tsq.core.settings import parse_settings
 from tsq.core.sweep.members import Base, check_member, combined, count_jobs
-from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of, misspelt
+from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of_add, misspelt
 from tsq.core.task import building, launchers
 from tsq.core.task.given import options_of
 from tsq.core.text import name_some_jobs
@@ -126,7 +126,7 @@ def _with_placeholders(
     members: Sequence[Base],
     like: Task | None,
 ) -> Task:
-    keys = keys_of(commands, options)
+    keys = keys_of_add(commands, options)
     # A parameter's value may itself hold a placeholder, as in out=runs/{tsq.id}.
     keys |= keys_in(member.params.get(key) for member in members for key in keys)
     has_parent = "after_each" in options or bool(like and building.base_of(like).parent)
@@ -148,7 +148,7 @@ def _advice_on_the_command(parts: Parts, batch: Batch) -> list[str]:
     variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
     notes = launchers.warnings((variant.argv for variant in variants), batch.task.gpus)
     parameters = [*options.get("param", ()), *batch.bases[0].params]
-    notes += misspelt(keys_of(batch.commands, options), parameters)
+    notes += misspelt(keys_of_add(batch.commands, options), parameters)
     notes += index.left_out(jobs_named_in(options))
     if "param" in options and len(after := index.select(options.get("after", ()))) > 1:
         shares_a_parameter = options["param"].keys() & index.job(after[-1]).task.params.keys()
@@ -174,8 +174,8 @@ def _advice_on_the_machine(
             notes.append("this job gets no GPU; add -G 1 for one, or -G 0 to silence this")
     if not task.waiter:  # The job of a `tsq run` descends from that, and not from the daemon.
         limits = {name: soft for name, (soft, _) in submitter.rlimits.items()}
-        if burdens := ", ".join(inheritance.burdens(os.getpid(), request.pid, limits)):
-            notes.append(f"the job will inherit {burdens} from the daemon; {inheritance.MEND}")
+        if restrictions := ", ".join(inheritance.restrictions(os.getpid(), request.pid, limits)):
+            notes.append(f"the job will inherit {restrictions} from the daemon; {inheritance.MEND}")
     return notes
 
 
