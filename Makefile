@@ -111,9 +111,10 @@ real-environments: $(patsubst %,$(REAL)/%/made,$(TRAINING) $(PYTHONS) conda trix
 	    $(REAL)/$$each/bin/python $(PIP_INSTALL) --editable '.[test]' || exit; done
 
 # The import compiles the modules that most of the tests need.
-$(REAL)/frameworks/made: tests/real/requirements.txt
+$(REAL)/frameworks/made: tests/real/requirements.txt tests/real/quick_imports.pth
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	cp tests/real/quick_imports.pth $(@D)/lib/python*/site-packages
 	PYTHONDONTWRITEBYTECODE= $(@D)/bin/python \
 	    -c 'import lightning; from transformers import GPT2LMHeadModel, Trainer'
 	touch $@

@@ -115,13 +115,6 @@ def test_jobs_wait_for_host_memory(tsq):
     assert "give a unit" in tsq.refuses("add", "--ram", "16", "true", status=2)
 
 
-def end_once_sampled(tsq, number):
-    """For a job that prints `step 1/2`, and then ends when the file `end` exists."""
-    until(lambda: tsq.job(number).progress or tsq.job(number).finished)
-    Path("end").touch()
-    return tsq.wait(number)
-
-
 WORKERS = """
 import os, sys, time
 data = bytearray(b"x") * (100 << 20)
@@ -140,7 +133,7 @@ time.sleep(600)
 
 
 def test_pages_that_workers_share_count_once_until_they_are_copied(tsq):
-    job = end_once_sampled(tsq, tsq.python(WORKERS, "--ram", "250M"))
+    job = tsq.end_once_sampled(tsq.python(WORKERS, "--ram", "250M"))
     assert job.state == "succeeded"
     assert 100 * MIB < job.usage["peak_rss"] < 160 * MIB
     Path("end").unlink()
@@ -158,7 +151,7 @@ sum(data[::4096])
 print("step 1/2")
 while not os.path.exists("end"):
     time.sleep(0.05)"""
-    assert end_once_sampled(tsq, tsq.python(source, "--ram", "60M")).state == "succeeded"
+    assert tsq.end_once_sampled(tsq.python(source, "--ram", "60M")).state == "succeeded"
 
 
 def test_a_plain_sigkill_is_not_called_a_lack_of_memory(tsq):

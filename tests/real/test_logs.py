@@ -50,10 +50,13 @@ group.all_reduce(torch.ones(1))"""
 
 def test_a_dataloaders_workers_do_not_multiply_its_peak_memory(tsq):
     source = """
-import time, torch
+import os, time, torch
 data = torch.ones(512, 1 << 18)
 rows = iter(torch.utils.data.DataLoader(data, num_workers=4))
 next(rows)
-time.sleep(20)"""
-    job = tsq.wait(tsq.add("--ram", "1.5G", "python", "-c", source), timeout=SLOW)
+print("step 1/2")
+while not os.path.exists("end"):
+    time.sleep(0.05)"""
+    tsq.add("--ram", "1.5G", "python", "-c", source)
+    job = tsq.end_once_sampled(1, timeout=SLOW)
     assert (job.state, 512 < job.usage["peak_rss"] >> 20 < 1100) == ("succeeded", True), job

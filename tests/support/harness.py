@@ -143,6 +143,15 @@ class Tsq:
         until(lambda: self.job(number).state == state)
         self.catch_up()
 
+    def end_once_sampled(self, number, timeout=PATIENCE):
+        """Lets a job end once its runner has measured it, which is when its progress appears.
+
+        The job must print `step 1/2` when it is to be measured, and then wait for the file `end`.
+        """
+        until(lambda: (job := self.job(number)).progress or job.finished, timeout)
+        Path("end").touch()
+        return self.wait(number, timeout)
+
     def started(self, number):
         return until(lambda: (job := self.job(number)).pid and job)
 
