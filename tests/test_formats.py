@@ -91,8 +91,8 @@ def test_the_first_releases_queue_opens_whole(tsq):
     assert (old.queue.slots(), old.queue.show(5)["options"]) == (2, {"timeout": 3600})
     old("release", "later")
     assert (old.wait(5).state, old.log(5), old.add("true")) == ("succeeded", "from the past\n", 6)
-    old.check_invariants()
     old("daemon", "stop")
+    old.check_invariants()
     (old.home / "index.db").unlink()
     old("doctor", "--repair")
     assert old.job(2).params == {"lr": "1"}

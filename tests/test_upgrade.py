@@ -69,7 +69,7 @@ def test_a_queue_carries_on_through_the_upgrade(tsq, old, only_reading, make_gpu
     assert (tsq.log(5), tsq.job(7).attempt, tsq.job(2).metrics) == ("queued\n", 2, {"loss": 0.5})
 
 
-def test_reading_takes_over_too_unless_no_daemon_may_be_started(tsq, old):
+def test_reading_takes_over_too_unless_no_daemon_may_be_started(tsq, old, only_reading):
     old("run", "echo", "hi")
     daemon, forbidden = tsq.daemon, {"TSQ_AUTOSTART": "0"}
     assert tsq("log", 1, env=forbidden).stdout == "hi\n"

@@ -159,7 +159,8 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("tsq."):
-            module = _HOMES.get(name, module)
+            name = name.replace("Controls.", "Queue.")  # It had half of Queue's methods.
+            module = _HOMES.get(name.partition(".")[0], module)
         return super().find_class(module, name)
 
 
