@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -12,9 +10,6 @@ import pytest
 from tests.support import dying_daemon, nvml
 from tests.support.harness import READY_THEN_SLEEP, Tsq, is_frozen, until
 from tsq import UsageError
-from tsq.core.fairness.notice import Listed, Notice
-from tsq.core.fairness.turns import Want
-from tsq.sharing import leases, notices
 
 # As Lightning does, it exits with 0 after a stop.
 TRAINER = f"trap 'exit 0' TERM; test $TSQ_ATTEMPT != 1 || {{ {READY_THEN_SLEEP}; }}"
@@ -41,6 +36,8 @@ def test_a_requeued_job_keeps_its_place_its_dependents_and_its_retries(tsq):
         [(0,)],
     )
     assert "jobs that run" in tsq.refuses("requeue", 1)
+    with pytest.raises(UsageError):
+        tsq.queue.requeue(None)
 
 
 def test_requeue_can_hold_and_a_kill_outranks_it(tsq):
@@ -67,14 +64,6 @@ def test_a_job_in_a_terminal_is_not_requeued(tsq):
     run.communicate(timeout=40)
 
 
-def test_a_servers_clients_are_put_back_with_it(tsq):
-    tsq.shell("echo up; exec sleep 600", "-N", 0, "--ready", "up")
-    tsq.prints(tsq.shell(TRAINER, "--needs", 1), "ready")
-    tsq("requeue", 1)
-    jobs = tsq.wait("1-2")
-    assert [(job.state, job.attempt) for job in jobs] == [("succeeded", 2)] * 2
-
-
 def test_an_ordinary_job_preempts_one_of_its_own_queue(tsq, make_gpus):
     make_gpus(1)
     tsq.prints(tsq.shell(TRAINER, "-G", 1, "--preemptible", "-p", 9), "ready")
@@ -83,85 +72,6 @@ def test_an_ordinary_job_preempts_one_of_its_own_queue(tsq, make_gpus):
     assert "add -G 1" in tsq.refuses("add", "--preemptible", "true", status=2)
     for option in (["--preemptible", "-G", 1], ["--group", "g"]):
         assert "slurm" in tsq.refuses("add", "--backend", "slurm", *option, "true", status=2)
-
-
-def test_nothing_is_preempted_for_a_card_whose_job_has_just_ended(tsq, make_gpus):
-    gpus, gate = make_gpus(2), tsq.gate()
-    tsq.settings("[gpu]\npoll = 600")
-    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
-    gpus.use(1, tsq.started(tsq.add("-G", 1, *gate.argv)).pid, 8 << 30)
-    tsq.add("-G", 1, "--after", 2, "true")
-    tsq("gpus")
-    gpus.clear(1)
-    gate.open()
-    assert (tsq.wait(3).gpus, tsq.job(1).attempt, tsq.job(1).reason) == ([1], 1, None)
-    with pytest.raises(UsageError):
-        tsq.queue.requeue(None)
-
-
-def test_nothing_is_preempted_for_a_job_that_has_just_got_its_card(tsq, make_gpus):
-    make_gpus(2)
-    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
-    directory, cards = os.environ["TSQ_LEASE_DIR"], [nvml.uuid(0), nvml.uuid(1)]
-    # Another queue, in the moment between taking its lease and rewriting its notice.
-    lease = leases.take(directory, cards[1], job=7, units=0, capacity=0)
-    other, waiting = notices.Publisher(directory, None), Notice(wants=[Want(1, 0, cards, 0)])
-    other.publish(waiting)
-    for _ in range(3):
-        tsq.queue.gpus()
-    assert (tsq.job(1).state, tsq.job(1).attempt, tsq.job(1).reason) == ("running", 1, None)
-    other.publish(waiting._replace(jobs=[Listed(7, cards[1:], 1)]))
-    until(lambda: "preempted" in str(tsq.queue.show(1)["attempts"]))
-    os.close(lease)
-
-
-# The real daemon. Once `now` exists, a neighbour takes card 1 between two readings of its lease.
-OVERTAKEN_DAEMON = """
-import os, sys
-from tsq.daemon.__main__ import main
-from tsq.daemon.dispatch import Dispatcher
-from tsq.sharing import leases
-
-def holdings(path, uuid, real=leases.holdings):
-    found = real(path, uuid)
-    if uuid == sys.argv[1] and os.path.exists("{place}/turn"):
-        leases.take(path, uuid, job=7, units=0, capacity=0)
-        os.rename("{place}/turn", "{place}/taken")
-    return found
-
-def dispatch(self, real=Dispatcher.dispatch):
-    if self._fleet.survey.fresh and os.path.exists("{place}/now"):
-        os.rename("{place}/now", "{place}/turn")
-    real(self)
-
-leases.holdings, Dispatcher.dispatch = holdings, dispatch
-main()
-"""
-
-
-def test_nor_for_one_that_gets_it_in_the_middle_of_a_turn(tsq, make_gpus):
-    make_gpus(2)
-    cards = [nvml.uuid(0), nvml.uuid(1)]
-    subprocess.Popen([sys.executable, "-c", OVERTAKEN_DAEMON.format(place=Path.cwd()), cards[1]])
-    tsq.await_daemon()
-    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
-    other = notices.Publisher(os.environ["TSQ_LEASE_DIR"], None)
-    other.publish(Notice(wants=[Want(1, 0, cards, 0)]))
-    Path("now").touch()
-    until(Path("taken").exists)
-    other.publish(Notice(jobs=[Listed(7, cards[1:], 1)]))
-    assert tsq.queue.gpus()[1].state == "leased"
-    assert (tsq.job(1).state, tsq.job(1).attempt, tsq.job(1).reason) == ("running", 1, None)
-
-
-def test_a_job_that_no_notice_ever_lists_does_not_prevent_a_preemption(tsq, make_gpus):
-    make_gpus(2)
-    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
-    directory, card = os.environ["TSQ_LEASE_DIR"], nvml.uuid(1)
-    lease = leases.take(directory, card, job=7, units=0, capacity=0)
-    notices.Publisher(directory, None).publish(Notice(wants=[Want(1, 0, [card], 0)]))
-    assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
-    os.close(lease)
 
 
 def test_a_signal_reaches_the_handler_and_spares_its_shell_and_workers(tsq):

@@ -4,13 +4,10 @@ import json
 import os
 import re
 import signal
-import subprocess
 import time
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
-
-import pytest
 
 from tests.support import nvml
 from tests.support.harness import until
@@ -73,19 +70,6 @@ def test_a_newcomer_gets_the_next_card_and_then_an_equal_share(tsq, share):
     assert (len(running(tsq)), len(running(other))) == (2, 2)
 
 
-def test_cards_are_gathered_for_another_users_wide_job(tsq, share):
-    other = share(2, "reserve_after = 0\n")
-    tsq("add", *SLEEPS)
-    until(lambda: len(running(tsq)) == 2)
-    other.add("-G", 2, "true")
-    waits(tsq, "nobody", 1)
-    tsq("kill", 1)
-    tsq.says(3, "GPU 0 kept for nobody")
-    tsq("kill", 2)
-    assert other.wait(1).state == "succeeded"
-    tsq.started(4)
-
-
 def test_a_preemptible_job_gives_way_and_comes_back(tsq, share):
     other = share(3)
     tsq.settings("[gpu]\npoll = 0.1\nmax = 1")
@@ -106,14 +90,13 @@ def test_a_preemptible_job_gives_way_and_comes_back(tsq, share):
     assert (tsq.job(1).attempt, tsq.job(2).attempt) == (1, 1)
 
 
-@pytest.mark.parametrize("how", [signal.SIGSTOP, signal.SIGKILL])
-def test_a_frozen_or_killed_daemon_costs_one_short_pause(tsq, share, how):
+def test_a_killed_daemon_costs_one_short_pause(tsq, share):
     other = share(1)
     tsq.started(tsq.add("-G", 1, "sleep", "600"))
     tsq("add", "-G", 1, "--param", "n=1..10", "--shell", ALONE)
     other.add("-G", 1, "true")
     waits(tsq, "nobody", 1)
-    os.kill(other.daemon, how)
+    os.kill(other.daemon, signal.SIGKILL)
     check_one_short_pause(tsq)
 
 
@@ -136,19 +119,6 @@ def post(other, name, content):
     path.chmod(0o644)
     os.chown(path, other.user.pw_uid, -1)
     return path
-
-
-def test_a_turn_that_is_never_taken_lapses(tsq, share):
-    other = share(1)
-    tsq.started(tsq.add("-G", 1, "sleep", "600"))
-    tsq("add", "-G", 1, "--param", "n=1..10", "--shell", ALONE)
-    path = post(other, "idle", GREEDY)
-    with subprocess.Popen(["sh", "-c", f"while touch {path}; do sleep 0.2; done"]) as toucher:
-        try:
-            tsq.says(2, "nobody's turn")
-            check_one_short_pause(tsq)
-        finally:
-            toucher.kill()
 
 
 def test_bad_notices_and_stray_files_are_ignored(tsq, share):

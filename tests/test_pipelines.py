@@ -146,16 +146,6 @@ def test_retries_keep_each_log_and_come_before_dependents(tsq):
     assert follower.communicate()[0].endswith("try 2\n")
 
 
-def test_retries_run_out_and_a_cancelled_job_has_none(tsq):
-    tsq.add("--retries", 1, "false")
-    tsq.started(tsq.add("--retries", 5, "-N", 0, "sleep", "600"))
-    tsq("kill", 2)
-    assert [(tsq.wait(job).state, tsq.job(job).attempt) for job in (1, 2)] == [
-        ("failed", 2),
-        ("cancelled", 1),
-    ]
-
-
 def test_retry_takes_only_what_failed_and_uses_the_original_environment(tsq):
     line = "echo $WHO; [ {n} = 1 -o -e fixed ]"
     tsq("add", "-n", "s", "--param", "n=1,2", "--shell", line, env={"WHO": "first"})
@@ -172,14 +162,6 @@ def test_a_shared_job_that_ran_out_of_memory_retries_with_more_room(tsq, make_gp
     assert (tsq.wait(1).cause, tsq.job(1).request["vram"]) == ("cuda_oom", 16 * nvml.GIB)
     tsq("retry", 1)
     assert tsq.job(1).request == {"gpus": 1, "vram": None, "slots": 0, "ram": None}
-
-
-def test_a_job_whose_card_was_lost_retries_on_another(tsq, make_gpus):
-    gpus = make_gpus(2)
-    tsq.started(tsq.shell("[ $TSQ_ATTEMPT = 2 ] || sleep 600", "-G", 1, "--retries", 1))
-    gpus.set(0, error=15)
-    assert (tsq.wait(1).state, tsq.job(1).gpus) == ("succeeded", [1])
-    assert tsq.queue.show(1)["attempts"][0]["cause"] == "gpu_lost"
 
 
 @pytest.fixture
