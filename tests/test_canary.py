@@ -1,6 +1,5 @@
 """Cards that NVML calls healthy, and on which CUDA does not work."""
 
-import json
 import sys
 
 import pytest
@@ -43,9 +42,7 @@ def test_a_resume_is_noticed_before_any_job_is_lost(tsq, make_gpus):
     gpus = make_gpus(1)
     tsq.wait(tsq.add("-G", 1, *TRAIN))
     tsq("daemon", "stop")
-    ((text,),) = tsq.sql("SELECT value FROM facts WHERE key = 'asleep'")
-    boot, seconds = json.loads(text)
-    tsq.sql("UPDATE facts SET value = ? WHERE key = 'asleep'", json.dumps([boot, seconds - 3600]))
+    tsq.sql("UPDATE facts SET value = json_set(value, '$.seconds', -3600) WHERE key = 'asleep'")
     gpus.set(cuInit=999)
     assert tsq.says(tsq.add("-G", 1, *TRAIN), "nvidia_uvm").attempt == 0
 

@@ -20,7 +20,8 @@ _MOST_PATHSPECS = 100
 # Some filesystems keep times only to the second.
 _COARSEST_TICK_NS = 10**9
 _GIT_SECONDS = 120
-_HEAD_SECONDS = 1  # A job's start waits for this.
+# A job's start waits for these. Only the status can take long, in a large work tree.
+_COMMIT_SECONDS, _STATUS_SECONDS = 10, 1
 
 
 class Head(NamedTuple):
@@ -68,18 +69,19 @@ def _is_in_a_work_tree(directory: str) -> bool:
 def head(directory: str, env: Mapping[str, str]) -> Head:
     """Return the commit of the work tree around a directory, and whether the tree is dirty."""
 
-    def ask(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def ask(seconds: float, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         argv = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", "-C", directory, *arguments]
         return subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_HEAD_SECONDS
+            argv, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=seconds
         )
 
     if not _is_in_a_work_tree(directory):
         return Head()
     commit = dirty = None
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        commit = os.fsdecode(ask("rev-parse", "--quiet", "--verify", "HEAD").stdout).strip()
-        status = ask("status", "--porcelain", "--untracked-files=no")
+        found = ask(_COMMIT_SECONDS, "rev-parse", "--quiet", "--verify", "HEAD")
+        commit = os.fsdecode(found.stdout).strip()
+        status = ask(_STATUS_SECONDS, "status", "--porcelain", "--untracked-files=no")
         if status.returncode == 0:
             dirty = bool(status.stdout)
     return Head(commit, dirty) if commit else Head()

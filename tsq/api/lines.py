@@ -3,8 +3,10 @@
 Any two versions of tsq may meet here, so a field may be added, and none may ever change.
 
     it says first:  {"tsq": "0.2.0"}
-    a call:         {"id": "f3a…", "method": "kill", "home": "/…", "arguments": {"jobs": [7]}}
+    a call:         {"method": "kill", "home": "/…", "arguments": {"jobs": [7]}, "once": "f3a…"}
     its reply:      {"result": null}, or {"error": "there is no job 7", "kind": "TsqError"}
+
+`once` is a random text. If a call is sent again with the same one, its change is not made again.
 
 Bytes, whether an argument or a result, go in base64 under `data`. A method that returns an
 iterator first replies {"more": true}, then gives each item as a reply that also has `more`, and

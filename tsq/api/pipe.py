@@ -1,7 +1,7 @@
 """Reaches the queue through `tsq api`, for an installation that has only tsq-api.
 
 The calls of all threads take turns on one long-lived process of that command. If it dies, the call
-goes to a new one under the same id, so the daemon still makes a change only once.
+goes to a new one with the same `once`, so the daemon still makes a change only once.
 """
 
 import atexit
@@ -145,7 +145,7 @@ def _take_pipe() -> _Pipe:
 
 def _first_reply(home: str, method: str, arguments: dict[str, Any]) -> tuple[_Pipe, dict[str, Any]]:
     """Send a call, and return its first reply with the pipe, which the caller must give back."""
-    message = {"id": os.urandom(16).hex(), "method": method, "home": home}
+    message = {"method": method, "home": home, "once": os.urandom(16).hex()}
     if "data" in arguments:
         message["data"] = arguments.pop("data")
     call = lines.encode(message | {"arguments": arguments})

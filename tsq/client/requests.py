@@ -62,10 +62,12 @@ def ask(home: Home, question: Question[Answer], *, insist: bool = False) -> Answ
             daemon_process.end_older_daemon(home, older, insist)
             replacements, first_failed_at = replacements + 1, None
             continue
-        first_failed_at = first_failed_at or time.monotonic()
-        if not _is_worth_waiting(home, time.monotonic() - first_failed_at):
+        if first_failed_at is None:
+            first_failed_at = time.monotonic()
+        elif _is_worth_waiting(home, time.monotonic() - first_failed_at):
+            time.sleep(0.005)
+        else:
             raise unanswered or TsqError(connection.HUNG)
-        time.sleep(0.005)
 
 
 def _start_daemon(home: Home, unanswered: OutcomeUnknown | None, insist: bool) -> None:

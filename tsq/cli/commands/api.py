@@ -73,5 +73,5 @@ def _call(line: bytes) -> object:
     except TypeError as error:
         mend = "if this tsq command is older than tsq-api, upgrade it"
         raise UsageError(inert(f"{name}: {error}; {mend}")) from None
-    use_id_for_next_change(str(call["id"]) if "id" in call else None)
+    use_id_for_next_change(str(call["once"]) if "once" in call else None)
     return method(home, **arguments)
