@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.server import Server
-from tsq.core.fairness import notice
-from tsq.core.fairness.notice import Lease, Listed, Notice, Posted
+from tsq.core.fairness import neighbours, notice
+from tsq.core.fairness.neighbours import Lease
+from tsq.core.fairness.notice import Listed, Notice, Posted
 from tsq.core.fairness.turns import Holder, Lapses, Neighbours, Reprieve, User, Want
 from tsq.core.schedule.needs import Group, Need
 from tsq.core.schedule.pool import Policy
@@ -217,9 +218,9 @@ def test_held_cards_are_counted_from_the_leases_and_a_users_queues_as_one():
     jobs = [Listed(1, ["a"], 0, vram=6), Listed(2, ["a"], 0, vram=2), Listed(9, ["c"], 0)]
     posted = [Posted(1, Notice(mean=1, jobs=jobs), 0), Posted(1, Notice(mean=2), 4 * HOUR)]
     leases = {"a": Lease(0.5, [(1, 1), (1, 2)]), "b": Lease(1, [(2, 1)])}
-    held = notice.holders(leases, posted, str)
+    held = neighbours.holders(leases, posted, str)
     assert [(each.share, each.is_lasting) for each in held] == [(0.375, 0), (0.125, 0), (1, 1)]
-    assert {u.uid: (u.held, u.mean) for u in notice.users(held, posted, str).values()} == {
+    assert {u.uid: (u.held, u.mean) for u in neighbours.users(held, posted, str).values()} == {
         1: (0.5, 2),
         2: (1, 0),
     }

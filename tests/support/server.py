@@ -8,8 +8,8 @@ import math
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from tsq.core.fairness import notice
-from tsq.core.fairness.notice import Lease, Listed, Notice, Posted
+from tsq.core.fairness.neighbours import Lease, neighbours
+from tsq.core.fairness.notice import Listed, Notice, Posted
 from tsq.core.fairness.turns import mean_after
 from tsq.core.gpu.cards import Card, Reading, lease_units
 from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
@@ -99,7 +99,7 @@ class Server:
         }
         posted = [Posted(other, each, 0) for other, each in self.notices.items() if other != uid]
         own = self.notices.get(uid, Notice())._replace(jobs=self._listed(uid))
-        return notice.neighbours(leases, posted, Posted(uid, own, 0), "user{}".format)
+        return neighbours(leases, posted, Posted(uid, own, 0), "user{}".format)
 
     def _view(self, uid):
         lines = {

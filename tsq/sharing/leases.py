@@ -17,7 +17,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tsq.core.fairness.notice import Lease
+from tsq.core.fairness.neighbours import Lease
 from tsq.core.gpu.canary import LEASE_ID
 from tsq.core.gpu.cards import lease_units
 from tsq.core.text import inert

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tsq.client.requests import ask
-from tsq.core.fairness import notice, turns
+from tsq.core.fairness import neighbours, notice, turns
 from tsq.core.units import format_time
 from tsq.home.paths import Home
 from tsq.protocol import verbs
@@ -20,7 +20,7 @@ def gpus(home: Home, *, routine: bool = False) -> dict[str, Any]:
     directory = report["lease_directory"]
     memory = {gpu["uuid"]: gpu["memory_total"] for gpu in report["gpus"] if gpu["uuid"]}
     posted = list(notices.Reader(directory).read().values()) if memory else []
-    holders = notice.holders(leases.on_cards(directory, memory), posted, leases.user_name)
+    holders = neighbours.holders(leases.on_cards(directory, memory), posted, leases.user_name)
     cards = [
         {**gpu, "holders": [_holder(holder) for holder in holders if holder.card == gpu["uuid"]]}
         for gpu in report["gpus"]
@@ -45,7 +45,7 @@ def _users(
     holders: Sequence[turns.Holder], posted: Sequence[notice.Posted]
 ) -> list[dict[str, Any]]:
     """Return the users who hold cards, wait for some, or have held some lately."""
-    users = notice.users(holders, posted, leases.user_name).values()
+    users = neighbours.users(holders, posted, leases.user_name).values()
     ranked = sorted(users, key=lambda user: user.rank)
     next_in_turn = next((user for user in ranked if user.wants), None)
     rows = []

@@ -3,9 +3,10 @@
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tsq.core.fairness import notice
+from tsq.core.fairness.neighbours import neighbours as work_out_neighbours
 from tsq.core.fairness.notice import Listed, Notice, Posted
 from tsq.core.fairness.turns import Lapses, Neighbours, mean_after
 from tsq.core.gpu.occupancy import Offer
@@ -26,72 +27,89 @@ _NOTICE = Fact("notice", str, "")
 def _listed(job: Record) -> Listed:
     assert job.launch
     ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
-    name = job.name and job.name[: notice.LONGEST_NAME]
     return Listed(
-        job.id,
-        job.launch.gpu_uuids,
-        job.launch.at,
-        name,
-        None if ends_at == math.inf else ends_at,
-        job.task.vram,
-        job.task.preemptible,
-        job.stop is not None,
-        bool(job.task.ready),
+        id=job.id,
+        cards=job.launch.gpu_uuids,
+        started_at=job.launch.at,
+        name=None if job.name is None else job.name[: notice.LONGEST_NAME],
+        ends_at=None if ends_at == math.inf else ends_at,
+        vram=job.task.vram,
+        is_preemptible=job.task.preemptible,
+        is_stopping=job.stop is not None,
+        is_server=bool(job.task.ready),
     )
 
 
+def _listed_jobs(running: Sequence[Record]) -> list[Listed]:
+    """Describe the jobs that have cards, as many as a notice may list."""
+    on_cards = [job for job in running if job.launch and job.launch.gpu_uuids]
+    return [_listed(job) for job in on_cards[: notice.MOST_JOBS]]
+
+
 class Neighbourhood:
+    """This queue's dealings with the others on the machine, so that their users take turns."""
+
     def __init__(self, shared: Shared, fleet: Fleet) -> None:
-        self._shared, self._fleet = shared, fleet
+        self._shared = shared
+        self._fleet = fleet
         self._reader = notices.Reader(fleet.lease_directory)
-        self._publisher = notices.Publisher(
-            fleet.lease_directory, shared.index.fact(_NOTICE) or None
-        )
-        self._lapses = Lapses()
+        earlier_name = shared.index.fact(_NOTICE) or None
+        self._publisher = notices.Publisher(fleet.lease_directory, earlier_name)
         earlier = self._publisher.earlier()
         self._published = earlier.notice._replace(mean=earlier.mean) if earlier else Notice()
         self._published_at = -math.inf
-        self._mean, self._mean_at, self._held = self._published.mean, time.monotonic(), 0.0
-        self._patience: dict[int, float] = {}
-        self._usable: list[Offer] = []
-        self._complaint = ""
-
-    def _jobs(self, running: Sequence[Record]) -> list[Listed]:
-        on_cards = [job for job in running if job.launch and job.launch.gpu_uuids]
-        return list(map(_listed, on_cards[: notice.MOST_JOBS]))
+        # How many cards this queue had had lately, and had then, when that was last worked out.
+        self._mean = self._published.mean
+        self._cards_in_use = 0.0
+        self._mean_updated_at = time.monotonic()
+        self._lapses = Lapses()
+        self._patience: dict[int, float] = {}  # The seconds that each user has to take a turn.
+        self._usable: list[Offer] = []  # The cards as they would be without other queues' leases.
+        self._last_complaint = ""
 
     def look(self, running: Sequence[Record]) -> Neighbours:
+        """Read the leases and the notices, and return who has cards and who waits for them."""
         posted = [
-            each for name, each in self._reader.read().items() if name != self._publisher.name
+            queue for name, queue in self._reader.read().items() if name != self._publisher.name
         ]
         self._shared.index.set_fact(_NOTICE, self._publisher.name)
-        own = Posted(os.geteuid(), self._published._replace(jobs=self._jobs(running)), 0)
-        locks = leases.on_cards(self._fleet.lease_directory, self._memory())
-        self._patience = {each.uid: each.notice.patience for each in posted if each.is_fresh}
+        own = Posted(os.geteuid(), self._published._replace(jobs=_listed_jobs(running)), age=0)
+        leases_by_card = leases.on_cards(self._fleet.lease_directory, self._memory_by_card())
+        self._patience = {queue.uid: queue.notice.patience for queue in posted if queue.is_fresh}
         now = time.monotonic()
         passed_over = [uid for uid in self._patience if self._lapses.is_passed_over(uid, now)]
-        return notice.neighbours(locks, posted, own, leases.user_name, passed_over)
+        return work_out_neighbours(leases_by_card, posted, own, leases.user_name, passed_over)
 
-    def _memory(self) -> dict[str, int | None]:
+    def _memory_by_card(self) -> dict[str, int | None]:
         return {card.uuid: card.memory_total for card in self._fleet.cards}
 
     def note_turns(self, offered: set[int], neighbours: Neighbours) -> None:
+        """Record the uids for whom cards were left free, so as to pass over any who take none."""
         patience = {uid: self._patience[uid] for uid in offered}
         self._lapses.note(patience, neighbours.holders, time.monotonic())
 
-    def _note_usable(self, offers: Sequence[Offer], neighbours: Neighbours) -> None:
-        """Only by a new reading: in an old one, a job that has just ended looks like a stranger."""
+    def _note_usable(self, offers: Iterable[Offer], neighbours: Neighbours) -> None:
+        """Work out again which cards this queue could use, if other queues gave theirs up.
+
+        That takes a new scan: in an old one, a job that has just ended looks like a stranger.
+        """
         if self._fleet.survey.fresh or not self._usable:
-            leased = {each.card for each in neighbours.holders if not each.is_ours}
-            self._usable = [unleased(each) if each.card.uuid in leased else each for each in offers]
+            leased = {holder.card for holder in neighbours.holders if not holder.is_ours}
+            self._usable = [
+                unleased(offer) if offer.card.uuid in leased else offer for offer in offers
+            ]
 
     def _update_mean(self, running: Sequence[Record]) -> None:
-        now, memory = time.monotonic(), self._memory()
-        self._mean, self._mean_at = mean_after(self._mean, self._held, now - self._mean_at), now
-        ordinary = (
-            job for job in running if job.task.traits.uses_this_machine and not job.task.preemptible
+        """Bring this queue's recent use of cards up to date. Preemptible jobs do not count."""
+        now = time.monotonic()
+        self._mean = mean_after(self._mean, self._cards_in_use, now - self._mean_updated_at)
+        self._mean_updated_at = now
+        memory = self._memory_by_card()
+        self._cards_in_use = sum(
+            cards_held(job.task, job.launch, memory)
+            for job in running
+            if job.launch and job.task.traits.uses_this_machine and not job.task.preemptible
         )
-        self._held = sum(cards_held(job.task, job.launch, memory) for job in ordinary if job.launch)
 
     def publish(
         self,
@@ -100,37 +118,42 @@ class Neighbourhood:
         pool: Pool,
         neighbours: Neighbours,
     ) -> None:
-        """If it says something new, or is due a touch."""
-        shared, jobs = self._shared, self._jobs(running)
-        self._note_usable(list(pool.board.offers.values()), neighbours)
-        wanted = wants(lines, pool, self._usable, time.time())
-        poll = min(shared.settings.gpu.poll, notice.SLOWEST_POLL)
-        room = None if pool.spare_cards == math.inf else max(0, pool.spare_cards)
-        heads = list(wanted.values())[: notice.MOST_WANTS]
-        new = self._published._replace(poll=poll, wants=heads, room=room, jobs=jobs)
+        """Write the notice, if it has changed or is due to show that the daemon lives."""
+        self._note_usable(pool.board.offers.values(), neighbours)
+        wants_by_need = wants(lines, pool, self._usable, time.time())
+        poll = min(self._shared.settings.gpu.poll, notice.SLOWEST_POLL)
+        new = self._published._replace(
+            poll=poll,
+            wants=list(wants_by_need.values())[: notice.MOST_WANTS],
+            room=None if pool.spare_cards == math.inf else max(0, pool.spare_cards),
+            jobs=_listed_jobs(running),
+        )
         if new != self._published or time.monotonic() >= self._published_at + poll:
             self._update_mean(running)
-            waiting = sum(map(shared.index.lines.length, {need.kind for need in wanted}))
+            kinds = {need.kind for need in wants_by_need}
+            waiting = sum(self._shared.index.lines.length(kind) for kind in kinds)
             self._write(new._replace(mean=self._mean, waiting=waiting))
         # Nothing wakes this daemon when another queue's job ends.
-        shared.wakeups.wake_in(min(poll, 1))
+        self._shared.wakeups.wake_in(min(poll, 1))
 
     @property
     def has_news_out(self) -> bool:
-        """Whether its notice says anything that may have to be taken back."""
+        """Return whether this queue's notice says anything that may have to be taken back."""
         return bool(self._published.wants or self._published.jobs)
 
     def withdraw(self) -> None:
-        """So that nobody waits for a daemon that has stopped."""
+        """Tell the others that this daemon stops, and so will neither start nor preempt a job."""
         if self.has_news_out:
             jobs = [job._replace(is_preemptible=False) for job in self._published.jobs]
             self._write(self._published._replace(wants=(), waiting=0, jobs=jobs))
 
     def _write(self, new: Notice) -> None:
-        self._published, self._published_at = new, time.monotonic()
+        self._published = new
+        self._published_at = time.monotonic()
         try:
             self._publisher.publish(new)
         except OSError as error:
-            if (complaint := f"cannot publish a notice: {error.strerror}") != self._complaint:
-                self._complaint = complaint
+            complaint = f"cannot publish a notice: {error.strerror}"
+            if complaint != self._last_complaint:
+                self._last_complaint = complaint
                 log.warning("%s", complaint)
