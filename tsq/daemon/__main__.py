@@ -1,17 +1,25 @@
-"""The daemon's process. With --detach it leaves its starter, and closes stderr once it is ready."""
+"""Starts the daemon's process, unless another daemon already serves the queue.
+
+With `--detach` it forks, and lets go of its starter's stderr once it is ready.
+"""
 
 import json
 import os
 import sys
 
 from tsq.core.errors import TsqError
+from tsq.core.units import KIB, MIB
 from tsq.home import presence, programs
 from tsq.home.paths import Home
 from tsq.index import ownership
 from tsq.linux import process
 
-# The unit file tells systemd that starting again will not help after this.
+# The unit file tells systemd that starting again will not help after this exit code.
 _REFUSED = 78
+_LOG_BYTES = MIB
+_MOST_STATUS_BYTES = 64 * KIB
+_LONGEST_REFUSAL = 500
+_STDERR = 2
 
 
 def _open_log(home: Home, to_file: bool) -> None:
@@ -20,7 +28,7 @@ def _open_log(home: Home, to_file: bool) -> None:
     handler: logging.Handler = logging.StreamHandler()
     if to_file:
         handler = logging.handlers.RotatingFileHandler(
-            home.daemon_log, maxBytes=1 << 20, backupCount=2, errors="backslashreplace"
+            home.daemon_log, maxBytes=_LOG_BYTES, backupCount=2, errors="backslashreplace"
         )
     # The journal adds the time itself.
     in_journal = "JOURNAL_STREAM" in os.environ and not to_file
@@ -38,7 +46,9 @@ def _serve(home: Home, lock: int, detached: bool) -> None:
     _open_log(home, to_file=detached)
     daemon = Daemon(home, lock)
     if detached:
-        os.dup2(os.open(home.daemon_log, os.O_WRONLY | os.O_APPEND), 2)
+        # The starter reads stderr to its end, so this tells it that the daemon is ready.
+        log_file = os.open(home.daemon_log, os.O_WRONLY | os.O_APPEND)
+        os.dup2(log_file, _STDERR)
     try:
         daemon.serve()
     except TsqError as error:
@@ -46,25 +56,41 @@ def _serve(home: Home, lock: int, detached: bool) -> None:
         raise
 
 
-def _leave_word(lock: int, refusal: str) -> None:
+def _record_refusal(lock: int, refusal: str) -> None:
+    """Leave in the lock file why the daemon gave up, for the next client to show."""
     try:
-        status = json.loads(os.pread(lock, 1 << 16, 0))
+        status = json.loads(os.pread(lock, _MOST_STATUS_BYTES, 0))
     except ValueError:
         status = {}
-    presence.write_status(lock, status | {"trouble": None, "refusal": refusal[:500]})
+    presence.write_status(lock, status | {"trouble": None, "refusal": refusal[:_LONGEST_REFUSAL]})
+
+
+def _report_failure(error: Exception, lock: int | None) -> int:
+    """Say why the daemon cannot go on, and return its exit code."""
+    why = str(error)
+    if not isinstance(error, TsqError | OSError):
+        sys.excepthook(type(error), error, error.__traceback__)
+        why = f"the daemon failed: {error!r}"
+    print(f"tsq: {why}", file=sys.stderr)
+    if lock is None:
+        return 1
+    _record_refusal(lock, why)
+    return _REFUSED if isinstance(error, TsqError) else 1
 
 
 def main() -> int:
     detached = "--detach" in sys.argv
     if detached and os.fork():
         return 0
-    home, lock = Home(), None
+    home = Home()
+    lock = None
     os.environ.update(programs.daemon_environment(home))
     os.umask(0o077)
     try:
         home.create()
         ownership.check(home)
-        if (lock := presence.take_lock(home)) is None:
+        lock = presence.take_lock(home)
+        if lock is None:
             if detached:
                 return 0
             raise TsqError(f"a daemon already serves {home.path}; see tsq daemon status")
@@ -72,17 +98,11 @@ def main() -> int:
         process.set_name("tsq-daemon")
         _serve(home, lock, detached)
     except Exception as error:
-        why = str(error)
-        if not isinstance(error, TsqError | OSError):
-            sys.excepthook(type(error), error, error.__traceback__)
-            why = f"the daemon failed: {error!r}"
-        print(f"tsq: {why}", file=sys.stderr)
-        if lock is not None:
-            _leave_word(lock, why)
-        return _REFUSED if lock is not None and isinstance(error, TsqError) else 1
+        return _report_failure(error, lock)
     return 0
 
 
 if __name__ == "__main__":
-    # Closing the index would delete its WAL files, which readers cannot make on a full disk.
+    # An ordinary exit would close the index. That deletes its WAL files, which readers need and
+    # cannot make again on a full disk.
     os._exit(main())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from tsq.core.gpu.cards import Card, Reading, lost_card
 from tsq.core.job import events
@@ -16,109 +17,169 @@ from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
 from tsq.index import facts
 
-# Percent. Monitoring tools and a desktop keep an idle card just above zero.
+# A utilization in percent. Monitoring tools and a desktop keep an idle card just above zero.
 _IDLE_BELOW = 2
+_MILLIJOULES_PER_JOULE = 1000
+
+
+class _Sample(NamedTuple):
+    """What one scan shows of one job."""
+
+    readings: list[Reading]  # Of the cards that it was given.
+    utilizations: list[int]  # Of those among them that give a figure.
+    memory: int | None  # The most that it uses on any one of them, if that is known.
+    trespass: str | None  # A note, if it uses some other card too.
+
+    @property
+    def looks_idle(self) -> bool:
+        """Return whether there are figures, and all of them show an idle card."""
+        return bool(self.utilizations) and max(self.utilizations) < _IDLE_BELOW
 
 
 class GpuUseWatch:
+    """Records each running job's use of its cards, and stops a job whose card is lost or idle."""
+
     def __init__(self, shared: Shared, fleet: Fleet, lifecycle: Lifecycle) -> None:
+        self._shared = shared
+        self._fleet = fleet
         self._lifecycle = lifecycle
-        self._shared, self._fleet = shared, fleet
-        self._idle_since: dict[tuple[int, int], float] = {}
+        self._idle_since: dict[tuple[int, int], float] = {}  # By job id and attempt.
 
     def review(self) -> None:
-        idle_before, self._idle_since = self._idle_since, {}
+        """Go through the jobs on this machine with the scan that has just arrived."""
+        idle_before = self._idle_since
+        self._idle_since = {}
         for job in self._shared.index.running():
             if job.task.traits.uses_this_machine:
                 idle_since = idle_before.get((job.id, job.attempt), time.monotonic())
                 self._shared.try_for(job.id, partial(self._review, job, idle_since))
 
-    def _memory_used(self, job: Record, card: Card, reading: Reading) -> int | None:
-        tenant = self._fleet.tenant(job, card)
-        known = [p.memory for p in reading.processes if tenant.owns(p) and p.memory is not None]
-        return sum(known) if known else None
-
     def _review(self, job: Record, idle_since: float) -> None:
         assert isinstance(job.phase, Running) and job.launch
-        own, memory, trespass = [], [], None
-        for card in self._fleet.cards:
-            if (reading := self._fleet.readings.get(card.uuid)) is None:
-                continue
-            used = self._memory_used(job, card, reading) if reading.processes else None
-            if card.uuid in job.launch.gpu_uuids:
-                own.append(reading)
-                memory.append(used)
-                for remark in reading.remarks:
-                    self._shared.index.add_event(job.id, f"{card.label}: {remark}", once=True)
-            elif used is not None:
-                trespass = f"uses {card.label}, which it was not given"
-        rates = [each.utilization for each in own if each.utilization is not None]
+        sample = self._take_sample(job)
+        idle_seconds = 0.0
         # A card that gives no figure is never called idle.
-        idle = 0.0
-        if rates and len(rates) == len(job.launch.gpu_uuids) and max(rates) < _IDLE_BELOW:
+        if sample.looks_idle and len(sample.utilizations) == len(job.launch.gpu_uuids):
             self._idle_since[job.id, job.attempt] = idle_since
-            idle = time.monotonic() - idle_since
-        most = max((each for each in memory if each is not None), default=None)
-        note = trespass or self._note(job, most or 0, idle)
-        use = self._with_energy(job, _add_sample(job.phase.gpu_use, most, rates))
-        if job.task.vram_auto and not (use and use.peak_vram) and any(map(_is_untraceable, own)):
+            idle_seconds = time.monotonic() - idle_since
+        note = sample.trespass or self._warning(job, sample.memory or 0, idle_seconds)
+        use = self._with_energy(job, _with_sample(job.phase.gpu_use, sample))
+        lacks_a_peak = job.task.vram_auto and not (use and use.peak_vram)
+        if lacks_a_peak and any(map(_is_untraceable, sample.readings)):
             note = note or peaks.CANNOT_MEASURE
             self._shared.index.add_event(job.id, peaks.CANNOT_MEASURE, once=True)
         job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
         if use and job.task.vram_auto:
-            job = self._size(job, use, own)
-        if stop := self._stop(job, idle):
+            job = self._learn_size(job, use, sample.readings)
+        if stop := self._reason_to_stop(job, idle_seconds):
             self._lifecycle.move(job, events.AskToStop(stop))
 
-    def _size(self, job: Record, use: GpuUse, readings: Sequence[Reading]) -> Record:
-        """Once its peak is steady, a job that was being measured makes room beside it."""
+    def _take_sample(self, job: Record) -> _Sample:
+        """Pick out of the scan what concerns this job, and add its cards' remarks to its events."""
+        assert job.launch
+        readings = []
+        memory_by_card = []
+        trespass = None
+        for card in self._fleet.cards:
+            reading = self._fleet.readings.get(card.uuid)
+            if reading is None:
+                continue
+            memory = self._memory_used(job, card, reading)
+            if card.uuid in job.launch.gpu_uuids:
+                readings.append(reading)
+                if memory is not None:
+                    memory_by_card.append(memory)
+                for remark in reading.remarks:
+                    self._shared.index.add_event(job.id, f"{card.label}: {remark}", once=True)
+            elif memory is not None:
+                trespass = f"uses {card.label}, which it was not given"
+        utilizations = [each.utilization for each in readings if each.utilization is not None]
+        return _Sample(readings, utilizations, max(memory_by_card, default=None), trespass)
+
+    def _memory_used(self, job: Record, card: Card, reading: Reading) -> int | None:
+        """Return what the job's processes use of this card, or None if none has a figure."""
+        if not reading.processes:
+            return None
+        tenant = self._fleet.tenant(job, card)
+        figures = [
+            process.memory
+            for process in reading.processes
+            if tenant.owns(process) and process.memory is not None
+        ]
+        return sum(figures) if figures else None
+
+    def _learn_size(self, job: Record, use: GpuUse, readings: Sequence[Reading]) -> Record:
+        """Note the peak of a job with `--vram auto`, and return the job as it is afterwards.
+
+        One that has whole cards, to be measured, makes room beside it once its peak is steady.
+        """
         index = self._shared.index
         is_steady = peaks.is_steady(use, self._shared.settings.gpu.steady_after, time.time())
         note_peak(index, job, use.peak_vram, is_steady=is_steady)
         if job.task.vram or not is_steady:
             return job
         vram = Need.of(job.task, job.batch).sized(index.fact(facts.PEAKS), self._fleet.cards).vram
-        can_share = all(vram < each.capacity and not each.exclusive for each in readings)
-        return self._lifecycle.move(job, events.Shrink(vram)) if vram and can_share else job
+        can_share = all(vram < reading.capacity and not reading.exclusive for reading in readings)
+        if vram and can_share:
+            return self._lifecycle.move(job, events.Shrink(vram))
+        return job
 
     def _with_energy(self, job: Record, use: GpuUse | None) -> GpuUse | None:
+        """Add the energy that the job's cards have drawn since its start, if that is known."""
         assert job.launch
-        start, counted = job.launch.energy, self._fleet.energy(job.launch.gpu_uuids)
-        if start is None or counted is None or counted < start:
+        counter_at_start = job.launch.energy
+        counter = self._fleet.energy(job.launch.gpu_uuids)
+        if counter_at_start is None or counter is None or counter < counter_at_start:
             return use
-        return (use or GpuUse())._replace(energy=(counted - start) / 1000)
+        joules = (counter - counter_at_start) / _MILLIJOULES_PER_JOULE
+        return (use or GpuUse())._replace(energy=joules)
 
-    def _note(self, job: Record, memory: int, idle: float) -> str | None:
-        if 0 < job.task.vram < memory and not job.task.vram_auto:
-            return f"uses {format_size(memory)}, over its --vram {format_size(job.task.vram)}"
-        if 0 < self._shared.settings.gpu.idle_after <= idle:
-            return f"its GPUs have been idle for {format_duration(idle)}"
+    def _warning(self, job: Record, memory: int, idle_seconds: float) -> str | None:
+        """Return a note for a job that uses more than its `--vram`, or leaves its cards idle."""
+        vram = job.task.vram
+        if vram and memory > vram and not job.task.vram_auto:
+            return f"uses {format_size(memory)}, over its --vram {format_size(vram)}"
+        idle_after = self._shared.settings.gpu.idle_after
+        if idle_after and idle_seconds >= idle_after:
+            return f"its GPUs have been idle for {format_duration(idle_seconds)}"
         return None
 
-    def _stop(self, job: Record, idle: float) -> Stop | None:
+    def _reason_to_stop(self, job: Record, idle_seconds: float) -> Stop | None:
         assert job.launch
         if card := lost_card(self._fleet.cards, job.launch.gpu_uuids, confirmed=True):
             return Stop(card.loss, "gpu_lost")
-        if 0 < job.task.gpu_idle <= idle:
-            return Stop(f"left its GPUs idle for {format_duration(job.task.gpu_idle)}", "gpu_idle")
+        limit = job.task.gpu_idle
+        if limit and idle_seconds >= limit:
+            return Stop(f"left its GPUs idle for {format_duration(limit)}", "gpu_idle")
         return None
 
 
-def _add_sample(use: GpuUse | None, memory: int | None, rates: Sequence[int]) -> GpuUse | None:
-    if memory is None and not rates:
+def _with_sample(use: GpuUse | None, sample: _Sample) -> GpuUse | None:
+    """Return a job's figures so far, with one more scan counted in."""
+    if sample.memory is None and not sample.utilizations:
         return use
     use = use or GpuUse()
-    if rates:
-        total = use.utilization_sum + sum(rates) / len(rates)
-        use = use._replace(utilization_sum=total, samples=use.samples + 1)
-    if rates and max(rates) < _IDLE_BELOW and use.peaked_at:
-        use = use._replace(peaked_at=time.time())  # It may be loading data, with a bare context.
-    return use if memory is None else peaks.with_memory(use, memory, time.time())
+    if sample.utilizations:
+        mean = sum(sample.utilizations) / len(sample.utilizations)
+        use = use._replace(utilization_sum=use.utilization_sum + mean, samples=use.samples + 1)
+    if sample.looks_idle and use.peaked_at:
+        # It may still be loading data, with a bare CUDA context, so its peak is not yet steady.
+        use = use._replace(peaked_at=time.time())
+    if sample.memory is None:
+        return use
+    return peaks.with_memory(use, sample.memory, time.time())
 
 
 def _is_untraceable(reading: Reading) -> bool:
-    """Under WSL2 a process has no figure, and in a container no pid that is known here."""
+    """Return whether the memory in use on a card cannot be put down to any job.
+
+    Under WSL2 a process has no figure, and in a container it has no pid that is known here.
+    """
     if reading.under_windows or not reading.memory_total:
         return True
-    is_unlisted = not reading.processes and (reading.memory_used or 0) > GIB
-    return is_unlisted or any(p.compute and None in (p.memory, p.uid) for p in reading.processes)
+    if not reading.processes:
+        return (reading.memory_used or 0) > GIB
+    return any(
+        process.compute and (process.memory is None or process.uid is None)
+        for process in reading.processes
+    )

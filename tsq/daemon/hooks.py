@@ -1,7 +1,7 @@
-"""`--on-finish` lines and messages.
+"""Runs hooks: a job's `--on-finish` line, or a message to the `[notify]` addresses.
 
 Each is committed along with its cause and deleted only once it has run, so a crash can repeat one
-but never drop it.
+but never drop it. Its payload is stored, and may be read by a later version of `tsq.hook`.
 """
 
 import json
@@ -20,8 +20,14 @@ from tsq.home import programs
 from tsq.index.reports import groups_of
 from tsq.linux.machine import host_name
 
-_AT_ONCE = 4
+_MOST_AT_ONCE = 4
+_SECONDS_BETWEEN_LOOKS_FOR_STUCK_JOBS = 2
+# A helper that cannot be loaded is tried again for so long, at ever longer intervals.
 _LONGEST_UPGRADE = 10 * MINUTE
+_SHORTEST_PAUSE = 1
+_LONGEST_PAUSE = 10
+# The helper keeps its own time limit. The daemon kills it only so many seconds later.
+_HELPERS_LEEWAY = 10
 
 
 def _title(job: Record) -> str:
@@ -29,8 +35,11 @@ def _title(job: Record) -> str:
 
 
 class Hooks:
+    """Queues hooks in the index, and runs a few at a time, each in a helper process."""
+
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
+        # Both by the hook's id.
         self._children: dict[int, Child] = {}
         self._first_tried_at: dict[int, float] = {}
         self._look_for_stuck_at = 0.0
@@ -39,40 +48,62 @@ class Hooks:
         return Attempt.of(self._shared.home, job).log if job.launch else ""
 
     def announce(self, title: str, body: str, job: Record | None = None) -> None:
-        if self._shared.settings.notify.urls or job:
-            payload = {"title": f"tsq on {host_name()}: {title}", "body": body}
-            payload["log"] = self._log_path(job) if job else ""
-            self._shared.index.add_hook(job and job.id, payload)
+        """Queue a message. One about a job quotes the end of that job's log.
+
+        With no address to send to, only a message about a job is queued.
+        """
+        if job is None and not self._shared.settings.notify.urls:
+            return
+        payload = {
+            "title": f"tsq on {host_name()}: {title}",
+            "body": body,
+            "log": self._log_path(job) if job else "",
+        }
+        self._shared.index.add_hook(job.id if job else None, payload)
 
     def job_ended(self, job: Record) -> None:
-        assert job.outcome
-        task, outcome = job.task, job.outcome
-        if task.on_finish:
-            env = {
-                **task.env,
-                programs.TOKEN: None,
-                "TSQ_JOB_ID": str(job.id),
-                "TSQ_ATTEMPT": str(job.attempt),
-                "TSQ_STATE": job.state,
-                "TSQ_EXIT_CODE": "" if outcome.exit_code is None else str(outcome.exit_code),
-                "TSQ_LOG": self._log_path(job),
-                "TSQ_RESULT": Attempt.of(self._shared.home, job).result_file if job.launch else "",
-            }
-            hook = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
-            self._shared.index.add_hook(job.id, hook)
-        if task.notify and not job.sweep:
-            lines = [task.command, outcome.reason]
-            if outcome.seconds is not None:
-                lines.append(f"It ran for {format_duration(outcome.seconds)}.")
-            self.announce(f"{_title(job)} {job.state}", "\n".join(filter(None, lines)), job)
-        elif task.notify and self._shared.index.batch_is_finished(job.batch):
+        """Queue what the job's `--on-finish` and `--notify` ask for."""
+        if job.task.on_finish:
+            self._queue_on_finish(job)
+        if not job.task.notify:
+            return
+        if not job.sweep:
+            self._announce_ending(job)
+        elif self._shared.index.batch_is_finished(job.batch):
             self._announce_sweep(job, "ended")
 
+    def _queue_on_finish(self, job: Record) -> None:
+        assert job.outcome
+        task = job.task
+        exit_code = job.outcome.exit_code
+        env = {
+            **task.env,
+            programs.TOKEN: None,  # The helper unsets it.
+            "TSQ_JOB_ID": str(job.id),
+            "TSQ_ATTEMPT": str(job.attempt),
+            "TSQ_STATE": job.state,
+            "TSQ_EXIT_CODE": "" if exit_code is None else str(exit_code),
+            "TSQ_LOG": self._log_path(job),
+            "TSQ_RESULT": Attempt.of(self._shared.home, job).result_file if job.launch else "",
+        }
+        payload = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
+        self._shared.index.add_hook(job.id, payload)
+
+    def _announce_ending(self, job: Record) -> None:
+        assert job.outcome
+        lines = [job.task.command, job.outcome.reason]
+        if job.outcome.seconds is not None:
+            lines.append(f"It ran for {format_duration(job.outcome.seconds)}.")
+        body = "\n".join(line for line in lines if line)
+        self.announce(f"{_title(job)} {job.state}", body, job)
+
     def sweep_held(self, member: Record) -> None:
+        """Announce that `--max-failures` has held this job's sweep, if it has `--notify`."""
         if member.task.notify:
             self._announce_sweep(member, "is held by --max-failures")
 
     def _announce_sweep(self, member: Record, what: str) -> None:
+        """Queue a report on this job's sweep, with the log of a failed job if there is one."""
         index = self._shared.index
         (group,) = groups_of(index, index.jobs(index.members(member.batch)))
         quoted = index.job(group.failures[0].ids[0]) if group.failures else member
@@ -88,35 +119,48 @@ class Hooks:
                     self.announce(f"{_title(job)} looks {how}", f"{job.task.command}\n{why}", job)
 
     def keep_up(self) -> None:
-        shared = self._shared
-        if shared.settings.notify.urls and time.monotonic() >= self._look_for_stuck_at:
-            self._look_for_stuck_at = time.monotonic() + 2
+        """Start the oldest hooks, collect those that have run, and announce stuck jobs."""
+        if self._shared.settings.notify.urls and time.monotonic() >= self._look_for_stuck_at:
+            self._look_for_stuck_at = time.monotonic() + _SECONDS_BETWEEN_LOOKS_FOR_STUCK_JOBS
             self._announce_stuck_jobs()
-        for hook, job, payload in shared.index.hooks(_AT_ONCE):
-            if hook not in self._children:
-                if why := shared.try_for(job or 0, partial(self._prepare, hook, payload)):
-                    self._forget(hook, job, f"a hook cannot be read: {why}")
-            elif finished := self._children[hook].poll():
-                if finished.status and self._try_again(hook, finished):
-                    continue
-                kind = "--on-finish" if "line" in json.loads(payload) else "the message"
-                failure = f"{kind} failed: {inert(finished.complaint)}"
-                self._forget(hook, job, failure if finished.status else None)
-                shared.on_commit(partial(self._children.pop, hook))
+        for hook, job, payload in self._shared.index.hooks(_MOST_AT_ONCE):
+            if hook in self._children:
+                self._collect(hook, job, payload)
+            elif why := self._shared.try_for(job or 0, partial(self._prepare, hook, payload)):
+                self._forget(hook, job, f"a hook cannot be read: {why}")
+
+    def _collect(self, hook: int, job: int | None, payload: str) -> None:
+        """Be done with a hook if its helper has ended, unless that is to be tried again."""
+        finished = self._children[hook].poll()
+        if finished is None:
+            return
+        failure = None
+        if finished.status != 0:
+            if self._try_again(hook, finished):
+                return
+            what = "--on-finish" if "line" in json.loads(payload) else "the message"
+            failure = f"{what} failed: {inert(finished.complaint)}"
+        self._forget(hook, job, failure)
+        self._shared.on_commit(partial(self._children.pop, hook))
 
     def _try_again(self, hook: int, finished: Finished) -> bool:
-        """While tsq is being upgraded, its helper cannot be loaded."""
+        """Arrange another try if the helper failed before it began, and return whether so.
+
+        That happens while tsq is being upgraded, when its modules cannot be loaded.
+        """
         now = time.monotonic()
-        first_tried_at = self._first_tried_at.setdefault(hook, now)
-        if programs.HOOK_BEGAN in finished.output or now > first_tried_at + _LONGEST_UPGRADE:
+        trying_for = now - self._first_tried_at.setdefault(hook, now)
+        if programs.HOOK_BEGAN in finished.output or trying_for > _LONGEST_UPGRADE:
             return False
-        pause = min(1 + (now - first_tried_at) / 10, 10)
-        if (left := self._children[hook].started_at + pause - now) <= 0:
-            del self._children[hook]
-        self._shared.wakeups.wake_in(max(0, left))
+        pause = min(_SHORTEST_PAUSE + trying_for / 10, _LONGEST_PAUSE)
+        seconds_left = self._children[hook].started_at + pause - now
+        if seconds_left <= 0:
+            del self._children[hook]  # So the next cycle starts it again.
+        self._shared.wakeups.wake_in(max(0, seconds_left))
         return True
 
     def _forget(self, hook: int, job: int | None, failure: str | None) -> None:
+        """Delete a hook for good, and record its failure if it had one."""
         self._first_tried_at.pop(hook, None)
         if failure:
             log.warning("job %s: %s", job, failure)
@@ -126,15 +170,16 @@ class Hooks:
         self._shared.wakeups.wake_in(0)
 
     def _prepare(self, hook: int, payload: str) -> None:
+        """Have a hook's helper started after the commit, with today's `[notify]` settings."""
         notify = self._shared.settings.notify
         # The addresses hold secrets, so they go to the helper and not into the index.
-        order = json.loads(payload) | notify._asdict() | {"urls": notify.urls or []}
-        self._shared.on_commit(partial(self._start, hook, order))
+        helper_input = json.loads(payload) | notify._asdict() | {"urls": notify.urls or []}
+        self._shared.on_commit(partial(self._start, hook, helper_input))
 
-    def _start(self, hook: int, order: dict[str, Any]) -> None:
+    def _start(self, hook: int, helper_input: dict[str, Any]) -> None:
         self._children[hook] = Child(
             self._shared.wakeups,
             programs.command("tsq.hook"),
-            order["timeout"] + 10,
-            stdin=json.dumps(order).encode(),
+            helper_input["timeout"] + _HELPERS_LEEWAY,
+            stdin=json.dumps(helper_input).encode(),
         )

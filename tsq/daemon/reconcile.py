@@ -1,4 +1,4 @@
-"""Brings the index into line with what the job directories show.
+"""Brings the index up to date with what the jobs' directories show.
 
 There is no recovery code: this is all that happens after a crash, as in any other cycle.
 """
@@ -23,14 +23,16 @@ def reconcile(
     lifecycle: Lifecycle,
     dispatcher: Dispatcher,
 ) -> None:
+    """Record what has become of each running job, and pass on any request that it stop."""
+
     def look_at(job: Record) -> None:
         backend = backends[job.task.backend]
         news = backend.observe(job)
         moved = lifecycle.move(job, news) if news else job
         if isinstance(news, events.Finish):
-            dispatcher.launch_worked()
+            dispatcher.launcher.note_success()
         elif isinstance(news, events.NeverRan):
-            dispatcher.launch_failed(job)
+            dispatcher.launcher.note_failure(job)
         elif moved.stop:
             backend.stop(moved)
 
@@ -47,14 +49,18 @@ def reconcile(
 
 
 def _cancel_abandoned(shared: Shared, lifecycle: Lifecycle) -> None:
-    """A `tsq run` holds a lock while it waits. If that comes free, its place in the queue goes."""
+    """Cancel each waiting job whose `tsq run` has gone, and forget the locks of ended ones.
+
+    A `tsq run` holds a lock while it waits, so a lock that has come free shows that it has gone.
+    """
     waiters = dict(shared.index.fact(facts.WAITERS))
-    for name, number in list(waiters.items()):
-        path, job = f"{shared.home.waiters}/{name}", shared.index.find(number)
-        if job is None or job.outcome or job.task.waiter != name:
-            del waiters[name]
+    for lock_name, job_id in list(waiters.items()):
+        lock_path = f"{shared.home.waiters}/{lock_name}"
+        job = shared.index.find(job_id)
+        if job is None or job.outcome or job.task.waiter != lock_name:
+            del waiters[lock_name]
             shared.index.set_fact(facts.WAITERS, waiters)
-            shared.on_commit(partial(files.remove, path))
-        elif job.state != "running" and not locks.is_held(path):
+            shared.on_commit(partial(files.remove, lock_path))
+        elif job.state != "running" and not locks.is_held(lock_path):
             lifecycle.move(job, events.AskToStop(Stop("its tsq run ended before its turn came")))
-        shared.wakeups.wake_in(1)
+        shared.wakeups.wake_in(1)  # Nothing wakes the daemon when a lock comes free.

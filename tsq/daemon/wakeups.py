@@ -9,6 +9,8 @@ _LONGEST_SLEEP = 30.0
 
 
 class Wakeups:
+    """The descriptors and the deadline that end the daemon's next sleep."""
+
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._callbacks: dict[int, Callable[[], object]] = {}
@@ -17,6 +19,7 @@ class Wakeups:
     def watch(
         self, descriptor: int, callback: Callable[[], object], writable: bool = False
     ) -> None:
+        """Have `callback` called whenever the descriptor can be read, or else written to."""
         self._epoll.register(descriptor, select.EPOLLOUT if writable else select.EPOLLIN)
         self._callbacks[descriptor] = callback
 
@@ -25,10 +28,15 @@ class Wakeups:
             self._epoll.unregister(descriptor)
 
     def wake_in(self, seconds: float) -> None:
-        """Holds for the next sleep only, so there are no timers to cancel."""
+        """End the next sleep after so many seconds at the latest.
+
+        This holds for that one sleep, so there are no timers to cancel. A caller that still has
+        something to wait for asks again in each cycle.
+        """
         self._wake_at = min(self._wake_at, time.monotonic() + seconds)
 
     def sleep(self) -> None:
+        """Wait for the deadline or a descriptor, and run the callback of each that is ready."""
         ready = self._epoll.poll(max(0, self._wake_at - time.monotonic()))
         self._wake_at = time.monotonic() + _LONGEST_SLEEP
         for descriptor, _ in ready:

@@ -1,10 +1,10 @@
-"""The machine's cards: their health, their leases, and what each has to offer."""
+"""Keeps track of the machine's cards: their health, their leases, and what each has to offer."""
 
 import math
 import os
 import time
 from collections.abc import Sequence
-from functools import partial
+from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt
 from tsq.core.gpu import health
@@ -29,9 +29,32 @@ from tsq.sharing import leases
 # The latest attempts on any card, as evidence about the cards.
 _RUNS = facts.Fact("runs", list[quick_failures.Run], [])
 _RUNS_KEPT = 64
+_MOST_OWNERS_NAMED = 8
+
+
+class _Bar(NamedTuple):
+    """Why a card takes no jobs."""
+
+    state: CardState
+    reason: str
+
+
+def _describe_fault(card: Card) -> str:
+    """Say what is wrong with a card, and what a person can do about it."""
+    steps = [card.mend] if card.mend else []
+    if card.needs_enable:
+        steps.append(f"run tsq gpus enable {card.index}")
+    parts = [card.reason, ", then ".join(steps)]
+    return "; ".join(part for part in parts if part)
+
+
+def _describe_owner(uid: int, job: int) -> str:
+    what = "a test of CUDA" if job == LEASE_ID else f"job {job}"
+    return f"{leases.user_name(uid)} ({what})"
 
 
 def _on_trial(offer: Offer) -> Offer:
+    """Return the offer with no room in it, for a card that must first pass a test of CUDA."""
     why = "waits for a test of CUDA"
     return offer._replace(
         reason=why, foreign=why, room=None, room_without_tenants=0, sole_user=None
@@ -39,47 +62,60 @@ def _on_trial(offer: Offer) -> Offer:
 
 
 class Fleet:
+    """All the cards of the machine, as the latest scan and the index show them."""
+
     def __init__(self, shared: Shared, hooks: Hooks) -> None:
-        self._shared, self._hooks = shared, hooks
+        self._shared = shared
+        self._hooks = hooks
         self.survey = Survey(shared)
-        self.readings: dict[str, Reading] = {}
+        self.readings: dict[str, Reading] = {}  # From the latest scan, by the card's UUID.
         self.lease_directory = paths.lease_directory()
         self.trials = Trials(shared, hooks, self.lease_directory)
-        self._uncommitted: Scan | None = None
+        self._uncommitted_scan: Scan | None = None
 
     @property
     def cards(self) -> list[Card]:
-        """From the index, so that a change which is undone leaves no trace."""
+        """Return the cards, from the index, so that a change that is undone leaves no trace."""
         return self._shared.index.cards()
 
     def collect(self) -> bool:
-        """Whether a scan has just arrived. One whose turn failed comes again, as Xids do not."""
-        if self._uncommitted:
+        """Take in a scan if one has just arrived, and return whether one has.
+
+        If its cycle fails, the same scan is taken in again, since NVML reports each Xid only once.
+        """
+        if self._uncommitted_scan:
             self.survey.fresh = False
-        if not (scan := self._uncommitted or self.survey.collect()):
+        scan = self._uncommitted_scan or self.survey.collect()
+        if scan is None:
             return False
-        self._uncommitted = scan
-        self._shared.on_commit(partial(setattr, self, "_uncommitted", None))
+        self._uncommitted_scan = scan
+        self._shared.on_commit(self._note_scan_is_committed)
         self.readings = health.identify(self.cards, scan)
         recover_after = self._shared.settings.gpu.recover_after
-        self.save(cards := health.assess(self.cards, scan, time.time(), recover_after))
-        unconfirmed = any(card.fault == "lost" and not card.confirmed for card in cards)
-        if unconfirmed and any(reading.fault == "lost" for reading in scan.cards):
+        cards = health.assess(self.cards, scan, time.time(), recover_after)
+        self.save(cards)
+        is_loss_unconfirmed = any(card.fault == "lost" and not card.confirmed for card in cards)
+        if is_loss_unconfirmed and any(reading.fault == "lost" for reading in scan.cards):
             self.survey.want()
         return True
 
+    def _note_scan_is_committed(self) -> None:
+        self._uncommitted_scan = None
+
     def save(self, cards: list[Card]) -> None:
-        faults_before = {card.uuid: card.fault for card in self.cards}
+        """Store the cards. Announce each new fault, and have a card that has recovered tested."""
+        faulty_before = {card.uuid for card in self.cards if card.fault}
         for card in cards:
-            if card.fault and not faults_before.get(card.uuid):
+            if card.fault and card.uuid not in faulty_before:
                 self._shared.log_on_commit("%s is %s: %s", card.label, card.fault, card.reason)
                 self._hooks.announce(f"{card.label} is {card.fault}", f"{card.uuid}: {card.reason}")
-            elif faults_before.get(card.uuid) and not card.fault:
+            elif card.uuid in faulty_before and not card.fault:
                 self._shared.log_on_commit("%s reads well again", card.label)
                 self.trials.doubt([card.uuid])
         self._shared.index.set_fact(facts.CARDS, cards)
 
     def enable(self, uuids: Sequence[str]) -> None:
+        """Put these cards back into use, and forget all that spoke against them."""
         self.trials.drop(uuids)
         self.save(health.enable(self.cards, uuids))
         kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
@@ -87,12 +123,15 @@ class Fleet:
         self._shared.on_commit(self.survey.forgive)
 
     def disable(self, uuids: Sequence[str]) -> None:
-        self.save([c._replace(disabled=True) if c.uuid in uuids else c for c in self.cards])
+        self.save(
+            [card._replace(disabled=True) if card.uuid in uuids else card for card in self.cards]
+        )
 
     def _runs(self) -> list[quick_failures.Run]:
         return self._shared.index.fact(_RUNS)
 
     def count_run(self, job: Record, outcome: Outcome) -> None:
+        """Take an attempt that has ended as evidence about its cards and its family's peak."""
         run = quick_failures.Run.of(job, outcome, outcome.ended_at)
         self._shared.index.set_fact(_RUNS, [*self._runs(), run][-_RUNS_KEPT:])
         # The probe may hold the Xid that this job died of.
@@ -106,8 +145,9 @@ class Fleet:
         note_peak(self._shared.index, job, peak, succeeded=outcome.state == "succeeded")
 
     def collect_trials(self) -> None:
-        """A verdict replaces the guesswork about that card."""
-        if not (cards := self.cards):
+        """Take in the canaries' verdicts. Each replaces what failed jobs suggested of that card."""
+        cards = self.cards
+        if not cards:
             return
         self.trials.notice_resume(cards)
         in_use = [uuid for uuid, reading in self.readings.items() if reading.processes]
@@ -116,104 +156,131 @@ class Fleet:
             self.survey.want()
 
     def keep_up_trials(self, is_wanted: bool) -> None:
+        """Have the canaries that are due started, on cards that would otherwise take jobs."""
         if self.trials.open:
-            cards = [c for c in self.cards if not self._barred(c, self.readings.get(c.uuid), None)]
+            cards = [card for card in self.cards if not self._find_bar(card, quarantine=None)]
             self.trials.keep_up(cards, is_wanted)
 
     def tenant(self, job: Record, card: Card) -> Tenant:
+        """Describe a running job as a user of this card."""
         assert job.launch
         started = Attempt.of(self._shared.home, job).started()
         reading = self.readings.get(card.uuid)
         cannot_share = not card.memory_total or (reading is not None and reading.exclusive)
-        whole = cannot_share or card.uuid in job.launch.whole
-        ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
-        runner = started and started.runner_pid
+        has_whole_card = cannot_share or card.uuid in job.launch.whole
         return Tenant(
-            job.id, 0 if whole else job.task.vram, ends_at, runner, job.task.holder, job.launch.at
+            job=job.id,
+            vram=0 if has_whole_card else job.task.vram,
+            ends_at=Need.of(job.task, job.batch).ends_at(job.launch.at),
+            runner_pid=started.runner_pid if started else None,
+            holder=job.task.holder,
+            started_at=job.launch.at,
         )
 
     def _other_leases(self, card: Card, tenants: Sequence[Tenant]) -> OtherLeases:
-        held = leases.holdings(self.lease_directory, card.uuid)
-        mine = {(os.getuid(), each.job): each for each in tenants}
-        units = held.units - sum(
-            lease_units(mine[owner].vram) or leases.WHOLE for owner in set(held.owners) & set(mine)
-        )
-        owners = [owner for owner in held.owners if owner not in mine]
-        names = [
-            f"{leases.user_name(uid)} ({'a test of CUDA' if job == LEASE_ID else f'job {job}'})"
-            for uid, job in owners[:8]
-        ]
-        return OtherLeases(max(0, units), names, [uid for uid, _ in owners])
+        """Return what is leased of a card, less the leases of these jobs of this queue."""
+        holdings = leases.holdings(self.lease_directory, card.uuid)
+        own_uid = os.getuid()
+        own = {(own_uid, tenant.job): tenant for tenant in tenants}
+        units = holdings.units
+        for owner in own.keys() & holdings.owners:
+            units -= lease_units(own[owner].vram) or leases.WHOLE
+        others = [owner for owner in holdings.owners if owner not in own]
+        names = [_describe_owner(uid, job) for uid, job in others[:_MOST_OWNERS_NAMED]]
+        return OtherLeases(max(0, units), names, uids=[uid for uid, _ in others])
 
-    def _barred(
-        self, card: Card, reading: Reading | None, quarantine: str | None
-    ) -> tuple[CardState, str] | None:
-        """The state and the reason, for a card that takes no jobs."""
+    def _find_bar(self, card: Card, quarantine: str | None) -> _Bar | None:
+        """Return why a card takes no jobs, or None if it does.
+
+        `quarantine` is a reason that counts only if there is no other.
+        """
         if card.disabled:
-            return "disabled", "by tsq gpus disable"
+            return _Bar("disabled", "by tsq gpus disable")
         if card.fault:
-            enable = f"run tsq gpus enable {card.index}" if card.needs_enable else None
-            mend = ", then ".join(filter(None, (card.mend, enable)))
-            return card.fault, "; ".join(filter(None, (card.reason, mend)))
+            return _Bar(card.fault, _describe_fault(card))
         if not self._shared.settings.allows(card):
-            return "disabled", "not in [gpu] allow"
-        if self.survey.trouble or reading is None or reading.problem:
-            return "unknown", self.survey.trouble or (reading and reading.problem) or "no reading"
-        if reading.mig or reading.prohibited:
-            return "disabled", "in MIG mode" if reading.mig else "its compute mode is Prohibited"
-        return ("quarantined", quarantine) if quarantine else None
+            return _Bar("disabled", "not in [gpu] allow")
+        if trouble := self.survey.trouble:
+            return _Bar("unknown", trouble)
+        reading = self.readings.get(card.uuid)
+        if reading is None:
+            return _Bar("unknown", "no reading")
+        if reading.problem:
+            return _Bar("unknown", reading.problem)
+        if reading.mig:
+            return _Bar("disabled", "in MIG mode")
+        if reading.prohibited:
+            return _Bar("disabled", "its compute mode is Prohibited")
+        if quarantine:
+            return _Bar("quarantined", quarantine)
+        return None
 
     def _quarantines(self, running: Sequence[Record]) -> dict[str, str]:
+        """Return why each card on which jobs or a canary have failed is quarantined, by UUID."""
         now = time.time()
+        cards = self.cards
         # CUDA stays broken until a reboot, which the card's own recovery does not undo.
-        faults = [c.since for c in self.cards if c.since and (c.fault or now - c.since < HOUR)]
-        runs = [*self._runs(), *(quick_failures.Run.of(job, None, now) for job in running)]
-        return quick_failures.quarantines(
-            [card.uuid for card in self.cards], runs, max(faults, default=None), now
+        fault_times = [
+            card.since for card in cards if card.since and (card.fault or now - card.since < HOUR)
+        ]
+        runs = self._runs() + [quick_failures.Run.of(job, None, now) for job in running]
+        reasons = quick_failures.quarantines(
+            [card.uuid for card in cards], runs, max(fault_times, default=None), now
         )
+        for uuid, trial in self.trials.open.items():
+            if trial.failure:
+                reasons[uuid] = f"{trial.failure}; {trial.mend}"
+        return reasons
 
     def offers(self, running: Sequence[Record]) -> list[Offer]:
-        """In the order of `[gpu] allow`, or else of their indices."""
-        running = [job for job in running if job.launch and job.launch.gpu_uuids]
-        settings, quarantines, offers = self._shared.settings.gpu, self._quarantines(running), []
-        trials = self.trials.open
-        quarantines |= {uuid: f"{t.failure}; {t.mend}" for uuid, t in trials.items() if t.failure}
+        """Return what each card has to offer now, with the preferred cards first."""
+        on_cards = [job for job in running if job.launch and job.launch.gpu_uuids]
+        quarantines = self._quarantines(on_cards)
+        in_doubt = self.trials.open.keys()
+        offers = []
         for card in sorted(self.cards, key=self._preference):
             tenants = [
                 self.tenant(job, card)
-                for job in running
+                for job in on_cards
                 if job.launch and card.uuid in job.launch.gpu_uuids
             ]
-            reading = self.readings.get(card.uuid)
-            if barred := self._barred(card, reading, quarantines.get(card.uuid)):
-                offers.append(Offer(card, *barred, tenants))
-                continue
-            assert reading
-            try:
-                others = self._other_leases(card, tenants)
-            except OSError as error:
-                problem = f"its lease in {self.lease_directory} is unusable: {error.strerror}"
-                offers.append(Offer(card, "unknown", problem, tenants))
+            if bar := self._find_bar(card, quarantines.get(card.uuid)):
+                offers.append(Offer(card, bar.state, bar.reason, tenants))
             else:
-                offer = make_offer(card, reading, tenants, others, settings)
-                offers.append(_on_trial(offer) if card.uuid in trials else offer)
+                offers.append(self._offer(card, tenants, is_in_doubt=card.uuid in in_doubt))
         return offers
 
+    def _offer(self, card: Card, tenants: list[Tenant], is_in_doubt: bool) -> Offer:
+        """Return what a card that is not barred has to offer, beside these jobs and others'."""
+        try:
+            others = self._other_leases(card, tenants)
+        except OSError as error:
+            problem = f"its lease in {self.lease_directory} is unusable: {error.strerror}"
+            return Offer(card, "unknown", problem, tenants)
+        reading = self.readings[card.uuid]
+        offer = make_offer(card, reading, tenants, others, self._shared.settings.gpu)
+        return _on_trial(offer) if is_in_doubt else offer
+
     def idle_offers(self) -> list[Offer]:
-        """Every card that this queue may use, as it would be if it were well and free."""
+        """Return every card that this queue may use, as it would be if it were well and free."""
         capacities = {uuid: reading.capacity for uuid, reading in self.readings.items()}
-        allowed = filter(self._shared.settings.allows, self.cards)
-        return [
-            idle_offer(c, capacities.get(c.uuid)) for c in sorted(allowed, key=self._preference)
-        ]
+        allowed = [card for card in self.cards if self._shared.settings.allows(card)]
+        allowed.sort(key=self._preference)
+        return [idle_offer(card, capacities.get(card.uuid)) for card in allowed]
 
     def _preference(self, card: Card) -> tuple[float, float]:
+        """Return a key that sorts cards as `[gpu] allow` lists them, and else by their indices."""
         allow = self._shared.settings.gpu.allow or []
         places = [place for place, word in enumerate(allow) if card.answers_to(word)]
-        return min(places, default=math.inf), math.inf if card.index is None else card.index
+        index = math.inf if card.index is None else card.index
+        return min(places, default=math.inf), index
 
     def lease(self, job: int, need: Need, offers: Sequence[Offer]) -> list[int] | None:
-        """Descriptors that last for this turn. None if another queue was quicker."""
+        """Lease these cards for a job. Return None if another queue was quicker.
+
+        Otherwise return the descriptors that hold the leases. The daemon's own copies are closed
+        after this cycle.
+        """
         taken = []
         for offer in offers:
             units = lease_units(need.vram) if shares(need, offer) else 0
@@ -222,17 +289,25 @@ class Fleet:
             if descriptor is None:
                 return None
             taken.append(self._shared.close_after_cycle(descriptor))
-        if offers and (guard := leases.guard_directory(self.lease_directory)) is not None:
+        guard = leases.guard_directory(self.lease_directory) if offers else None
+        if guard is not None:
             taken.append(self._shared.close_after_cycle(guard))
         return taken
 
     def energy(self, uuids: Sequence[str]) -> int | None:
-        """The sum of these cards' counters, if each has one."""
-        counters = [self.readings.get(uuid, Reading(0)).energy for uuid in uuids]
-        return None if None in counters else sum(filter(None, counters))
+        """Return the sum of these cards' energy counters, or None if any of them has none."""
+        total = 0
+        for uuid in uuids:
+            reading = self.readings.get(uuid)
+            if reading is None or reading.energy is None:
+                return None
+            total += reading.energy
+        return total
 
     def visible_devices(self, cards: Sequence[Card]) -> str:
-        export, scan = self._shared.settings.gpu.export, self.survey.scan
+        """Return the value of CUDA_VISIBLE_DEVICES for a job on these cards."""
+        export = self._shared.settings.gpu.export
+        scan = self.survey.scan
         if not all(card.uuid.startswith("GPU-") for card in cards):
             export = "index"  # A Jetson's CUDA does not know it by NVML's UUID.
         elif export == "auto":

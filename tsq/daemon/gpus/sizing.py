@@ -1,4 +1,4 @@
-"""Remembers each family's peaks, for `--vram auto`."""
+"""Remembers how much GPU memory each family of `--vram auto` jobs has used."""
 
 from tsq.core.job.record import Record
 from tsq.core.schedule.needs import family_of, is_swept
@@ -17,11 +17,16 @@ def note_peak(
     is_steady: bool = False,
     succeeded: bool = False,
 ) -> None:
+    """Count a job's peak towards its family's, if the job has `--vram auto`."""
     if not job.task.vram_auto:
         return
-    peaks, family = dict(index.fact(facts.PEAKS)), family_of(job.task, job.batch)
-    learned = learn(peaks.get(family), peak, is_steady or succeeded)
+    family = family_of(job.task, job.batch)
+    peaks = dict(index.fact(facts.PEAKS))
+    known = peaks.pop(family, None)
+    learned = learn(known, peak, is_steady or succeeded)
     if learned and peak and succeeded and not is_swept(job.task):
         learned = faded(learned, peak)
-    if learned and learned != peaks.pop(family, None):
-        index.set_fact(facts.PEAKS, dict([*peaks.items(), (family, learned)][-_FAMILIES_KEPT:]))
+    if learned and learned != known:
+        peaks[family] = learned  # It goes last, so the longest unchanged are the ones dropped.
+        newest = list(peaks.items())[-_FAMILIES_KEPT:]
+        index.set_fact(facts.PEAKS, dict(newest))

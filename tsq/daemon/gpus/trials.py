@@ -1,4 +1,7 @@
-"""Has a canary try each card that is in doubt, and keeps jobs off it until it passes."""
+"""Tests CUDA on each card that is in doubt, and keeps jobs off the card until it passes.
+
+The test is a small program called the canary.
+"""
 
 import math
 import time
@@ -16,17 +19,24 @@ from tsq.index.facts import Fact
 from tsq.linux.machine import boot_id, seconds_asleep
 from tsq.sharing import canary
 
+# While jobs want cards, one that has failed is tried again after so many `[gpu] poll`s.
 _POLLS_BETWEEN_TRIES = 10
+# A suspension of fewer seconds than this is taken for noise in the clocks.
 _LEAST_SLEEP = 2
+# The canary keeps its own time limit. The daemon kills it only so many seconds later.
+_CANARYS_LEEWAY = 2
 
 
 class Trial(NamedTuple):
-    """It is in the index, so that a new daemon starts no job on a card that is in doubt."""
+    """The doubt about one card, which lasts until a canary passes on it.
+
+    It is kept in the index, so that a new daemon starts no job on that card either.
+    """
 
     failure: str | None = None  # None until a canary has failed.
-    mend: str | None = None
+    mend: str | None = None  # What a person can do about the failure.
     tried_at: float = 0
-    since: float | None = None
+    since: float | None = None  # When it first failed.
 
 
 class _Asleep(NamedTuple):
@@ -41,86 +51,117 @@ _ASLEEP = Fact("asleep", _Asleep, _Asleep("", 0))
 
 
 class Trials:
+    """Opens trials, runs their canaries, and records the verdicts."""
+
     def __init__(self, shared: Shared, hooks: Hooks, lease_directory: str) -> None:
-        self._shared, self._hooks, self._lease_directory = shared, hooks, lease_directory
+        self._shared = shared
+        self._hooks = hooks
+        self._lease_directory = lease_directory
+        # Both by the card's UUID.
         self._canaries: dict[str, Child] = {}
         self._passed_at: dict[str, float] = {}
 
     @property
     def open(self) -> dict[str, Trial]:
+        """Return the trial of each card that is in doubt, by the card's UUID."""
         return self._shared.index.fact(_TRIALS)
 
     def doubt(self, uuids: Iterable[str], *, unless_just_passed: bool = False) -> None:
-        lately = time.monotonic() - MINUTE if unless_just_passed else math.inf
-        due = {uuid: Trial() for uuid in uuids if self._passed_at.get(uuid, -math.inf) < lately}
-        if due.keys() - (trials := self.open).keys():
-            self._shared.index.set_fact(_TRIALS, due | trials)
+        """Open a trial for each of these cards that has none."""
+        if unless_just_passed:
+            uuids = [uuid for uuid in uuids if not self._has_just_passed(uuid)]
+        doubted = {uuid: Trial() for uuid in uuids}
+        trials = self.open
+        if any(uuid not in trials for uuid in doubted):
+            self._shared.index.set_fact(_TRIALS, doubted | trials)
             self._shared.wakeups.wake_in(0)
 
+    def _has_just_passed(self, uuid: str) -> bool:
+        return self._passed_at.get(uuid, -math.inf) >= time.monotonic() - MINUTE
+
     def drop(self, uuids: Iterable[str]) -> None:
-        gone = set(uuids)
-        self._shared.index.set_fact(
-            _TRIALS, {u: each for u, each in self.open.items() if u not in gone}
-        )
+        """Close the trials of these cards, so that they take jobs again."""
+        dropped = set(uuids)
+        kept = {uuid: trial for uuid, trial in self.open.items() if uuid not in dropped}
+        self._shared.index.set_fact(_TRIALS, kept)
 
     def notice_resume(self, cards: Sequence[Card]) -> None:
-        """Even one that came while no daemon ran."""
-        boot, before = self._shared.index.fact(_ASLEEP)
-        if boot != boot_id() or seconds_asleep() > before + _LEAST_SLEEP:
-            self._shared.index.set_fact(_ASLEEP, _Asleep(boot_id(), asleep := seconds_asleep()))
-            if asleep > (before if boot == boot_id() else 0) + _LEAST_SLEEP:
-                self.doubt(card.uuid for card in cards)
+        """Doubt every card if the machine has been suspended, even while no daemon ran."""
+        before = self._shared.index.fact(_ASLEEP)
+        now = _Asleep(boot_id(), seconds_asleep())
+        has_rebooted = now.boot != before.boot
+        seconds_known = 0 if has_rebooted else before.seconds
+        has_slept = now.seconds > seconds_known + _LEAST_SLEEP
+        if has_rebooted or has_slept:
+            self._shared.index.set_fact(_ASLEEP, now)
+        if has_slept:
+            self.doubt(card.uuid for card in cards)
 
     def collect(self, cards: Sequence[Card], in_use: Collection[str]) -> list[str]:
-        """Returns the cards on which there is now a verdict, one way or the other."""
+        """Record what the canaries that have ended found. Return the cards that got a verdict."""
         judged = []
         for card in cards:
-            if (child := self._canaries.get(card.uuid)) and (finished := child.poll()):
-                self._shared.on_commit(partial(self._canaries.pop, card.uuid))
-                found = canary.finding(
-                    finished.output,
-                    finished.status,
-                    timed_out=finished.timed_out,
-                    is_in_use=card.uuid in in_use,
-                )
-                self._record(card, found, cards)
-                judged += [card.uuid] * (found.verdict != "none")
+            child = self._canaries.get(card.uuid)
+            finished = child.poll() if child else None
+            if finished is None:
+                continue
+            self._shared.on_commit(partial(self._canaries.pop, card.uuid))
+            found = canary.finding(
+                finished.output,
+                finished.status,
+                timed_out=finished.timed_out,
+                is_in_use=card.uuid in in_use,
+            )
+            self._record(card, found, cards)
+            if found.verdict != "none":
+                judged.append(card.uuid)
         return judged
 
     def _record(self, card: Card, found: Finding, cards: Sequence[Card]) -> None:
-        if (earlier := self.open.get(card.uuid)) is None:
+        """Close a card's trial or quarantine the card, by what its canary found."""
+        earlier = self.open.get(card.uuid)
+        if earlier is None:
             return  # A person has enabled it meanwhile.
         if found.verdict == "passed":
             self._passed_at[card.uuid] = time.monotonic()
-        if found.verdict == "none":
+        elif found.verdict == "none":
             self._shared.log_on_commit("%s: %s", card.label, found.reason)
-        if found.verdict == "none" and earlier.failure:  # Only a pass brings it back.
-            found = Finding("card", earlier.failure, earlier.mend)
+            if earlier.failure:  # Only a pass brings it back.
+                found = Finding("card", earlier.failure, earlier.mend)
         if not found.is_failure:
             self.drop([card.uuid])
             if earlier.failure:
                 self._shared.log_on_commit("%s is back: %s", card.label, found.reason)
             return
         self._passed_at.pop(card.uuid, None)
-        trial = Trial(found.reason, found.mend, time.time(), earlier.since or time.time())
+        now = time.time()
+        trial = Trial(found.reason, found.mend, tried_at=now, since=earlier.since or now)
         self._shared.index.set_fact(_TRIALS, self.open | {card.uuid: trial})
         if not earlier.failure:
             self._shared.log_on_commit("%s is quarantined: %s", card.label, found.reason)
             self._hooks.announce(
                 f"{card.label} is quarantined", f"{card.uuid}: {found.reason}; {found.mend}"
             )
-            if found.verdict == "host":
+            if found.verdict == "host":  # The fault is not this card's alone.
                 self.doubt(each.uuid for each in cards)
 
     def keep_up(self, cards: Sequence[Card], is_wanted: bool) -> None:
-        """Of `cards`, which would take jobs. One that failed is tried oftener if `is_wanted`."""
-        gpu, trials = self._shared.settings.gpu, self.open
-        pause = min(gpu.recover_after, _POLLS_BETWEEN_TRIES * gpu.poll if is_wanted else math.inf)
+        """Start a canary on each of these cards whose trial is due for one.
+
+        `cards` are those that would otherwise take jobs. One that has failed is tried more often
+        if `is_wanted`, which says that this queue has GPU jobs.
+        """
+        settings = self._shared.settings.gpu
+        pause = settings.recover_after
+        if is_wanted:
+            pause = min(pause, _POLLS_BETWEEN_TRIES * settings.poll)
+        trials = self.open
         for card in cards:
             if card.uuid not in trials or card.uuid in self._canaries:
                 continue
-            if 0 < (left := trials[card.uuid].tried_at + pause - time.time()) <= pause:
-                self._shared.wakeups.wake_in(left)
+            seconds_left = trials[card.uuid].tried_at + pause - time.time()
+            if 0 < seconds_left <= pause:  # More than that means that the clock was set back.
+                self._shared.wakeups.wake_in(seconds_left)
             else:
                 self._shared.on_commit(partial(self._start, card))
 
@@ -135,7 +176,7 @@ class Trials:
             self._canaries[card.uuid] = Child(
                 self._shared.wakeups,
                 invocation.argv,
-                seconds + 2,
+                seconds + _CANARYS_LEEWAY,
                 env=invocation.env,
                 keep=[invocation.lease],
             )
