@@ -1,4 +1,4 @@
-"""The settings file's keys. Each field's annotation names its parser."""
+"""Defines the keys of the settings file, and parses it. Each field's annotation has its parser."""
 
 import tomllib
 from collections.abc import Callable, Mapping
@@ -11,18 +11,23 @@ from tsq.core.options import OPTIONS, parse_sbatch_options
 from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
 
+_SHORTEST_INTERVAL = 0.01
+
 
 def _interval(value: object) -> float:
-    if (seconds := parse_duration(value)) < 0.01:
+    seconds = parse_duration(value)
+    if seconds < _SHORTEST_INTERVAL:
         raise ValueError(f"{value!r} is too short")
     return seconds
 
 
 Duration = Annotated[float, parse_duration]
-Interval = Annotated[float, _interval]
+Interval = Annotated[float, _interval]  # A duration that must not be zero.
 
 
 class GpuSettings(NamedTuple):
+    """The section `[gpu]`."""
+
     allow: Annotated[list[str] | None, values.gpu_list] = None
     max: Annotated[int | None, values.integer(0)] = None
     export: Annotated[str, values.choice("auto", "index", "uuid")] = "auto"
@@ -39,6 +44,8 @@ class GpuSettings(NamedTuple):
 
 
 class NotifySettings(NamedTuple):
+    """The section `[notify]`."""
+
     urls: Annotated[list[str] | None, values.texts] = None
     timeout: Interval = MINUTE
     log_lines: Annotated[int, values.integer(0, 200)] = 15
@@ -46,6 +53,8 @@ class NotifySettings(NamedTuple):
 
 
 class SlurmSettings(NamedTuple):
+    """The section `[slurm]`."""
+
     partition: Annotated[str | None, values.text] = None
     account: Annotated[str | None, values.text] = None
     options: Annotated[list[str] | None, parse_sbatch_options] = None
@@ -62,7 +71,9 @@ class Site(NamedTuple):
 
 
 class Settings(NamedTuple):
-    defaults: Mapping[str, Any] = {}
+    """The settings in force: the user's where they are given, and else the site's."""
+
+    defaults: Mapping[str, Any] = {}  # For the options of `tsq add`.
     gpu: GpuSettings = GpuSettings()
     notify: NotifySettings = NotifySettings()
     slurm: SlurmSettings = SlurmSettings()
@@ -74,9 +85,11 @@ class Settings(NamedTuple):
 
 
 def _parsers(section: type) -> dict[str, Callable[[object], object]]:
+    """Return the parser that each field of a section has in its annotation."""
     return {key: hint.__metadata__[0] for key, hint in section.__annotations__.items()}
 
 
+# The parser of each key, by section.
 KEYS = {
     "defaults": {name: option.kind.parse for name, option in OPTIONS.items() if option.setting},
     "gpu": _parsers(GpuSettings),
@@ -97,16 +110,19 @@ def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[s
     parsed: dict[str, dict[str, Any]] = {section: {} for section in KEYS}
     for section, table in document.items():
         if section not in KEYS or not isinstance(table, dict):
-            sections = ", ".join(f"[{each}]" for each in KEYS)
+            sections = ", ".join(f"[{known}]" for known in KEYS)
             raise TsqError(f"{path}: {section} is not a section; keys go under {sections}")
-        for typed, value in table.items():
-            key, where = typed.replace("-", "_"), f"{path}: [{section}] {typed}"
-            if key not in KEYS[section] and is_shared and not suggest(key, KEYS[section]):
-                continue
-            if key not in KEYS[section]:
-                raise TsqError(f"{where} is not a setting{suggest(key, KEYS[section])}")
+        parsers = KEYS[section]
+        for spelling, value in table.items():
+            key = spelling.replace("-", "_")
+            where = f"{path}: [{section}] {spelling}"
+            if key not in parsers:
+                suggestion = suggest(key, parsers)
+                if is_shared and not suggestion:  # It is not just a known key misspelt.
+                    continue
+                raise TsqError(f"{where} is not a setting{suggestion}")
             try:
-                parsed[section][key] = KEYS[section][key](value)
+                parsed[section][key] = parsers[key](value)
             except ValueError as error:
                 raise TsqError(f"{where}: {error}") from None
     return parsed
@@ -114,7 +130,8 @@ def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[s
 
 def parse_settings(text: str, path: str, site_text: str = "", site_path: str = "") -> Settings:
     """Return the user's settings over the site's. A user can only narrow `max` and `allow`."""
-    own, site = _sections(text, path), _sections(site_text, site_path, is_shared=True)
+    own = _sections(text, path)
+    site = _sections(site_text, site_path, is_shared=True)
     merged = {section: site[section] | own[section] for section in KEYS}
     if "max" in site["gpu"]:
         merged["gpu"]["max"] = min(merged["gpu"]["max"], site["gpu"]["max"])

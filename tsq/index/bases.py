@@ -1,4 +1,4 @@
-"""The parameters that new jobs take from earlier ones."""
+"""Finds the parameters that new jobs take from earlier ones."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,11 +11,16 @@ from tsq.index.reader import Reader
 
 
 def bases_for(index: Reader, options: Mapping[str, Any], like: Task | None) -> Sequence[Base]:
-    """`like` is the task that is being cloned."""
+    """Return what the jobs of one add start from.
+
+    With `--after-each` there is one base for each job that they follow. Otherwise there is only
+    one, which has the parameters of the task `like` if that is being cloned.
+    """
     if "after_each" not in options:
         return [base_of(like)] if like else ALONE
-    members = index.jobs(index.select(options["after_each"]))
-    bases = [Base(job.task.params, job.id) for job in members]
-    for key in options.get("param", {}).keys() & {key for each in bases for key in each.params}:
-        raise UsageError(f"--after-each gives each job its {key}; leave out --param {key}")
+    parents = index.jobs(index.select(options["after_each"]))
+    bases = [Base(parent.task.params, parent.id) for parent in parents]
+    for key in options.get("param", {}):
+        if any(key in base.params for base in bases):
+            raise UsageError(f"--after-each gives each job its {key}; leave out --param {key}")
     return bases

@@ -1,7 +1,7 @@
-"""What each command does to each job that it selects.
+"""Works out what a command such as `kill` or `retry` does to each job that it selects.
 
-A plan raises only after it has been through every job, so that the refusal names all that it was
-given. The daemon then undoes what it has applied.
+A plan is an iterator of moves. If a job refuses, it raises only after it has been through every
+job, so that the error names all that refused. The daemon then undoes the moves that it has applied.
 """
 
 import itertools
@@ -22,6 +22,8 @@ from tsq.index.schema import IS_WAITING
 
 
 class Move(NamedTuple):
+    """A job as it was, and the change that a command makes to it."""
+
     before: Record
     change: Change
     alike: Sequence[int] = ()  # The other jobs that move in the same way.
@@ -31,12 +33,17 @@ class Move(NamedTuple):
         return [self.before.id, *self.alike]
 
 
-Meeting = tuple[Record, events.Event, Sequence[int]]  # A job, its event, and the jobs like it.
+# A job, the event to put to it, and the ids of other jobs that would take it in the same way.
+Case = tuple[Record, events.Event, Sequence[int]]
 
 
-def _explain(refusal: Refusal, meetings: Sequence[Meeting]) -> Exception:
-    named = name_jobs(each for job, _, alike in meetings for each in (job.id, *alike))
-    job, event, _ = meetings[0]
+def _explain(refusal: Refusal, cases: Sequence[Case]) -> Exception:
+    """Return the error to show for jobs that have all refused for the same reason."""
+    ids = []
+    for job, _, alike in cases:
+        ids += [job.id, *alike]
+    named = name_jobs(ids)
+    job, event, _ = cases[0]
     if refusal is Refusal.UNFINISHED:
         mend = "use tsq kill first" if isinstance(event, events.Remove) else "wait, or use --failed"
         return TsqError(f"{named} did not end yet; {mend}")
@@ -60,10 +67,13 @@ def _explain(refusal: Refusal, meetings: Sequence[Meeting]) -> Exception:
     return RuntimeError(f"job {job.id} is {job.state}, and cannot take {event}")
 
 
-def moves(meetings: Iterable[Meeting], facts: Facts) -> Iterator[Move]:
-    refused, now = defaultdict[Refusal, list[Meeting]](list), time.time()
-    for job, event, alike in meetings:
-        if isinstance(change := step(job, event, facts, now), Refusal):
+def moves(cases: Iterable[Case], facts: Facts) -> Iterator[Move]:
+    """Yield the move of each job that its event changes. If any job refuses, raise at the end."""
+    refused: defaultdict[Refusal, list[Case]] = defaultdict(list)
+    now = time.time()
+    for job, event, alike in cases:
+        change = step(job, event, facts, now)
+        if isinstance(change, Refusal):
             refused[change].append((job, event, alike))
         elif not refused and (change.effects or change.job != job):
             yield Move(job, change, alike)
@@ -73,27 +83,34 @@ def moves(meetings: Iterable[Meeting], facts: Facts) -> Iterator[Move]:
 
 
 class Planner:
+    """Plans each command. The daemon applies a plan, and a client may preview one.
+
+    A client passes a `view`, which brings a job up to date where the index lags behind.
+    """
+
     def __init__(
         self, index: Reader, facts: Facts, view: Callable[[Record], Record] = lambda job: job
     ) -> None:
-        """`view` is for a client, which must look ahead of the index."""
-        self._index, self._facts, self._view = index, facts, view
+        self._index = index
+        self._facts = facts
+        self._view = view
 
     def _jobs(self, ids: Sequence[int]) -> Iterator[Record]:
         return map(self._view, self._index.jobs(ids))
 
-    def _meet(self, ids: Sequence[int], event: events.Event) -> Iterator[Meeting]:
+    def _cases(self, ids: Sequence[int], event: events.Event) -> Iterator[Case]:
         groups = self._index.alike(ids, likeness.for_event(event)) if ids else ()
         return ((self._view(job), event, alike) for job, alike in groups)
 
     def each(self, ids: Sequence[int], event: events.Event) -> Iterator[Move]:
-        return moves(self._meet(ids, event), self._facts)
+        """Plan to put one event to all of these jobs."""
+        return moves(self._cases(ids, event), self._facts)
 
     def kill(self, ids: Sequence[int], grace: float | None) -> Iterator[Move]:
         return self.each(ids, events.AskToStop(Stop("cancelled by tsq kill", None, grace)))
 
     def requeue(self, ids: Sequence[int], grace: float | None, hold: bool) -> Iterator[Move]:
-        """Of a sweep, the members that do not run are left as they are."""
+        """Plan to put back those of these jobs that run. The others are left as they are."""
         chosen = set(ids)
         running = [job.id for job in self._index.running() if job.id in chosen]
         if ids and not running:
@@ -105,32 +122,42 @@ class Planner:
         return self.each(ids, events.Remove())
 
     def servers_of(self, ids: set[int], force: bool) -> set[int]:
-        """A job's server comes back with it, even one that succeeded, and so does that server's."""
+        """Return the servers that must run again if these jobs are retried.
+
+        A job's server comes back with it, even one that succeeded, and so does that server's own.
+        """
         clients = self._jobs(self._index.graph.clients_among(ids))
-        again = (job for job in clients if force or job.state != "succeeded")
-        servers = {job.task.server for job in again if job.task.server is not None}
-        return servers and servers | self.servers_of(servers, force=True)
+        retried = (job for job in clients if force or job.state != "succeeded")
+        servers = {job.task.server for job in retried if job.task.server is not None}
+        if not servers:
+            return set()
+        return servers | self.servers_of(servers, force=True)
 
     def retry(
-        self, named: set[int], others: set[int], servers: set[int], force: bool
+        self, named: set[int], dependents: set[int], servers: set[int], force: bool
     ) -> Iterator[Move]:
-        brought_back = servers - named if force else servers
-        meetings = itertools.chain(
-            self._meet([*brought_back], events.Retry(force=True, is_named=False, is_needed=True)),
-            self._meet([*named - brought_back], events.Retry(force)),
-            self._meet([*others - named - servers], events.Retry(force, is_named=False)),
-        )
-        return moves(meetings, self._facts)
+        """Plan `tsq retry`.
 
-    def check_parents(self, named: set[int], others: set[int], force: bool) -> None:
-        """Refuses to retry a job that would only be skipped again."""
+        `named` are the jobs that were selected, `dependents` are those that come along with
+        them, and `servers` are those that any of these need.
+        """
+        only_needed = servers - named if force else servers
+        as_a_server = events.Retry(force=True, is_named=False, is_needed=True)
+        cases = itertools.chain(
+            self._cases(list(only_needed), as_a_server),
+            self._cases(list(named - only_needed), events.Retry(force)),
+            self._cases(list(dependents - named - servers), events.Retry(force, is_named=False)),
+        )
+        return moves(cases, self._facts)
+
+    def check_parents(self, named: set[int], dependents: set[int], force: bool) -> None:
+        """Refuse to retry a job that would only be skipped again, because of a failed parent."""
         for job, parent, kind, why in self._index.graph.failed_parents(named, with_succeeded=force):
-            comes_back = (
-                self._index.find(parent)
-                if kind == "needs"
-                else force or parent in named or parent in others
-            )
-            if not comes_back:
+            if kind == "needs":  # A server comes back with its client, unless it was removed.
+                is_in_the_way = self._index.find(parent) is None
+            else:
+                is_in_the_way = not (force or parent in named or parent in dependents)
+            if is_in_the_way:
                 mend = "retry that job too, or use --force"
                 raise TsqError(f"job {job} would be skipped, as {why}; {mend}")
 
@@ -139,17 +166,21 @@ class Planner:
         waiting = self._index.among(ids, IS_WAITING)
         if waiting or not ids:
             return waiting
-        done = sorted({_what_it_has_done(job) for job in self._index.jobs(ids)}, reverse=True)
+        deeds = sorted({_what_it_has_done(job) for job in self._index.jobs(ids)}, reverse=True)
+        have = "has" if len(ids) == 1 else "have"
+        done = " or ".join(deeds) if deeds else "gone"
         raise TsqError(
-            f"{command} is for jobs that wait in this queue, and {name_jobs(ids)} "
-            f"{'has' if len(ids) == 1 else 'have'} {' or '.join(done) or 'gone'}"
+            f"{command} is for jobs that wait in this queue, and {name_jobs(ids)} {have} {done}"
         )
 
     def put_first(self, waiting: Sequence[int], first_position: int) -> Iterator[Move]:
-        top = self._index.top_priority()
-        places = enumerate(self._jobs(waiting), start=first_position)
-        meetings = ((job, events.Reorder(top, place, "put first"), ()) for place, job in places)
-        return moves(meetings, self._facts)
+        """Plan to give these jobs the top priority, and the positions from `first_position` on."""
+        priority = self._index.top_priority()
+        cases = (
+            (job, events.Reorder(priority, position, "put first"), ())
+            for position, job in enumerate(self._jobs(waiting), start=first_position)
+        )
+        return moves(cases, self._facts)
 
 
 def _what_it_has_done(job: Record) -> str:

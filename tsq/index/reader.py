@@ -1,4 +1,4 @@
-"""The queries that clients and the daemon share."""
+"""Reads jobs and facts from the index, with the queries that clients and the daemon share."""
 
 import functools
 import json
@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tsq.core.errors import TsqError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import (
-    Launch,
-    Outcome,
-    Record,
-)
+from tsq.core.job.record import Launch, Outcome, Record
 from tsq.core.job.states import STATES
 from tsq.core.schedule.needs import Need
 from tsq.core.stored import unpack
@@ -26,10 +22,12 @@ from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, UNFOLDED
 if TYPE_CHECKING:
     from tsq.protocol.messages import Selection
 
-_AT_ONCE = 500
+_IDS_PER_QUERY = 500
 # A job answers to its own name, its sweep's, and that of an `add --once` that found it.
 _NAME_COLUMNS = (("jobs", "name"), ("jobs", "sweep"), ("reused", "name"))
 _LONGEST_PATTERN = 2000
+_LARGEST_LIMIT = 1 << 62  # SQLite's integers have 64 bits.
+_SEARCHED_COLUMNS = ("id", "state", "name", "sweep", "task", "outcome")
 
 
 @functools.lru_cache(maxsize=1)
@@ -37,27 +35,32 @@ def _parse_cards(text: str | None) -> list[Card]:
     return unpack(facts.CARDS.kind, json.loads(text or "[]"))
 
 
-def _marks(values: Sequence[object]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
 class Reader:
+    """Answers questions about the jobs in an open index, and changes nothing."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._running: dict[tuple[object, ...], Record] = {}
+        self._running: dict[tuple[object, ...], Record] = {}  # By the row that each came from.
         self.graph = Graph(connection)
 
     def _run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
 
     def _column(self, sql: str, *values: object) -> list[Any]:
+        """Return the first value of each row that a query finds."""
         return [row[0] for row in self._run(sql, *values)]
 
     def _value(self, sql: str, *values: object) -> Any:
-        return next(iter(self._column(sql, *values)), None)
+        """Return the first value of the first row that a query finds, or None if it finds none."""
+        column = self._column(sql, *values)
+        return column[0] if column else None
 
-    def _records(self, rest: str, *values: object) -> list[Record]:
-        found = self._run(f"SELECT {rows.COLUMNS} FROM jobs {rest}", *values)
+    def _records(self, clauses: str, *values: object) -> list[Record]:
+        found = self._run(f"SELECT {rows.COLUMNS} FROM jobs {clauses}", *values)
         return [rows.to_record(row) for row in found]
 
     def _stored_fact(self, fact: facts.Fact[Any]) -> str | None:
@@ -73,44 +76,55 @@ class Reader:
         return list(_parse_cards(self._stored_fact(facts.CARDS)))
 
     def unfinished_by_group(self) -> Counter[tuple[str, str]]:
-        """How many jobs each group has in each state."""
+        """Count the unfinished jobs that have a group, by that group and their state."""
         counts = Counter[tuple[str, str]]()
         sql = f"SELECT need, state, count(*) FROM jobs WHERE {IS_UNFINISHED} GROUP BY 1, 2"
         for key, state, jobs in self._run(sql):
-            if (need := Need.from_key(key)) and need.group:
+            need = Need.from_key(key)
+            if need and need.group:
                 counts[need.group, state] += jobs
         return counts
 
     def find(self, job: int) -> Record | None:
-        return next(iter(self._records("WHERE id = ?", job)), None)
+        found = self._records("WHERE id = ?", job)
+        return found[0] if found else None
 
     def job(self, job: int) -> Record:
+        """Return the job with this id, or raise the error that a user is shown if there is none."""
         if record := self.find(job):
             return record
         raise TsqError(f"there is no job {job}; see tsq list --all")
 
     def jobs(self, ids: Sequence[int]) -> Iterator[Record]:
-        """In the order given, less any that are gone."""
-        for start in range(0, len(ids), _AT_ONCE):
-            some = ids[start : start + _AT_ONCE]
-            found = {job.id: job for job in self._records(f"WHERE id IN ({_marks(some)})", *some)}
-            yield from (found[each] for each in some if each in found)
+        """Yield the jobs with these ids in the order given, less any that are gone."""
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            some = ids[start : start + _IDS_PER_QUERY]
+            found = {
+                job.id: job for job in self._records(f"WHERE id IN ({_placeholders(some)})", *some)
+            }
+            yield from (found[job] for job in some if job in found)
 
     def alike(self, ids: Sequence[int], traits: str) -> Iterator[tuple[Record, list[int]]]:
-        """One job for each value of `traits`, with the ids of the others that have it."""
+        """Group these jobs by the SQL expressions `traits`, which `likeness.py` provides.
+
+        Yield one job of each group, with the ids of the others in it.
+        """
         sql = f"SELECT json_group_array(jobs.id) FROM {GIVEN} GROUP BY {traits}"
         groups = map(json.loads, self._column(sql, json.dumps(list(ids))))
-        others = {first: rest for first, *rest in groups}
-        return ((job, others[job.id]) for job in self.jobs(sorted(others)))
+        others_by_first = {first: others for first, *others in groups}
+        return ((job, others_by_first[job.id]) for job in self.jobs(sorted(others_by_first)))
 
     def select(self, selectors: Iterable[str]) -> list[int]:
-        """The ids that `7`, `3-9`, names and patterns stand for. Each must match something."""
+        """Return the ids that words such as `7`, `3-9`, `train` and `train*` stand for.
+
+        Each word must match some job. A name means only the latest add that used it.
+        """
         ids: list[int] = []
         for word in selectors:
             if ends := id_range(word):
                 found = self._column("SELECT id FROM jobs WHERE id BETWEEN ? AND ?", *ends)
             else:
-                found = self._latest_named(inert(word)) or self._like(inert(word))
+                found = self._latest_named(inert(word)) or self._named_like(inert(word))
             if not found:
                 what = word if ends else f"named {word!r}"
                 raise TsqError(f"there is no job {what}; see tsq list --all")
@@ -118,10 +132,14 @@ class Reader:
         return list(dict.fromkeys(ids))
 
     def _named(self, condition: str, *values: object) -> list[int]:
-        each = (f"SELECT id FROM {t} WHERE {column} {condition}" for t, column in _NAME_COLUMNS)
-        return sorted(self._column(" UNION ".join(each), *values))
+        """Return the jobs with a name for which this SQL, such as `= ?1`, holds."""
+        queries = [
+            f"SELECT id FROM {table} WHERE {column} {condition}" for table, column in _NAME_COLUMNS
+        ]
+        return sorted(self._column(" UNION ".join(queries), *values))
 
     def _latest_batch(self, name: str) -> float | None:
+        """Return the batch of the latest add that used this name, if any did."""
         batches = [
             self._value(f"SELECT max(batch) FROM {table} WHERE {column} = ?", name)
             for table, column in _NAME_COLUMNS
@@ -131,34 +149,46 @@ class Reader:
     def _latest_named(self, name: str) -> list[int]:
         return self._named("= ?1 AND batch = ?2", name, self._latest_batch(name))
 
-    def _like(self, pattern: str) -> list[int]:
+    def _earlier_named(self, name: str) -> list[int]:
+        return self._named("= ?1 AND batch < ?2", name, self._latest_batch(name))
+
+    def _named_like(self, pattern: str) -> list[int]:
+        """Return the jobs with a name that matches a pattern, in which only `*` is special."""
         if "*" not in pattern or len(pattern) > _LONGEST_PATTERN:
             return []
         return self._named("GLOB ?1", pattern.replace("[", "[[]").replace("?", "[?]"))
 
     def left_out(self, selectors: Sequence[str]) -> list[str]:
-        """A note for each name that earlier jobs have too, unless another word selects those."""
-        names = [word for word in selectors if not id_range(word)]
-        earlier = {
-            name: self._named("= ?1 AND batch < ?2", inert(name), self._latest_batch(inert(name)))
-            for name in names
+        """Return a note for each of these names that jobs of earlier adds have too.
+
+        There is none if the other words select those jobs anyway.
+        """
+        earlier_by_name = {
+            word: self._earlier_named(inert(word)) for word in selectors if not id_range(word)
         }
-        chosen = set(self.select(selectors) if any(earlier.values()) else ())
-        return [
-            f"{name} means its latest add, which leaves out {name_some_jobs(rest)}; "
-            f"{quote(name + '*')} takes those too"
-            for name, ids in earlier.items()
-            if (rest := set(ids) - chosen)
-        ]
+        if not any(earlier_by_name.values()):
+            return []
+        chosen = set(self.select(selectors))
+        notes = []
+        for name, earlier in earlier_by_name.items():
+            if not_chosen := set(earlier) - chosen:
+                notes.append(
+                    f"{name} means its latest add, which leaves out {name_some_jobs(not_chosen)}; "
+                    f"{quote(name + '*')} takes those too"
+                )
+        return notes
 
     def choose(self, selection: "Selection") -> list[int]:
-        """In the order of its words or ids, and else oldest first."""
+        """Return the ids of a selection: as its words or ids list them, and else oldest first."""
+        states = selection.get("states", ())
+        ended_before = selection.get("ended_before")
         named = self.select(selection["words"]) if "words" in selection else selection.get("ids")
-        if named is not None and not selection.keys() & {"states", "ended_before"}:
+        if named is None:
+            return self.matching(states, ended_before=ended_before)
+        if "states" not in selection and "ended_before" not in selection:
             return named
-        states, before = selection.get("states", ()), selection.get("ended_before")
-        found = self.matching(states, None, before, among=named)
-        return found if named is None else list(filter(set(found).__contains__, named))
+        matching = set(self.matching(states, ended_before=ended_before, among=named))
+        return [job for job in named if job in matching]
 
     def matching(
         self,
@@ -169,44 +199,63 @@ class Reader:
         among: Sequence[int] | None = None,
         newest: int | None = None,
     ) -> list[int]:
-        conditions, values = ["1"], list[object]()
+        """Return the ids of the jobs that pass all the filters given, oldest first.
+
+        With `among`, only those jobs are looked at. Without it, `newest` keeps only so many.
+        """
+        conditions = ["TRUE"]
+        values: list[object] = []
         if states:
-            conditions.append(f"state IN ({_marks(states)})")
+            conditions.append(f"state IN ({_placeholders(states)})")
             values += states
         if name is not None:
             conditions.append("(name = ? OR sweep = ?)")
-            values += [inert(name)] * 2
+            values += [inert(name), inert(name)]
         if ended_before is not None:
             conditions.append("ended_at < ?")
             values.append(ended_before)
         where = " AND ".join(conditions)
         if among is not None:
             return sorted(self.among(among, where, *values))
-        last = "" if newest is None else f"ORDER BY id DESC LIMIT {min(max(0, newest), 1 << 62):d}"
-        return sorted(self._column(f"SELECT id FROM jobs WHERE {where} {last}", *values))
+        sql = f"SELECT id FROM jobs WHERE {where}"
+        if newest is not None:
+            sql += " ORDER BY id DESC LIMIT ?"
+            values.append(min(max(0, newest), _LARGEST_LIMIT))
+        return sorted(self._column(sql, *values))
 
     def among(self, ids: Sequence[int], condition: str, *values: object) -> list[int]:
-        """Those that meet it, in the order given, at a cost that no other job adds to."""
+        """Return those of these jobs that meet an SQL condition, in the order given.
+
+        The cost does not depend on how many other jobs there are.
+        """
         return self._column(
             f"SELECT jobs.id FROM {GIVEN} WHERE {condition}", json.dumps(list(ids)), *values
         )
 
     def active_since(self, moment: float) -> list[int]:
-        """Those that are unfinished, or have ended since then."""
+        """Return the jobs that are unfinished, or have ended since that moment."""
         sql = "SELECT id FROM jobs INDEXED BY jobs_ended WHERE ended_at >= ?"
         return sorted([*self.unfinished(), *self._column(sql, moment)])
 
     def mentioning(self, pieces: Sequence[str], limit: int) -> list[Record]:
-        """The newest with all of these somewhere in their rows, in any ASCII case."""
-        parts = "id, state, name, sweep, task, outcome"
-        row = " || ' ' || ".join(f"coalesce({each}, '')" for each in parts.split(", "))
-        holds = f"(instr(lower({row}), lower(?)) OR instr(lower({row}), lower(?)))"
-        spellings = [form for each in pieces for form in (inert(each), json.dumps(each)[1:-1])]
-        where = " AND ".join(["1", *[holds] * len(pieces)])
+        """Return the newest jobs with each of these texts in their rows, in any ASCII case."""
+        row = " || ' ' || ".join(f"coalesce({column}, '')" for column in _SEARCHED_COLUMNS)
+        row_contains = f"instr(lower({row}), lower(?))"
+        conditions = ["TRUE"]
+        spellings = []
+        for piece in pieces:
+            # Some columns hold plain text and others JSON, which escapes quotes and non-ASCII.
+            as_in_json = json.dumps(piece)[1:-1]
+            conditions.append(f"({row_contains} OR {row_contains})")
+            spellings += [inert(piece), as_in_json]
+        where = " AND ".join(conditions)
         return self._records(f"WHERE {where} ORDER BY id DESC LIMIT ?", *spellings, limit)
 
     def running(self) -> list[Record]:
-        """The daemon asks several times a cycle, so a row is parsed only when it has changed."""
+        """Return the running jobs, by id.
+
+        The daemon asks several times a cycle, so a row is parsed only when it has changed.
+        """
         found = self._run(f"SELECT {rows.COLUMNS} FROM jobs WHERE state = 'running'")
         self._running = {row: self._running.get(row) or rows.to_record(row) for row in found}
         return sorted(self._running.values())
@@ -218,21 +267,22 @@ class Reader:
         return self._column("SELECT id FROM jobs WHERE id >= ?", first)
 
     def sweep_ids(self, job: Record) -> range:
-        first, last = (
-            self._value(
-                f"SELECT {end}(id) FROM jobs WHERE sweep = ? AND batch = ?", job.sweep, job.batch
-            )
-            for end in ("min", "max")
-        )
+        """Return the ids from the first to the last remaining member of this job's sweep."""
+        members = "FROM jobs WHERE sweep = ? AND batch = ?"
+        # SQLite finds a minimum or a maximum in an index at once, but only one in a query.
+        first = self._value(f"SELECT min(id) {members}", job.sweep, job.batch)
+        last = self._value(f"SELECT max(id) {members}", job.sweep, job.batch)
         return range(first, last + 1)
 
     def top_priority(self) -> int:
+        """Return the highest priority of any job that waits, or 0 if none does."""
         return int(self._value(f"SELECT max(priority) FROM jobs WHERE {IS_WAITING}") or 0)
 
     def has_unfinished(self) -> bool:
         return bool(self._column(f"SELECT 1 FROM jobs WHERE {IS_UNFINISHED} LIMIT 1"))
 
     def has_work(self) -> bool:
+        """Return whether a job is unfinished or a hook has yet to run."""
         has_hooks = self._column("SELECT 1 FROM hooks LIMIT 1")
         return self.has_unfinished() or bool(has_hooks)
 
@@ -240,12 +290,19 @@ class Reader:
         return self._column("SELECT job FROM hooks")
 
     def newest(self) -> int | None:
-        """The running job that started last; failing that, the job added last."""
-        running = [(job.launch.at, job.id) for job in self.running() if job.launch]
-        newest: int | None = max(running)[1] if running else self._value("SELECT max(id) FROM jobs")
-        return newest
+        """Return the running job that started last or, if none runs, the job added last."""
+        starts = [(job.launch.at, job.id) for job in self.running() if job.launch]
+        if starts:
+            _, last_started = max(starts)
+            return last_started
+        last_added: int | None = self._value("SELECT max(id) FROM jobs")
+        return last_added
 
     def next_in_line(self, limit: int, fold: int = UNFOLDED, *, held: bool = True) -> list[Record]:
+        """Return the waiting jobs that would start first, with or without those that are held.
+
+        `fold` is the batch of a sweep that `tsq list` shows as one row, or `UNFOLDED` for the rest.
+        """
         return self._records(
             f"INDEXED BY jobs_waiting WHERE fold = ? AND {IS_WAITING} AND (? OR state = 'queued') "
             "ORDER BY priority DESC, position LIMIT ?",
@@ -255,26 +312,32 @@ class Reader:
         )
 
     def last_ended(self, limit: int, fold: int = UNFOLDED) -> list[Record]:
-        rest = "WHERE fold = ? AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?"
-        return self._records(rest, fold, limit)
+        clauses = "WHERE fold = ? AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?"
+        return self._records(clauses, fold, limit)
 
     def failed_since(self, moment: float, limit: int) -> list[Record]:
-        rest = "WHERE state IN ('failed', 'lost') AND ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
-        return self._records(rest, moment, limit)
+        clauses = (
+            "WHERE state IN ('failed', 'lost') AND ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
+        )
+        return self._records(clauses, moment, limit)
 
     def members(self, batch: int, states: Sequence[str] = STATES) -> list[int]:
+        """Return the ids of one add's jobs that are in these states."""
         sql = "SELECT id FROM jobs WHERE state = ? AND batch = ?"
-        return sorted(job for state in states for job in self._column(sql, state, batch))
+        ids = []
+        for state in states:
+            ids += self._column(sql, state, batch)
+        return sorted(ids)
 
     def times_taken(self, batch: int, limit: int) -> list[float]:
-        """By the newest of its jobs that succeeded."""
+        """Return how many seconds the newest of one add's succeeded jobs took."""
         found = self._column(
             "SELECT json_extract(outcome, '$.elapsed') FROM jobs WHERE state = 'succeeded' "
             "AND batch = ? AND json_valid(outcome) ORDER BY id DESC LIMIT ?",
             batch,
             limit,
         )
-        return [each for each in found if isinstance(each, int | float)]
+        return [seconds for seconds in found if isinstance(seconds, int | float)]
 
     def failures_in(self, batch: int, limit: int) -> list[Record]:
         return self._records(
@@ -282,23 +345,31 @@ class Reader:
         )
 
     def tallies(self) -> dict[int, dict[str, int]]:
-        """How many jobs are in each state, by fold."""
+        """Return how many jobs are in each state, by fold."""
         folds: dict[int, dict[str, int]] = {}
         for fold, state, jobs in self._run("SELECT fold, state, jobs FROM tallies WHERE jobs"):
             folds.setdefault(fold, {})[state] = jobs
         return folds
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
+        """Return the number, launch and outcome of each attempt that a job's row no longer has.
+
+        Any that is damaged is left out.
+        """
         sql = "SELECT number, launch, outcome FROM attempts WHERE job = ?"
-        found = [
-            (number, rows.load(Launch, launch), rows.load(Outcome, ending))
-            for number, launch, ending in self._run(sql, job)
-        ]
-        return [each for each in found if all(each)]
+        attempts = []
+        for number, launch_json, outcome_json in self._run(sql, job):
+            launch = rows.load(Launch, launch_json)
+            outcome = rows.load(Outcome, outcome_json)
+            if number and launch and outcome:
+                attempts.append((number, launch, outcome))
+        return attempts
 
     def events(self, job: int) -> list[tuple[float, str]]:
+        """Return the time and the text of each event in a job's history, oldest first."""
         return list(self._run("SELECT at, text FROM events WHERE job = ? ORDER BY rowid", job))
 
     def damage(self) -> str | None:
+        """Return what SQLite finds wrong with the index, or None if it is sound."""
         verdict = self._value("PRAGMA quick_check(1)")
         return None if verdict == "ok" else " ".join(verdict.split())

@@ -1,13 +1,47 @@
 """Gathers what a report needs from the index."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
-from tsq.core.job.record import Record, Running, cards_held
+from tsq.core.job.record import Launch, Record, Running, cards_held
 from tsq.core.job.states import State
 from tsq.core.results import report
 from tsq.core.units import HOUR
 from tsq.index.reader import Reader
+
+
+class _Attempt(NamedTuple):
+    """What one attempt of a job has used, so far if it still runs."""
+
+    launch: Launch | None  # None if it has had no cards.
+    seconds: float
+    joules: float | None
+
+
+def _attempts(index: Reader, job: Record, state: State, now: float) -> list[_Attempt]:
+    """Return all of a job's attempts. `state` is the one that the report shows for it."""
+    attempts = []
+    attempts_in_row = 1 if job.launch else 0
+    if job.attempt > attempts_in_row:
+        for _, launch, outcome in index.earlier_attempts(job.id):
+            attempts.append(_Attempt(launch, outcome.seconds or 0, outcome.usage.get("energy")))
+    # A job that waits in Slurm's queue has been launched, but has no cards yet.
+    counted_launch = None if state == "queued" else job.launch
+    if job.outcome:
+        joules = job.outcome.usage.get("energy")
+        attempts.append(_Attempt(counted_launch, job.outcome.seconds or 0, joules))
+    elif isinstance(job.phase, Running):
+        joules = job.phase.gpu_use.energy if job.phase.gpu_use else None
+        attempts.append(_Attempt(counted_launch, now - job.phase.launch.at, joules))
+    return attempts
+
+
+def _gpu_hours(job: Record, attempt: _Attempt, memory_by_card: Mapping[str, int | None]) -> float:
+    if attempt.launch is None:
+        return 0
+    cards = cards_held(attempt.launch.task or job.task, attempt.launch, memory_by_card)
+    return cards * attempt.seconds / HOUR
 
 
 def groups_of(
@@ -15,21 +49,18 @@ def groups_of(
     jobs: Iterable[Record],
     state_of: Callable[[Record], State] = lambda job: job.state,
 ) -> list[report.Group]:
-    memory, now = {card.uuid: card.memory_total for card in index.cards()}, time.time()
+    """Sum up these jobs by sweep or name, with the GPU hours and the energy of all attempts."""
+    memory_by_card = {card.uuid: card.memory_total for card in index.cards()}
+    now = time.time()
 
-    def row(job: Record) -> tuple[Record, State, float, float | None]:
-        state, has_earlier = state_of(job), job.attempt > bool(job.launch)
-        earlier = index.earlier_attempts(job.id) if has_earlier else ()
-        runs = [(launch, ending.seconds or 0) for _, launch, ending in earlier]
-        if job.launch and state != "queued":
-            seconds = job.outcome.seconds if job.outcome else now - job.launch.at
-            runs.append((job.launch, seconds or 0))
-        hours = (cards_held(each.task or job.task, each, memory) * s / HOUR for each, s in runs)
-        usages = [ending.usage for _, _, ending in earlier]
-        if isinstance(job.phase, Running) and job.phase.gpu_use:
-            usages.append(job.phase.gpu_use.figures)
-        usages += [job.outcome.usage] if job.outcome else []
-        energies = [joules for each in usages if (joules := each.get("energy")) is not None]
-        return job, state, sum(hours), sum(energies) if energies else None
+    def with_figures(job: Record) -> tuple[Record, State, float, float | None]:
+        state = state_of(job)
+        gpu_hours = 0.0
+        joules = None
+        for attempt in _attempts(index, job, state, now):
+            gpu_hours += _gpu_hours(job, attempt, memory_by_card)
+            if attempt.joules is not None:
+                joules = (joules or 0) + attempt.joules
+        return job, state, gpu_hours, joules
 
-    return report.groups(map(row, jobs))
+    return report.groups(map(with_figures, jobs))

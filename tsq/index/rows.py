@@ -1,4 +1,4 @@
-"""A job's record as a row of `jobs`, and back."""
+"""Turns a job's record into a row of the table `jobs`, and back."""
 
 import json
 from collections.abc import Sequence
@@ -22,15 +22,18 @@ from tsq.core.stored import pack, unpack
 from tsq.core.text import inert
 from tsq.linux.machine import boot_id
 
-PLAIN = Record._fields[: Record._fields.index("task")]
+# The fields of a record that are stored as they are, each in a column of its name.
+_PLAIN_COLUMNS = Record._fields[: Record._fields.index("task")]
+# What a query must select for `to_record`.
 COLUMNS = ", ".join(
-    (*PLAIN, "state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use")
+    (*_PLAIN_COLUMNS, "state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use")
 )
-_OF_PHASES = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")
+# The columns that only some phases fill. They are NULL in the others.
+_PHASE_COLUMNS = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")
 
 
 def load(kind: Any, text: str | None) -> Any:
-    """None if it is absent or damaged."""
+    """Parse the JSON of a column as this type. Return None if it is absent or damaged."""
     try:
         return unpack(kind, json.loads(text)) if text else None
     except (ValueError, TypeError):
@@ -38,6 +41,7 @@ def load(kind: Any, text: str | None) -> Any:
 
 
 def store(value: Any) -> Any:
+    """Return a value as its column holds it. A named tuple becomes JSON."""
     if isinstance(value, tuple):
         return json.dumps(pack(value), separators=(",", ":"))  # type: ignore[arg-type]
     # SQLite refuses a lone surrogate, and these columns are only ever shown or compared.
@@ -45,7 +49,10 @@ def store(value: Any) -> Any:
 
 
 def to_record(row: Sequence[Any]) -> Record:
-    """One damaged row must not hide the others, so what cannot be read of it is made up."""
+    """Return the job that a row of `COLUMNS` describes.
+
+    One damaged row must not hide the others, so what cannot be read of it is made up.
+    """
     *plain, state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use = row
     phase: Pending | Running | Ended
     if state in WAITING:
@@ -60,11 +67,16 @@ def to_record(row: Sequence[Any]) -> Record:
 
 
 def to_columns(job: Record) -> dict[str, Any]:
-    """All but those that follow from the task. Values still need `store`."""
-    columns = dict(zip(PLAIN, job, strict=False), state=job.state, **dict.fromkeys(_OF_PHASES))
+    """Return a job's values by column, apart from its task and what follows from that.
+
+    Each value must still go through `store`.
+    """
+    columns: dict[str, Any] = dict(zip(_PLAIN_COLUMNS, job, strict=False))
+    columns["state"] = job.state
+    columns.update(dict.fromkeys(_PHASE_COLUMNS))
     match job.phase:
-        case Pending(since, _, not_before, note):
-            return columns | {"ready_at": since, "not_before": not_before, "note": note}
+        case Pending(ready_at, _, not_before, note):
+            return columns | {"ready_at": ready_at, "not_before": not_before, "note": note}
         case Running() as phase:
             return columns | phase._asdict()
         case Ended() as phase:

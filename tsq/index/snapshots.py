@@ -1,6 +1,7 @@
-"""Which snapshots are in use: by a job's next attempt, by an earlier one, or by a mere path.
+"""Records which snapshots are in use, so that no job loses its own.
 
-A job that runs in a snapshot may queue another there, which has no snapshot of its own.
+A job uses the snapshot of each of its attempts, and any that a path in its task leads into: a job
+that runs in a snapshot may queue another there, which has no snapshot of its own.
 """
 
 import json
@@ -14,24 +15,31 @@ _MENTION = re.compile(r"/snapshots/([0-9a-f]{12})\b")
 
 
 class SnapshotUses:
+    """The table of which job uses which snapshot."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._run, self._many = connection.execute, connection.executemany
+        self._run = connection.execute
+        self._run_many = connection.executemany
 
     def note(self, first: int, last: int) -> None:
-        """Add what the tasks of these jobs mention now."""
+        """Record the snapshots that the tasks of the jobs from `first` to `last` now mention."""
         sql = "SELECT id, task FROM jobs WHERE id BETWEEN ? AND ? AND task LIKE '%/snapshots/%'"
-        found = self._run(sql, (first, last))
-        uses = [(job, name) for job, task in found for name in set(_MENTION.findall(task))]
-        self._many("INSERT OR IGNORE INTO snapshot_uses VALUES (?, ?)", uses)
+        uses = []
+        for job, task in self._run(sql, (first, last)):
+            uses += [(job, name) for name in set(_MENTION.findall(task))]
+        self._run_many("INSERT OR IGNORE INTO snapshot_uses VALUES (?, ?)", uses)
 
     def forget(self, job: int) -> None:
         self._run("DELETE FROM snapshot_uses WHERE job = ?", (job,))
 
     def of(self, ids: Iterable[int]) -> set[str]:
+        """Return the names of the snapshots that any of these jobs uses."""
+        # The plus keeps SQLite from going through the whole index of snapshots.
         sql = f"SELECT DISTINCT +snapshot FROM snapshot_uses WHERE job IN {LISTED}"
         return {name for (name,) in self._run(sql, (json.dumps(list(ids)),))}
 
     def unused(self, names: Iterable[str]) -> list[str]:
+        """Return those of these snapshots that no job uses."""
         sql = (
             "SELECT 1 FROM snapshot_uses WHERE snapshot = ?1 "
             "UNION ALL SELECT 1 FROM jobs WHERE snapshot = ?1 LIMIT 1"

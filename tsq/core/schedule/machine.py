@@ -1,7 +1,7 @@
-"""The machine with nothing on it, for questions about what would fit, and when."""
+"""Models the machine with only chosen jobs on it, to tell what would fit, and when."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tsq.core.gpu.cards import LEASE_UNIT, Card, lease_units
@@ -13,6 +13,8 @@ from tsq.core.schedule.scheduler import Waiting, schedule
 
 
 class Resident(NamedTuple):
+    """A job that runs on the machine, or is supposed to for the sake of a question."""
+
     job: int
     need: Need
     cards: Sequence[str] | None = None  # None until it is placed.
@@ -21,33 +23,40 @@ class Resident(NamedTuple):
 
 
 def idle_offer(card: Card, capacity: int | None = None) -> Offer:
-    """`capacity` is what the driver leaves of its memory, where that is known."""
+    """Return what a card would offer if it were well and nothing ran on it.
+
+    `capacity` is what the driver leaves of its memory, where that is known.
+    """
     capacity = capacity or card.memory_total or 0
     room = lease_units(capacity) * LEASE_UNIT if capacity else None
     return Offer(card, "free", room=room, room_without_tenants=capacity, capacity=capacity)
 
 
 def with_tenants(idle: Offer, residents: Iterable[Resident]) -> Offer:
+    """Return what is left of an idle card once the jobs that were placed on it move in."""
     offer = idle
-    for each in residents:
-        if idle.card.uuid in (each.cards or ()):
-            offer = placement.move_in(each.need, offer, each.job, each.started_at)
+    for resident in residents:
+        if resident.cards and idle.card.uuid in resident.cards:
+            offer = placement.move_in(resident.need, offer, resident.job, resident.started_at)
     return offer
 
 
 def fit_together(residents: Sequence[Resident], idle: Sequence[Offer], policy: Policy) -> bool:
-    """Whether all could run at once, if the scheduler placed in turn those that have no place."""
-    groups = {name: each._replace(paused=False) for name, each in policy.groups.items()}
+    """Return whether all these jobs could run at once on an otherwise idle machine.
+
+    The scheduler places those that have no cards yet, one after the other.
+    """
+    groups = {name: group._replace(paused=False) for name, group in policy.groups.items()}
     policy = policy._replace(reserve_after=math.inf, groups=groups)
-    placed = [each for each in residents if each.cards is not None]
-    for each in residents:
-        if each.cards is not None:
-            continue
-        lines: Mapping[Need, list[Waiting]] = {each.need: [Waiting((0, 0), each.job, 0)]}
-        running = [Occupant(other.need._replace(batch=None), 0) for other in placed]
+    placed = [resident for resident in residents if resident.cards is not None]
+    unplaced = [resident for resident in residents if resident.cards is None]
+    for resident in unplaced:
+        lines = {resident.need: [Waiting(rank=(0, 0), job=resident.job, since=0)]}
+        running = [Occupant(other.need._replace(batch=None), started_at=0) for other in placed]
         offers = [with_tenants(offer, placed) for offer in idle]
-        plan = schedule(lines, running, offers, policy, 0)
+        plan = schedule(lines, running, offers, policy, now=0)
         if not plan.starts:
             return False
-        placed.append(each._replace(cards=[offer.card.uuid for offer in plan.starts[0].offers]))
+        cards = [offer.card.uuid for offer in plan.starts[0].offers]
+        placed.append(resident._replace(cards=cards))
     return True
