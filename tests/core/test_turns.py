@@ -31,7 +31,7 @@ def busy(cards, need=ONE):
 def end(server, *jobs):
     """Their owner's daemon hears of it first."""
     for job in jobs:
-        server.turn(server.running.pop(job).uid)
+        server.cycle(server.running.pop(job).uid)
     return server.settle()
 
 
@@ -72,7 +72,7 @@ def test_no_card_is_left_for_a_job_that_could_not_have_it(need, policy):
     server.add(2, need)
     server.settle()
     server.running.pop(1)
-    assert len(server.turn(1).starts) == 1
+    assert len(server.cycle(1).starts) == 1
 
 
 def test_shared_cards_are_drained_for_an_overdue_job_of_another_user():
@@ -176,7 +176,7 @@ def test_queues_never_all_wait_for_each_other(seeds):
             while victims := server.settle():
                 for run in map(server.running.pop, victims):
                     server.add(run.uid, run.need)
-            assert not any(server.turn(uid).offered for uid in server.lines)
+            assert not any(server.cycle(uid).offered for uid in server.lines)
             server.advance(server.now + chance.choice([60, HOUR]))
         assert not any(line for lines in server.lines.values() for line in lines.values())
 
@@ -244,5 +244,5 @@ def test_a_notice_with_any_value_is_ignored_or_harmless(part, data):
     if found := notice.decode(json.dumps(fields).encode()):
         server.notices[2] = found
     server.running.pop(1)
-    plan = server.turn(1)
+    plan = server.cycle(1)
     assert len(plan.starts) + len(plan.offered) == 1 or "kept for" in server.reasons[1][0]

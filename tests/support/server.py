@@ -119,7 +119,7 @@ class Server:
             1, round(self.means[uid], 3), [*wanted.values()], room, 0, self._listed(uid)
         )
 
-    def turn(self, uid):
+    def cycle(self, uid):
         """One waking of that user's daemon."""
         plan = schedule(*self._view(uid), self.now, self._neighbours(uid))
         for job, need, offers in plan.starts:
@@ -134,6 +134,6 @@ class Server:
         """Until no daemon has anything to start. Returns the jobs that are to be preempted."""
         for uid in self.lines:
             self.publish(uid)
-        while sum(len(self.turn(uid).starts) for uid in self.lines):
+        while sum(len(self.cycle(uid).starts) for uid in self.lines):
             pass
-        return [job for uid in self.lines for job in self.turn(uid).preempt]
+        return [job for uid in self.lines for job in self.cycle(uid).preempt]

@@ -1,6 +1,6 @@
 """Asks the scheduler what to start and what to preempt, and has that done.
 
-`launching.py` starts each job, and `publishing.py` tells clients and other queues what still waits.
+`starting.py` starts each job, and `publishing.py` tells clients and other queues what still waits.
 """
 
 import time
@@ -26,7 +26,6 @@ from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.neighbourhood import Neighbourhood
-from tsq.daemon.launching import Launcher
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.publishing import Publisher, Situation
 from tsq.daemon.scheduler_input import (
@@ -36,6 +35,7 @@ from tsq.daemon.scheduler_input import (
     with_auto_vram,
 )
 from tsq.daemon.shared import Shared
+from tsq.daemon.starting import Starter
 from tsq.index import facts
 from tsq.index.lines import STAND_IN
 from tsq.linux import files
@@ -86,7 +86,7 @@ class Dispatcher:
         self._fleet = fleet
         self._lifecycle = lifecycle
         self._local = local
-        self.launcher = Launcher(shared, fleet, lifecycle, backends)
+        self.starter = Starter(shared, fleet, lifecycle, backends)
         self.neighbourhood = Neighbourhood(shared, fleet)
         self._publisher = Publisher(shared, fleet, self.neighbourhood)
         self._reprieve = Reprieve()
@@ -147,7 +147,7 @@ class Dispatcher:
     def _find_trouble(self) -> str | None:
         if files.free_bytes(self._shared.home.path) < _LEAST_FREE_SPACE:
             return f"the disk that holds {self._shared.home.path} is full"
-        return self.launcher.trouble
+        return self.starter.trouble
 
     def _look_around(
         self, lines: WaitingLines, running: Sequence[Record], needs_cards: bool
@@ -228,7 +228,7 @@ class Dispatcher:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
                 plan.reasons[start.need] = waits.LastCheck()
-            elif self.launcher.start(start):
+            elif self.starter.start(start):
                 started.add(start.job)
             else:
                 self._shared.wakeups.wake_in(_PAUSE_AFTER_A_FAILED_START)

@@ -30,9 +30,9 @@ def reconcile(
         news = backend.observe(job)
         moved = lifecycle.move(job, news) if news else job
         if isinstance(news, events.Finish):
-            dispatcher.launcher.note_success()
+            dispatcher.starter.note_success()
         elif isinstance(news, events.NeverRan):
-            dispatcher.launcher.note_failure(job)
+            dispatcher.starter.note_failure(job)
         elif moved.stop:
             backend.stop(moved)
 

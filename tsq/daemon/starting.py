@@ -30,7 +30,7 @@ def _pause(doublings: int) -> float:
     return min(1 << doublings, _LONGEST_PAUSE)
 
 
-class Launcher:
+class Starter:
     """Takes the leases for a job, marks it as running, and hands it to its backend."""
 
     def __init__(
