@@ -1,4 +1,4 @@
-"""A job's fields, as `--json` prints them."""
+"""Gathers a job's fields, as `--json` prints them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,10 +22,11 @@ USAGE_KEYS = (
     "mean_gpu_util",
     "energy",
 )
-_LAST_MOMENT = 2**37
+_LAST_MOMENT = 2**37  # Some 4,000 years away. A date cannot be written much beyond that.
 
 
 def moment_or_none(moment: float | None) -> str | None:
+    """Format a time for JSON. Return None if it is unknown or absurdly far away."""
     return format_time(moment) if moment and moment < _LAST_MOMENT else None
 
 
@@ -41,8 +42,10 @@ def request_of(task: Task) -> dict[str, int | None]:
 def fields_of(viewer: Viewer, record: Record) -> dict[str, Any]:
     """Return the fields that tsq(1) describes, and that `tsq.Job` has."""
     row = viewer.row(record)
-    job, ending, copy = row.job, row.ending, row.job.shown_task.snapshot
-    task, launch, attempt = job.shown_task, job.launch, Attempt.of(viewer.home, job)
+    job, ending = row.job, row.ending
+    task, launch = job.shown_task, job.launch
+    attempt = Attempt.of(viewer.home, job)
+    # None if the runner has noted nothing, in which case the metrics are read from the log.
     noted = attempt.summary() if launch else Summary()
     summary = noted or Summary()
     return {
@@ -83,14 +86,15 @@ def fields_of(viewer: Viewer, record: Record) -> dict[str, Any]:
         "port": summary.port,
         "metrics": metrics_of(attempt, noted),
         "result": None if summary.result is None else dict(summary.result),
-        "commit": copy["commit"] if copy else summary.commit,
-        "dirty": copy["dirty"] if copy else summary.dirty,
+        "commit": task.snapshot["commit"] if task.snapshot else summary.commit,
+        "dirty": task.snapshot["dirty"] if task.snapshot else summary.dirty,
         "expected_start": moment_or_none(row.expected_start),
         "expected_end": moment_or_none(row.expected.end if row.expected else None),
     }
 
 
 def job(home: Home, *, job: int | str | None) -> dict[str, Any]:
+    """Return the fields of one job: by default the newest that runs, or else the newest."""
     with read_index(home) as index:
         return fields_of(Viewer(home, index), pick_one(index, job))
 
@@ -103,9 +107,11 @@ def jobs(home: Home, *, ids: Sequence[int]) -> list[dict[str, Any]]:
 
 
 class Tagged(NamedTuple):
+    """A job as a front end such as `tsq-ts` needs it."""
+
     fields: dict[str, Any]
     tags: Mapping[str, Any]  # What a front end has stored with the job.
-    position: int
+    position: int  # Its place in the queue. Lowest goes first.
 
 
 def tagged_jobs(home: Home, finished: int) -> list[Tagged]:

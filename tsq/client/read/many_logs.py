@@ -1,4 +1,7 @@
-"""Searches and follows the logs of several jobs, a line at a time."""
+"""Searches and follows the logs of several jobs, a line at a time.
+
+A line that is redrawn with carriage returns, as a progress bar is, consists of several frames.
+"""
 
 import itertools
 import re
@@ -19,10 +22,12 @@ from tsq.core.output.lines import without_escapes
 from tsq.home.paths import Home
 from tsq.index.schema import IS_WAITING
 
-_POLL = 0.1
+_POLL_SECONDS = 0.1
 
 
 class LogLine(TypedDict):
+    """One line of output, with the job that printed it."""
+
     id: int
     params: dict[str, str]
     line: str  # Without colours or its newline. Of one that was redrawn, one frame.
@@ -33,21 +38,30 @@ def _line_of(job: Record, line: str) -> LogLine:
 
 
 class Lines:
-    """Text out of pieces, each ending where a line or a frame does."""
+    """Turns chunks of a log, which may end anywhere, into texts of whole lines."""
 
     def __init__(self) -> None:
-        self._rest = b""
+        self._unfinished = b""
 
     def take(self, chunks: Iterable[bytes], *, is_last: bool) -> Iterator[str]:
+        """Yield texts of one or more lines. An unfinished line is kept back unless `is_last`."""
         for chunk in chunks:
-            data = self._rest + chunk
-            end = data.rfind(b"\n") + 1
-            if len(data) - end > CHUNK:
-                end = data.rfind(b"\r", end) + 1 or len(data)
-            self._rest = data[end:]
-            yield from [_text(data[:end]).removesuffix("\n")] if end else ()
-        if is_last and self._rest:
-            yield _text(self._rest)
+            data = self._unfinished + chunk
+            end = _end_of_whole_lines(data)
+            self._unfinished = data[end:]
+            if end:
+                yield _text(data[:end]).removesuffix("\n")
+        if is_last and self._unfinished:
+            yield _text(self._unfinished)
+
+
+def _end_of_whole_lines(data: bytes) -> int:
+    """Return where to cut. A very long unfinished line is cut too, after a frame if possible."""
+    end = data.rfind(b"\n") + 1
+    if len(data) - end <= CHUNK:
+        return end
+    last_return = data.rfind(b"\r", end)
+    return len(data) if last_return == -1 else last_return + 1
 
 
 def _text(data: bytes) -> str:
@@ -56,7 +70,7 @@ def _text(data: bytes) -> str:
 
 
 def _frames(line: str) -> list[str]:
-    """The last first."""
+    """Return the frames of a line that are not blank, the last first."""
     return [each for each in reversed(line.split("\r")) if each.strip()] or [""]
 
 
@@ -65,6 +79,7 @@ def last_frame(line: str) -> str:
 
 
 def _matching(log: LogReader, pattern: re.Pattern[str]) -> Iterator[str]:
+    """Yield the lines that match. Of a redrawn line, yield only the last frame that does."""
     for text in Lines().take(log.read_new(), is_last=True):
         if pattern.search(text.replace("\r", "\n")):  # Most pieces need no closer look.
             for line in text.split("\n"):
@@ -88,6 +103,7 @@ def grep(
     fixed: bool = False,
     max_count: int | None = None,
 ) -> Iterator[LogLine]:
+    """Return the matching lines of these jobs' logs, or of all. Bad arguments raise at once."""
     compiled = _compile(values.checked("the pattern", values.text, pattern), ignore_case, fixed)
     most = values.checked("--max-count", values.integer(0), max_count)
     return _search(home, compiled, find(home, jobs=jobs), most)
@@ -105,6 +121,8 @@ def _search(
 
 
 class _Follower:
+    """Reads one job's log as it grows, and goes on to the log of each later attempt."""
+
     def __init__(self, home: Home, job: Record) -> None:
         self._home, self._attempt, self._lines = home, job.attempt, Lines()
         self.log = self._open(job)
@@ -118,6 +136,7 @@ class _Follower:
                 yield _line_of(job, last_frame(line))
 
     def read_new(self, job: Record) -> Iterator[LogLine]:
+        """Yield the lines that were printed since the last call, by any attempt."""
         while self._attempt < job.attempt:
             yield from self.read(job, self.log.read_new(), is_last=True)
             self.log.close()
@@ -127,30 +146,39 @@ class _Follower:
 
 
 def tail_each(home: Home, *, jobs: Jobs, lines: int, follow: bool) -> Iterator[LogLine]:
+    """Return the last lines of each job's log. A bad selection raises at once."""
     return _tails(home, select(home, jobs=jobs), lines, follow)
 
 
 def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[LogLine]:
-    """Following goes through retries, takes in each job as it starts, and ends with the last."""
+    """Yield the last lines of each log, and with `follow` all that comes until the last job ends.
+
+    Following goes through retries, and takes in each job as it starts.
+    """
     followers: dict[int, _Follower] = {}
     with read_index(home) as index:
         jobs = [current(home, index, job) for job in index.jobs(ids)]
+    # The jobs to follow, each with the attempt that it had at the start.
     pending = {job.id: job.attempt for job in jobs if follow and not job.outcome}
     try:
-        for job in (job for job in jobs if job.attempt):
+        for job in jobs:
+            if not job.attempt:
+                continue
             follower = followers[job.id] = _Follower(home, job)
-            yield from follower.read(job, follower.log.last_lines(lines), job.id not in pending)
-            if job.id not in pending:
+            is_last = job.id not in pending
+            yield from follower.read(job, follower.log.last_lines(lines), is_last)
+            if is_last:
                 followers.pop(job.id).log.close()
         while pending:
-            time.sleep(_POLL)
+            time.sleep(_POLL_SECONDS)
             revive(home)
             with read_index(home) as index:
+                # Of a long sweep most jobs wait, and loading each at every poll would be slow.
                 waiting = set(index.among(list(pending), IS_WAITING)) - followers.keys()
-                jobs = [
-                    current(home, index, j) for j in index.jobs(sorted(pending.keys() - waiting))
-                ]
-            pending = {job: pending[job] for job in (*waiting, *(job.id for job in jobs))}
+                to_read = sorted(pending.keys() - waiting)
+                jobs = [current(home, index, job) for job in index.jobs(to_read)]
+            not_removed = [*waiting, *(job.id for job in jobs)]
+            pending = {job_id: pending[job_id] for job_id in not_removed}
             for job in jobs:
                 if job.id not in followers:
                     followers[job.id] = _Follower(home, job._replace(attempt=pending[job.id]))

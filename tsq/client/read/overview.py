@@ -1,10 +1,10 @@
-"""What `list` and `top` show of a queue of any size, in a fixed number of queries."""
+"""Gathers what `list` and `top` show of a queue of any size, in a fixed number of queries."""
 
 import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tsq.client.index import read_index
@@ -18,11 +18,22 @@ from tsq.index.reader import Reader
 from tsq.index.schema import UNFOLDED
 
 _FAILURES_PER_SWEEP = 3
-_OPENED = 50
+_JOBS_OF_AN_OPENED_SWEEP = 50  # Of each kind: failed, last ended and next to start.
+_CANDIDATES_PER_MATCH = 10  # The index's own search is rough, so it is asked for more.
+# A sweep is shown in the first of these states that any of its jobs is in.
+_STATES_BY_INTEREST: tuple[State, ...] = (
+    "running",
+    *WAITING,
+    "failed",
+    "lost",
+    "cancelled",
+    "skipped",
+    "succeeded",
+)
 
 
 class Sweep(NamedTuple):
-    """A long sweep, as one row."""
+    """A long sweep, folded into one row."""
 
     batch: int
     ids: range
@@ -32,46 +43,79 @@ class Sweep(NamedTuple):
 
     @property
     def state(self) -> State:
-        order: tuple[State, ...] = (
-            "running",
-            *WAITING,
-            "failed",
-            "lost",
-            "cancelled",
-            "skipped",
-            "succeeded",
-        )
-        return next(state for state in order if self.tally.get(state))
+        return next(state for state in _STATES_BY_INTEREST if self.tally.get(state))
 
 
 class Overview(NamedTuple):
+    """The rows that are worth showing, and a summary of the whole queue."""
+
     rows: list[Row | Sweep]  # Those that wait are in the order in which they will start.
-    hidden: dict[str, int]
-    tally: dict[str, int]
-    standstill: str | None
-    end: Span | None
+    hidden: dict[str, int]  # How many jobs in each state no row stands for.
+    tally: dict[str, int]  # How many jobs are in each state.
+    standstill: str | None  # Why no job at all can start.
+    end: Span | None  # When all that is not held should be done.
 
 
 class _Group(NamedTuple):
+    """Rows that stay together: one job's, or a long sweep's and those of some of its jobs."""
+
     job: Record  # Decides where the rows go.
     rows: list[Row | Sweep]
 
 
 def _quote_but_braces(word: str) -> str:
+    """Quote a word for the shell, unless all that is special in it is a `{K}`."""
     return word if is_plain_word(word.replace("{", "").replace("}", "")) else quote(word)
 
 
-def _fold(index: Reader, viewer: Viewer, fold: int, tally: dict[str, int], opened: bool) -> _Group:
-    example = next(iter(index.next_in_line(1, fold) or index.last_ended(1, fold)), None)
-    example = example or next(job for job in index.running() if job.batch == fold)
-    members = index.failures_in(fold, _OPENED if opened else _FAILURES_PER_SWEEP)
-    if opened:
-        ended = [job for job in index.last_ended(_OPENED, fold) if job not in members]
-        members += [*ended, *index.next_in_line(_OPENED, fold)]
+def _job_group(viewer: Viewer, job: Record) -> _Group:
+    return _Group(job, [viewer.row(job)])
+
+
+def _example_of(index: Reader, batch: int) -> Record:
+    """Return a sweep's next job, or else the last to end, or else one that runs."""
+    if found := index.next_in_line(1, batch) or index.last_ended(1, batch):
+        return found[0]
+    return next(job for job in index.running() if job.batch == batch)
+
+
+def _sweep_group(viewer: Viewer, batch: int, tally: dict[str, int], is_opened: bool) -> _Group:
+    """Return a long sweep's row with a few of its failures, or with many jobs if it is opened."""
+    index = viewer.index
+    example = _example_of(index, batch)
+    if is_opened:
+        failures = index.failures_in(batch, _JOBS_OF_AN_OPENED_SWEEP)
+        ended = index.last_ended(_JOBS_OF_AN_OPENED_SWEEP, batch)
+        others_ended = [job for job in ended if job not in failures]
+        members = [*failures, *others_ended, *index.next_in_line(_JOBS_OF_AN_OPENED_SWEEP, batch)]
+    else:
+        members = index.failures_in(batch, _FAILURES_PER_SWEEP)
     argv = (example.task.template or {}).get("argv", example.task.argv)
     command = command_line(argv, _quote_but_braces)
-    summary = Sweep(fold, index.sweep_ids(example), tally, viewer.row(example), command)
+    summary = Sweep(batch, index.sweep_ids(example), tally, viewer.row(example), command)
     return _Group(example, [summary, *viewer.rows(members)])
+
+
+def _rows_in(groups: Iterable[_Group]) -> list[Row | Sweep]:
+    return list(itertools.chain.from_iterable(group.rows for group in groups))
+
+
+def _tallies(index: Reader, running: Iterable[Row]) -> dict[int, Counter[str]]:
+    """Count the jobs in each state: for each long sweep, and under `UNFOLDED` for all the others.
+
+    A job that the index has as running counts in the state that its row shows. It may have just
+    ended, or be waiting in Slurm's queue.
+    """
+    tallies = {fold: Counter(tally) for fold, tally in index.tallies().items()}
+    for row in running:
+        tally = tallies[row.job.batch if row.job.batch in tallies else UNFOLDED]
+        tally["running"] -= 1
+        tally[row.state] += 1
+    return {fold: +tally for fold, tally in tallies.items()}  # The plus drops states with no job.
+
+
+def _ended_at(group: _Group) -> float:
+    return group.job.outcome.ended_at if group.job.outcome else math.inf
 
 
 def overview(
@@ -82,38 +126,38 @@ def overview(
     *,
     finished_last: bool = False,
 ) -> Overview:
-    """Sweeps whose batch is in `opened` show more of their jobs."""
+    """Return every running job, the next that are `waiting`, and the last that have `finished`.
+
+    A long sweep counts as one. If its batch is in `opened`, it shows more of its jobs.
+    """
     with read_index(home) as index:
         viewer = Viewer(home, index)
-        folds = {fold: Counter(tally) for fold, tally in index.tallies().items()}
-        running = [(record, viewer.row(record)) for record in index.running()]
-        for record, job in running:
-            counts = folds[record.batch if record.batch in folds else UNFOLDED]
-            counts["running"] -= 1
-            counts[job.state] += 1
-        sweeps = {fold: +counts for fold, counts in sorted(folds.items()) if fold != UNFOLDED}
-        done = [fold for fold, counts in sweeps.items() if set(counts) <= set(FINAL)]
-        active = sorted(sweeps.keys() - set(done))
-        ahead = [_Group(job, [viewer.row(job)]) for job in index.next_in_line(waiting)]
-        ahead += (
-            _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in active[:waiting]
-        )
-        ahead.sort(key=lambda group: (-group.job.priority, group.job.position))
-        behind = [_Group(job, [viewer.row(job)]) for job in index.last_ended(finished)]
-        behind += (
-            _fold(index, viewer, fold, sweeps[fold], fold in opened) for fold in done[-finished:]
-        )
+        running = list(viewer.rows(index.running()))
+        tallies = _tallies(index, running)
+        sweeps = sorted(tallies.keys() - {UNFOLDED})
+        done = [batch for batch in sweeps if set(tallies[batch]) <= set(FINAL)]
+        active = sorted(set(sweeps) - set(done))
+
+        ahead = [_job_group(viewer, job) for job in index.next_in_line(waiting)]
+        for batch in active[:waiting]:
+            ahead.append(_sweep_group(viewer, batch, tallies[batch], batch in opened))
+        behind = [_job_group(viewer, job) for job in index.last_ended(finished)]
+        for batch in done[-finished:]:
+            behind.append(_sweep_group(viewer, batch, tallies[batch], batch in opened))
         end = viewer.forecast.end()
-    behind.sort(key=lambda group: group.job.outcome.ended_at if group.job.outcome else math.inf)
-    running.sort(key=lambda pair: (not pair[1].job.outcome, pair[1].state != "running"))
-    coming = [job for _, job in running] + [row for _, group in ahead[:waiting] for row in group]
-    past = [row for _, group in behind[-finished:][:: -1 if finished_last else 1] for row in group]
-    rows = [*coming, *past] if finished_last else [*past, *coming]
-    tally = sum(folds.values(), Counter[str]())
+
+    # First those that have just ended, then those that run, then those in Slurm's queue.
+    running.sort(key=lambda row: (not row.job.outcome, row.state != "running"))
+    ahead.sort(key=lambda group: (-group.job.priority, group.job.position))
+    coming = [*running, *_rows_in(ahead[:waiting])]
+    past = sorted(behind, key=_ended_at)[-finished:]
+    rows = [*coming, *_rows_in(reversed(past))] if finished_last else [*_rows_in(past), *coming]
+    tally = sum(tallies.values(), Counter[str]())
     return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill, end)
 
 
 def _hidden(tally: Counter[str], rows: list[Row | Sweep]) -> dict[str, int]:
+    """Count, by state, the jobs that have no row and are in no sweep that has one."""
     sweeps = [row for row in rows if isinstance(row, Sweep)]
     shown = sum((Counter(sweep.tally) for sweep in sweeps), Counter[str]())
     for row in rows:
@@ -123,9 +167,12 @@ def _hidden(tally: Counter[str], rows: list[Row | Sweep]) -> dict[str, int]:
 
 
 def search(home: paths.Home, text: str, limit: int = 200) -> list[Row]:
-    """The newest jobs with every word of the text in their id, state, name, command or reason."""
+    """Return the newest jobs that mention every word of `text`, oldest first.
 
-    def holds_all(row: Row) -> bool:
+    A word may be in a job's id, state, name, sweep, parameters, command or reason.
+    """
+
+    def mentions_every_word(row: Row) -> bool:
         job, task = row.job, row.job.shown_task
         parts = (
             job.id,
@@ -140,13 +187,13 @@ def search(home: paths.Home, text: str, limit: int = 200) -> list[Row]:
         return all(word in whole for word in text.lower().split())
 
     with read_index(home) as index:
-        found = index.mentioning(text.replace("=", " ").split(), 10 * limit)
-        jobs = filter(holds_all, Viewer(home, index).rows(found))
+        found = index.mentioning(text.replace("=", " ").split(), _CANDIDATES_PER_MATCH * limit)
+        jobs = filter(mentions_every_word, Viewer(home, index).rows(found))
         return list(itertools.islice(jobs, limit))[::-1]
 
 
 def other_hosts(home: paths.Home) -> list[str]:
-    """Hosts that share this home directory, and have a queue of their own in it."""
+    """Return the hosts that share this home directory and have their own queue in it."""
     root = paths.state_root()
     if home.path != paths.default_home() or not os.path.isdir(root):
         return []

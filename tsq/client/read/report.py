@@ -1,4 +1,4 @@
-"""`tsq report`: what has happened, and when the rest should be done."""
+"""Builds `tsq report`: what has happened, and when the rest should be done."""
 
 import math
 from collections import defaultdict
@@ -21,6 +21,8 @@ from tsq.index.reports import groups_of
 
 
 class Report(NamedTuple):
+    """Jobs summed up by sweep or name, with the forecast for those that have not ended."""
+
     groups: list[summing.Group]
     ends: Mapping[str | None, Span | None]  # By the name of each group that has jobs to come.
     standstill: str | None
@@ -40,14 +42,14 @@ class Report(NamedTuple):
         def when(span: Span | None) -> str | None:
             return moment_or_none(span.end) if span else None
 
-        groups = [
-            group._asdict()
-            | {
-                "failures": [{"reason": each.reason, "ids": each.ids} for each in group.failures],
-                "expected_end": when(self.ends.get(group.name)),
-            }
-            for group in self.groups
-        ]
+        groups = []
+        for group in self.groups:
+            fields = group._asdict()
+            fields["failures"] = [
+                {"reason": each.reason, "ids": each.ids} for each in group.failures
+            ]
+            fields["expected_end"] = when(self.ends.get(group.name))
+            groups.append(fields)
         hours = sum(group.gpu_hours for group in self.groups)
         return {
             "groups": json_safe(groups),
@@ -58,14 +60,19 @@ class Report(NamedTuple):
 
 
 def _last(spans: Iterable[Span | None]) -> Span | None:
-    found = [span or Span(0, math.inf) for span in spans]
-    last = max(found, key=lambda span: span.end, default=None)
-    return last if last and last.end < math.inf else None
+    """Return the span that ends last, or None if the end of any is unknown."""
+    known = []
+    for span in spans:
+        if span is None or span.end == math.inf:
+            return None
+        known.append(span)
+    return max(known, key=lambda span: span.end, default=None)
 
 
 def _report_on(home: Home, ids: Sequence[int]) -> Report:
     with read_index(home) as index:
-        viewer, spans = Viewer(home, index), defaultdict(list)
+        viewer = Viewer(home, index)
+        spans = defaultdict(list)
         jobs = [current(home, index, job) for job in index.jobs(ids)]
         for job in jobs:
             if job.state in ("queued", "running"):
@@ -81,4 +88,5 @@ def of_period(home: Home, jobs: Jobs | None, since: Duration | None) -> Report:
 
 
 def report(home: Home, *, jobs: Jobs | None, since: Duration | None = None) -> dict[str, Any]:
+    """Return the fields of `tsq report --json`."""
     return of_period(home, jobs, since).to_json()

@@ -1,4 +1,4 @@
-"""`tsq results`: each job's parameters beside its metrics."""
+"""Builds the table of `tsq results`: each job's parameters beside its metrics."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,13 +19,16 @@ from tsq.home.paths import Home
 
 
 class Table(NamedTuple):
+    """A row for each job, or for each mean over jobs if it `is_folded`."""
+
     rows: Sequence[Result | Mean]
     metrics: list[str]  # The columns that were asked for, or else that a person would want.
     is_folded: bool = False
-    left_out: Sequence[int] = ()  # Of the means, since they have not succeeded.
+    left_out: Sequence[int] = ()  # Jobs that are in no mean, since they have not succeeded.
 
 
 def _wanted(metric: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
+    """Read the words of `--metric`. Return each name, with its pattern if it was given one."""
     wanted: dict[str, re.Pattern[str] | None] = {}
     for word in metric:
         name, equals, source = word.partition("=")
@@ -38,22 +41,46 @@ def _wanted(metric: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
     return wanted
 
 
+def _given_name(job: Record) -> str | None:
+    """Return the name that the user gave. A sweep that was given none has a new one at each add."""
+    if name := (job.shown_task.template or {}).get("name"):
+        return str(name)
+    if not job.name:
+        return None
+    return job.sweep or job.name
+
+
 def _result(
     home: Home, job: Record, patterns: Mapping[str, re.Pattern[str]], returned: set[str]
 ) -> Result:
-    """Adds the names in its `$TSQ_RESULT` to `returned`."""
-    attempt, task = Attempt.of(home, job), job.shown_task
+    """Return a job's row, and add the names of the numbers in its `$TSQ_RESULT` to `returned`."""
+    attempt = Attempt.of(home, job)
     summary = attempt.summary() if job.launch else Summary()
-    metrics = {n: each for n, each in metrics_of(attempt, summary).items() if n not in patterns}
-    returned.update(numbers_in(summary.result) if summary and summary.result else ())
-    for name, pattern in patterns.items() if job.launch else ():
+    found = metrics_of(attempt, summary)
+    metrics = {name: value for name, value in found.items() if name not in patterns}
+    if summary and summary.result:
+        returned.update(numbers_in(summary.result))
+    if job.launch and patterns:
         from tsq.attempt.log_metrics import last_match  # Seldom needed, and slow to import.
 
-        if (value := last_match(attempt, pattern)) is not None:
-            metrics[name] = value
-    # A sweep that was given no name has a new one at each add.
-    typed = (task.template or {}).get("name") or (job.name and (job.sweep or job.name))
-    return Result(job.id, shown_state(home, job), dict(task.params), metrics, typed)
+        for name, pattern in patterns.items():
+            if (value := last_match(attempt, pattern)) is not None:
+                metrics[name] = value
+    params = dict(job.shown_task.params)
+    return Result(job.id, shown_state(home, job), params, metrics, _given_name(job))
+
+
+def _with_only(row: Result, names: Sequence[str]) -> Result:
+    return row._replace(metrics={name: row.metrics[name] for name in names if name in row.metrics})
+
+
+def _means(rows: list[Result], records: Sequence[Record], over: Sequence[str]) -> list[Mean]:
+    """Fold the rows of jobs that differ only in the parameters `over`."""
+    keys = tables.names_in(row.params for row in rows)
+    if rows and not keys:
+        raise TsqError("--mean-over folds a --param, and these jobs have none")
+    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in records}
+    return tables.means(rows, [tables.resolve(key, keys, "parameter") for key in over], commands)
 
 
 def table(
@@ -64,6 +91,7 @@ def table(
     highest: str | None,
     lowest: str | None,
 ) -> Table:
+    """Compare these jobs, or all. The metric named by `highest` or `lowest` sorts the rows."""
     if highest and lowest:
         raise UsageError("give --max or --min, not both")
     wanted = _wanted(values.checked("--metric", values.texts, metric))
@@ -72,28 +100,31 @@ def table(
     with read_index(home) as index:
         ids = index.matching() if jobs is None else sorted(index.select(selectors(jobs)))
         records = [current(home, index, job) for job in index.jobs(ids)]
-    patterns, returned = {name: each for name, each in wanted.items() if each}, set[str]()
+    patterns = {name: pattern for name, pattern in wanted.items() if pattern}
+    returned: set[str] = set()
     rows = [_result(home, job, patterns, returned) for job in records]
 
     known = tables.names_in([*(row.metrics for row in rows), patterns])
-    goals = [tables.resolve(goal, known, "metric")] if goal else []
+    sort_by = tables.resolve(goal, known, "metric") if goal else None
     if wanted:
-        names = [*(tables.resolve(name, known, "metric") for name in wanted), *goals]
-        rows = [
-            r._replace(metrics={n: r.metrics[n] for n in names if n in r.metrics}) for r in rows
-        ]
+        names = [tables.resolve(name, known, "metric") for name in wanted]
+        if sort_by:
+            names.append(sort_by)
+        rows = [_with_only(row, names) for row in rows]
     else:
-        names = [*goals, *tables.default_metrics(rows, returned)]
+        names = [sort_by] if sort_by else []
+        names += tables.default_metrics(rows, returned)
     names = list(dict.fromkeys(names))
-    if not over:
-        return Table(tables.best_first(rows, goals[0], bool(highest)) if goal else rows, names)
 
-    if not (keys := tables.names_in(row.params for row in rows)) and rows:
-        raise TsqError("--mean-over folds a --param, and these jobs have none")
-    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in records}
-    folded = tables.means(rows, [tables.resolve(key, keys, "parameter") for key in over], commands)
-    folded = tables.best_first(folded, goals[0], bool(highest)) if goal else folded
-    return Table(folded, names, True, [row.id for row in rows if row.state != "succeeded"])
+    if not over:
+        if sort_by:
+            rows = tables.best_first(rows, sort_by, bool(highest))
+        return Table(rows, names)
+    means = _means(rows, records, over)
+    if sort_by:
+        means = tables.best_first(means, sort_by, bool(highest))
+    left_out = [row.id for row in rows if row.state != "succeeded"]
+    return Table(means, names, is_folded=True, left_out=left_out)
 
 
 def results(

@@ -1,9 +1,9 @@
-"""How a job stands and why, as a row of a table shows it."""
+"""Works out how a job stands and why, as a row of a table shows it."""
 
 import functools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Live, Started
 from tsq.attempt.log import last_bytes
@@ -22,17 +22,20 @@ from tsq.index import facts
 from tsq.index.reader import Reader
 from tsq.linux.machine import uptime
 
-_PROGRESS_WINDOW = 16384
+_PROGRESS_WINDOW = 16384  # Bytes at the end of a log.
+_NO_OUTCOME = Outcome("lost", 0)  # For a job that waits: no figures, and a state that is unused.
 
 
 class Row(NamedTuple):
+    """A job with all that a table shows of it."""
+
     job: Record
-    state: State
-    reason: str | None
-    ending: Outcome  # So far, while it runs.
-    progress: float | None
-    seconds_left: int | None
-    expected: Span | None
+    state: State  # As users see it: a job in Slurm's queue is queued.
+    reason: str | None  # Why it waits, what is odd about its run, or why it ended.
+    ending: Outcome  # While it runs, the figures so far.
+    progress: float | None  # From 0 to 1.
+    seconds_left: int | None  # According to its output.
+    expected: Span | None  # According to the forecast.
 
     @property
     def id(self) -> int:
@@ -43,23 +46,37 @@ class Row(NamedTuple):
         return self.expected.start if self.expected and self.state == "queued" else None
 
 
-def _progress_in(log: str) -> Sequence[Any]:
-    """For a job whose runner has not said."""
-    if not (tail := last_bytes(log, _PROGRESS_WINDOW)):
-        return None, None
-    from tsq.core.output.progress import ProgressReader
+class _StatedProgress(NamedTuple):
+    """How far an attempt has got, according to its output."""
+
+    fraction: float | None = None
+    seconds_left: int | None = None
+
+
+def _progress_of(attempt: Attempt, live: Live) -> _StatedProgress:
+    """Return the progress that the runner has noted, or else read it from the end of the log."""
+    if live.progress:
+        return _StatedProgress(*live.progress)
+    tail = last_bytes(attempt.log, _PROGRESS_WINDOW)
+    if not tail:
+        return _StatedProgress()
+    from tsq.core.output.progress import ProgressReader  # Slow to import.
 
     reader = ProgressReader()
     reader.read(tail, 0)
-    return reader.progress(0)
+    return _StatedProgress(*reader.progress(0))
 
 
-def _progress_of(attempt: Attempt, live: Live) -> Sequence[Any]:
-    return live.progress or _progress_in(attempt.log)
-
-
-def _news_of(live: Live) -> str | None:
-    return live.stuck or live.silent or live.warning
+def _note_on_running(job: Record, phase: Running, live: Live) -> str | None:
+    """Return the most pressing thing to say of a running job, if there is anything."""
+    if phase.stop:
+        return f"stopping: {phase.stop.reason}"
+    for note in (live.stuck, live.silent, live.warning, phase.note):
+        if note:
+            return note
+    if job.serves_on:
+        return f"ready on port {job.serves_on}"
+    return "not ready yet" if job.task.ready else None
 
 
 class Viewer:
@@ -67,12 +84,14 @@ class Viewer:
 
     def __init__(self, home: Home, index: Reader) -> None:
         self.home, self.index = home, index
-        self._last_parents: tuple[list[int], str] = [], ""
+        self._last_parents: list[int] = []
+        self._last_parents_named = ""
         self.daemon_is_running = presence.daemon_pid(home) is not None
         self.standstill = self._find_standstill()
 
     @functools.cached_property
     def _reasons(self) -> dict[Need | None, str]:
+        """Return why each line waits, as the daemon has published it."""
         reasons = self.index.fact(facts.REASONS)
         return {Need.from_key(key): reason for key, reason in reasons.items()}
 
@@ -87,11 +106,11 @@ class Viewer:
                 running.append(Progress(job, None, None))
             else:
                 seconds = self._so_far(job, job.phase, live).seconds
-                running.append(Progress(job, seconds, _progress_of(attempt, live)[1]))
+                running.append(Progress(job, seconds, _progress_of(attempt, live).seconds_left))
         return Forecast(self.index, running, is_stalled=bool(self.standstill))
 
     def _find_standstill(self) -> str | None:
-        """Why no job at all can start."""
+        """Return why no job at all can start, or None if jobs can."""
         if not self.daemon_is_running:
             return "the daemon is not running; run tsq daemon start"
         if self.index.fact(facts.PAUSED):
@@ -107,15 +126,22 @@ class Viewer:
         return need if need in self._reasons or need.kind not in self._reasons else need.kind
 
     def is_about_to_start(self, job: Record) -> bool:
-        """Whether it has started, or nothing is known to keep it waiting."""
+        """Return whether a job has started, or nothing is known to keep it waiting."""
         if not isinstance(job.phase, Pending):
             return True
         line = self._line(job)
         is_next = line not in self._reasons or line.key in self.index.fact(facts.STARTING)
-        return is_next and not self._held_back(job, job.phase)
+        return is_next and not self._why_not_in_line(job, job.phase)
 
-    def _held_back(self, job: Record, phase: Pending) -> str | None:
-        """Why the scheduler does not even look at it."""
+    def _name_parents(self, parents: list[int]) -> str:
+        """Name these jobs. A sweep behind a gate shares one long list, which is named only once."""
+        if parents is not self._last_parents:
+            self._last_parents = parents
+            self._last_parents_named = name_jobs(parents)
+        return self._last_parents_named
+
+    def _why_not_in_line(self, job: Record, phase: Pending) -> str | None:
+        """Return why the scheduler does not even look at a waiting job, or None if it does."""
         if phase.held and phase.note and job.task.max_failures and job.sweep:
             return f"held, as {phase.note}; run tsq release {quote(job.sweep)}"
         if phase.held:
@@ -125,32 +151,33 @@ class Viewer:
         if open_parents := self.index.graph.parents(job.id, only_open=True):
             if open_parents == [job.task.server]:
                 return f"waits for its server, job {job.task.server}, to be ready"
-            if open_parents is not self._last_parents[0]:  # A sweep behind a gate shares the list.
-                self._last_parents = open_parents, name_jobs(open_parents)
-            return f"waits for {self._last_parents[1]}"
+            return f"waits for {self._name_parents(open_parents)}"
         if phase.not_before and phase.not_before > time.time():
             when = format_clock(phase.not_before)
-            retry = f"retry {job.retried} of {job.task.retries}"
-            return f"{retry if job.retried else 'starts'} at {when}"
+            if job.retried:
+                return f"retry {job.retried} of {job.task.retries} at {when}"
+            return f"starts at {when}"
         return self.standstill
 
     def _reason(self, job: Record, state: State, live: Live) -> str | None:
         match job.phase:
             case Pending() as phase:
                 in_line = self._reasons.get(self._line(job), "about to start")
-                return self._held_back(job, phase) or in_line
+                return self._why_not_in_line(job, phase) or in_line
             case Ended(outcome):
                 return outcome.reason
             case Running(note=note) if state == "queued":
                 return (note or SUBMITTING) if self.daemon_is_running else self.standstill
-            case Running(stop=stop, note=note):
-                serving = job.serves_on and f"ready on port {job.serves_on}"
-                serving = serving or (job.task.ready and "not ready yet") or None
-                return f"stopping: {stop.reason}" if stop else _news_of(live) or note or serving
+            case Running() as phase:
+                return _note_on_running(job, phase, live)
 
     def _so_far(self, job: Record, phase: Running, live: Live) -> Outcome:
-        """All but the state of what its outcome would be if it ended now."""
+        """Return the outcome that a running job would have now. Its state means nothing."""
         started = Attempt.of(self.home, job).started() or Started(phase.launch.at)
+        gpu_usage = phase.gpu_use.figures if phase.gpu_use else {}
+        elapsed = None
+        if live.born and job.task.traits.uses_this_machine:
+            elapsed = max(0, uptime() - live.born)
         return Outcome(
             "lost",
             time.time(),
@@ -158,23 +185,26 @@ class Viewer:
             host=started.host,
             runner_pid=started.runner_pid,
             pid=live.pid,
-            usage={**(phase.gpu_use.figures if phase.gpu_use else {}), **live.usage},
-            elapsed=max(0, uptime() - live.born)
-            if live.born and job.task.traits.uses_this_machine
-            else None,
+            usage={**gpu_usage, **live.usage},
+            elapsed=elapsed,
         )
 
     def row(self, record: Record) -> Row:
+        """Return a job's row. It shows an ending even before the daemon has committed it."""
         job = current(self.home, self.index, record)
-        state, ending = shown_state(self.home, job), job.outcome or Outcome("lost", 0)
-        live, progress = Live(), None
+        state = shown_state(self.home, job)
         if isinstance(job.phase, Running) and state == "running":
-            live = (attempt := Attempt.of(self.home, job)).live()
-            ending, progress = self._so_far(job, job.phase, live), _progress_of(attempt, live)
-        fraction, seconds_left = progress or (None, None)
+            attempt = Attempt.of(self.home, job)
+            live = attempt.live()
+            ending = self._so_far(job, job.phase, live)
+            progress = _progress_of(attempt, live)
+        else:
+            live = Live()
+            ending = job.outcome or _NO_OUTCOME
+            progress = _StatedProgress()
         expected = None if job.outcome or job.state == "held" else self.forecast.of(job)
         reason = self._reason(job, state, live)
-        return Row(job, state, reason, ending, fraction, seconds_left, expected)
+        return Row(job, state, reason, ending, progress.fraction, progress.seconds_left, expected)
 
     def rows(self, records: Iterable[Record]) -> Iterator[Row]:
         return map(self.row, records)

@@ -1,6 +1,6 @@
-"""Everything about one job: its attempts, its history and its settings."""
+"""Gathers everything about one job: its attempts, its history and its settings."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.client.index import read_index
@@ -15,20 +15,35 @@ from tsq.core.units import format_time
 from tsq.core.values import AUTO
 from tsq.home.paths import Home
 
+# These options have fields of their own, which cannot say that the value was `auto`.
 _SHOWN_ELSEWHERE = {"gpus", "vram", "ram", "slots", "backend"}
 
 
+class _Launched(NamedTuple):
+    """An attempt that has been launched."""
+
+    number: int
+    launch: Launch
+    outcome: Outcome | None  # None while it runs.
+
+
 def _task_in(attempt: Attempt) -> Task | None:
+    """Return the task that an attempt's directory records, if it can be read."""
     try:
-        return spec.task if (spec := attempt.spec()) else None
+        spec = attempt.spec()
     except NewerFormat:
         return None
+    return spec.task if spec else None
 
 
 def _settings(task: Task) -> dict[str, Any]:
-    options, copy = options_of(task), task.snapshot
+    """Return the fields that say what a task asks for and how it is to run."""
+    options = options_of(task)
     if task.server is not None:
         options["needs"] = task.server
+    snapshot = None
+    if task.snapshot:
+        snapshot = {key: value for key, value in task.snapshot.items() if key != "name"}
     return {
         "request": request_of(task),
         "options": {
@@ -36,26 +51,26 @@ def _settings(task: Task) -> dict[str, Any]:
             for key, value in options.items()
             if key not in _SHOWN_ELSEWHERE or value == AUTO
         },
-        "snapshot": copy and {key: value for key, value in copy.items() if key != "name"},
+        "snapshot": snapshot,
     }
 
 
-def _attempt(
-    home: Home, job: Record, number: int, launch: Launch, ending: Outcome | None
-) -> dict[str, Any]:
-    started_at = ending.started_at if ending else launch.at
-    attempt = Attempt(home, job.id, number)
-    task, summary = launch.task or _task_in(attempt) or job.task, attempt.summary() or Summary()
+def _attempt_fields(home: Home, job: Record, launched: _Launched) -> dict[str, Any]:
+    launch, outcome = launched.launch, launched.outcome
+    started_at = outcome.started_at if outcome else launch.at
+    attempt = Attempt(home, job.id, launched.number)
+    task = launch.task or _task_in(attempt) or job.task  # The job may have been edited since.
+    summary = attempt.summary() or Summary()
     return {
-        "attempt": number,
-        "state": ending.state if ending else "running",
-        "cause": ending and ending.cause,
-        "reason": ending and ending.reason,
-        "exit_code": ending and ending.exit_code,
-        "signal": ending and ending.signal,
+        "attempt": launched.number,
+        "state": outcome.state if outcome else "running",
+        "cause": outcome.cause if outcome else None,
+        "reason": outcome.reason if outcome else None,
+        "exit_code": outcome.exit_code if outcome else None,
+        "signal": outcome.signal if outcome else None,
         "gpus": list(launch.gpus),
-        "started_at": started_at and format_time(started_at),
-        "ended_at": ending and format_time(ending.ended_at),
+        "started_at": format_time(started_at) if started_at else None,
+        "ended_at": format_time(outcome.ended_at) if outcome else None,
         "log": attempt.log,
         "command": command_line(summary.argv or task.argv),
         "commit": task.snapshot["commit"] if task.snapshot else summary.commit,
@@ -65,53 +80,68 @@ def _attempt(
 
 
 def _history(
-    job: Record, attempts: list[tuple[int, Launch, Outcome | None]], events: list[tuple[float, str]]
+    job: Record, attempts: list[_Launched], events: list[tuple[float, str]]
 ) -> list[dict[str, str]]:
+    """Merge a job's recorded events with the start and end of each attempt, in order of time."""
     moments = [(job.created_at, "added"), *events]
-    endings = [ending for _, _, ending in attempts] + [None if job.launch else job.outcome]
     for number, launch, _ in attempts:
         where = f" on GPU {','.join(map(str, launch.gpus))}" if launch.gpus else ""
         verb = "was sent to Slurm" if launch.slurm_id else f"started{where}"
         moments.append((launch.at, f"attempt {number} {verb}"))
-    for ending in filter(None, endings):
-        moments.append((ending.ended_at, ": ".join(filter(None, (ending.state, ending.reason)))))
+    outcomes = [each.outcome for each in attempts if each.outcome]
+    if job.outcome and not job.launch:  # It ended while it waited.
+        outcomes.append(job.outcome)
+    for outcome in outcomes:
+        event = f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state
+        moments.append((outcome.ended_at, event))
     moments.sort(key=lambda moment: moment[0])
     return [{"at": format_time(at), "event": event} for at, event in moments]
 
 
+def _on_retry(job: Record) -> dict[str, Any] | None:
+    """Return what a retry would run, if the job was edited after its attempt began."""
+    if job.task == job.shown_task:
+        return None
+    return {"command": job.task.command, "cwd": job.task.cwd, **_settings(job.task)}
+
+
+def _environment(home: Home, job: Record) -> dict[str, str]:
+    """Return the variables that the job was added with, as its own options have changed them."""
+    from tsq.home import contexts
+
+    context = contexts.load(home, job.task.context)
+    inherited = context.env if context else {}
+    merged = {**inherited, **job.shown_task.env}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
 def show(home: Home, *, job: int | str | None, env: bool = False) -> dict[str, Any]:
     """Return the fields of `tsq show --json`."""
-    return _details(home, job, with_env=env)
-
-
-def _details(home: Home, selector: int | str | None, with_env: bool) -> dict[str, Any]:
     with read_index(home) as index:
-        job = pick_one(index, selector)
-        attempts: list[tuple[int, Launch, Outcome | None]] = [*index.earlier_attempts(job.id)]
-        if change := coming_change(home, index, job):
+        record = pick_one(index, job)
+        attempts = [_Launched(*each) for each in index.earlier_attempts(record.id)]
+        # An attempt may have ended without the daemon having committed that yet.
+        if change := coming_change(home, index, record):
             from tsq.core.job.changes import Archive
 
-            job, archived = change.job, (e for e in change.effects if isinstance(e, Archive))
-            attempts += ((each.number, each.launch, each.outcome) for each in archived)
-        fields = fields_of(Viewer(home, index), job)
-        events = index.events(job.id)
-    if job.launch:
-        attempts.append((job.attempt, job.launch, job.outcome))
-    edited = {"command": job.task.command, "cwd": job.task.cwd, **_settings(job.task)}
-    extras = {
-        **_settings(job.shown_task),
-        "on_retry": None if job.task == job.shown_task else edited,
-        "result_error": (Attempt.of(home, job).summary() or Summary()).complaint
-        if job.launch
-        else None,
-        "leftovers": list(job.outcome.leftovers) if job.outcome else [],
-        "attempts": [_attempt(home, job, *each) for each in attempts],
-        "history": _history(job, attempts, events),
+            record = change.job
+            for effect in change.effects:
+                if isinstance(effect, Archive):
+                    attempts.append(_Launched(effect.number, effect.launch, effect.outcome))
+        fields = fields_of(Viewer(home, index), record)
+        events = index.events(record.id)
+    summary = None
+    if record.launch:
+        attempts.append(_Launched(record.attempt, record.launch, record.outcome))
+        summary = Attempt.of(home, record).summary()
+    fields |= {
+        **_settings(record.shown_task),
+        "on_retry": _on_retry(record),
+        "result_error": summary.complaint if summary else None,
+        "leftovers": list(record.outcome.leftovers) if record.outcome else [],
+        "attempts": [_attempt_fields(home, record, each) for each in attempts],
+        "history": _history(record, attempts, events),
     }
-    if with_env:
-        from tsq.home import contexts
-
-        context = contexts.load(home, job.task.context)
-        merged = {**(context.env if context else {}), **job.shown_task.env}
-        extras["env"] = {name: value for name, value in merged.items() if value is not None}
-    return dict(json_safe(fields | extras))
+    if env:
+        fields["env"] = _environment(home, record)
+    return dict(json_safe(fields))
