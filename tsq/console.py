@@ -1,4 +1,4 @@
-"""For both command lines: stdout is for results, and stderr for one line at a time from tsq."""
+"""Writes the output of `tsq` and `tsq-ts`: results on stdout, and tsq's own lines on stderr."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+_STDOUT = 1
+_INTERRUPTED = 130  # The status that a shell gives for Ctrl-C.
+USUAL_WIDTH = 80  # For a terminal that does not tell its own.
+
 
 def say(message: object) -> None:
+    """Print one line from tsq on stderr, with any control characters made harmless."""
     from tsq.core.text import inert
 
     print(f"tsq: {inert(str(message))}", file=sys.stderr, flush=True)
@@ -29,15 +34,23 @@ def print_json(value: object) -> None:
 
 
 def print_json_list(values: Iterable[object]) -> None:
-    """As `print_json` would, but one at a time."""
+    """Print a list just as `print_json` would, without holding all of it in memory."""
     import json
 
-    is_spread, before = sys.stdout.isatty(), "["
+    is_indented = sys.stdout.isatty()
+    separator = "," if is_indented else ", "
+    is_empty = True
     for value in values:
-        text = json.dumps([value], indent=2)[1:-2] if is_spread else json.dumps(value)
-        sys.stdout.write(before + text)
-        before = "," if is_spread else ", "
-    print("[]" if before == "[" else "\n]" if is_spread else "]")
+        if is_indented:  # Inside a list it gets the right indent.
+            text = json.dumps([value], indent=2).removeprefix("[").removesuffix("\n]")
+        else:
+            text = json.dumps(value)
+        sys.stdout.write(("[" if is_empty else separator) + text)
+        is_empty = False
+    if is_empty:
+        print("[]")
+    else:
+        print("\n]" if is_indented else "]")
 
 
 def copy_out(chunks: Iterable[bytes]) -> None:
@@ -50,32 +63,38 @@ def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 
 
-def terminal_width(descriptor: int = 1) -> int | None:
-    """None when the output goes to a file or a pipe, and need not fit anything."""
-    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
+def terminal_width(descriptor: int = _STDOUT) -> int | None:
+    """Return the width to fit, or None if the output goes to a file or a pipe. COLUMNS wins."""
+    columns = os.environ.get("COLUMNS", "")
+    if columns.isdecimal() and int(columns) > 0:
         return int(columns)
     try:
-        return os.get_terminal_size(descriptor).columns or 80
+        return os.get_terminal_size(descriptor).columns or USUAL_WIDTH
     except OSError:
         return None
 
 
-def run_command(command: Callable[[], int], on_error: Callable[[Exception], int]) -> int:
-    """Ends as a Unix tool does: no traceback, and not a word about a closed pipe."""
+def _open_closed_streams() -> None:
+    """Put /dev/null in place of a stream that the shell closed, or the next file would take it."""
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:  # Closed by the shell; the next file opened would take it.
+        if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r"))
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
+
+
+def run_command(command: Callable[[], int], on_error: Callable[[Exception], int]) -> int:
+    """Run a command and return its status, with no traceback and no word about a closed pipe."""
+    _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = command()
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except TsqError as error:
         return on_error(error)
     except OSError as error:
         # Python would try stdout again on its way out, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT)
         return 0 if isinstance(error, BrokenPipeError) else on_error(error)

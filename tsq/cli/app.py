@@ -1,4 +1,4 @@
-"""The commands as typer has them, for help, completion and errors."""
+"""Builds the commands as typer has them, for help, completion and errors."""
 
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from tsq.cli.parameters import for_typer
 from tsq.core.errors import UsageError
 from tsq.version import __version__
 
+# The headings of `tsq --help`, each with its commands.
 PURPOSES = {
     "Queue jobs": "add run clone retry",
     "Watch them": "list top tail wait",
@@ -21,6 +22,7 @@ PURPOSES = {
     "Look after the queue": "pause resume daemon service doctor",
     "For programs": "api",
 }
+# The commands that have subcommands, each with its help.
 _GROUPS = {
     "gpus": grammar.function_of("gpus").__doc__,
     "daemon": "Control the daemon. None of these touches a job.",
@@ -29,12 +31,15 @@ _GROUPS = {
 
 
 class _ByPurpose(TyperGroup):
+    """The top command, which knows the aliases and lists its commands by purpose."""
+
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return super().get_command(ctx, ALIASES.get(cmd_name, cmd_name))
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         def row(name: str) -> tuple[str, str]:
-            names = ", ".join([name, *(alias for alias in ALIASES if ALIASES[alias] == name)])
+            aliases = [alias for alias, target in ALIASES.items() if target == name]
+            names = ", ".join([name, *aliases])
             return f"{names:<16}", self.commands[name].get_short_help_str(formatter.width)
 
         for purpose, names in PURPOSES.items():
@@ -54,11 +59,12 @@ def _add_commands() -> None:
     groups = {name: typer.Typer(help=help) for name, help in _GROUPS.items()}
     for name in grammar.COMMANDS:
         command, settings = for_typer(grammar.function_of(name))
-        group, _, own = name.rpartition("_")
-        if name in groups:
+        group, _, last_word = name.rpartition("_")
+        if name in groups:  # `tsq gpus` does something by itself too.
             groups[name].callback(invoke_without_command=True)(command)
         else:
-            (groups[group] if group else app).command(own, **settings)(command)
+            parent = groups[group] if group else app
+            parent.command(last_word, **settings)(command)
     for name, each in groups.items():
         app.add_typer(each, name=name)
 
@@ -90,6 +96,7 @@ def tsq(
 
 
 def run(words: list[str]) -> int:
+    """Have typer run a command line. Its complaints become one line, in a `UsageError`."""
     try:
         status = app(words, prog_name="tsq", standalone_mode=False)
     except typer.TyperException as error:

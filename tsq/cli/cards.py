@@ -1,114 +1,154 @@
-"""The cards, who holds them and who waits, for people."""
+"""Describes the cards, who leases them and who waits, for people to read."""
 
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from tsq.api.records import Gpu, GpuReport, User
 from tsq.cli import table
 from tsq.core.text import count, name_jobs
-from tsq.core.units import as_clock, format_duration, format_soon
+from tsq.core.units import GIB, as_clock, format_duration, format_soon
 
 _BAR_CELLS = 10
+_BRIEF_NAME_WIDTH = 10
 
 
-def _times(holder: Mapping[str, Any]) -> Iterator[float | None]:
-    for moment in (holder["started_at"], holder["latest_end"]):
-        yield datetime.fromisoformat(moment).timestamp() if moment else None
+class GpuCells(NamedTuple):
+    """A card's row in a table."""
+
+    number: str
+    state: str
+    name: str
+    memory: str
+    utilization: str
+    note: str
+
+
+def _timestamp(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
+def _time_since(moment: str) -> str:
+    return format_duration(int(time.time() - _timestamp(moment)))
+
+
+def _soon(moment: str) -> str:
+    return format_soon(_timestamp(moment), time.time())
 
 
 def _is_ours(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> bool:
+    """Return whether the holder of a lease is a job of this queue."""
     return holder["uid"] == os.geteuid() and holder["job"] in own_jobs
 
 
 def _details(holder: Mapping[str, Any]) -> str:
-    now, (start, end) = time.time(), _times(holder)
-    parts = (
-        holder["name"],
-        start and f"for {format_duration(int(now - start))}",
-        end and f"until {format_soon(end, now)} at the latest",
-        holder["preemptible"] and "preemptible",
-    )
-    return "".join(f", {each}" for each in parts if each)
+    """Return what follows a holder's job id, such as ", train, for 5m, preemptible"."""
+    text = ""
+    if holder["name"]:
+        text += f", {holder['name']}"
+    if holder["started_at"]:
+        text += f", for {_time_since(holder['started_at'])}"
+    if holder["latest_end"]:
+        text += f", until {_soon(holder['latest_end'])} at the latest"
+    if holder["preemptible"]:
+        text += ", preemptible"
+    return text
 
 
 def holder_text(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> str:
-    job = f"job {holder['job']}"
-    return (
-        job if _is_ours(holder, own_jobs) else f"leased by {holder['user']} ({job})"
-    ) + _details(holder)
+    """Describe the holder of a lease, naming the user unless it is a job of this queue."""
+    if _is_ours(holder, own_jobs):
+        return f"job {holder['job']}{_details(holder)}"
+    return f"leased by {holder['user']} (job {holder['job']}){_details(holder)}"
 
 
 def brief(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> str:
-    """For `top`, which has a third of a line."""
-    start, end = _times(holder)
-    parts = (
-        f"job {holder['job']}" if _is_ours(holder, own_jobs) else holder["user"],
-        holder["name"] and table.clip(holder["name"], 10),
-        start and format_duration(int(time.time() - start)),
-        end and f"→{format_soon(end, time.time()).replace(' on', '')}",
-    )
-    return " ".join(map(str, filter(None, parts)))
+    """Describe the holder of a lease for `top`, which has a third of a line for it."""
+    words = [f"job {holder['job']}" if _is_ours(holder, own_jobs) else holder["user"]]
+    if holder["name"]:
+        words.append(table.clip(holder["name"], _BRIEF_NAME_WIDTH))
+    if holder["started_at"]:
+        words.append(_time_since(holder["started_at"]))
+    if holder["latest_end"]:
+        words.append("→" + _soon(holder["latest_end"]).replace(" on", ""))
+    return " ".join(word for word in words if word)
 
 
 def who_waits(users: Sequence[User]) -> str | None:
-    """In the order of their turns. Nothing where this user is alone."""
+    """Name the users who wait, in the order of their turns, unless this user is alone."""
     waiting = [f"{each.user} ({count(each.waiting, 'job')})" for each in users if each.waiting]
     is_shared = any(each.uid != os.geteuid() for each in users)
     return f"waiting: {', then '.join(waiting)}" if waiting and is_shared else None
 
 
+def _user_cells(user: User) -> list[str]:
+    gpus = f"{user.gpus:.3g}"
+    if user.preemptible:
+        gpus += f" +{user.preemptible:.3g} preemptible"
+    turn = "next" if user.next else ""
+    return [user.user, gpus, f"{user.waiting:,}", f"{user.gpu_hours:.1f}", turn]
+
+
+def _job_lines(user: User, gpus: Sequence[Gpu]) -> Iterator[str]:
+    """Yield a line for each of a user's jobs that leases cards."""
+    cards_by_job: dict[str, list[str]] = {}
+    for gpu in gpus:
+        for holder in gpu.holders:
+            if holder["uid"] == user.uid:
+                job = f"job {holder['job']}{_details(holder)}"
+                cards_by_job.setdefault(job, []).append(str(gpu.index))
+    for job, cards in cards_by_job.items():
+        yield f"  GPU {','.join(cards)}: {job}"
+
+
 def user_lines(report: GpuReport) -> Iterator[str]:
-    rows = [["USER", "GPUS", "WAITING", "GPU HOURS", "TURN"]]
-    for user in report.users:
-        held = f"{user.gpus:.3g}" + f" +{user.preemptible:.3g} preemptible" * bool(user.preemptible)
-        rows.append(
-            [user.user, held, f"{user.waiting:,}", f"{user.gpu_hours:.1f}", "next" * user.next]
-        )
-    header, *lines = table.render_whole(rows, False)
+    """Yield the table of `tsq users`, with each user's jobs under their row."""
+    rows = [["USER", "GPUS", "WAITING", "GPU HOURS", "TURN"], *map(_user_cells, report.users)]
+    header, *lines = table.render_whole(rows, begins_with_id_and_state=False)
     yield header
     for user, line in zip(report.users, lines, strict=True):
         yield line
-        cards: dict[str, list[str]] = {}
-        for gpu in report.gpus:
-            for holder in (each for each in gpu.holders if each["uid"] == user.uid):
-                cards.setdefault(f"job {holder['job']}{_details(holder)}", []).append(
-                    str(gpu.index)
-                )
-        yield from (f"  GPU {','.join(indices)}: {job}" for job, indices in cards.items())
+        yield from _job_lines(user, report.gpus)
 
 
 def memory_bar(gpu: Gpu) -> str:
     if not gpu.memory_total or gpu.memory_used is None:
         return ""
     filled = min(_BAR_CELLS, round(_BAR_CELLS * gpu.memory_used / gpu.memory_total))
-    figures = f"{gpu.memory_used / 2**30:.1f}/{gpu.memory_total / 2**30:.0f}G"
-    return f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {figures}"
+    figures = f"{gpu.memory_used / GIB:.1f}/{gpu.memory_total / GIB:.0f}G"
+    return f"{table.bar(filled, _BAR_CELLS)} {figures}"
 
 
 def gpu_note(gpu: Gpu) -> str:
-    since = gpu.since and f"since {as_clock(gpu.since)}"
-    holders = [holder_text(each, gpu.jobs) for each in gpu.holders]
-    if not holders and gpu.jobs:
-        holders = [name_jobs(gpu.jobs)]
-    # That reason only names the holders.
-    is_said = gpu.state == "leased" and any(each["job"] not in gpu.jobs for each in gpu.holders)
-    return "; ".join(filter(None, (*holders, None if is_said else gpu.reason, since)))
+    """Say who has a card, why it is in its state, and since when."""
+    parts = [holder_text(each, gpu.jobs) for each in gpu.holders]
+    if not parts and gpu.jobs:
+        parts.append(name_jobs(gpu.jobs))
+    has_other_holders = any(each["job"] not in gpu.jobs for each in gpu.holders)
+    reason_only_names_holders = gpu.state == "leased" and has_other_holders
+    if gpu.reason and not reason_only_names_holders:
+        parts.append(gpu.reason)
+    if gpu.since:
+        parts.append(f"since {as_clock(gpu.since)}")
+    return "; ".join(parts)
 
 
-def gpu_cells(gpu: Gpu) -> tuple[str, ...]:
-    return (
-        "-" if gpu.index is None else str(gpu.index),
-        gpu.state,
-        (gpu.name or "").removeprefix("NVIDIA "),
-        memory_bar(gpu),
-        "" if gpu.utilization is None else f"{gpu.utilization}%",
-        gpu_note(gpu) + (f" ({gpu.uuid})" if gpu.index is None else ""),
+def gpu_cells(gpu: Gpu) -> GpuCells:
+    note = gpu_note(gpu)
+    if gpu.index is None:
+        note += f" ({gpu.uuid})"
+    return GpuCells(
+        number="-" if gpu.index is None else str(gpu.index),
+        state=gpu.state,
+        name=(gpu.name or "").removeprefix("NVIDIA "),
+        memory=memory_bar(gpu),
+        utilization="" if gpu.utilization is None else f"{gpu.utilization}%",
+        note=note,
     )
 
 
 def gpu_lines(gpus: list[Gpu]) -> Iterator[str]:
     header = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
-    return table.render(header, [gpu_cells(gpu) for gpu in gpus], ("NAME",))
+    return table.render(header, [gpu_cells(gpu) for gpu in gpus], elastic=("NAME",))

@@ -1,7 +1,8 @@
-"""The table of jobs that `list` and `top` show."""
+"""Makes the table of jobs that `list` and `top` show."""
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tsq import console
 from tsq.cli import table
@@ -13,11 +14,25 @@ from tsq.core.units import format_duration
 HEADER = ("ID", "STATE", "GPU", "TIME", "NAME", "COMMAND", "NOTE")
 
 
+class Cells(NamedTuple):
+    """The row of a job or of a long sweep, in the order of `HEADER`."""
+
+    id: str
+    state: str
+    gpu: str
+    time: str
+    name: str
+    command: str
+    note: str
+
+
 def tally_text(tally: Mapping[str, int]) -> str:
+    """Say how many jobs are in each state, as in `2 running, 1 failed`."""
     return ", ".join(f"{tally[state]:,} {state}" for state in STATES if tally.get(state))
 
 
 def progress_text(row: Row) -> str | None:
+    """Say how far a job has got, as in `40%, 5m left`, if its output tells."""
     done = None if row.progress is None else f"{int(row.progress * 100)}%"
     left = None if row.seconds_left is None else f"{format_duration(row.seconds_left)} left"
     return ", ".join(filter(None, (done, left))) or None
@@ -28,38 +43,42 @@ def _time_to_start(row: Row) -> str:
     return f"in {format_duration(seconds)}" if seconds >= 1 else ""
 
 
-def _sweep_cells(sweep: Sweep) -> tuple[str, ...]:
+def _sweep_cells(sweep: Sweep) -> Cells:
     example, tally = sweep.example, sweep.tally
     is_waiting = example.state == "queued" and not tally.get("running")
-    has_failures = any(tally.get(state) for state in FAILURES)
-    why = example.reason if is_waiting or (example.state == "held" and has_failures) else None
-    return (
-        f"{sweep.ids[0]}-{sweep.ids[-1]}",
-        sweep.state,
-        "",
-        _time_to_start(example) if is_waiting else "",
-        example.job.sweep or "",
-        sweep.command,
-        "; ".join(filter(None, (tally_text(tally), why))),
+    is_held_with_failures = example.state == "held" and any(tally.get(each) for each in FAILURES)
+    note = tally_text(tally)
+    if example.reason and (is_waiting or is_held_with_failures):
+        note += f"; {example.reason}"
+    return Cells(
+        id=f"{sweep.ids[0]}-{sweep.ids[-1]}",
+        state=sweep.state,
+        gpu="",
+        time=_time_to_start(example) if is_waiting else "",
+        name=example.job.sweep or "",
+        command=sweep.command,
+        note=note,
     )
 
 
-def cells(row: Row | Sweep) -> tuple[str, ...]:
+def cells(row: Row | Sweep) -> Cells:
     if isinstance(row, Sweep):
         return _sweep_cells(row)
     job, seconds = row.job, row.ending.seconds
-    return (
-        str(job.id),
-        row.state,
-        ",".join(map(str, job.launch.gpus if job.launch else ())),
-        _time_to_start(row) if seconds is None else format_duration(seconds),
-        job.name or "",
-        job.shown_task.command,
-        "; ".join(filter(None, (row.reason, progress_text(row)))),
+    return Cells(
+        id=str(job.id),
+        state=row.state,
+        gpu=",".join(map(str, job.launch.gpus)) if job.launch else "",
+        time=_time_to_start(row) if seconds is None else format_duration(seconds),
+        name=job.name or "",
+        command=job.shown_task.command,
+        note="; ".join(filter(None, (row.reason, progress_text(row)))),
     )
 
 
 def print_table(rows: Sequence[Row | Sweep]) -> None:
     sweeps = [place for place, row in enumerate(rows) if isinstance(row, Sweep)]
-    lines = table.render(HEADER, list(map(cells, rows)), ("NAME", "COMMAND"), in_full=sweeps)
+    lines = table.render(
+        HEADER, list(map(cells, rows)), elastic=("NAME", "COMMAND"), in_full=sweeps
+    )
     console.print_lines(lines)

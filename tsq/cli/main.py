@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point of the `tsq` command."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tsq.core.errors import UsageError, WaitTimeout
 
 
 def _dispatch(words: list[str]) -> int:
+    """Run a command line, importing typer only if the quick parser cannot read it."""
     if "_TSQ_COMPLETE" not in os.environ and (found := grammar.find(words)):
         return grammar.call(*found)
     from tsq.cli.app import run
@@ -20,15 +21,18 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _fail(error: Exception) -> int:
+    """Report an error, and return the exit status for it."""
     console.say(error)
     if isinstance(error, UsageError):
         return 2
     if isinstance(error, WaitTimeout):
-        return 124
-    if sys.argv[1:2] == ["grep"]:  # Its 1 means that nothing matched.
+        return 124  # As timeout(1) does.
+    command = sys.argv[1] if len(sys.argv) > 1 else None
+    if command == "grep":  # Its 1 means that nothing matched.
         return 2
-    # These two pass on a job's own status, so tsq's failure needs one that jobs rarely use.
-    return 125 if sys.argv[1:2] in (["wait"], ["run"]) else 1
+    if command in ("wait", "run"):
+        return 125  # These pass on a job's own status, so tsq needs one that jobs rarely use.
+    return 1
 
 
 def main() -> int:

@@ -15,9 +15,12 @@ from tsq.core.options import GROUPS
 from tsq.core.text import inert
 from tsq.home.paths import Home
 
+_JOBS_OFFERED = 100  # By completion: so many that wait, and so many that have finished.
+_DESCRIPTION_WIDTH = 60
+
 
 class Plain(TyperCommand):
-    """Shows its arguments as they are declared. Typer would add braces, dots and Python types."""
+    """A command whose help shows arguments as declared, without typer's braces and types."""
 
     def _arguments(self) -> list[Any]:
         return [each for each in self.params if each.param_type_name == "argument"]
@@ -34,11 +37,13 @@ class Plain(TyperCommand):
         groups = [getattr(option, "rich_help_panel", None) for option in options]
         title_of_the_rest = "Output" if any(groups) else "Options"
         for option, group in zip(options, groups, strict=True):
-            if row := option.get_help_record(ctx):
-                flags, help = row
-                if group:
-                    flags = flags.partition(" / ")[0]  # One sentence below stands for each --no-.
-                sections.setdefault(group or title_of_the_rest, []).append((flags, help))
+            row = option.get_help_record(ctx)
+            if not row:  # It is hidden.
+                continue
+            flags, help = row
+            if group:
+                flags, _, _ = flags.partition(" / ")  # One sentence below stands for each --no-.
+            sections.setdefault(group or title_of_the_rest, []).append((flags, help))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
@@ -49,28 +54,31 @@ class Plain(TyperCommand):
 
 
 class KeepsDashes(Plain):
-    """Leaves `--` among the arguments, for a command that must know what came before it."""
+    """A command that finds `--` among its arguments, to know what came before it."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args[:-1]:
-            args.insert(args.index("--"), "--")
+            args.insert(args.index("--"), "--")  # Typer drops only the first.
         return super().parse_args(ctx, args)
 
 
 def complete_job(incomplete: str) -> list[tuple[str, str]]:
+    """Return the ids that begin with what was typed, each with a description for the shell."""
     try:
-        rows = overview(Home(), waiting=100, finished=100).rows
+        rows = overview(Home(), waiting=_JOBS_OFFERED, finished=_JOBS_OFFERED).rows
     except TsqError:
         return []
-    jobs = [(row.example if isinstance(row, Sweep) else row).job for row in rows]
-    return [
-        (str(job.id), clip(inert(f"{job.state}, {job.name or job.task.command}"), 60))
-        for job in jobs
-        if str(job.id).startswith(incomplete)
-    ]
+    completions = []
+    for row in rows:
+        job = row.example.job if isinstance(row, Sweep) else row.job
+        if str(job.id).startswith(incomplete):
+            description = inert(f"{job.state}, {job.name or job.task.command}")
+            completions.append((str(job.id), clip(description, _DESCRIPTION_WIDTH)))
+    return completions
 
 
 def _declaration(each: grammar.Parameter) -> Any:
+    """Return typer's declaration of an option or an argument."""
     if not each.flags:
         return typer.Argument(
             ... if each.is_required else None,
@@ -80,7 +88,8 @@ def _declaration(each: grammar.Parameter) -> Any:
             show_default=False,
         )
     flags = [flag for flag in each.flags if flag != each.negation]
-    flags[-1] += f"/{each.negation}" if each.negation else ""
+    if each.negation:
+        flags[-1] += f"/{each.negation}"
     return typer.Option(
         each.default,
         *flags,
@@ -94,11 +103,13 @@ def _declaration(each: grammar.Parameter) -> Any:
 
 
 def for_typer(function: Callable[..., int | None]) -> tuple[Callable[..., int], dict[str, Any]]:
-    """A function with the signature that typer reads, and the settings of its command."""
+    """Return a wrapper with the signature that typer reads, and its command's settings."""
     parameters = grammar.parameters_of(function)
 
     def command(context: typer.Context, **values: Any) -> int:
-        return 0 if context.invoked_subcommand else grammar.call(function, values)
+        if context.invoked_subcommand:  # For `gpus enable`, typer calls `gpus` first.
+            return 0
+        return grammar.call(function, values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     signature = [inspect.Parameter("context", keyword, annotation=typer.Context)]

@@ -1,4 +1,4 @@
-"""Plain tables that fit the terminal. `list` cannot afford to import rich."""
+"""Draws plain tables that fit the terminal. `list` cannot afford to import rich."""
 
 import itertools
 import unicodedata
@@ -7,21 +7,23 @@ from collections.abc import Collection, Iterator, Sequence
 from tsq import console
 from tsq.core.text import inert
 
-# By state: a terminal's code for the colour, and its name.
+# The colour of each state of a job, a card or a check.
 COLOURS = {
-    **dict.fromkeys(("succeeded", "free", "ok"), (32, "green")),
-    **dict.fromkeys(("running", "leased"), (36, "cyan")),
-    **dict.fromkeys(("held", "busy", "unknown", "warning"), (33, "yellow")),
-    **dict.fromkeys(("failed", "lost", "quarantined", "problem"), (31, "red")),
-    **dict.fromkeys(("cancelled", "skipped", "disabled"), (2, "dim")),
+    **dict.fromkeys(("succeeded", "free", "ok"), "green"),
+    **dict.fromkeys(("running", "leased"), "cyan"),
+    **dict.fromkeys(("held", "busy", "unknown", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "lost", "quarantined", "problem"), "red"),
+    **dict.fromkeys(("cancelled", "skipped", "disabled"), "dim"),
 }
+_TERMINAL_CODES = {"green": 32, "cyan": 36, "yellow": 33, "red": 31, "dim": 2}
 _GAP = "  "
-_NARROWEST = 12
-_WIDEST_IN_A_PIPE = 400
-_NOTE_LINES = 3
+_NARROWEST = 12  # No column is narrowed beyond this.
+_WIDEST_CELL = 400  # Even in a pipe.
+_MOST_LINES_BELOW = 3  # For one text that goes under its row.
 
 
 def cell_width(text: str) -> int:
+    """Return how many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
     wide = sum(unicodedata.east_asian_width(each) in "WF" for each in text)
@@ -29,6 +31,7 @@ def cell_width(text: str) -> int:
 
 
 def clip(text: str, width: int) -> str:
+    """Cut the text to this many columns, ending it with an ellipsis if anything is lost."""
     if cell_width(text) <= width:
         return text
     text = text[:width]
@@ -37,10 +40,17 @@ def clip(text: str, width: int) -> str:
     return text + "…"
 
 
+def _in_colour(text: str, colour: str) -> str:
+    return f"\x1b[{_TERMINAL_CODES[colour]}m{text}\x1b[0m" if console.wants_colour() else text
+
+
 def paint(text: str, state: str) -> str:
-    if state in COLOURS and console.wants_colour():
-        return f"\x1b[{COLOURS[state][0]}m{text}\x1b[0m"
-    return text
+    """Give the text the colour of this state, if it has one and the output wants colours."""
+    return _in_colour(text, COLOURS[state]) if state in COLOURS else text
+
+
+def bar(filled: int, length: int) -> str:
+    return "█" * filled + "░" * (length - filled)
 
 
 def _fit(widths: list[int], elastic: Sequence[int], room: int) -> None:
@@ -53,14 +63,33 @@ def _fit(widths: list[int], elastic: Sequence[int], room: int) -> None:
 
 
 def _wrap(note: str, width: int) -> Iterator[str]:
-    for _ in range(_NOTE_LINES - 1):
+    """Break a text into a few lines, at spaces where possible, and cut what is left over."""
+    for _ in range(_MOST_LINES_BELOW - 1):
         if cell_width(note) <= width:
             break
-        first = clip(note, width)[:-1]
-        first = first.rpartition(" ")[0] or first
+        fitting = clip(note, width).removesuffix("…")
+        whole_words, _, _ = fitting.rpartition(" ")
+        first = whole_words or fitting
         yield first
         note = note[len(first) :].lstrip()
     yield clip(note, width)
+
+
+def _line(cells: Sequence[str], note: str, widths: Sequence[int]) -> str:
+    """Cut and pad each cell to its column. The first, which holds numbers, is aligned right."""
+    padded = []
+    for column, cell in enumerate(cells):
+        text = clip(cell, widths[column])
+        padding = " " * (widths[column] - cell_width(text))
+        padded.append(padding + text if column == 0 else text + padding)
+    return _GAP.join([*padded, note]).rstrip()
+
+
+def _lines_below(text: str, first_width: int, room: int) -> Iterator[str]:
+    """Yield the lines of a text that goes under its row, indented past the first column."""
+    indent = " " * min(first_width + len(_GAP), room // 4)
+    for part in _wrap(text, max(1, room - len(indent))):
+        yield indent + _in_colour(part, "dim")
 
 
 def render(
@@ -70,41 +99,51 @@ def render(
     *,
     in_full: Collection[int] = (),
 ) -> Iterator[str]:
-    """The last column is a note. One that does not fit goes under its row, as it matters most.
+    """Yield the lines of a table that has a STATE column, and whose last column is a note.
 
-    So does the cell before it, of the rows at the places `in_full`.
+    On a terminal, the columns named in `elastic` are narrowed to fit. A note that does not fit
+    goes under its row, since it matters most. In the rows whose indices are `in_full`, so does
+    the cell before the note.
     """
     room = console.terminal_width()
-    table = [[clip(inert(cell), _WIDEST_IN_A_PIPE) for cell in row] for row in (header, *rows)]
+    table = [[clip(inert(cell), _WIDEST_CELL) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_width, column)) for column in zip(*table, strict=True)]
     if room:
         widths[-1] = min(widths[-1], max(_NARROWEST, room // 4))
         _fit(widths, [header.index(name) for name in elastic], room)
-    note_column = sum(widths[:-1]) + len(_GAP) * (len(widths) - 1)
+    *cell_widths, _ = widths
+    note_starts_at = sum(cell_widths) + len(_GAP) * len(cell_widths)
     state_column = header.index("STATE")
-    note_above = None
-    for place, (*cells, note) in enumerate(table, start=-1):
-        below = ""
-        if room and note is not table[0][-1] and note_column + cell_width(note) > room:
-            note, below, note_above = (
-                ("as above", "", note) if note == note_above else ("", note, note)
-            )
+
+    def draw(cells: Sequence[str], note: str) -> str:
+        line = _line(cells, note, cell_widths)
+        if room:
+            line = clip(line, room)
+        state = cells[state_column]
+        return line.replace(state, paint(state, state), 1)
+
+    *headings, note_heading = table[0]
+    yield draw(headings, note_heading)
+    long_note_above = None
+    for row_index, (*cells, note) in enumerate(table[1:]):
+        if not room:
+            yield draw(cells, note)
+            continue
+        below = []
+        if row_index in in_full and cell_width(cells[-1]) > cell_widths[-1]:
+            below.append(cells[-1])
+        is_long = note_starts_at + cell_width(note) > room
+        if not is_long:
+            yield draw(cells, note)
+        elif note == long_note_above:
+            yield draw(cells, "as above")
         else:
-            note_above = None
-        padded = []
-        for column, cell in enumerate(cells):
-            cell = clip(cell, widths[column])
-            padding = " " * (widths[column] - cell_width(cell))
-            padded.append(padding + cell if column == 0 else cell + padding)
-        line = _GAP.join([*padded, note]).rstrip()
-        line = clip(line, room) if room else line
-        yield line.replace(cells[state_column], paint(cells[state_column], cells[state_column]), 1)
-        is_cut = place in in_full and cell_width(cells[-1]) > widths[-2]
-        for text in filter(None, (cells[-1] * is_cut, below)):
-            assert room
-            indent = " " * min(widths[0] + len(_GAP), room // 4)
-            for part in _wrap(text, max(1, room - len(indent))):
-                yield indent + paint(part, "skipped")
+            yield draw(cells, "")
+            if note:
+                below.append(note)
+        long_note_above = note if is_long else None
+        for text in below:
+            yield from _lines_below(text, cell_widths[0], room)
 
 
 def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
@@ -112,18 +151,24 @@ def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
 
 
 def columns_that_fit(rows: Sequence[Sequence[str]], room: int | None) -> int:
-    ends = itertools.accumulate(width + len(_GAP) for width in _widths(rows))
-    return sum(room is None or end - len(_GAP) <= room for end in ends)
+    """Return how many columns, from the left, fit uncut in `room`. All do if that is None."""
+    widths = _widths(rows)
+    if room is None:
+        return len(widths)
+    ends = itertools.accumulate(width + len(_GAP) for width in widths)
+    return len([end for end in ends if end - len(_GAP) <= room])
 
 
 def render_whole(rows: Sequence[Sequence[str]], begins_with_id_and_state: bool) -> Iterator[str]:
-    """With no cell cut, since half a number misleads."""
+    """Yield the lines of a table in which no cell is cut, since half a number misleads."""
     widths = _widths(rows)
     for row in rows:
-        cells = [
-            (text := inert(cell)) + " " * (width - cell_width(text))
-            for cell, width in zip(row, widths, strict=True)
-        ]
+        cells = []
+        for cell, width in zip(row, widths, strict=True):
+            text = inert(cell)
+            cells.append(text + " " * (width - cell_width(text)))
         if begins_with_id_and_state:
-            cells[:2] = row[0].rjust(widths[0]), paint(cells[1], row[1])
+            job_id, state = row[:2]
+            cells[0] = job_id.rjust(widths[0])
+            cells[1] = paint(cells[1], state)
         yield _GAP.join(cells).rstrip()

@@ -7,11 +7,7 @@ from typing import Any
 from tsq import console
 from tsq.api.queue import Queue
 from tsq.cli import table
-from tsq.cli.grammar import (
-    DEFAULT_JOB,
-    JSON,
-    switch,
-)
+from tsq.cli.grammar import DEFAULT_JOB, JSON, switch
 from tsq.core.job.states import PUT_BACK
 from tsq.core.job.stopping import signal_name
 from tsq.core.options import OPTIONS
@@ -44,6 +40,7 @@ def show(
 
 
 def _options(options: Mapping[str, Any]) -> str:
+    """Write a job's options as they would be typed."""
     words = []
     for name, value in options.items():
         words += [OPTIONS[name].flag, OPTIONS[name].kind.show(value)]
@@ -51,45 +48,78 @@ def _options(options: Mapping[str, Any]) -> str:
 
 
 def _usage(usage: Mapping[str, float | None]) -> str:
-    figures = [(*_USAGE[key], value) for key, value in usage.items() if value is not None]
-    return ", ".join(f"{label} {show(value)}" for label, show, value in figures)
+    parts = []
+    for key, value in usage.items():
+        if value is not None:
+            label, write = _USAGE[key]
+            parts.append(f"{label} {write(value)}")
+    return ", ".join(parts)
 
 
 def _request(request: Mapping[str, Any]) -> str:
-    parts = (
-        count(request["gpus"], "GPU"),
-        request["vram"] and f"{format_size(request['vram'])} on each",
-        count(request["slots"], "slot"),
-        request["ram"] and f"{format_size(request['ram'])} of host memory",
-    )
-    return ", ".join(filter(None, parts))
+    parts = [count(request["gpus"], "GPU")]
+    if request["vram"]:
+        parts.append(f"{format_size(request['vram'])} on each")
+    parts.append(count(request["slots"], "slot"))
+    if request["ram"]:
+        parts.append(f"{format_size(request['ram'])} of host memory")
+    return ", ".join(parts)
 
 
-def _edits(job: Mapping[str, Any], edited: Mapping[str, Any]) -> str:
-    parts = (
-        edited["command"],
-        edited["cwd"] != job["cwd"] and f"in {edited['cwd']}",
-        edited["request"] != job["request"] and f"on {_request(edited['request'])}",
-        edited["options"] != job["options"]
-        and f"with {_options(edited['options']) or 'no options'}",
+def _on_retry(job: Mapping[str, Any]) -> str | None:
+    """Say what a retry of an edited job would run, and what else would differ."""
+    edited = job["on_retry"]
+    if not edited:
+        return None
+    parts = [edited["command"]]
+    if edited["cwd"] != job["cwd"]:
+        parts.append(f"in {edited['cwd']}")
+    if edited["request"] != job["request"]:
+        parts.append(f"on {_request(edited['request'])}")
+    if edited["options"] != job["options"]:
+        parts.append(f"with {_options(edited['options']) or 'no options'}")
+    return ", ".join(parts)
+
+
+def _command_as_run(job: Mapping[str, Any]) -> str | None:
+    """Return the command that the last attempt ran, if it differs from the one that was added."""
+    if not (job["attempts"] and job["started_at"]):
+        return None
+    ran: str = job["attempts"][-1]["command"]
+    return None if ran == job["command"] else ran
+
+
+def _commit(job: Mapping[str, Any]) -> str | None:
+    if not (job["snapshot"] or job["commit"]):
+        return None
+    commit = job["commit"] or "none yet"
+    return f"{commit} (dirty)" if job["dirty"] else commit
+
+
+def _metrics(metrics: Mapping[str, float | None]) -> str:
+    """Write a job's metrics. JSON has None in place of a figure that is not finite."""
+    return assignments(
+        {name: "nan" if value is None else format_figure(value) for name, value in metrics.items()}
     )
-    return ", ".join(filter(None, parts))
+
+
+def _result(job: Mapping[str, Any]) -> str | None:
+    if job["result_error"]:
+        return str(job["result_error"])
+    return None if job["result"] is None else json.dumps(job["result"], ensure_ascii=False)
 
 
 def _summary(job: Mapping[str, Any]) -> dict[str, object]:
-    copy = job["snapshot"]
-    ran = (
-        job["attempts"][-1]["command"] if job["attempts"] and job["started_at"] else job["command"]
-    )
-    metrics = {name: "nan" if v is None else format_figure(v) for name, v in job["metrics"].items()}
+    """Return the lines at the top, by label. Those that are None or empty are not printed."""
+    progress, seconds_left = job["progress"], job["seconds_left"]
     return {
         "cause": job["cause"],
         "reason": job["reason"],
         "exit code": job["exit_code"],
-        "signal": job["signal"] and signal_name(job["signal"]),
+        "signal": signal_name(job["signal"]) if job["signal"] else None,
         "name": job["name"],
         "command": job["command"],
-        "ran": None if ran == job["command"] else ran,
+        "ran": _command_as_run(job),
         "directory": job["cwd"],
         "sweep": job["sweep"],
         "params": assignments(job["params"]),
@@ -97,30 +127,29 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "asked for": _request(job["request"]),
         "priority": job["priority"] or None,
         "options": _options(job["options"]),
-        "snapshot": copy and copy["path"],
-        "commit": (copy or job["commit"])
-        and f"{job['commit'] or 'none yet'}{' (dirty)' * bool(job['dirty'])}",
+        "snapshot": job["snapshot"]["path"] if job["snapshot"] else None,
+        "commit": _commit(job),
         "Slurm id": job["slurm_id"],
-        "node": job["slurm_id"] and job["node"],
+        "node": job["node"] if job["slurm_id"] else None,
         "GPUs": " ".join([",".join(map(str, job["gpus"])), *job["gpu_uuids"]]),
         "port": job["port"],
-        "pid": job["pid"] and f"{job['pid']} (runner {job['runner_pid']})",
+        "pid": f"{job['pid']} (runner {job['runner_pid']})" if job["pid"] else None,
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),
-        "progress": job["progress"] and f"{job['progress']:.0%}",
-        "time left": job["seconds_left"] and format_duration(job["seconds_left"]),
+        "progress": f"{progress:.0%}" if progress else progress,
+        "time left": format_duration(seconds_left) if seconds_left else seconds_left,
         "to start": as_clock(job["expected_start"]),
         "to end": as_clock(job["expected_end"]),
-        "metrics": assignments(metrics),
-        "result": job["result_error"]
-        or (job["result"] and json.dumps(job["result"], ensure_ascii=False)),
+        "metrics": _metrics(job["metrics"]),
+        "result": _result(job),
         "usage": _usage(job["usage"]),
-        "leftovers": job["leftovers"] and "ended " + "; ".join(job["leftovers"]),
+        "leftovers": "ended " + "; ".join(job["leftovers"]) if job["leftovers"] else None,
         "log": job["log"],
-        "on retry": job["on_retry"] and _edits(job, job["on_retry"]),
+        "on retry": _on_retry(job),
     }
 
 
 def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
+    """Yield what `tsq show` prints for a job with these fields."""
     yield f"job {job['id']}: {table.paint(job['state'], job['state'])}"
     for label, value in _summary(job).items():
         if value not in (None, "", []):
@@ -137,4 +166,5 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {as_clock(each['at'])}  {inert(each['event'])}"
     if "env" in job:
         yield "environment"
-        yield from (f"  {inert(f'{name}={value}')}" for name, value in sorted(job["env"].items()))
+        for name, value in sorted(job["env"].items()):
+            yield "  " + inert(f"{name}={value}")

@@ -25,8 +25,11 @@ from tsq.home.paths import Home
 
 _BAR_CELLS = 20
 _FAILURES_NAMED = 5
-_CHECK_DAEMON_EVERY = 5
-_LATELY = 5 * MINUTE
+_CHECK_DAEMON_EVERY = 5  # Seconds.
+_DAEMON_ANSWERS_WITHIN = 2  # Seconds.
+_LATELY = 5 * MINUTE  # Failures this long before the wait began are mentioned.
+_STATUS_UNKNOWN = 125
+_CLEAR_TO_END_OF_LINE = "\x1b[K"
 
 
 def wait(
@@ -61,11 +64,12 @@ def wait(
     status = report_failures(row for row in unsuccessful if row)
     if None in unsuccessful:
         console.say("a job was removed before its result was read")
-        return status or 125
+        return status or _STATUS_UNKNOWN
     return status
 
 
 def _wait_with_display(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
+    """Wait for these jobs, or until the queue is empty. Return the ids waited for."""
     display = _Display(home)
     try:
         for waited_for, left in waiting.looks(home, ids, timeout):
@@ -77,7 +81,7 @@ def _wait_with_display(home: Home, ids: Sequence[int] | None, timeout: float | N
 
 
 class _Display:
-    """A progress bar on a terminal; and anywhere, a word if the daemon is what keeps us."""
+    """Draws a progress bar on a terminal, and says anywhere if the daemon is down or hung."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._began = home, time.monotonic()
@@ -89,12 +93,13 @@ class _Display:
         complaint = None
         if presence.daemon_pid(self._home) is None:
             complaint = NO_DAEMON
-        elif not connection.is_responsive(self._home, 2):
+        elif not connection.is_responsive(self._home, _DAEMON_ANSWERS_WITHIN):
             complaint = connection.HUNG
         if complaint and complaint != self._complaint:
             self.clear()
             console.say(complaint)
-        self._complaint, self._check_at = complaint, time.monotonic() + _CHECK_DAEMON_EVERY
+        self._complaint = complaint
+        self._check_at = time.monotonic() + _CHECK_DAEMON_EVERY
 
     def update(self, waited: Sequence[int], left: Sequence[int]) -> None:
         if time.monotonic() > self._check_at:
@@ -105,29 +110,35 @@ class _Display:
         done = len(waited) - len(left)
         filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
-        line = (
-            f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {done}/{len(waited)} "
-            f"{format_duration(int(time.monotonic() - self._began))}  {' · '.join(notes)}"
-        )
-        width = (console.terminal_width(2) or 80) - 1
-        print(f"\r{table.clip(line, width)}\x1b[K", end="", file=sys.stderr, flush=True)
+        bar = table.bar(filled, _BAR_CELLS)
+        elapsed = format_duration(int(time.monotonic() - self._began))
+        line = f"{bar} {done}/{len(waited)} {elapsed}  {' · '.join(notes)}"
+        width = console.terminal_width(sys.stderr.fileno()) or console.USUAL_WIDTH
+        self._draw(table.clip(line, width - 1))  # A full line would wrap.
+
+    def _draw(self, line: str) -> None:
+        print(f"\r{line}{_CLEAR_TO_END_OF_LINE}", end="", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
         if self._on_terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._draw("")
 
 
 def report_failures(jobs: Iterable[Row]) -> int:
+    """Name the jobs that did not succeed. Return the status of the first, or else 0."""
     failures = [job for job in jobs if job.state != "succeeded"]
     for job in failures[:_FAILURES_NAMED]:
         console.say(f"job {job.id} {job.state}: {job.reason}")
     if len(failures) > _FAILURES_NAMED:
         console.say(f"{len(failures) - _FAILURES_NAMED:,} more did not succeed; see tsq list")
-    return next((exit_status(j.state, j.ending.exit_code, j.ending.signal) for j in failures), 0)
+    if not failures:
+        return 0
+    first = failures[0]
+    return exit_status(first.state, first.ending.exit_code, first.ending.signal)
 
 
 def _mention_earlier_failures(home: Home, since: float, waited_for: set[int]) -> None:
-    """A job that failed before `wait` began has no part in its status, and is easily missed."""
+    """Name the jobs that failed just before `wait` began. They have no part in its status."""
     failures = waits.failed_since(home, since, but_for=waited_for, most=_FAILURES_NAMED + 1)
     for job in reversed(failures[:_FAILURES_NAMED]):
         console.say(f"before this wait, job {job.id} {job.state}: {job.reason}")

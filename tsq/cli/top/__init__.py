@@ -1,1 +1,1 @@
-"""The live view."""
+"""The live view that `tsq top` opens."""

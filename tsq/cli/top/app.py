@@ -1,4 +1,4 @@
-"""`tsq top`."""
+"""The application behind `tsq top`: it refreshes the panels, and acts on keys."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from tsq.attempt.log_metrics import history
 from tsq.cli.listing import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
-from tsq.cli.top.threads import REFRESH, in_thread
+from tsq.cli.top.threads import REFRESH, Failed, in_thread
 from tsq.client.read.forecast import ending
 from tsq.client.read.overview import Sweep, overview, search
 from tsq.core.errors import TsqError
@@ -26,8 +26,13 @@ from tsq.core.results.table import by_interest
 from tsq.core.text import assignments, inert
 from tsq.home import presence
 
-_LOG_BYTES = 1 << 16
-_POINTS = 60
+_MOST_WAITING = 100
+_MOST_FINISHED = 50
+_LOG_LINES = 100
+_LOG_BYTES = 64 * 1024
+_POINTS = 60  # Of a chart.
+_METRICS_TRIED = 3  # In search of one that has a curve.
+_NO_JOBS = "no jobs yet; try tsq add -G 1 python train.py"
 _KEYS = [
     Binding("enter", "log", "log", tooltip="Open the job's whole log"),
     Binding(
@@ -50,14 +55,18 @@ _KEYS = [
 
 
 class _Selected(NamedTuple):
+    """What is shown of the selected job."""
+
     job: Job
-    lines: list[str]
-    metrics: list[str]
-    metric: str | None
-    values: list[float]
+    lines: list[str]  # The end of its log.
+    metrics: list[str]  # The most interesting first.
+    metric: str | None  # The one that is charted.
+    values: list[float]  # Its curve.
 
 
 class Top(App[None]):
+    """Shows the cards, the jobs, and the selected job's chart and log."""
+
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "JobTable, Log"
     CSS = """
@@ -79,12 +88,15 @@ class Top(App[None]):
     def __init__(self, queue: Queue) -> None:
         super().__init__()
         self._queue = queue
-        self._opened: set[int] = set()
-        self._changed = asyncio.Event()
-        self._metric: str | None = None  # As chosen. It holds from job to job.
+        self._opened: set[int] = set()  # The batches of the long sweeps that show their jobs.
+        self._changed = asyncio.Event()  # Setting it refreshes the jobs at once.
+        self._metric: str | None = None  # As the user chose it. It holds from job to job.
         self._selected: _Selected | None = None
-        self.gpu_panel, self.job_table, self.log_panel = GpuPanel(), JobTable(), LogPanel()
-        self.chart, self.filter = Chart(), Input(placeholder="filter", compact=True)
+        self.gpu_panel = GpuPanel()
+        self.job_table = JobTable()
+        self.log_panel = LogPanel()
+        self.chart = Chart()
+        self.filter = Input(placeholder="filter", compact=True)
 
     def compose(self) -> ComposeResult:
         self.gpu_panel.border_title = "GPUs"
@@ -96,20 +108,22 @@ class Top(App[None]):
         self.run_worker(self._watch_gpus())
 
     def _read_jobs(self) -> tuple[str, list[Entry]]:
-        """A title, and the rows: what runs, what waits, and then what has ended, latest first."""
+        """Return a title and the rows: what runs, what waits, and what has ended, latest first."""
         if text := self.filter.value.strip():
             rows: list[Entry] = [*search(self._queue.home, text)]
             title = f"the newest that match {text}" if rows else f"no job matches {text}"
             return title, sorted(rows, key=lambda row: (row.state in FINAL, row.state != "running"))
-        view = overview(self._queue.home, 100, 50, set(self._opened), finished_last=True)
-        end = view.end and ending(view.end, "held" in view.tally)
+        opened = set(self._opened)  # A copy, since keys change it while this thread reads.
+        view = overview(self._queue.home, _MOST_WAITING, _MOST_FINISHED, opened, finished_last=True)
+        end = ending(view.end, "held" in view.tally) if view.end else None
         return "; ".join(filter(None, (tally_text(view.tally), view.standstill, end))), view.rows
 
     async def _watch_jobs(self) -> None:
         while True:
             self._changed.clear()
-            if isinstance(found := await in_thread(self._read_jobs), str):
-                title = found
+            found = await in_thread(self._read_jobs)
+            if isinstance(found, Failed):
+                title = found.message
             else:
                 title, rows = found
                 self.job_table.show(rows)
@@ -128,42 +142,48 @@ class Top(App[None]):
     async def _watch_gpus(self) -> None:
         while True:
             report = await in_thread(self._read_gpus)
-            self.gpu_panel.show(
-                GpuReport([], [], trouble=report) if isinstance(report, str) else report
-            )
+            if isinstance(report, Failed):
+                report = GpuReport([], [], trouble=report.message)
+            self.gpu_panel.show(report)
             await asyncio.sleep(REFRESH)
 
     def _read_selected(self, row: Entry) -> _Selected:
         job = self._queue.job(selector(row))
-        lines = lines_of(b"".join(self._queue.tail(job, lines=100))[-_LOG_BYTES:])
-        metrics, attempt = by_interest(job.metrics), Attempt(self._queue.home, job.id, job.attempt)
-        if self._metric and self._metric in metrics:
-            return _Selected(
-                job, lines, metrics, self._metric, history(attempt, self._metric, _POINTS)
-            )
-        # One that was printed once has no curve.
-        for name in metrics[:3]:
-            if len(values := history(attempt, name, _POINTS)) > 1:
+        tail = b"".join(self._queue.tail(job, lines=_LOG_LINES))
+        lines = lines_of(tail[-_LOG_BYTES:])
+        metrics = by_interest(job.metrics)
+        attempt = Attempt(self._queue.home, job.id, job.attempt)
+        chosen = self._metric
+        if chosen and chosen in metrics:
+            return _Selected(job, lines, metrics, chosen, history(attempt, chosen, _POINTS))
+        for name in metrics[:_METRICS_TRIED]:
+            values = history(attempt, name, _POINTS)
+            if len(values) > 1:  # A metric that was printed once has no curve.
                 return _Selected(job, lines, metrics, name, values)
         return _Selected(job, lines, metrics, None, [])
 
+    def _show_no_job(self, why: str) -> None:
+        self._selected = None
+        self.log_panel.show(why, [])
+        self.chart.show(None, [])
+
     async def _show_selected(self) -> None:
-        found: _Selected | str = (
-            "" if self.filter.value else "no jobs yet; try tsq add -G 1 python train.py"
-        )
-        if row := self.job_table.selected:
-            found = await in_thread(lambda: self._read_selected(row))
-            if not (now := self.job_table.selected) or selector(now) != selector(row):
-                return
-        self._selected = None if isinstance(found, str) else found
-        if isinstance(found, str):
-            self.log_panel.show(found, [])
-            self.chart.show(None, [])
-        else:
-            job = found.job
-            about = job.reason or assignments(job.params) or job.command
-            self.log_panel.show(f"job {job.id}: {about}", found.lines)
-            self.chart.show(found.metric, found.values)
+        row = self.job_table.selected
+        if row is None:
+            self._show_no_job("" if self.filter.value else _NO_JOBS)
+            return
+        found = await in_thread(lambda: self._read_selected(row))
+        row_now = self.job_table.selected
+        if row_now is None or selector(row_now) != selector(row):
+            return  # The cursor has moved on meanwhile.
+        if isinstance(found, Failed):
+            self._show_no_job(found.message)
+            return
+        self._selected = found
+        job = found.job
+        about = job.reason or assignments(job.params) or job.command
+        self.log_panel.show(f"job {job.id}: {about}", found.lines)
+        self.chart.show(found.metric, found.values)
 
     def on_data_table_row_highlighted(self) -> None:
         self.run_worker(self._show_selected, group="log", exclusive=True)  # type: ignore[arg-type]
@@ -179,9 +199,12 @@ class Top(App[None]):
         self._changed.set()
 
     def _act(self, change: Callable[[], object]) -> None:
+        """Change the queue in the background, show any error, and then refresh."""
+
         async def act() -> None:
-            if isinstance(error := await in_thread(change), str):
-                self.notify(inert(error), severity="error", markup=False)
+            result = await in_thread(change)
+            if isinstance(result, Failed):
+                self.notify(inert(result.message), severity="error", markup=False)
             self._changed.set()
 
         self.run_worker(act())
@@ -189,11 +212,12 @@ class Top(App[None]):
     def action_log(self) -> None:
         async def open_log(row: Entry) -> None:
             job = await in_thread(lambda: self._queue.job(selector(row)))
-            if isinstance(job, Job) and job.log:
+            if isinstance(job, Failed):
+                self.notify(inert(job.message), markup=False)
+            elif job.log:
                 self.push_screen(FullLog(job, job.log))
             else:
-                why = f"job {job.id} has no log, as it has not run" if isinstance(job, Job) else job
-                self.notify(inert(why), markup=False)
+                self.notify(f"job {job.id} has no log, as it has not run", markup=False)
 
         if row := self.job_table.selected:
             self.run_worker(open_log(row), group="full log", exclusive=True)
@@ -203,6 +227,7 @@ class Top(App[None]):
         self.set_focus(self.filter)  # At once, or keys that came with the slash would act on jobs.
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Let the slash open the filter only from the table. Elsewhere it is a character."""
         return action != "filter" or self.focused is self.job_table
 
     def action_show_all(self) -> None:
@@ -213,10 +238,12 @@ class Top(App[None]):
         self.push_screen(Help(_KEYS))
 
     def action_metric(self) -> None:
-        if self._selected and (names := self._selected.metrics):
-            shown = self._selected.metric
-            self._metric = names[(names.index(shown) + 1) % len(names) if shown else 0]
-            self._changed.set()
+        if not (self._selected and self._selected.metrics):
+            return
+        names, shown = self._selected.metrics, self._selected.metric
+        following = names.index(shown) + 1 if shown else 0
+        self._metric = names[following % len(names)]
+        self._changed.set()
 
     def action_kill(self) -> None:
         def answered(yes: bool | None) -> None:
@@ -231,7 +258,8 @@ class Top(App[None]):
     def action_hold(self) -> None:
         if row := self.job_table.selected:
             is_held = row.tally.get("held") if isinstance(row, Sweep) else row.state == "held"
-            self._act(lambda: (self._queue.release if is_held else self._queue.hold)(selector(row)))
+            change = self._queue.release if is_held else self._queue.hold
+            self._act(lambda: change(selector(row)))
 
     def action_retry(self) -> None:
         if row := self.job_table.selected:
@@ -242,6 +270,11 @@ class Top(App[None]):
             self._act(lambda: self._queue.urgent(selector(row)))
 
     def action_open(self) -> None:
-        if isinstance(row := self.job_table.selected, Sweep):
-            self._opened ^= {row.batch}
-            self._changed.set()
+        row = self.job_table.selected
+        if not isinstance(row, Sweep):
+            return
+        if row.batch in self._opened:
+            self._opened.remove(row.batch)
+        else:
+            self._opened.add(row.batch)
+        self._changed.set()

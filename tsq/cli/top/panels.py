@@ -1,15 +1,15 @@
-"""The parts of the screen. Users' text reaches them as `Text`, never as markup."""
+"""The parts of `top`'s screen. Users' text reaches them as `Text`, never as markup."""
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Sparkline, Static
 
-from tsq.api.records import GpuReport
+from tsq.api.records import Gpu, GpuReport
 from tsq.cli import cards, listing
 from tsq.cli.table import COLOURS, clip
 from tsq.client.read.overview import Sweep
@@ -20,133 +20,189 @@ from tsq.core.units import format_figure
 Entry = Row | Sweep
 
 _SPARKS = "▁▂▃▄▅▆▇█"
-_HISTORY = 40
+# A card's sparkline has one character for each refresh, and a third of the width that is spare.
+_LONGEST_HISTORY = 40
+_SHORTEST_HISTORY = 6
+_WIDTH_WITHOUT_HISTORY = 60
+
+_TIME, _NAME, _COMMAND, _NOTE = map(listing.HEADER.index, ("TIME", "NAME", "COMMAND", "NOTE"))
+_LEAST_TIME_WIDTH = 6  # So that the columns stay put as times grow.
+_LEAST_FOR_COMMAND_AND_NOTE = 16
+_CELL_PADDING = 2
+_SCROLLBAR_WIDTH = 1
+_KEY_LENGTHS = (20, 4)  # To which parameters' names are cut, if they do not fit whole.
 
 
 def _coloured(text: str, state: str) -> Text:
-    return Text(text, COLOURS.get(state, (0, ""))[1])
+    return Text(text, COLOURS.get(state, ""))
 
 
 def selector(row: Entry) -> str:
-    return listing.cells(row)[0]
+    """Return the word that selects a row's jobs: an id, or a sweep's range of ids."""
+    return listing.cells(row).id
+
+
+def _spark(percent: int) -> str:
+    level = percent * len(_SPARKS) // 100
+    return _SPARKS[min(level, len(_SPARKS) - 1)]
 
 
 class GpuPanel(Static):
+    """Shows a line for each card, with a sparkline of its recent utilization."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._history: dict[object, deque[int]] = defaultdict(lambda: deque(maxlen=_HISTORY))
+        self._history: dict[object, deque[int]] = defaultdict(
+            lambda: deque(maxlen=_LONGEST_HISTORY)
+        )
+
+    def _extend_sparkline(self, gpu: Gpu) -> str:
+        """Note a card's utilization, and return as much of its history as there is room for."""
+        history = self._history[gpu.uuid or gpu.index]
+        history.append(gpu.utilization or 0)
+        room = (self.size.width - _WIDTH_WITHOUT_HISTORY) // 3
+        length = max(_SHORTEST_HISTORY, min(_LONGEST_HISTORY, room))
+        return "".join(map(_spark, history))[-length:].rjust(length)
+
+    def _line(self, gpu: Gpu, state_width: int) -> Text:
+        cells = cards.gpu_cells(gpu)
+        note = cells.note
+        if gpu.holders and gpu.state == "leased":
+            note = ", ".join(cards.brief(each, gpu.jobs) for each in gpu.holders)
+        return Text.assemble(
+            f"{cells.number:>2} ",
+            _coloured(f"{cells.state:<{state_width}} ", cells.state),
+            f"{cells.memory:<21}",
+            _coloured(self._extend_sparkline(gpu), "running"),
+            f" {cells.utilization:>4}  {inert(note)}",
+        )
 
     def show(self, report: GpuReport) -> None:
-        span = max(6, min(_HISTORY, (self.size.width - 60) // 3))
-        lines, width = [], max((len(gpu.state) for gpu in report.gpus), default=0)
-        for gpu in report.gpus:
-            history = self._history[gpu.uuid or gpu.index]
-            history.append(gpu.utilization or 0)
-            sparks = "".join(_SPARKS[min(7, value * 8 // 100)] for value in history)
-            index, state, _, memory, utilization, note = cards.gpu_cells(gpu)
-            if gpu.holders and gpu.state == "leased":
-                note = ", ".join(cards.brief(each, gpu.jobs) for each in gpu.holders)
-            lines.append(
-                Text.assemble(
-                    f"{index:>2} ",
-                    _coloured(f"{state:<{width}} ", state),
-                    f"{memory:<21}",
-                    _coloured(f"{sparks[-span:]:>{span}}", "running"),
-                    f" {utilization:>4}  {inert(note)}",
-                )
-            )
-        self.border_title = Text("; ".join(filter(None, ("GPUs", cards.who_waits(report.users)))))
-        self.update(Text("\n").join(lines) if lines else Text(inert(report.trouble or "no GPUs")))
+        waiting = cards.who_waits(report.users)
+        self.border_title = Text(f"GPUs; {waiting}" if waiting else "GPUs")
+        if not report.gpus:
+            self.update(Text(inert(report.trouble or "no GPUs")))
+            return
+        state_width = max(len(gpu.state) for gpu in report.gpus)
+        self.update(Text("\n").join([self._line(gpu, state_width) for gpu in report.gpus]))
+
+
+def _with_short_keys(params: Mapping[str, str], length: int) -> str:
+    """Write parameters with the last part of each name, cut: `optim.decay=0` becomes `deca=0`."""
+    words = []
+    for key, value in params.items():
+        _, _, last_part = key.rpartition(".")
+        words.append(f"{last_part[:length]}={value}")
+    return " ".join(words)
 
 
 def _spellings(rows: Sequence[Entry]) -> Iterator[dict[int, str]]:
-    """The jobs' parameters by their places, in ever shorter forms.
+    """Yield the jobs' parameters, by the index of their rows, in ever shorter forms.
 
-    The members of a sweep differ only in those, which a cut command would not show.
+    They are shown in place of the command. The members of a sweep differ only in them, which a
+    cut command would not show.
     """
-    params = {at: row.job.shown_task.params for at, row in enumerate(rows) if isinstance(row, Row)}
-    params = {at: each for at, each in params.items() if each}
-    yield {at: assignments(each) for at, each in params.items()}
-    for length in (20, 4):
-        yield {
-            at: " ".join(
-                f"{key.rpartition('.')[2][:length]}={value}" for key, value in each.items()
-            )
-            for at, each in params.items()
-        }
-    yield {at: " ".join(each.values()) for at, each in params.items()}
+    params = {
+        place: row.job.shown_task.params
+        for place, row in enumerate(rows)
+        if isinstance(row, Row) and row.job.shown_task.params
+    }
+    yield {place: assignments(each) for place, each in params.items()}
+    for length in _KEY_LENGTHS:
+        yield {place: _with_short_keys(each, length) for place, each in params.items()}
+    yield {place: " ".join(each.values()) for place, each in params.items()}
+
+
+def _texts(cells: Sequence[str], widths: Sequence[int]) -> list[Text]:
+    """Cut a row's cells to their columns, and colour its state."""
+    return [
+        _coloured(clip(cell, width), cell if name == "STATE" else "")
+        for name, cell, width in zip(listing.HEADER, cells, widths, strict=True)
+    ]
 
 
 class JobTable(DataTable[Text]):
+    """Shows the jobs and long sweeps, one of which is selected."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "app.log", "log")]
 
     def __init__(self) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
         self._jobs: list[Entry] = []
-        self._shape: object = None
+        self._shape: tuple[list[str], list[int]] | None = None  # Rows' keys and columns' widths.
 
     @property
     def selected(self) -> Entry | None:
         return self._jobs[self.cursor_row] if self.cursor_row < len(self._jobs) else None
 
     def _widths(self, table: Sequence[Sequence[str]]) -> list[int]:
+        """Return each column's width. The command and the note share what the others leave."""
         widths = [max(map(len, column)) for column in zip(listing.HEADER, *table, strict=True)]
-        widths[3], widths[4] = max(6, widths[3]), min(widths[4], self.size.width // 8)
-        spare = max(16, self.size.width - sum(widths[:5]) - 2 * len(widths) - 1)
-        widths[5] = min(widths[5], max(spare * 2 // 3, spare - widths[6]))
-        widths[6] = spare - widths[5]
+        widths[_TIME] = max(widths[_TIME], _LEAST_TIME_WIDTH)
+        widths[_NAME] = min(widths[_NAME], self.size.width // 8)
+        taken = sum(widths[:_COMMAND]) + _CELL_PADDING * len(widths) + _SCROLLBAR_WIDTH
+        spare = max(_LEAST_FOR_COMMAND_AND_NOTE, self.size.width - taken)
+        # The command may have two thirds, or all that the note does not need.
+        most_for_command = max(spare * 2 // 3, spare - widths[_NOTE])
+        widths[_COMMAND] = min(widths[_COMMAND], most_for_command)
+        widths[_NOTE] = spare - widths[_COMMAND]
         return widths
 
     def show(self, rows: list[Entry]) -> None:
         table = [list(map(inert, listing.cells(row))) for row in rows]
-        for spelt in _spellings(rows):
-            for place, text in spelt.items():
-                table[place][5] = inert(text)
+        for spelling in _spellings(rows):
+            for place, text in spelling.items():
+                table[place][_COMMAND] = inert(text)
             widths = self._widths(table)
-            if all(len(text) <= widths[5] for text in spelt.values()):
+            if all(len(text) <= widths[_COMMAND] for text in spelling.values()):
                 break
-        keys = [cells[0] for cells in table]
-        texts = [
-            [
-                _coloured(clip(cell, width), cell if name == "STATE" else "")
-                for name, cell, width in zip(listing.HEADER, cells, widths, strict=True)
-            ]
-            for cells in table
-        ]
-        earlier, self._jobs = self.selected, rows
+        keys = [job_ids for job_ids, *_ in table]
+        texts = [_texts(cells, widths) for cells in table]
+        was_selected = self.selected
+        self._jobs = rows
         if (keys, widths) == self._shape:
-            for key, cells in zip(keys, texts, strict=True):
-                for name, cell in zip(listing.HEADER, cells, strict=True):
-                    if cell != self.get_cell(key, name):
-                        self.update_cell(key, name, cell)
+            self._change_cells(keys, texts)
             return
-        self._shape, place, scrolled = (keys, widths), self.cursor_row, self.scroll_y
+        self._shape = keys, widths
+        place, scrolled = self.cursor_row, self.scroll_y
+        self._fill_anew(keys, texts, widths)
+        # The cursor stays on its job, so that a key press never hits another that took its row.
+        if was_selected and selector(was_selected) in keys:
+            place = keys.index(selector(was_selected))
+        self.scroll_y = scrolled
+        self.move_cursor(row=place)
+
+    def _change_cells(self, keys: list[str], texts: list[list[Text]]) -> None:
+        for key, cells in zip(keys, texts, strict=True):
+            for name, cell in zip(listing.HEADER, cells, strict=True):
+                if cell != self.get_cell(key, name):
+                    self.update_cell(key, name, cell)
+
+    def _fill_anew(self, keys: list[str], texts: list[list[Text]], widths: list[int]) -> None:
         self.clear(columns=True)
         for name, width in zip(listing.HEADER, widths, strict=True):
             self.add_column(name, key=name, width=width)
         for key, cells in zip(keys, texts, strict=True):
             self.add_row(*cells, key=key)
-        # The cursor stays on its job, so that a key press never hits another that took its row.
-        if earlier and selector(earlier) in keys:
-            place = keys.index(selector(earlier))
-        self.scroll_y = scrolled
-        self.move_cursor(row=place)
 
 
 class Chart(Sparkline):
+    """Shows the curve of one metric of the selected job, and hides itself if there is none."""
+
     def show(self, name: str | None, values: Sequence[float]) -> None:
-        self.data = finite = [each for each in values if math.isfinite(each)]
+        finite = [each for each in values if math.isfinite(each)]
+        self.data = finite
         self.display = bool(name and values)
         if name and values:
-            span = (
-                f", between {format_figure(min(finite))} and {format_figure(max(finite))}"
-                if finite
-                else ""
-            )
-            self.border_title = Text(inert(f"{name} {format_figure(values[-1])}{span}"))
+            title = f"{name} {format_figure(values[-1])}"
+            if finite:
+                title += f", between {format_figure(min(finite))} and {format_figure(max(finite))}"
+            self.border_title = Text(inert(title))
 
 
 class LogPanel(Static):
+    """Shows the last lines of the selected job's log."""
+
     def show(self, title: str, lines: Sequence[str]) -> None:
         self.border_title = Text(inert(title))
         last = lines[-max(1, self.size.height) :]

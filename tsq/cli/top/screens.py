@@ -1,4 +1,4 @@
-"""What opens over `top`: a question, the keys, and a whole log."""
+"""The screens that open over `top`: a question, the keys, and a whole log."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from textual.widgets import Footer, Label, Log
 
 from tsq.api.records import Job
 from tsq.attempt.log import LogReader
-from tsq.cli.top.threads import REFRESH, in_thread
+from tsq.cli.top.threads import REFRESH, Failed, in_thread
 from tsq.client.read.many_logs import Lines, last_frame
 from tsq.core.text import inert
 from tsq.core.units import MIB
@@ -24,6 +24,8 @@ _LONGEST_LINE = 2000
 
 
 class Confirm(ModalScreen[bool]):
+    """Asks a question that takes yes or no."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         ("y", "dismiss(True)"),
         ("n,escape,q", "dismiss(False)"),
@@ -38,6 +40,8 @@ class Confirm(ModalScreen[bool]):
 
 
 class Help(ModalScreen[None]):
+    """Lists the keys."""
+
     BINDINGS: ClassVar[list[BindingType]] = [("escape,q,question_mark,enter", "dismiss")]
 
     def __init__(self, bindings: Sequence[Binding]) -> None:
@@ -50,13 +54,15 @@ class Help(ModalScreen[None]):
 
 
 class FullLog(ModalScreen[None]):
-    """It follows the log while it is scrolled to the end."""
+    """Shows a job's whole log, and follows it while it is scrolled to the end."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q,escape,enter", "dismiss", "back")]
 
     def __init__(self, job: Job, path: str) -> None:
         super().__init__()
-        self._job, self._path, self._lines = job, path, Lines()
+        self._job = job
+        self._path = path
+        self._lines = Lines()
         self._view = Log(max_lines=_MOST_LINES)
 
     def compose(self) -> ComposeResult:
@@ -67,19 +73,24 @@ class FullLog(ModalScreen[None]):
         self.run_worker(self._follow())
 
     def _read(self, log: LogReader, is_first: bool) -> list[str]:
+        """Return the lines that are new. Of a long log, the first read takes only the end."""
         is_long = is_first and os.path.exists(self._path) and os.path.getsize(self._path) > MIB
         chunks = log.last_lines(_MOST_LINES - 1) if is_long else log.read_new()
         texts = self._lines.take(chunks, is_last=is_first and self._job.finished)
-        frames = [last_frame(line) for text in texts for line in text.split("\n")]
+        frames: list[str] = []
+        for text in texts:
+            frames += map(last_frame, text.split("\n"))
         if is_long and len(frames) >= _MOST_LINES - 2:
             frames.insert(0, f"[tsq: for earlier lines, run tsq log {self._job.id}]")
+        # The widget would drop an empty line.
         return [inert(each[:_LONGEST_LINE].expandtabs()) or " " for each in frames]
 
     async def _follow(self) -> None:
         with LogReader(self._path) as log:
-            lines = await in_thread(partial(self._read, log, True))
+            is_first = True
             while True:
-                at_end = self._view.is_vertical_scroll_end
-                self._view.write_lines([inert(lines)] if isinstance(lines, str) else lines, at_end)
+                found = await in_thread(partial(self._read, log, is_first))
+                lines = [inert(found.message)] if isinstance(found, Failed) else found
+                self._view.write_lines(lines, scroll_end=self._view.is_vertical_scroll_end)
+                is_first = False
                 await asyncio.sleep(REFRESH)
-                lines = await in_thread(partial(self._read, log, False))
