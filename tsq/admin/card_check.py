@@ -1,4 +1,4 @@
-"""`tsq doctor --gpus`: real CUDA work on each card that nobody is using."""
+"""Runs real CUDA work on each card that nobody is using, for `tsq doctor --gpus`."""
 
 import os
 import platform
@@ -7,28 +7,31 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from tsq.admin.checks import Check, Status
+from tsq.admin.checks import Check
 from tsq.api.queue import Queue
 from tsq.api.records import Gpu
 from tsq.home import paths, settings
 from tsq.sharing import canary
 from tsq.version import __version__
 
+_RETRY_EVERY = 0.2  # Seconds.
+_TIME_TO_EXIT = 2  # Seconds that the canary gets beyond its own limit.
 
-def _try(gpu: Gpu, directory: str, seconds: float) -> Check:
-    topic = f"CUDA {'-' if gpu.index is None else gpu.index}"
-    card = f"{gpu.name}, {gpu.uuid}"
-    if not gpu.uuid:
-        return Check(topic, "problem", "it has never answered", "see dmesg; reset it or reboot")
-    is_in_use = gpu.holders or gpu.jobs or gpu.state == "busy"
-    give_up_at, invocation = time.monotonic() + seconds, None
-    # The daemon's own canary may have the card for a moment.
-    while not is_in_use and not invocation and time.monotonic() < give_up_at:
-        invocation = canary.prepare(directory, gpu.uuid, gpu.index, gpu.memory_total, seconds)
-        time.sleep(0 if invocation else 0.2)
-    if not invocation:
-        return Check(topic, "warning", f"not tried, as it is in use ({card})")
-    began = time.monotonic()
+
+def _lease_for_canary(gpu: Gpu, directory: str, seconds: float) -> canary.Invocation | None:
+    """Lease a card, and return how to run the canary on it. Return None if it is in use."""
+    if not gpu.uuid or gpu.holders or gpu.jobs or gpu.state == "busy":
+        return None
+    give_up_at = time.monotonic() + seconds
+    while time.monotonic() < give_up_at:
+        if invocation := canary.prepare(directory, gpu.uuid, gpu.index, gpu.memory_total, seconds):
+            return invocation
+        time.sleep(_RETRY_EVERY)  # The daemon's own canary may have the card for a moment.
+    return None
+
+
+def _run_canary(invocation: canary.Invocation, seconds: float) -> tuple[str, int | None]:
+    """Return what the canary printed, and its exit code, which is None if it ran out of time."""
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = subprocess.Popen(
             invocation.argv,
@@ -39,28 +42,44 @@ def _try(gpu: Gpu, directory: str, seconds: float) -> Check:
         )
         os.close(invocation.lease)
         try:
-            child.wait(seconds + 2)
+            child.wait(seconds + _TIME_TO_EXIT)
         except subprocess.TimeoutExpired:  # It is stuck in the driver, and would never be reaped.
             child.kill()
         output.seek(0)
-        said = output.read()
-    timed_out, version = child.returncode is None, canary.last_answer(said).version
-    found = canary.finding(said, child.returncode or 0, timed_out=timed_out, is_in_use=False)
-    if found.verdict == "passed" and gpu.state == "quarantined":
-        found = found._replace(mend=f"wait for it to come back, or run tsq gpus enable {gpu.index}")
-    cuda = f", CUDA {version // 1000}.{version % 1000 // 10}" if version else ""
-    how: Status = (
-        "problem" if found.is_failure else "ok" if found.verdict == "passed" else "warning"
-    )
-    return Check(
-        topic,
-        how,
-        f"{found.reason}, after {time.monotonic() - began:.1f}s ({card}{cuda})",
-        found.mend,
-    )
+        return output.read(), child.returncode
 
 
-def _driver() -> str:
+def _cuda_version(number: int) -> str:
+    """Write the driver's number for a version of CUDA: 12040 is 12.4."""
+    major, rest = divmod(number, 1000)
+    return f"{major}.{rest // 10}"
+
+
+def _check_card(gpu: Gpu, directory: str, seconds: float) -> Check:
+    topic = f"CUDA {'-' if gpu.index is None else gpu.index}"
+    card = f"{gpu.name}, {gpu.uuid}"
+    if not gpu.uuid:
+        return Check(topic, "problem", "it has never answered", "see dmesg; reset it or reboot")
+    invocation = _lease_for_canary(gpu, directory, seconds)
+    if invocation is None:
+        return Check(topic, "warning", f"not tried, as it is in use ({card})")
+    began = time.monotonic()
+    said, exit_code = _run_canary(invocation, seconds)
+    found = canary.finding(said, exit_code or 0, timed_out=exit_code is None, is_in_use=False)
+    if version := canary.last_answer(said).version:
+        card += f", CUDA {_cuda_version(version)}"
+    detail = f"{found.reason}, after {time.monotonic() - began:.1f}s ({card})"
+    if found.is_failure:
+        return Check(topic, "problem", detail, found.mend)
+    if found.verdict != "passed":
+        return Check(topic, "warning", detail, found.mend)
+    if gpu.state == "quarantined":
+        mend = f"wait for it to come back, or run tsq gpus enable {gpu.index}"
+        return Check(topic, "ok", detail, mend)
+    return Check(topic, "ok", detail, found.mend)
+
+
+def _driver_version() -> str:
     try:
         with open("/proc/driver/nvidia/version", errors="replace") as file:
             return " ".join(file.readline().split())
@@ -69,12 +88,14 @@ def _driver() -> str:
 
 
 def check_cards(home: paths.Home) -> Iterator[Check]:
+    """Yield the versions that a bug report needs, and then a check of each card."""
     versions = f"tsq {__version__}, Python {platform.python_version()}, {platform.platform()}"
-    yield Check("versions", "ok", f"{versions}; {_driver()}")
-    report, seconds = Queue(home.path).gpu_report(), settings.load().gpu.probe_timeout
+    yield Check("versions", "ok", f"{versions}; {_driver_version()}")
+    report = Queue(home.path).gpu_report()
+    seconds = settings.load().gpu.probe_timeout
     if not report.gpus:
         yield Check(
             "CUDA", "problem", report.trouble or "the driver lists no GPU", "try nvidia-smi"
         )
     for gpu in report.gpus:
-        yield _try(gpu, report.lease_directory, seconds)
+        yield _check_card(gpu, report.lease_directory, seconds)

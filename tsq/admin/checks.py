@@ -1,4 +1,4 @@
-"""One line of what the doctor says."""
+"""Defines one line of what the doctor says."""
 
 from typing import Literal, NamedTuple
 
@@ -6,7 +6,9 @@ Status = Literal["ok", "warning", "problem"]
 
 
 class Check(NamedTuple):
+    """What the doctor found about one thing."""
+
     topic: str
     status: Status
     detail: str
-    mend: str | None = None
+    mend: str | None = None  # What the user should do about it.

@@ -1,10 +1,10 @@
-"""Checks the set-up. Each problem comes with its mend."""
+"""Checks the set-up, for `tsq doctor`. Each problem comes with what to do about it."""
 
 import contextlib
 import os
 import resource
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psutil
 
@@ -13,6 +13,7 @@ from tsq.admin.card_check import check_cards
 from tsq.admin.checks import Check, Status
 from tsq.admin.repair import check_index
 from tsq.api.queue import Queue
+from tsq.api.records import Gpu
 from tsq.client import daemon
 from tsq.core.errors import TsqError
 from tsq.core.text import count
@@ -24,7 +25,11 @@ from tsq.sharing import leases
 from tsq.version import __version__, is_newer
 
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
-_CARD_MENDS = {
+_AMPLE_DISK = GIB
+_LEAST_DISK = 16 * MIB
+_LAUNCHER_APPEARS_WITHIN = 5  # Seconds.
+_SHARED_BY_ALL = 0o1777  # Anyone may add files to the directory, and remove only their own.
+_CARD_MENDS = {  # By the card's state.
     "lost": "see dmesg; reset it or reboot, and it comes back by itself",
     "quarantined": "check or reset it, then run tsq gpus enable {index}",
     "unknown": "try nvidia-smi -i {index}",
@@ -33,7 +38,7 @@ _CARD_MENDS = {
 
 def _settings(home: paths.Home) -> Iterator[Check]:
     path = paths.settings_path()
-    settings.load()
+    settings.load()  # Raises if they are wrong.
     yield Check("settings", "ok", path if os.path.exists(path) else f"defaults ({path} is absent)")
     if os.path.exists(site := paths.site_settings_path()):
         yield Check("site", "ok", site)
@@ -46,6 +51,7 @@ def _index(home: paths.Home) -> Iterator[Check]:
 
 
 def _daemon(home: paths.Home) -> Iterator[Check]:
+    """Check the daemon, first replacing one that has crashed or is of another version."""
     status = daemon.status(home)
     is_other_version = status["responding"] and status["version"] != __version__
     if (presence.has_crashed(home) or is_other_version) and presence.autostart_allowed():
@@ -71,25 +77,34 @@ def _daemon(home: paths.Home) -> Iterator[Check]:
         yield from _gpus(home)
 
 
-def _memory_limits(pid: int) -> Check:
-    """The launcher takes its name once it has settled where it runs."""
-    give_up_at, launchers = time.monotonic() + 5, list[int]()
-    while not launchers and time.monotonic() < give_up_at:
+def _launcher_pid(daemon_pid: int) -> int | None:
+    """Find the daemon's launcher, which takes its name only once it has settled where it runs."""
+    give_up_at = time.monotonic() + _LAUNCHER_APPEARS_WITHIN
+    while time.monotonic() < give_up_at:
         with contextlib.suppress(psutil.NoSuchProcess):
-            launchers = [
-                each.pid for each in psutil.Process(pid).children() if each.name() == LAUNCHER
-            ]
-        time.sleep(0 if launchers else 0.05)
-    if launchers and cgroups.is_in_a_scope(launchers[0]):
+            for child in psutil.Process(daemon_pid).children():
+                if child.name() == LAUNCHER:
+                    return child.pid
+        time.sleep(0.05)
+    return None
+
+
+def _memory_limits(daemon_pid: int) -> Check:
+    """Say how `--ram` is enforced here."""
+    launcher = _launcher_pid(daemon_pid)
+    if launcher and cgroups.is_in_a_scope(launcher):
         return Check("memory", "ok", "each job has a cgroup, so the kernel enforces --ram")
     why = "a cgroup for each job needs tsq service install, and systemd to delegate memory"
     return Check("memory", "ok", f"the runner enforces --ram by sampling PSS; {why}")
 
 
 def _inheritance(pid: int) -> Iterator[Check]:
+    """Warn if the daemon, and so its jobs, is more restricted than this command is."""
     kinds = [name for name in vars(resource) if name.startswith("RLIMIT_")]
-    wanted = {name: resource.getrlimit(getattr(resource, name))[1] for name in kinds}
-    if restrictions := inheritance.restrictions(pid, os.getpid(), wanted):
+    hard_limits = {}
+    for name in kinds:
+        _, hard_limits[name] = resource.getrlimit(getattr(resource, name))
+    if restrictions := inheritance.restrictions(pid, os.getpid(), hard_limits):
         yield Check(
             "daemon", "warning", f"jobs inherit {', '.join(restrictions)}", inheritance.MEND
         )
@@ -103,33 +118,43 @@ def _gpus(home: paths.Home) -> Iterator[Check]:
         yield Check("NVML", "problem", report.trouble, "try nvidia-smi; GPU jobs wait meanwhile")
     else:
         yield Check("NVML", "ok", count(len(report.gpus), "GPU"))
-    for gpu in report.gpus:
-        detail = ": ".join(filter(None, (gpu.state, gpu.reason)))
-        mend = _CARD_MENDS.get(gpu.state)
-        if mend and gpu.mend:
-            detail, _, mend = detail.partition("; ")
-        word = gpu.uuid if gpu.index is None else gpu.index
-        yield Check(
-            f"GPU {word}", "problem" if mend else "ok", detail, mend and mend.format(index=word)
-        )
+    yield from map(_card, report.gpus)
+
+
+def _card(gpu: Gpu) -> Check:
+    name = gpu.uuid if gpu.index is None else gpu.index
+    detail = f"{gpu.state}: {gpu.reason}" if gpu.reason else gpu.state
+    mend = _CARD_MENDS.get(gpu.state)
+    if mend and gpu.mend:  # The reason ends with advice of its own.
+        detail, _, mend = detail.partition("; ")
+    if mend:
+        return Check(f"GPU {name}", "problem", detail, mend.format(index=name))
+    return Check(f"GPU {name}", "ok", detail, mend)
 
 
 def network_filesystem(path: str) -> str | None:
+    """Return the type of the filesystem that a path is on, if that is a network's."""
     path = os.path.realpath(path) + "/"
     mounts = [
-        m
-        for m in psutil.disk_partitions(all=True)
-        if path.startswith(m.mountpoint.rstrip("/") + "/")
+        mount
+        for mount in psutil.disk_partitions(all=True)
+        if path.startswith(mount.mountpoint.rstrip("/") + "/")
     ]
-    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
-    return kind if kind.startswith(_NETWORK_FILESYSTEMS) else None
+    if not mounts:
+        return None
+    # Of several mounts at one place, the last hides the others.
+    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint))
+    return innermost.fstype if innermost.fstype.startswith(_NETWORK_FILESYSTEMS) else None
 
 
 def _disk(home: paths.Home) -> Iterator[Check]:
     free = files.free_bytes(home.path)
-    status: Status = "ok" if free > GIB else "warning" if free > 16 * MIB else "problem"
-    mend = None if status == "ok" else "free some, as with tsq clean --older-than 7d"
-    yield Check("disk", status, f"{format_size(free)} free", mend)
+    detail = f"{format_size(free)} free"
+    if free > _AMPLE_DISK:
+        yield Check("disk", "ok", detail)
+    else:
+        status: Status = "warning" if free > _LEAST_DISK else "problem"
+        yield Check("disk", status, detail, "free some, as with tsq clean --older-than 7d")
     if kind := network_filesystem(home.path):
         mend = "use it from this host only; unless Slurm needs it, set TSQ_HOME to a local disk"
         yield Check("disk", "warning", f"the queue is on a network filesystem ({kind})", mend)
@@ -152,7 +177,7 @@ def _leases(home: paths.Home) -> Iterator[Check]:
         yield Check(
             "leases", "warning", f"{path} is on {kind}", "set TSQ_LEASE_DIR to a local disk"
         )
-    elif os.stat(path).st_mode & 0o1777 != 0o1777:
+    elif os.stat(path).st_mode & _SHARED_BY_ALL != _SHARED_BY_ALL:
         status: Status = "warning" if os.access(path, os.W_OK) else "problem"
         yield Check("leases", status, f"not every user can safely lease in {path}", mend)
     else:
@@ -160,6 +185,7 @@ def _leases(home: paths.Home) -> Iterator[Check]:
 
 
 def _lingering(home: paths.Home) -> Iterator[Check]:
+    """Check that the queue survives a reboot and a logout."""
     installed, lingers = startup.has_service(home), service.lingering()
     if not installed and service.has_systemd():
         detail = "not installed, so nothing restarts the queue after a reboot"
@@ -176,21 +202,22 @@ def _lingering(home: paths.Home) -> Iterator[Check]:
 
 
 def examine(home: paths.Home, with_cuda: bool = False) -> list[Check]:
+    """Run every check. An error in one becomes a problem, and the rest still run."""
+    examinations: dict[str, Callable[[paths.Home], Iterator[Check]]] = {
+        "settings": _settings,
+        "index": _index,
+        "daemon": _daemon,
+        "disk": _disk,
+        "leases": _leases,
+        "lingering": _lingering,
+    }
+    if with_cuda:
+        examinations["check_cards"] = check_cards
     checks: list[Check] = []
-    for check in (
-        _settings,
-        _index,
-        _daemon,
-        _disk,
-        _leases,
-        _lingering,
-        *[check_cards] * with_cuda,
-    ):
+    for topic, examination in examinations.items():
         try:
-            checks += check(home)
+            checks += examination(home)
         except (TsqError, OSError, psutil.Error) as error:
             detail, _, mend = str(error).partition("; ")
-            checks.append(
-                Check(check.__name__.strip("_"), "problem", detail, mend or "correct that")
-            )
+            checks.append(Check(topic, "problem", detail, mend or "correct that"))
     return checks

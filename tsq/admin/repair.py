@@ -19,33 +19,45 @@ from tsq.index.access import DamagedIndex
 from tsq.index.writer import Writer
 from tsq.linux import files
 
-_SUFFIXES = ("-wal", "-shm", "")
+_SUFFIXES = ("-wal", "-shm", "")  # Of the files that make up an SQLite database.
+_LONGEST_DAMAGE = 100  # Characters of SQLite's description.
 
 
 class Repair(NamedTuple):
+    """What a repair did, with jobs given by their ids."""
+
     rebuilt: list[int]
     missing: list[int]  # They never started, or were removed, or their files cannot be read.
-    damaged_file: str | None
+    damaged_file: str | None  # Where the old index was put.
+
+
+class _Found(NamedTuple):
+    """An attempt whose directory still says what was run."""
+
+    attempt: Attempt
+    spec: Spec
 
 
 def check_index(home: Home) -> None:
+    """Raise `DamagedIndex` unless the index is sound."""
     with read_index(home) as index:
         if damage := index.damage():
-            raise DamagedIndex(home, damage[:100])
+            raise DamagedIndex(home, damage[:_LONGEST_DAMAGE])
 
 
-def _readable(attempts: list[Attempt]) -> list[tuple[Attempt, Spec]]:
+def _readable(attempts: list[Attempt]) -> list[_Found]:
     found = []
     for attempt in attempts:
         try:
             if spec := attempt.spec():
-                found.append((attempt, spec))
+                found.append(_Found(attempt, spec))
         except OSError:
             continue
     return found
 
 
-def _restore(index: Writer, attempts: list[tuple[Attempt, Spec]], batch_size: int) -> None:
+def _restore(index: Writer, attempts: list[_Found], batch_size: int) -> None:
+    """Put one job into the new index, as its last attempt describes it."""
     *earlier, (last, spec) = attempts
     index.insert(
         [(spec.job, spec.name, spec.task)],
@@ -68,10 +80,21 @@ def _restore(index: Writer, attempts: list[tuple[Attempt, Spec]], batch_size: in
     index.add_event(spec.job, "rebuilt from its directory by tsq doctor --repair")
 
 
+def _set_aside(home: Home) -> str | None:
+    """Rename the damaged index, and return its new path. Return None if there was no index."""
+    kept = f"{home.index}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    for suffix in _SUFFIXES:
+        if os.path.exists(home.index + suffix):
+            os.rename(home.index + suffix, kept + suffix)
+    return kept if os.path.exists(kept) else None
+
+
 def _rebuild(home: Home, next_id: int) -> Repair:
+    """Write a new index beside the damaged one, and then swap them."""
     found = {job: _readable(attempts) for job, attempts in all_attempts(home)}
     jobs = {job: attempts for job, attempts in found.items() if attempts}
-    batch_sizes = Counter(attempts[-1][1].batch for attempts in jobs.values())
+    batch_of = {job: attempts[-1].spec.batch for job, attempts in jobs.items()}
+    batch_sizes = Counter(batch_of.values())
     next_id = max([next_id, *(job + 1 for job in found)])
     fresh = home.index + ".new"
     for suffix in _SUFFIXES:
@@ -79,22 +102,19 @@ def _rebuild(home: Home, next_id: int) -> Repair:
     os.close(files.create(fresh))  # SQLite would make it, and so its WAL, readable by all.
     index = Writer(home, fresh)
     with index.atomic():
-        for attempts in jobs.values():
-            _restore(index, attempts, batch_sizes[attempts[-1][1].batch])
+        for job, attempts in jobs.items():
+            _restore(index, attempts, batch_sizes[batch_of[job]])
         index.set_fact(facts.NEXT_ID, next_id)
         index.snapshots.note(0, next_id)
     index.close()
-    kept = f"{home.index}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    for suffix in _SUFFIXES:
-        if os.path.exists(home.index + suffix):
-            os.rename(home.index + suffix, kept + suffix)
+    damaged_file = _set_aside(home)
     os.rename(fresh, home.index)
     missing = [job for job in range(1, next_id) if job not in jobs]
-    return Repair(list(jobs), missing, kept if os.path.exists(kept) else None)
+    return Repair(list(jobs), missing, damaged_file)
 
 
 def repair(home: Home) -> Repair | None:
-    """None if the index is sound. Running jobs are not disturbed."""
+    """Rebuild the index, or return None if it is sound. Running jobs are not disturbed."""
     ownership.check(home)
     try:
         check_index(home)

@@ -27,21 +27,32 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF")
 
 
 def _quote(word: str) -> str:
+    """Quote a word for a unit file."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     return f'"{inert(escaped)}"'
 
 
+def _environment() -> dict[str, str]:
+    variables = {}
+    for name in (*_DIRECTORIES, *_SEARCH_PATHS):
+        if value := os.environ.get(name):
+            variables[name] = os.path.abspath(value) if name in _DIRECTORIES else value
+    return variables
+
+
 def unit_text() -> str:
+    """Return the packaged unit, with this installation's command and this shell's variables."""
     program, *arguments = programs.command("tsq.daemon")
-    variables = {name: os.path.abspath(v) for name in _DIRECTORIES if (v := os.environ.get(name))}
-    variables |= {name: value for name in _SEARCH_PATHS if (value := os.environ.get(name))}
     lines = [f"ExecStart={_quote(program)} {' '.join(arguments)}"]
-    lines += (f"Environment={_quote(f'{name}={value}')}" for name, value in variables.items())
+    for name, value in _environment().items():
+        lines.append("Environment=" + _quote(f"{name}={value}"))
     template = resources.files(__package__).joinpath(UNIT).read_text(encoding="utf-8")
+    # With a function as the replacement, backslashes in it stay as they are.
     return re.sub(r"(?m)^ExecStart=.*$", lambda _: "\n".join(lines), template)
 
 
 def _loginctl(*arguments: str) -> str | None:
+    """Run loginctl and return its output, or None if it fails."""
     try:
         done = subprocess.run(
             ["loginctl", "--no-ask-password", *arguments],
@@ -55,7 +66,7 @@ def _loginctl(*arguments: str) -> str | None:
 
 
 def lingering() -> bool | None:
-    """None if there is no logind to ask."""
+    """Return whether this user's services outlast a logout, or None if logind cannot say."""
     if _loginctl("list-users") is None:
         return None
     return _loginctl("show-user", str(os.getuid()), "--property=Linger", "--value") == "yes"
@@ -70,7 +81,7 @@ def has_systemd() -> bool:
 
 
 def install(home: paths.Home, force: bool) -> list[str]:
-    """Returns warnings."""
+    """Install the service and turn lingering on, and return any warnings."""
     if not has_systemd():
         raise TsqError("no systemd user manager is running here; tsq works without a service")
     unit = startup.unit_path()
@@ -99,14 +110,14 @@ def install(home: paths.Home, force: bool) -> list[str]:
     systemctl("daemon-reload")
     systemctl("enable", UNIT)
     # From here on, anyone who starts the daemon does so through systemd.
-    ours = earlier.get("turned_lingering_on") or lingered is False
-    files.write_json(home.service_marker, {"unit": unit, "turned_lingering_on": ours})
+    turned_on = earlier.get("turned_lingering_on") or lingered is False
+    files.write_json(home.service_marker, {"unit": unit, "turned_lingering_on": turned_on})
     daemon.restart(home)
     return warnings
 
 
 def uninstall(home: paths.Home) -> list[str]:
-    """Returns warnings."""
+    """Remove the service, turn lingering off if tsq turned it on, and return any warnings."""
     if not startup.has_service(home):
         raise TsqError("this queue has no service installed")
     marker = files.read_json(home.service_marker)

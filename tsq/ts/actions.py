@@ -1,4 +1,4 @@
-"""task-spooler's actions, by flag."""
+"""Performs task-spooler's actions: every flag that does something other than add a job."""
 
 import os
 import signal
@@ -19,20 +19,35 @@ from tsq.ts.submit import conclude, log_directory, visible_devices
 
 Action = Callable[["Session"], Iterable[object] | int | None]
 ACTIONS: dict[str, Action] = {}
+_WAITING = ("queued", "allocating")
+_NO_ID = -1  # As an argument, it stands for the default job.
+_TAIL_LINES = 10
+_FORK_FREE_PERCENT = 90  # The fork's default. tsq has no such setting.
 
 
 def _action(flag: str) -> Callable[[Action], Action]:
-    """An action returns the lines to print, or an exit status."""
-    return lambda function: ACTIONS.setdefault(flag, function)
+    """Register a function as a flag's action. It returns the lines to print, or an exit status."""
+
+    def register(function: Action) -> Action:
+        ACTIONS[flag] = function
+        return function
+
+    return register
 
 
 class Session:
+    """One action's view of the queue, and the job that the command line names."""
+
     def __init__(self, call: Call, spool: Spool) -> None:
-        self.call, self.spool, self.queue = call, spool, spool.queue
+        self.call = call
+        self.spool = spool
+        self.queue = spool.queue
         self.rows = Rows(spool, call.fork)
-        self.wanted = None if call.value is None or number(call.value) == -1 else number(call.value)
+        named = _NO_ID if call.value is None else number(call.value)
+        self.wanted = None if named == _NO_ID else named
 
     def find(self, default: Callable[[Rows], Row | None]) -> Row | None:
+        """Return the job that was named. If none was, `default` picks one."""
         return default(self.rows) if self.wanted is None else self.rows.find(self.wanted)
 
     def refusal(self, verb: str) -> Refusal:
@@ -40,12 +55,14 @@ class Session:
         return Refusal(f"The {which} cannot be {verb}.")
 
     def last(self, verb: str, *states: str) -> Row:
+        """Return the named job or the last, which must be in one of `states` if any are given."""
         row = self.find(Rows.tail)
         if row is None or (states and row.state not in states):
             raise self.refusal(verb)
         return row
 
     def started(self, *, with_log: bool = False) -> Row:
+        """Return the named job or the one that runs, and refuse if it has not started."""
         row = self.find(Rows.head)
         if row is None and self.wanted is None:
             raise Refusal("No jobs.")
@@ -58,13 +75,10 @@ class Session:
         return row
 
     def unknown(self) -> list[str]:
-        """The fork reports this on stdout, and exits with 0."""
+        """Report that there is no such job. The fork does so on stdout, and exits with 0."""
         if not self.call.fork:
             raise self.refusal("found")
         return [str(self.refusal("found"))]
-
-
-_WAITING = ("queued", "allocating")
 
 
 @_action("-l")
@@ -92,7 +106,7 @@ def _follow(session: Session, lines: int | None) -> int:
 
 @_action("-t")
 def _tail(session: Session) -> int:
-    return _follow(session, 10)
+    return _follow(session, _TAIL_LINES)
 
 
 @_action("-c")
@@ -106,7 +120,7 @@ def _output(session: Session) -> None:
 
 
 def _pid(session: Session, row: Row) -> int | None:
-    """A job counts as running a moment before its process exists."""
+    """Return a job's pid, waiting if need be: it counts as running just before it has one."""
     job = row.job
     while job.pid is None and job.state == "running":
         time.sleep(0.01)
@@ -140,13 +154,17 @@ def _wait(session: Session) -> int:
 
 
 def _terminate(session: Session, row: Row) -> None:
-    """One SIGTERM and no more, as ts sends. A finished job's group may be someone else's by now."""
+    """Send one SIGTERM and no more, as ts does."""
     pid = _pid(session, row)
-    if pid and session.queue.job(row.job).state == "running":
-        try:
-            (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGTERM)
-        except ProcessLookupError:
-            pass
+    if not pid or session.queue.job(row.job).state != "running":
+        return  # A finished job's pid may be someone else's by now.
+    try:
+        if os.getpgid(pid) == pid:
+            os.killpg(pid, signal.SIGTERM)
+        else:
+            os.kill(pid, signal.SIGTERM)
+    except ProcessLookupError:
+        pass
 
 
 @_action("-k")
@@ -186,7 +204,8 @@ def _swap(session: Session) -> None:
     ids = [number(first), number(second)]
     if not dash or ids[0] == ids[1]:
         raise TsqError("Wrong <id-id> for -U.")
-    if not all((row := session.rows.find(each)) and row.state in _WAITING for each in ids):
+    waiting = {row.job.id for row in session.rows if row.state in _WAITING}
+    if not waiting.issuperset(ids):
         raise Refusal(f"The jobs {ids[0]} and {ids[1]} cannot be swapped.")
     ask(session.queue.home, verbs.SWAP({"ids": ids}))
 
@@ -218,7 +237,7 @@ def _count_running(session: Session) -> list[int]:
 
 @_action("-q")
 def _last_id(session: Session) -> list[int]:
-    return session.queue.ids(limit=1) or [-1]
+    return session.queue.ids(limit=1) or [_NO_ID]
 
 
 @_action("-a")
@@ -253,8 +272,9 @@ def _setenv(session: Session) -> None:
         raise TsqError("Wrong usage: --setenv takes NAME=VALUE, and --unsetenv takes NAME.")
     with session.spool.changing() as state:
         state["env"].pop(name, None)
-        state["env"].update({name: value} if equals else {})
-        cards = visible_devices(session.spool)
+        if equals:
+            state["env"][name] = value
+        cards = visible_devices(session.spool)  # If this refuses, the change is not saved.
     waiting = [
         row.job for row in session.rows if row.state == "allocating" and not row.tags.get("pinned")
     ]
@@ -276,7 +296,7 @@ def _set_logdir(session: Session) -> None:
 
 @_action("--get_gpu_free_perc")
 def _get_free_percent(session: Session) -> list[int]:
-    return [90]
+    return [_FORK_FREE_PERCENT]
 
 
 @_action("--set_gpu_free_perc")
@@ -285,6 +305,7 @@ def _set_free_percent(session: Session) -> None:
 
 
 def perform(call: Call, spool: Spool) -> int:
+    """Run the action that a command line asks for, and return the exit status."""
     result = ACTIONS[call.action](Session(call, spool))
     if isinstance(result, int):
         return result

@@ -33,12 +33,15 @@ Also: -W IDS, -O NAME, -T, -R, -q, -a ID, -F ID, -M json|tab
 def _run(fork: bool) -> int:
     call = arguments.parse(sys.argv[1:], fork)
     if call.action == "-h":
-        print(_HELP.format(program=os.path.basename(sys.argv[0]), dialect=_FORK_HELP * fork))
+        program = os.path.basename(sys.argv[0])
+        print(_HELP.format(program=program, dialect=_FORK_HELP if fork else ""))
         return 0
     if call.action == "-V":
         print(f"tsq {__version__}\nspeaking task-spooler {'2.0, the GPU fork' if fork else '1.0'}")
         return 0
-    return (submit if call.action == "add" else perform)(call, Spool())
+    if call.action == "add":
+        return submit(call, Spool())
+    return perform(call, Spool())
 
 
 def _fail(error: Exception) -> int:
@@ -47,8 +50,10 @@ def _fail(error: Exception) -> int:
 
 
 def fork() -> int:
+    """Run `tsq-ts`, which speaks the dialect of task-spooler's GPU fork."""
     return run_command(lambda: _run(fork=True), _fail)
 
 
 def debian() -> int:
+    """Run `tsq-tsp`, which speaks the dialect of Debian's task-spooler."""
     return run_command(lambda: _run(fork=False), _fail)

@@ -1,4 +1,4 @@
-"""What the front end says on stderr."""
+"""Words the front end's errors and warnings as task-spooler does."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ from tsq.core.text import inert
 
 
 class Refusal(TsqError):
+    """An error that task-spooler's server would have sent."""
+
     def __init__(self, text: str) -> None:
         super().__init__(f"Error in the request: {text}")
 

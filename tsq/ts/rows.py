@@ -1,4 +1,4 @@
-"""tsq's jobs as task-spooler sees them."""
+"""Presents tsq's jobs as task-spooler sees them."""
 
 import datetime
 from collections.abc import Iterator, Mapping
@@ -9,19 +9,24 @@ from tsq.client.read.jobs import tagged_jobs
 from tsq.ts.arguments import number
 from tsq.ts.spool import Spool
 
+_SPARE_FINISHED = 100  # Read beyond those that are listed, as some turn out to be hidden.
+
 
 def moment(text: str | None) -> float:
+    """Return a time from JSON in seconds since the epoch, or 0 if there is none."""
     return datetime.datetime.fromisoformat(text).timestamp() if text else 0
 
 
 def level(job: Job) -> int:
-    """A signed byte; -1 for any ending but an exit."""
+    """Return a job's "E-Level": its exit code as a signed byte, or -1 if it did not exit."""
     return -1 if job.exit_code is None else (job.exit_code + 128) % 256 - 128
 
 
 class Row(NamedTuple):
+    """A job, in task-spooler's terms."""
+
     job: Job
-    tags: Mapping[str, Any]
+    tags: Mapping[str, Any]  # What `submit.py` stored with it. Empty if `tsq add` added it.
     fork: bool
 
     @property
@@ -38,6 +43,7 @@ class Row(NamedTuple):
 
     @property
     def output(self) -> str | None:
+        """Return the path of the job's log, if it has one."""
         if self.tags.get("no_output") or not self.has_started:
             return None
         return self.tags.get("link") or self.job.log
@@ -53,6 +59,7 @@ class Row(NamedTuple):
 
     @property
     def dependency(self) -> str:
+        """Return what task-spooler prints before a dependent command, such as `[3]&& `."""
         parents = self.tags.get("parents", self.job.after or None)
         if parents is None:
             return ""
@@ -62,16 +69,21 @@ class Row(NamedTuple):
 
 
 class Rows:
+    """The jobs that task-spooler would list, in its order: the unfinished, then the finished."""
+
     def __init__(self, spool: Spool, fork: bool) -> None:
         state = spool.state
         kept = max(1, abs(number(state["env"].get("TS_MAXFINISHED", "1000"))))
-        found = tagged_jobs(spool.queue.home, kept + len(state["removed"]) + 100)
-        places = {each.fields["id"]: each.position for each in found}
+        found = tagged_jobs(spool.queue.home, kept + len(state["removed"]) + _SPARE_FINISHED)
+        positions = {each.fields["id"]: each.position for each in found}
+        # With those that -r and -C have hidden.
         self.everything = [Row(Job.from_fields(each.fields), each.tags, fork) for each in found]
         rows = [row for row in self.everything if row.job.id not in state["removed"]]
         self.unfinished = [row for row in rows if not row.job.finished]
-        self.unfinished.sort(key=lambda row: places[row.job.id])
-        if self.unfinished and places[self.unfinished[0].job.id] < 0:
+        self.unfinished.sort(key=lambda row: positions[row.job.id])
+        # Ordinary positions are ids, and only `urgent` gives one below them all.
+        was_any_urged = any(positions[row.job.id] < 0 for row in self.unfinished)
+        if was_any_urged:
             # What -u has moved forward still comes after the jobs that are running.
             self.unfinished.sort(key=lambda row: row.state != "running")
         finished = [
@@ -88,8 +100,13 @@ class Rows:
         return next((row for row in self if row.job.id == wanted), None)
 
     def head(self) -> Row | None:
-        busy = any(row.state == "running" for row in self.unfinished)
-        return self.unfinished[0] if busy else next(reversed(self.finished), None)
+        """Return the job that -t and its like mean by default: the first, or the last to end."""
+        if any(row.state == "running" for row in self.unfinished):
+            return self.unfinished[0]
+        return self.finished[-1] if self.finished else None
 
     def tail(self) -> Row | None:
-        return next(reversed(self.unfinished or self.finished), None)
+        """Return the job that -w and its like mean by default: the last to wait, or to end."""
+        if self.unfinished:
+            return self.unfinished[-1]
+        return self.finished[-1] if self.finished else None

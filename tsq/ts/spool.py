@@ -1,4 +1,4 @@
-"""The tsq queue that stands for one TS_SOCKET, and the little that ts keeps beside its jobs."""
+"""Finds the tsq queue for a TS_SOCKET, and keeps the little that ts has beside its jobs."""
 
 import contextlib
 import fcntl
@@ -27,19 +27,21 @@ def _socket_path() -> str:
 
 
 class Spool:
-    """Its queues are numbered directories. The highest is in use, and -K adds one."""
+    """What stands for one task-spooler server: a tsq queue, and a little `state`.
+
+    Its queues are numbered directories. The highest is in use, and -K adds one.
+    """
 
     def __init__(self) -> None:
         name = hashlib.sha256(os.fsencode(_socket_path())).hexdigest()[:12]
         self._root = f"{paths.default_home()}.ts/{name}"
         paths.Home(self._root).create()
         with self._locked():
-            self._generation = max(
-                (int(n) for n in os.listdir(self._root) if n.isdigit()), default=0
-            )
+            generations = [int(entry) for entry in os.listdir(self._root) if entry.isdigit()]
+            self._generation = max(generations, default=0)
             self.queue = Queue(f"{self._root}/{self._generation}")
             self._state_file = f"{self.queue.home.path}/ts.json"
-            self.state: dict[str, Any] = files.read_json(self._state_file) or self._open()
+            self.state: dict[str, Any] = files.read_json(self._state_file) or self._set_up()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -47,8 +49,8 @@ class Spool:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
-    def _open(self) -> dict[str, Any]:
-        """What the first command's environment decides, as it does for ts's server."""
+    def _set_up(self) -> dict[str, Any]:
+        """Set up a new queue from this command's environment, as ts does for its server."""
         for name in _NOT_NEEDED.keys() & os.environ.keys():
             warn(f"{name} has no effect: {_NOT_NEEDED[name]}")
         slots = max(1, abs(number(os.environ.get("TS_SLOTS", "1"))))
@@ -56,21 +58,25 @@ class Spool:
         state: dict[str, Any] = {
             "env": dict(os.environ),
             "logdir": None,
-            "removed": [],
-            "cleared_at": 0,
+            "removed": [],  # The ids that -r has hidden.
+            "cleared_at": 0,  # -C hides the jobs that had ended by then.
         }
         files.write_json(self._state_file, state, durable=True)
         return state
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[dict[str, Any]]:
+        """Lock and reread the state, and save the changes that the caller makes to it."""
         with self._locked():
             self.state = files.read_json(self._state_file)
             yield self.state
             files.write_json(self._state_file, self.state, durable=True)
 
     def retire(self) -> None:
-        """Waiting jobs are dropped, as by ts. Running jobs go on, and every log stays."""
+        """Leave this queue for a fresh one, as -K asks.
+
+        Waiting jobs are dropped, as they are by ts. Running jobs go on, and every log stays.
+        """
         with self._locked():
             os.makedirs(f"{self._root}/{self._generation + 1}", mode=0o700, exist_ok=True)
         self.queue.pause()

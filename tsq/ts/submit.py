@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from typing import Any
+from typing import Any, NamedTuple
 
 from tsq.api.records import Job
 from tsq.attempt.directory import Attempt
@@ -17,14 +17,25 @@ from tsq.ts.rows import Rows, level
 from tsq.ts.spool import Spool
 
 SENDMAIL = "/usr/sbin/sendmail"
+# What `rows.level` does, for a hook's shell.
 _LEVEL = "level=$(( (${TSQ_EXIT_CODE:-255} + 128) % 256 - 128 ))"
 
 
+class _Parents(NamedTuple):
+    """The jobs that a submission depends on."""
+
+    named: list[int]  # As they were typed.
+    existing: list[int]  # Those of them that the queue has.
+
+
 def visible_devices(spool: Spool) -> list[str] | None:
+    """Return the cards that TS_VISIBLE_DEVICES allows, or None if it is not set."""
     listing = spool.state["env"].get("TS_VISIBLE_DEVICES")
-    if listing is not None and not listing.strip():
+    if listing is None:
+        return None
+    if not listing.strip():
         raise TsqError("TS_VISIBLE_DEVICES is empty, so no GPU job could ever start.")
-    return None if listing is None else str(listing).split(",")
+    return str(listing).split(",")
 
 
 def _gpu_options(call: Call, spool: Spool) -> dict[str, Any]:
@@ -39,52 +50,64 @@ def _gpu_options(call: Call, spool: Spool) -> dict[str, Any]:
 
 
 def _variables(call: Call, wants_gpus: bool) -> dict[str, str | None]:
-    """These win over tsq's own."""
-    if call.fork:
-        return {"PYTHONUNBUFFERED": "1", **({} if wants_gpus else {"CUDA_VISIBLE_DEVICES": "-1"})}
-    inherited = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONUNBUFFERED")
-    return {name: os.environ.get(name) for name in inherited}
+    """Return the variables that a job would see under ts, which win over those that tsq sets."""
+    if not call.fork:
+        inherited = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTHONUNBUFFERED")
+        return {name: os.environ.get(name) for name in inherited}
+    if wants_gpus:
+        return {"PYTHONUNBUFFERED": "1"}
+    return {"PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": "-1"}
 
 
-def _parents(call: Call, spool: Spool) -> tuple[list[int], list[int]] | None:
-    """The ids as typed, and those of them that were ever issued."""
+def _parents(call: Call, spool: Spool) -> _Parents | None:
+    """Return the jobs that the last of -d, -D and -W names, or None if there is no such flag."""
     flags = [flag for flag in call.flags if flag in ("-d", "-D", "-W")]
     if not flags:
         return None
     if flags[-1] == "-d":
         rows = Rows(spool, call.fork).everything
-        ids = [
-            row.job.id
-            for row in rows
-            if row.has_started or row.job.id not in spool.state["removed"]
-        ]
-        return ([max(ids)],) * 2 if ids else ([], [])
+        removed = spool.state["removed"]
+        ids = [row.job.id for row in rows if row.has_started or row.job.id not in removed]
+        newest = [max(ids)] if ids else []
+        return _Parents(named=newest, existing=newest)
     words = call.flags[flags[-1]].split(",")
-    named = [number(word) for word in (words if call.fork else words[:1])]
-    return named, sorted(set(named).intersection(spool.queue.ids()))
+    if not call.fork:
+        words = words[:1]
+    named = [number(word) for word in words]
+    return _Parents(named, existing=sorted(set(named).intersection(spool.queue.ids())))
+
+
+def _mail_step(call: Call, command: str) -> str:
+    """Return the shell command that mails a job's log, as -m asks."""
+    if "-n" in call.flags or "-z" in call.flags:
+        raise TsqError("Wrong usage: -m needs the plain log, so not -n or gzip.")
+    if not os.access(SENDMAIL, os.X_OK):
+        warn(f"-m: there is no {SENDMAIL}, so no mail will be sent; see tsq add --notify")
+    to = quote(os.environ.get("TS_MAILTO") or os.environ.get("USER") or "nobody")
+    template = r"'Subject: ts job %s ended with level %s\n\n%s\n\n'"
+    head = f'printf {template} "$TSQ_JOB_ID" "$level" {command}'
+    return f'{{ {head}; cat "$TSQ_LOG"; }} | {SENDMAIL} -oi -- {to}'
 
 
 def _on_finish(call: Call) -> str:
-    steps, command = [], quote(" ".join(call.command))
+    """Return the hook that does what TS_ONFINISH and -m ask, or "" if neither is given."""
+    command = quote(" ".join(call.command))
+    steps = []
     if program := os.environ.get("TS_ONFINISH"):
-        more = "" if "-n" in call.flags else f' "$TSQ_LOG" {command}'
-        steps.append(f'{quote(program)} "$TSQ_JOB_ID" "$level"{more}')
+        step = f'{quote(program)} "$TSQ_JOB_ID" "$level"'
+        if "-n" not in call.flags:
+            step += f' "$TSQ_LOG" {command}'
+        steps.append(step)
     if "-m" in call.flags:
-        if "-n" in call.flags or "-z" in call.flags:
-            raise TsqError("Wrong usage: -m needs the plain log, so not -n or gzip.")
-        if not os.access(SENDMAIL, os.X_OK):
-            warn(f"-m: there is no {SENDMAIL}, so no mail will be sent; see tsq add --notify")
-        to = quote(os.environ.get("TS_MAILTO") or os.environ.get("USER") or "nobody")
-        head = (
-            r"printf 'Subject: ts job %s ended with level %s\n\n%s\n\n' " + '"$TSQ_JOB_ID" "$level"'
-        )
-        steps.append(f'{{ {head} {command}; cat "$TSQ_LOG"; }} | {SENDMAIL} -oi -- {to}')
+        steps.append(_mail_step(call, command))
+    if not steps:
+        return ""
     # ts calls no hook for a job that never ran.
-    return "; ".join(['[ -n "$TSQ_LOG" ] || exit 0', _LEVEL, *steps]) if steps else ""
+    return "; ".join(['[ -n "$TSQ_LOG" ] || exit 0', _LEVEL, *steps])
 
 
 def _link_path(call: Call, spool: Spool) -> str | None:
-    """Logs stay in the queue's directory, and -O and --set_logdir place a link to one."""
+    """Return where -O or --set_logdir wants the log. It gets a link, as logs never move."""
     if "-n" in call.flags or not ("-O" in call.flags or spool.state["logdir"]):
         return None
     path = f"{log_directory(spool)}/{call.flags.get('-O', 'ts-out')}.{os.urandom(3).hex()}"
@@ -98,6 +121,7 @@ def log_directory(spool: Spool) -> str:
 
 
 def _tags(call: Call, spool: Spool) -> dict[str, Any]:
+    """Return what must be stored with a job for it to be listed as ts would list it."""
     tags: dict[str, Any] = {
         "label": call.flags.get("-L"),
         "no_output": "-n" in call.flags,
@@ -112,7 +136,7 @@ def _tags(call: Call, spool: Spool) -> dict[str, Any]:
 
 
 def _name(label: str | None) -> str | None:
-    """A label that tsq can take as a name becomes one too, for `tsq list`."""
+    """Return the label as a name for `tsq list`, or None if tsq would not take it as one."""
     try:
         return values.name(label)
     except ValueError:
@@ -120,7 +144,10 @@ def _name(label: str | None) -> str | None:
 
 
 def conclude(spool: Spool, job: Job, *, explain: bool = True) -> int:
-    """The job's status, once its hook has run. Says what tsq did that ts would not have."""
+    """Wait for a job and its hook, and return its exit status.
+
+    Warn of what tsq did that ts would not have done.
+    """
     job = spool.queue.wait(job)
     wait_for_hooks(spool.queue.home, [job.id])
     if explain and job.cause == "launch":
@@ -131,21 +158,23 @@ def conclude(spool: Spool, job: Job, *, explain: bool = True) -> int:
 
 
 def submit(call: Call, spool: Spool) -> int:
+    """Add the job that a command line describes, and with -f run it here. Return the status."""
     if "-z" in call.flags:
         warn("logs are not compressed; read this one with cat or zcat -f")
-    tags, home = _tags(call, spool), spool.queue.home
-    options = _gpu_options(call, spool) | {
-        "on_finish": _on_finish(call),
-        "name": _name(tags["label"]),
-    }
+    home = spool.queue.home
+    tags = _tags(call, spool)
+    options = _gpu_options(call, spool)
+    options["on_finish"] = _on_finish(call)
+    options["name"] = _name(tags["label"])
     options["slots"] = max(0, number(call.flags.get("-N", "1")))
     never_runs = False
     if parents := _parents(call, spool):
-        tags["parents"], issued = parents
-        strict = "-W" in call.flags or not call.fork
-        options["after" if strict else "after_any"] = issued or None
+        tags["parents"] = parents.named
+        must_succeed = "-W" in call.flags or not call.fork
+        options["after" if must_succeed else "after_any"] = parents.existing or None
         # Debian's skips a job whose parent does not exist. Held, it cannot start meanwhile.
-        options["hold"] = never_runs = not call.fork and tags["parents"] != issued
+        never_runs = not call.fork and parents.named != parents.existing
+        options["hold"] = never_runs
     front_end: FrontEnd = {
         "tags": tags,
         "env": _variables(call, bool(options["gpus"])),
