@@ -1,1 +1,1 @@
-"""`hydra/launcher=tsq`."""
+"""The Hydra launcher that `hydra/launcher=tsq` selects."""

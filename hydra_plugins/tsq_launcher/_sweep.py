@@ -34,10 +34,13 @@ from tsq.core.text import name_jobs
 
 log = logging.getLogger("tsq")
 
+_INTERRUPTED = 130  # The status that a shell gives for Ctrl-C.
+
 
 def _run(program: tuple[Any, HydraContext, TaskFunction, object], config: DictConfig) -> Any:
-    """In the job."""
-    state, context, function, _ = program
+    """Run the task function, in the job. Stored pickles need this name and signature."""
+    # The script's definitions only had to be unpickled.
+    state, context, function, _definitions = program
     Singleton.set_state(state)
     setup_globals()
     with open_dict(config):
@@ -47,27 +50,40 @@ def _run(program: tuple[Any, HydraContext, TaskFunction, object], config: DictCo
 
 
 def _params(overrides: Sequence[str]) -> dict[str, str]:
-    pairs = (each.partition("=") for each in filter_overrides([o.lstrip("+") for o in overrides]))
-    return {
-        key.lstrip("~"): "" if key.startswith("~") else re.sub(r"\\(\W)", r"\1", value)
-        for key, _, value in pairs
-    }
+    """Turn a job's overrides into its parameters, leaving out those of Hydra itself."""
+    params = {}
+    for override in filter_overrides([each.lstrip("+") for each in overrides]):
+        key, _, value = override.partition("=")
+        if key.startswith("~"):  # It deletes the key.
+            params[key.lstrip("~")] = ""
+        else:
+            params[key] = re.sub(r"\\(\W)", r"\1", value)  # Without Hydra's escapes.
+    return params
 
 
 def _options(queue: Queue, config: DictConfig) -> dict[str, Any]:
+    """Return the tsq options that a job's config gives, once they have been checked."""
     given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
     del given["_target_"]
     return calls.check_options(queue.home, given)
 
 
 def _job_return(future: Future[Any], config: DictConfig) -> JobReturn:
-    """The job sends back its value alone, so that `Queue.value` gives just that."""
+    """Build what Hydra expects of a finished job.
+
+    The job sends back only its value, so that `Queue.value` gives just that.
+    """
     of_task = copy.deepcopy(config)
     with open_dict(of_task), open_dict(config):
         config.hydra.job.id = str(future.job_id)
         del of_task["hydra"]
-    overrides, name = list(config.hydra.overrides.task), config.hydra.job.name
-    ended = JobReturn(overrides, of_task, OmegaConf.masked_copy(config, "hydra"), os.getcwd(), name)
+    ended = JobReturn(
+        overrides=list(config.hydra.overrides.task),
+        cfg=of_task,
+        hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
+        working_dir=os.getcwd(),
+        task_name=config.hydra.job.name,
+    )
     error = future.exception()
     ended.status = JobStatus.FAILED if error else JobStatus.COMPLETED
     ended.return_value = error or future.result()
@@ -77,18 +93,22 @@ def _job_return(future: Future[Any], config: DictConfig) -> JobReturn:
 def _submit(
     queue: Queue, run: Callable[..., Any], configs: list[DictConfig], ids: list[int]
 ) -> None:
-    """One sweep, unless the options differ between the jobs. Adds to `ids` as it goes."""
+    """Add the jobs as one sweep, or as several if their options differ.
+
+    Their ids go into `ids` at once, so that the caller can cancel them if it is interrupted.
+    """
     by_options = itertools.groupby(configs, functools.partial(_options, queue))
-    groups = [(options, list(some)) for options, some in by_options]
-    for options, some in groups:
-        members = [calls.Call([each], params=_params(each.hydra.overrides.task)) for each in some]
-        ids += calls.submit(queue.home, run, members, options, name=some[0].hydra.job.name)
+    # In a list, so that all the options are checked before any job is added.
+    groups = [(options, list(alike)) for options, alike in by_options]
+    for options, alike in groups:
+        members = [calls.Call([each], params=_params(each.hydra.overrides.task)) for each in alike]
+        ids += calls.submit(queue.home, run, members, options, name=alike[0].hydra.job.name)
     for job, each in zip(ids, configs, strict=True):
         overrides = " ".join(each.hydra.overrides.task)
         log.info("\t#%d is job %d : %s", each.hydra.job.num, job, overrides)
 
 
-def _tell(future: Any) -> None:
+def _log_ending(future: Any) -> None:
     error = future.exception()
     log.info("Job %d %s", future.job_id, f"failed: {error!r}" if error else "succeeded")
 
@@ -100,6 +120,7 @@ def launch(
     job_overrides: Sequence[Sequence[str]],
     first_number: int,
 ) -> list[JobReturn]:
+    """Queue a job for each list of overrides, and wait for all. Ctrl-C cancels them."""
     setup_globals()
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
     Path(str(config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
@@ -112,15 +133,16 @@ def launch(
             each.hydra.job.num = number
     # A `_target_` may name what the script defines.
     program = Singleton.get_state(), context, function, definitions_in_main()
-    queue, ids = Queue(), list[int]()
+    queue = Queue()
+    ids: list[int] = []
     try:
         _submit(queue, functools.partial(_run, program), configs, ids)
         futures = Watcher(queue).futures_for(ids)
         for future in concurrent.futures.as_completed(futures):
-            _tell(future)
+            _log_ending(future)
     except (KeyboardInterrupt, TsqError) as error:
         if left := queue.ids(ids, state=UNFINISHED):
             queue.kill(left)
             log.info("Cancelled %s", name_jobs(left))
-        sys.exit(f"tsq: {error}" if isinstance(error, TsqError) else 130)
+        sys.exit(f"tsq: {error}" if isinstance(error, TsqError) else _INTERRUPTED)
     return list(map(_job_return, futures, configs))

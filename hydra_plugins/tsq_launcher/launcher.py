@@ -1,4 +1,8 @@
-"""Every Hydra program imports this, so the work is in `_sweep`, which Hydra passes over."""
+"""Registers the launcher with Hydra.
+
+Every Hydra program imports this module. So the work is in `_sweep`, which Hydra passes over because
+of its underscore.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,20 +20,24 @@ OPTIONS = names_of_options(lambda option: option.applies_to("call") and option.n
 
 
 class TsqLauncher(Launcher):
+    """Runs each job of a Hydra sweep as a job on the queue."""
+
     def __init__(self, **options: Any) -> None:
-        """The options are read from each job's own config, whose values they may refer to."""
+        """Ignore the options. Each job's are read from its own config, to which they may refer."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._program = hydra_context, task_function, config
+        self._context = hydra_context
+        self._function = task_function
+        self._config = config
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
         from hydra_plugins.tsq_launcher._sweep import launch
 
-        return launch(*self._program, job_overrides, initial_job_idx)
+        return launch(self._context, self._function, self._config, job_overrides, initial_job_idx)
 
 
 ConfigStore.instance().store(

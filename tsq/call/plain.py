@@ -1,4 +1,7 @@
-"""The parts of a Python value that a table can show: a call's parameters, and its result."""
+"""Extracts from a call's arguments and value the plain parts, which a table can show.
+
+Plain means what JSON can hold, and not too much of it.
+"""
 
 import argparse
 import dataclasses
@@ -13,25 +16,33 @@ from typing import Any
 from tsq.core.output.returned import MOST_BYTES
 from tsq.core.text import inert
 
-_LONGEST_TEXT, _MOST_ITEMS, _MOST_PARAMS, _DEEPEST = 200, 200, 40, 4
-_NOT_PLAIN = object()
+_LONGEST_TEXT = 200
+_MOST_ITEMS = 200  # Of one list or mapping.
+_MOST_PARAMS = 40
+_MOST_BITS = 128  # Of an integer.
+_DEEPEST = 4
+_NOT_PLAIN = object()  # Stands for a value that is left out. None is itself plain.
 
 
 def _scalar(value: Any) -> Any:
-    if isinstance(value, enum.Enum | pathlib.PurePath):
-        value = value.name if isinstance(value, enum.Enum) else str(value)
+    """Return a value as a string, a number, a boolean or None, or else `_NOT_PLAIN`."""
+    if isinstance(value, enum.Enum):
+        value = value.name
+    elif isinstance(value, pathlib.PurePath):
+        value = str(value)
     elif getattr(value, "shape", None) == () and hasattr(value, "item"):  # NumPy, torch and JAX.
         value = value.item()
-    if isinstance(value, str):
-        return inert(value) if len(value) <= _LONGEST_TEXT else _NOT_PLAIN
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        return int(value) if int(value).bit_length() <= 128 else _NOT_PLAIN
     if isinstance(value, bool) or value is None:
         return value
+    if isinstance(value, str):
+        return inert(value) if len(value) <= _LONGEST_TEXT else _NOT_PLAIN
+    if isinstance(value, numbers.Integral):
+        return int(value) if int(value).bit_length() <= _MOST_BITS else _NOT_PLAIN
     return float(value) if isinstance(value, numbers.Real) else _NOT_PLAIN
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:
+    """Return the entries of a dataclass, a named tuple, a namespace or a mapping, or None."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -41,27 +52,43 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, Mapping) else None
 
 
+def _plain_mapping(fields: Mapping[Any, Any], depth: int, *, with_lists: bool) -> Any:
+    """Return the entries that are plain, or `_NOT_PLAIN` if none is."""
+    entries = {}
+    for key in itertools.islice(fields, _MOST_ITEMS):
+        name = inert(str(key))
+        value = _plain(fields[key], depth + 1, with_lists=with_lists)
+        if value is not _NOT_PLAIN:
+            entries[name] = value
+    return entries or _NOT_PLAIN
+
+
+def _plain_list(values: Sequence[Any], depth: int) -> Any:
+    """Return the whole list, or `_NOT_PLAIN` if any of it would have to be left out."""
+    if depth >= _DEEPEST or len(values) > _MOST_ITEMS:
+        return _NOT_PLAIN
+    items = [_plain(each, depth + 1, with_lists=True) for each in values]
+    return _NOT_PLAIN if any(each is _NOT_PLAIN for each in items) else items
+
+
 def _plain(value: Any, depth: int, *, with_lists: bool) -> Any:
-    """A table leaves out its entries that are not plain, and a list is whole or left out."""
+    """Return what is plain of any value, or `_NOT_PLAIN`."""
     try:
         if depth < _DEEPEST and (fields := _fields(value)) is not None:
-            entries = (
-                (inert(str(key)), _plain(fields[key], depth + 1, with_lists=with_lists))
-                for key in itertools.islice(fields, _MOST_ITEMS)
-            )
-            return {key: each for key, each in entries if each is not _NOT_PLAIN} or _NOT_PLAIN
+            return _plain_mapping(fields, depth, with_lists=with_lists)
         if with_lists and isinstance(value, Sequence) and not isinstance(value, str | bytes):
-            if depth >= _DEEPEST or len(value) > _MOST_ITEMS:
-                return _NOT_PLAIN
-            items = [_plain(each, depth + 1, with_lists=True) for each in value]
-            return _NOT_PLAIN if any(each is _NOT_PLAIN for each in items) else items
+            return _plain_list(value, depth)
         return _scalar(value)
     except Exception:  # Looking into a user's object runs their code, and no label is worth a job.
         return _NOT_PLAIN
 
 
 def as_result(value: object) -> dict[str, Any] | None:
-    """A table as it is, and anything else as `value`. The members of a tuple get a column each."""
+    """Return a call's value as a job's result, or None if nothing of it can be shown.
+
+    A mapping keeps its keys, and anything else goes under `value`. The members of a tuple get a
+    column each. If the result is too large, it is tried again without its lists.
+    """
     if type(value) is tuple:
         value = {"value": dict(enumerate(value))}
     for with_lists in (True, False):
@@ -75,19 +102,27 @@ def as_result(value: object) -> dict[str, Any] | None:
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield nested entries under dotted names, except the names that tsq keeps for itself."""
     for key, value in table.items():
+        name = prefix + key
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif prefix + key and not (prefix + key).startswith("tsq."):
-            yield prefix + key, str(value)
+            yield from _flat(value, f"{name}.")
+        elif name and not name.startswith("tsq."):
+            yield name, str(value)
 
 
 def as_params(arguments: Mapping[str, object]) -> dict[str, str]:
-    """By the arguments' names. An only table, such as a config, lends its own keys."""
+    """Return a call's arguments as a job's parameters.
+
+    If just one argument has fields, as a config does, they go by their own names: `lr`, and not
+    `config.lr`. That is unless one would clash with the name of an argument.
+    """
     plain = _plain(arguments, 0, with_lists=False)
     if plain is _NOT_PLAIN:
         return {}
-    tables = [name for name, each in plain.items() if isinstance(each, dict)]
-    if len(tables) == 1 and plain[tables[0]].keys().isdisjoint(plain):
-        plain |= plain.pop(tables[0])
+    with_fields = [name for name, each in plain.items() if isinstance(each, dict)]
+    if len(with_fields) == 1:
+        [config] = with_fields
+        if plain[config].keys().isdisjoint(plain):
+            plain.update(plain.pop(config))
     return dict(itertools.islice(_flat(plain), _MOST_PARAMS))
