@@ -38,7 +38,7 @@ def _idle_in_one_queue(started):
         while coming and sum(map(len, server.lines[0].values())) < backlog:
             need, length = coming.popleft()
             seconds[server.add(0, need)] = length
-        for job, _, _ in server.turn(0).starts:
+        for job, _, _ in server.cycle(0).starts:
             heapq.heappush(ends, (server.now + seconds[job], job))
         end, job = heapq.heappop(ends)
         busy += server.held(0) * (end - server.now)
@@ -76,7 +76,7 @@ def run(seed, duration):
         elif what == "end":
             who, idle_since = server.running.pop(who).uid, moment
         polls.discard((moment, who))
-        starts = server.turn(who).starts
+        starts = server.cycle(who).starts
         for job, need, _ in starts:
             heapq.heappush(events, (moment + seconds[job], "end", job))
             started.append((need, seconds[job]))

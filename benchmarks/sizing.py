@@ -26,7 +26,7 @@ def _start_what_fits(server, peaks):
     """The lines are sized for one turn, as the daemon does it."""
     lines = server.lines[0]
     lines.update({need.sized(peaks, server.cards): lines.pop(need) for need in list(lines)})
-    starts = server.turn(0).starts
+    starts = server.cycle(0).starts
     lines.update({Need.from_key(need.key): lines.pop(need) for need in list(lines)})
     return starts
 

@@ -209,10 +209,10 @@ def examine(home: paths.Home, with_cuda: bool = False) -> list[Check]:
         "daemon": _daemon,
         "disk": _disk,
         "leases": _leases,
-        "lingering": _lingering,
+        "service": _lingering,
     }
     if with_cuda:
-        examinations["check_cards"] = check_cards
+        examinations["CUDA"] = check_cards
     checks: list[Check] = []
     for topic, examination in examinations.items():
         try:

@@ -91,6 +91,7 @@ class FullLog(ModalScreen[None]):
             while True:
                 found = await in_thread(partial(self._read, log, is_first))
                 lines = [inert(found.message)] if isinstance(found, Failed) else found
-                self._view.write_lines(lines, scroll_end=self._view.is_vertical_scroll_end)
+                if lines:  # Even writing none would undo a scroll that the user has just begun.
+                    self._view.write_lines(lines, scroll_end=self._view.is_vertical_scroll_end)
                 is_first = False
                 await asyncio.sleep(REFRESH)
