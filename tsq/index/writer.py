@@ -1,6 +1,8 @@
 """Changes to the index, and the queries that only its writer needs."""
 
 import contextlib
+import functools
+import itertools
 import json
 import os
 import sqlite3
@@ -34,10 +36,17 @@ _WAL_ROOM = 3 * MIB
 _STEPS_BETWEEN_CALLBACKS = 20_000
 
 
+@functools.lru_cache(maxsize=16)
+def _key_of(need: Need) -> str:
+    """Return the need's key. It is slow to work out, and a sweep's jobs mostly share one."""
+    return need.key
+
+
 def _task_columns(task: Task, batch: int) -> dict[str, Any]:
+    """Return the columns that follow from a job's task."""
     return {
         "task": task,
-        "need": Need.of(task, batch).key,
+        "need": _key_of(Need.of(task, batch)),
         "context": task.context,
         "snapshot": task.snapshot and task.snapshot["name"],
     }
@@ -125,7 +134,7 @@ class Writer(Reader):
             raise
 
     def free_wal(self) -> None:
-        """SQLite does this only after a commit, and a commit may be waiting for the room."""
+        """Let the WAL file be reused. SQLite does so after a commit, which may need that room."""
         with contextlib.suppress(sqlite3.Error):
             self._run("PRAGMA wal_checkpoint(PASSIVE)")
 
@@ -148,31 +157,28 @@ class Writer(Reader):
     def insert(
         self, jobs: Iterable[tuple[int, str | None, Task]], size: int, **shared: Any
     ) -> None:
-        """One batch: each job's id, name and task, then the columns that they share."""
+        """Store one batch, given each job's id, name and task, and the columns that they share."""
         batch = shared["batch"]
         shared |= {"fold": batch if size > _FOLD_ABOVE else UNFOLDED}
         shared |= {"ready_at": shared["created_at"]}
         names = ["id", "position", "name", "task", "need", "context", "snapshot", *shared]
         common = [rows.store(value) for value in shared.values()]
-        values = (
-            (
-                job,
-                job,
-                rows.store(name),
-                *map(rows.store, _task_columns(task, batch).values()),
-                *common,
-            )
-            for job, name, task in jobs
-        )
+
+        def row(job: int, name: str | None, task: Task) -> list[Any]:
+            position = job
+            own = [job, position, name, *_task_columns(task, batch).values()]
+            return [*map(rows.store, own), *common]
+
+        values = itertools.starmap(row, jobs)
         marks = ", ".join("?" * len(names))
         self._connection.executemany(
             f"INSERT INTO jobs ({', '.join(names)}) VALUES ({marks})", values
         )
 
     def save(self, before: Record, after: Record, alike: Sequence[int] = ()) -> None:
-        """Guarded: it fails unless the job is still in the state and attempt that were read.
+        """Store what has changed in a job, and make the same change to the jobs `alike`.
 
-        The jobs `alike` get the same change.
+        It fails unless the job is still in the state and the attempt that were read.
         """
         old = rows.to_columns(before)
         columns = {
@@ -214,7 +220,7 @@ class Writer(Reader):
         self._run(sql, json.dumps(ids), *values)
 
     def archive_rows(self, ids: Sequence[int]) -> None:
-        """The attempts that their rows describe."""
+        """Keep the attempts that these jobs' rows describe, before the rows are overwritten."""
         sql = f"REPLACE INTO attempts SELECT id, attempt, launch, outcome FROM {GIVEN}"
         self._run(sql, json.dumps(ids))
 
@@ -223,7 +229,7 @@ class Writer(Reader):
         self._run("REPLACE INTO attempts VALUES (?, ?, ?, ?)", *values)
 
     def delete(self, ids: Sequence[int]) -> set[str]:
-        """Returns the names of their contexts."""
+        """Forget these jobs, and return the names of their contexts."""
         contexts = set(self._column(f"SELECT DISTINCT context FROM {GIVEN}", json.dumps(ids)))
         self._run(f"DELETE FROM jobs WHERE id IN {LISTED}", json.dumps(ids))
         return contexts
@@ -245,7 +251,7 @@ class Writer(Reader):
         return not self._column(sql, batch)
 
     def with_commands(self, commands: Iterable[Sequence[str]]) -> list[int]:
-        """The jobs that wait, run or have succeeded, and whose command is one of these."""
+        """Return the jobs with one of these commands that wait, run or have succeeded."""
         return self._column(
             f"SELECT id FROM jobs WHERE ({IS_UNFINISHED} OR state = 'succeeded') AND "
             "CASE WHEN json_valid(task) THEN json_extract(task, '$.argv') END "
@@ -254,7 +260,7 @@ class Writer(Reader):
         )
 
     def needs_of(self, ids: Iterable[int]) -> dict[Need, int]:
-        """Each need among these jobs, and one that has it."""
+        """Return each need among these jobs, with one job that has it."""
         sql = (
             "SELECT need, min(id) FROM jobs WHERE id IN (SELECT value FROM json_each(?)) GROUP BY 1"
         )
@@ -267,12 +273,12 @@ class Writer(Reader):
         self._connection.executemany("INSERT INTO reused VALUES (?, ?, ?)", rows)
 
     def count_failure(self, job: Record) -> int:
-        """Returns how many of its sweep count, with it."""
+        """Count this job's failure, and return how many count against its sweep."""
         self._run("REPLACE INTO failures VALUES (?, ?)", job.id, job.batch)
         return int(self._value("SELECT count(*) FROM failures WHERE batch = ?", job.batch))
 
     def forget_failures(self, ids: Sequence[int], batch: int | None) -> None:
-        """Theirs, or those of the whole `batch`."""
+        """Stop counting the failures of these jobs, and those of the whole `batch` if given."""
         self._run(
             f"DELETE FROM failures WHERE job IN {LISTED} OR batch = ?2", json.dumps(ids), batch
         )
@@ -293,7 +299,7 @@ class Writer(Reader):
     # The queue
 
     def end_delays(self, now: float) -> float | None:
-        """Let in the jobs whose time has come. Returns when the next one's will."""
+        """Let in the jobs whose time has come. Return when the next one's will."""
         sql = "SELECT min(not_before) FROM jobs WHERE not_before IS NOT NULL"
         if (first := self._value(sql)) is not None and first <= now:
             self._run(
