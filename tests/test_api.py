@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,23 @@ def test_it_takes_the_options_of_add_and_gives_the_fields_of_the_json(tsq, make_
         queue.wait(queue.add(["true"], hold=True), timeout=0)
     with pytest.raises(package.UsageError, match="did you mean gpus"):
         queue.add(["true"], gpu=1)
+
+
+def test_it_takes_what_programs_really_pass(tsq):
+    class Scalar:  # As NumPy's and torch's are.
+        shape = ()
+
+        def item(self):
+            return True
+
+    job = tsq.queue.add(["true"], hold=Scalar(), timeout=datetime.timedelta(hours=1))
+    assert (job.state, tsq.queue.show(job)["options"]) == ("held", {"timeout": 3600})
+    assert tsq.queue.select({job.id: "baseline"}) == tsq.queue.select(iter([job])) == [1]
+    assert tsq.queue.add(["true"], after={job.id: "baseline"}).after == [1]
+    with pytest.raises(package.UsageError, match=r"--fail-on: re\.compile"):
+        tsq.queue.add(["true"], fail_on=re.compile("x"))
+    with pytest.raises(package.UsageError, match=r"<Job 1 .* is not text"):
+        tsq.queue.add(["echo", job])
 
 
 def test_threads_share_a_queue(tsq):

@@ -53,6 +53,19 @@ def test_the_wheel_runs_a_job_and_can_be_upgraded_under_it(tsq, wheel):
     assert (tsq.daemon, tsq.job(4).state) == (newer, "running")
 
 
+def test_a_program_goes_on_when_the_command_behind_its_api_is_upgraded(
+    tsq, wheel, over_a_pipe, monkeypatch
+):
+    programs = install(sys.executable, tsq.directory / "venv", wheel)
+    monkeypatch.setenv("PATH", f"{programs}:{os.defpath}")
+    tsq.queue.add(["true"], hold=True)
+    (source,) = programs.parent.glob("lib/*/site-packages/tsq/version.py")
+    source.write_text(source.read_text().replace('__version__ = "', '__version__ = "99.'))
+    run(programs, "pause")
+    assert tsq.queue.add(["true"]).id == 2
+    assert "version 99." in run(programs, "daemon", "status")
+
+
 def test_it_installs_from_a_git_url(tsq):
     clone = tsq.directory / "clone"
     shutil.copytree(ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
@@ -71,7 +84,7 @@ def test_the_api_alone_is_small_and_works_through_the_command(tsq):
         "cloudpickle",
     }
     shipped = [*site.glob("tsq/**/*.py"), *site.glob("hydra_plugins/**/*.py")]
-    assert sum(len(path.read_text().splitlines()) for path in shipped) < 4000
+    assert sum(len(path.read_text().splitlines()) for path in shipped) < 4200
     source = """
 import importlib, pkgutil, sys, tsq
 for module in pkgutil.walk_packages(tsq.__path__, "tsq."):

@@ -33,15 +33,39 @@ def commands(parent=None):
 def test_a_thousand_futures_share_one_pipe_and_survive_its_death(tsq):
     pool = Executor(hold=True)
     futures = pool.submit_each(abs, range(-1000, 0))
-    (first,) = commands()
-    kill(first)
+    for command in commands():
+        kill(command)
     tsq("release", 1, 2)
     assert [future.result(PATIENCE) for future in futures[:2]] == [1000, 999]
-    (second,) = commands()
-    kill(second)
+    for command in commands():
+        kill(command)
     pool.shutdown(cancel_futures=True)
     assert all(future.cancelled() for future in futures[2:])
-    assert len(commands()) == 1
+    assert 1 <= len(commands()) <= 2  # A second one, if cancelling took long.
+
+
+def test_a_slow_call_holds_up_no_other_thread(tsq):
+    gate = tsq.gate()
+    tsq.wait(tsq.add("--on-finish", gate.line, "true"))
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        removal = threads.submit(tsq.queue.rm, 1)  # It waits for the hook.
+        until(lambda: pipe._pool._busy_since)
+        assert (tsq.queue.ids(), removal.done()) == ([1], False)
+        gate.open()
+        assert removal.result(PATIENCE).ids == [1]
+
+
+def test_pipes_that_are_left_over_are_ended(tsq):
+    tsq.wait(tsq.add("echo", "hi"))
+    streams = [tsq.queue.tail(1) for _ in range(4)]
+    assert [b"".join(stream) for stream in streams] == [b"hi\n"] * 4
+    assert len(commands()) == 2
+
+
+def test_a_value_larger_than_a_piece_arrives_whole(tsq, monkeypatch):
+    monkeypatch.setattr("tsq.api.calls._PIECE", 1000)
+    assert Executor().submit(bytes, range(256)).result(PATIENCE) == bytes(range(256))
+    assert Executor().submit(lambda: b"ab" * 5000).result(PATIENCE) == b"ab" * 5000
 
 
 def test_a_change_whose_reply_is_lost_is_made_once(tsq, monkeypatch):
@@ -120,7 +144,7 @@ def test_a_signal_handler_may_call_the_queue_in_the_middle_of_a_call(tsq):
         os.kill(command, signal.SIGCONT)
 
     def interrupt_the_call():
-        until(lambda: not pipe._idle)
+        until(lambda: not pipe._pool._idle)
         os.kill(os.getpid(), signal.SIGUSR1)
 
     earlier = signal.signal(signal.SIGUSR1, handler)
@@ -135,6 +159,13 @@ def test_a_changed_setting_reaches_the_command(tsq, monkeypatch):
     monkeypatch.setenv("TSQ_AUTOSTART", "0")
     with pytest.raises(TsqError, match="TSQ_AUTOSTART is 0"):
         tsq.queue.add(["true"])
+
+    tsq("daemon", "start")
+    monkeypatch.setenv("TSQ_CONFIG", "config.toml")
+    tsq.queue.add(["true"], hold=True)
+    (tsq.directory / "config.toml").write_text("[defaults]\nretries = 2")
+    monkeypatch.chdir(tsq.directory)
+    assert tsq.queue.show(tsq.queue.add(["true"], hold=True))["options"] == {"retries": 2}
 
 
 def test_a_later_tsq_may_give_more_fields(tsq):

@@ -27,6 +27,7 @@ _THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
 # Other users of the machine see the names of GPU jobs.
 _SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")
 _LONGEST_PARAMS_IN_A_NAME = 100
+_PIECE = 4 << 20
 
 _Use = Literal["call", "lease"]
 
@@ -157,9 +158,15 @@ def _returned_by(home: Home, job: Job) -> stored.Returned | None:
     has_run_its_course = job.state in ("succeeded", "failed") and job.cause in _THE_FUNCTIONS_OWN
     if not has_run_its_course:
         return None
-    content = link.call(home, "returned", job=job.id, attempt=job.attempt)
+    # In pieces, as a large value in one line of JSON would take several times its size.
+    pieces: list[bytes] = []
+    while not pieces or len(pieces[-1]) == _PIECE:
+        where = {"job": job.id, "attempt": job.attempt, "start": len(pieces) * _PIECE}
+        if (piece := link.call(home, "returned", length=_PIECE, **where)) is None:
+            return None
+        pieces.append(piece)
     try:
-        return None if content is None else stored.Returned.from_bytes(content)
+        return stored.Returned.from_pieces(pieces)
     except ValueError as error:
         raise TsqError(f"the value of job {job.id} cannot be read: {error}") from None
 

@@ -1,24 +1,31 @@
 """Reaches the queue through `tsq api`, for an installation that has only tsq-api.
 
-The calls of all threads take turns on one long-lived process of that command. If it dies, the call
-goes to a new one with the same `once`, so the daemon still makes a change only once.
+The calls of all threads take turns on one long-lived process of that command. Only a slow call
+makes the others start a second. If the process dies, the call goes to a new one with the same
+`once`, so the daemon still makes a change only once.
 """
 
 import atexit
+import math
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from tsq.api import lines
 from tsq.core.errors import OutcomeUnknown, TsqError
+from tsq.home import paths
 
 _TRIES = 3
+# No call waits longer behind another. It may be a lease's check of whether it still has its cards.
+_SLOW_CALL = 0.5
+_MOST_IDLE = 2
 # The daemon has no part in these, so nothing would keep a second try from doing the thing again.
 _NOT_REPEATABLE = {"signal"}
 
@@ -36,8 +43,11 @@ def _find_command() -> str:
 
 
 def _settings() -> dict[str, str]:
-    """Return the variables that the command goes by. It is replaced when they change."""
-    return {name: value for name, value in os.environ.items() if name.startswith(("TSQ_", "XDG_"))}
+    """Return what the command has taken from this process. It is replaced when that changes."""
+    names = [name for name in os.environ if name.startswith(("TSQ_", "XDG_")) or name == "TZ"]
+    # These may be relative to the current directory.
+    files = {"TSQ_CONFIG": paths.settings_path(), "TSQ_SITE_CONFIG": paths.site_settings_path()}
+    return {name: os.environ.get(name, "") for name in names} | files
 
 
 class _Pipe:
@@ -128,19 +138,58 @@ class _Pipe:
             self._process = None
 
 
-# It is re-entrant, so a signal handler may call the queue. That call gets a pipe of its own.
-_turn = threading.RLock()
-_idle: list[_Pipe] = []
-_every_pipe = weakref.WeakSet[_Pipe]()
+class _Pool:
+    """The pipes that are free, and those that are in the middle of a call."""
 
+    def __init__(self) -> None:
+        self._changed = threading.Condition()  # Re-entrant, so a signal handler may call too.
+        self._idle: list[_Pipe] = []
+        self._busy_since: dict[_Pipe, float] = {}
 
-def _take_pipe() -> _Pipe:
-    with _turn:
-        while _idle:
-            if (pipe := _idle.pop()).settings == _settings():
+    def take(self) -> _Pipe:
+        """Return a free pipe, or wait for one. Start a new one if every call is a slow one."""
+        with self._changed:
+            while not (pipe := self._take_idle()):
+                latest = max(self._busy_since.values(), default=-math.inf)
+                if (left := latest + _SLOW_CALL - time.monotonic()) <= 0:
+                    pipe = _Pipe()
+                    break
+                self._changed.wait(left)
+            self._busy_since[pipe] = time.monotonic()
+            return pipe
+
+    def _take_idle(self) -> _Pipe | None:
+        while self._idle:
+            if (pipe := self._idle.pop()).settings == _settings():
                 return pipe
             pipe.close()
-        return _Pipe()
+        return None
+
+    def give_back(self, pipe: _Pipe) -> None:
+        with self._changed:
+            self._release(pipe)
+            if len(self._idle) < _MOST_IDLE:
+                self._idle.append(pipe)
+            else:
+                pipe.close()
+
+    def discard(self, pipe: _Pipe) -> None:
+        self._release(pipe)
+        pipe.close()
+
+    def _release(self, pipe: _Pipe) -> None:
+        with self._changed:
+            self._busy_since.pop(pipe, None)
+            self._changed.notify()
+
+    def close_idle(self) -> None:
+        with self._changed:
+            while self._idle:
+                self._idle.pop().close()
+
+
+_pool = _Pool()
+_every_pipe = weakref.WeakSet[_Pipe]()
 
 
 def _first_reply(home: str, method: str, arguments: dict[str, Any]) -> tuple[_Pipe, dict[str, Any]]:
@@ -152,14 +201,14 @@ def _first_reply(home: str, method: str, arguments: dict[str, Any]) -> tuple[_Pi
     if method in _NOT_REPEATABLE:
         close_idle_pipes()  # One may have died unnoticed, and this call has a single try.
     for _ in range(1 if method in _NOT_REPEATABLE else _TRIES):
-        pipe = _take_pipe()
+        pipe = _pool.take()
         try:
             return pipe, pipe.ask(call)
         except _Died as death:
-            pipe.close()
+            _pool.discard(pipe)
             last_words = f" ({death})" if str(death) else ""
         except BaseException:  # As with Ctrl-C. Its reply would be taken for that of the next call.
-            pipe.close()
+            _pool.discard(pipe)
             raise
     raise OutcomeUnknown(
         f"{pipe.program} died{last_words}, so whether this was done is unknown; check with tsq list"
@@ -167,9 +216,8 @@ def _first_reply(home: str, method: str, arguments: dict[str, Any]) -> tuple[_Pi
 
 
 def call(home: str, method: str, arguments: dict[str, Any]) -> Any:
-    with _turn:
-        pipe, reply = _first_reply(home, method, arguments)
-        _idle.append(pipe)
+    pipe, reply = _first_reply(home, method, arguments)
+    _pool.give_back(pipe)
     return lines.value_in(reply)
 
 
@@ -187,24 +235,22 @@ def _items(home: str, method: str, arguments: dict[str, Any]) -> Iterator[Any]:
             yield lines.value_in(reply)
             reply = pipe.next_reply()
     except _Died:
-        pipe.close()
+        _pool.discard(pipe)
         raise TsqError(f"{pipe.program} died before the end of its answer; ask again") from None
     except BaseException:
-        pipe.close()
+        _pool.discard(pipe)
         raise
-    _idle.append(pipe)
+    _pool.give_back(pipe)
     lines.value_in(reply)  # Raises, if the items ended in an error.
 
 
 def close_idle_pipes() -> None:
-    while _idle:
-        _idle.pop().close()
+    _pool.close_idle()
 
 
 def _start_afresh_after_fork() -> None:
-    global _turn
-    _turn = threading.RLock()
-    _idle.clear()
+    global _pool
+    _pool = _Pool()
     for pipe in list(_every_pipe):
         pipe.leave_to_the_parent()
 

@@ -20,7 +20,7 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(plain(key)): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return _plain_object(value)
@@ -33,6 +33,8 @@ def _plain_object(value: Any) -> Any:
 
     if isinstance(value, str):
         return str.__str__(value)  # Its own `__str__`, as an enum's, may say something else.
+    if getattr(value, "shape", None) == ():  # A scalar of NumPy, torch or JAX.
+        return plain(value.item())
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, numbers.Real):
@@ -61,8 +63,14 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
         given["env"] = as_texts(given["env"])
     if "param" in given:
         given["param"] = _plain_parameters(given["param"])
-    checked: dict[str, Any] = plain(given)
-    return checked
+    if hasattr(given.get("at"), "timestamp"):  # The client may be in another time zone.
+        given["at"] = given["at"].timestamp()
+    for name, value in given.items():
+        try:
+            given[name] = plain(value)
+        except UsageError as error:
+            raise UsageError(f"--{name.replace('_', '-')}: {error}") from None
+    return given
 
 
 def _is_mapping(value: object) -> bool:
@@ -81,7 +89,7 @@ def _plain_parameters(param: Any) -> Any:
     """`param` is a dict of lists to combine, a list with a dict for each job, or `K=A,B` words."""
     if _is_mapping(param):
         lists = {key: each if _has_items(each) else [each] for key, each in param.items()}
-        return {key: [str(value) for value in _first_values(each)] for key, each in lists.items()}
+        return {str(key): list(map(str, _first_values(each))) for key, each in lists.items()}
     if _has_items(param):
         return [as_texts(item) if _is_mapping(item) else item for item in _first_values(param)]
     return param

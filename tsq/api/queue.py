@@ -11,6 +11,7 @@ from tsq.api import link, submitter
 from tsq.api.plain import as_texts, plain
 from tsq.core import values
 from tsq.core.errors import UsageError
+from tsq.core.options import makes_a_sweep
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 
@@ -52,7 +53,7 @@ class Queue:
         **options: Unpack[Options],
     ) -> Job:
         """Queue one job. `params` label it in `results`, and fill any `{K}` in it."""
-        if options.keys() & {"param", "from_file", "after_each"}:
+        if makes_a_sweep(options):
             raise UsageError("add() makes one job; use sweep() for several")
         if params and not hasattr(params, "items"):
             raise UsageError(f"params: {params!r:.60} is not a dict, such as {{'lr': 0.1}}")

@@ -67,8 +67,10 @@ def words_of(command: Any) -> list[Any]:
     """Return a command as a list, with numbers as text. The client refuses what is no word."""
     words = []
     for given in command if isinstance(command, list | tuple) else [command]:
+        if isinstance(given, bytes) or hasattr(given, "id"):
+            raise UsageError(f"in the command: {given!r} is not text")
         word = plain(given)
-        if type(word) in (int, float) and not hasattr(given, "id"):
+        if type(word) in (int, float):
             word = str(given)
         words.append(_portable(word) if isinstance(word, str) else word)
     return words

@@ -40,7 +40,10 @@ class Returned(NamedTuple):
         return json.dumps({"traceback": self.traceback}).encode() + b"\n" + self.pickled
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Returned":
+    def from_pieces(cls, pieces: list[bytes]) -> "Returned":
+        """Read what `to_bytes` gave. The list is used up, so a large value is not held thrice."""
+        content = b"".join(pieces)
+        pieces.clear()
         first_line, _, pickled = content.partition(b"\n")
         return cls(pickled, json.loads(first_line)["traceback"])
 

@@ -24,6 +24,8 @@ Duration = float | str
 
 
 def selectors(jobs: Jobs) -> list[str]:
+    if isinstance(jobs, dict):
+        jobs = list(jobs)
     if not isinstance(jobs, int | Sequence):
         raise UsageError(f"{jobs!r} is not a job, a name or a list of those")
     return [word for item in values.items(jobs) for word in str(item).split(",")]

@@ -57,6 +57,7 @@ class Option(Usage):
         setting: bool = False,  # `[defaults]` in the settings may give it.
         live: bool = False,  # `edit` can change it while the job runs.
         per_job: bool = False,  # What it does depends on the job, as when it may hold a {K}.
+        sweep: bool = False,  # It makes several jobs of one command.
         implies_gpu: bool = False,
         local_only: bool = False,  # It has no meaning on Slurm.
     ) -> None:
@@ -64,7 +65,7 @@ class Option(Usage):
         super().__init__(f"{usage} --no-{self.flag[2:]}" if kind is SWITCH else usage)
         self.name: str = name or self.flag[2:].replace("-", "_")
         self.kind, self.help, self.group = kind, help, group
-        self.setting, self.live, self.per_job = setting, live, per_job
+        self.setting, self.live, self.per_job, self.sweep = setting, live, per_job, sweep
         self.implies_gpu, self.local_only = implies_gpu, local_only
         self._not_for, self._lease = not_for, lease
 
@@ -121,7 +122,7 @@ _ROWS = [
            group=EVERYDAY, lease=True, live=True, per_job=True),
     Option("--param K=A,B...", Kind(_parse_parameters),
            "One job for each value of {K}; K=1..20 and K=0..100..10 are ranges.",
-           group=EVERYDAY, not_for=("run", "edit", "call")),
+           group=EVERYDAY, not_for=("run", "edit", "call"), sweep=True),
     Option("--after JOB...", JOBS,
            "Start once these succeeded; else be skipped.",
            group=EVERYDAY, lease=True),
@@ -185,7 +186,7 @@ _ROWS = [
 
     Option("--from FILE", TEXT,
            "One job for each shell line of the file, or of stdin with -.",
-           group=SWEEPS, name="from_file", not_for=("run", "edit", "clone", "call")),
+           group=SWEEPS, name="from_file", not_for=("run", "edit", "clone", "call"), sweep=True),
     Option("--max-parallel N", COUNT,
            "Run at most so many of the sweep at once.",
            group=SWEEPS, not_for=("run",), live=True),
@@ -201,7 +202,7 @@ _ROWS = [
            group=OTHER_JOBS, lease=True),
     Option("--after-each JOB", JOBS,
            "One job for each member of that sweep, with its parameters, after it alone.",
-           group=OTHER_JOBS, not_for=("run", "edit", "clone", "call")),
+           group=OTHER_JOBS, not_for=("run", "edit", "clone", "call"), sweep=True),
     Option("--ready REGEX", Kind(values.sign_of_life),
            "It is a server, and ready once its output matches.",
            group=OTHER_JOBS, not_for=("run",), per_job=True),
@@ -313,6 +314,10 @@ def names_of_options(condition: Callable[[Option], object]) -> list[str]:
 def jobs_named_in(options: Mapping[str, Any]) -> list[str]:
     """Return the ids and names that were given to `--after` and its like."""
     return [word for name in options if OPTIONS[name].kind is JOBS for word in options[name]]
+
+
+def makes_a_sweep(names: Iterable[str]) -> bool:
+    return any(name in OPTIONS and OPTIONS[name].sweep for name in names)
 
 
 def _refusal(option: Option, use: Use) -> UsageError:

@@ -96,7 +96,7 @@ def texts(value: object) -> list[str]:
 def comma_list(value: object) -> list[str]:
     """Return the distinct words of `a,b`, or of a list of such strings."""
     words = []
-    for item in items(value):
+    for item in value if isinstance(value, dict) else items(value):
         words += [word.strip() for word in text(str(item)).split(",")]
     if not all(words):
         raise ValueError(f"{value!r} has an empty entry")

@@ -47,7 +47,8 @@ class Missing(TypedDict):
     """A program or a directory that the job needs, and that the client could not find."""
 
     complaint: str
-    is_a_path: bool  # Then an earlier job may well be about to make it.
+    # An earlier job may well be about to make a directory or a file, but not a name on the PATH.
+    what: Literal["directory", "file", "name"]
 
 
 class Member(TypedDict, total=False):

@@ -8,20 +8,23 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import tsq.version
 from tsq.api import lines
 from tsq.client.methods import find_method
 from tsq.client.requests import use_id_for_next_change
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.text import inert
 from tsq.home.paths import Home
-from tsq.version import __version__
 
 
 def api() -> None:
     """Serve the Python API as JSON lines, for tsq-api."""
     threading.Thread(target=_exit_once_nobody_reads, daemon=True).start()
-    _write({"tsq": __version__})
+    installed = _installation()
+    _write({"tsq": tsq.version.__version__})
     for line in sys.stdin.buffer:
+        if _installation() != installed:
+            return  # tsq has been upgraded. The caller sends its call again, to the new one.
         try:
             _serve(line)
         except BrokenPipeError:
@@ -32,6 +35,15 @@ def api() -> None:
             _write(lines.refusal_for(TsqError(error)))
         except Exception as error:  # The next call may well work.
             _write(lines.refusal_for(TsqError(f"the tsq command has failed: {error!r}")))
+
+
+def _installation() -> object:
+    """Return something that changes whenever tsq is installed again."""
+    try:
+        status = os.stat(tsq.version.__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _exit_once_nobody_reads() -> None:

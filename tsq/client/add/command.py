@@ -92,7 +92,7 @@ def find_missing(
 
 def _missing_for(program: str, cwd: str, search_path: str) -> Missing | None:
     if not os.path.isdir(cwd):
-        return {"complaint": f"the directory {cwd} does not exist", "is_a_path": True}
+        return {"complaint": f"the directory {cwd} does not exist", "what": "directory"}
     places = [""] if "/" in program else search_path.split(":")
     candidates = [os.path.join(cwd, place, program) for place in places]
     if any(os.access(path, os.X_OK) and os.path.isfile(path) for path in candidates):
@@ -101,6 +101,6 @@ def _missing_for(program: str, cwd: str, search_path: str) -> Missing | None:
         raise UsageError(f"there is no program {program[:80]!r}; for a shell line, add --shell")
     if "/" not in program:
         here = f" (./{program} is here)" if os.path.isfile(f"{cwd}/{program}") else ""
-        return {"complaint": f"{program!r} is not on your PATH{here}", "is_a_path": False}
+        return {"complaint": f"{program!r} is not on your PATH{here}", "what": "name"}
     fault = "is not executable" if os.path.exists(candidates[0]) else "does not exist"
-    return {"complaint": f"{program} {fault}", "is_a_path": True}
+    return {"complaint": f"{program} {fault}", "what": "file"}

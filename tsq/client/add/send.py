@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tsq.client.requests import ask
+from tsq.core.options import makes_a_sweep
 from tsq.protocol import verbs
 
 TYPE_CHECKING = False
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 def send(home: Home, asked: Add, notes: list[str], like: Task | None = None) -> Sent:
     """Return once the jobs are on disk. `like` is the task that they are a clone of."""
     options = asked["options"]
-    if options.keys() & {"param", "from_file", "after_each"} and "members" not in asked:
+    if makes_a_sweep(options) and "members" not in asked:
         from tsq.client.add import hydra
 
         notes += hydra.warnings(_variants(home, asked, like))

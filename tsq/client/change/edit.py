@@ -61,7 +61,7 @@ def _check_can_start(
     if not (missing := find_missing([argv or task.argv], as_edited, {"PATH": search_path})):
         return
     # A program that is given by its path may be for an earlier job to make.
-    is_the_program = argv and not missing["is_a_path"]
-    is_the_directory = "cwd" in options and cwd in missing["complaint"]
+    is_the_program = argv and missing["what"] == "name"
+    is_the_directory = "cwd" in options and missing["what"] == "directory"
     if is_the_program or is_the_directory:
         raise TsqError(f"{missing['complaint']}; nothing was changed")

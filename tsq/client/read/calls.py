@@ -13,13 +13,14 @@ from tsq.core.job.states import State
 from tsq.home.paths import Home
 
 
-def returned(home: Home, *, job: int, attempt: int) -> bytes | None:
-    """Return the file in which a call has left its value or its exception, if it has."""
+def returned(home: Home, *, job: int, attempt: int, start: int, length: int) -> bytes | None:
+    """Return a part of the file in which a call has left its value or its exception, if it has."""
     directory = Attempt(home, job, attempt)
     directory.refresh()
     try:
         with open(directory.value_file, "rb") as file:
-            return file.read()
+            file.seek(start)
+            return file.read(length)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tsq.core import values
+from tsq.core.backends import TRAITS
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Context, Snapshot, Task, Template
@@ -35,6 +36,10 @@ def _gpu_implied_by(options: Mapping[str, Any]) -> list[str]:
     return [row.flag for row in OPTIONS.values() if row.implies_gpu and options.get(row.name)]
 
 
+def _goes_elsewhere(options: Mapping[str, Any]) -> bool:
+    return "backend" in options and not TRAITS[options["backend"]].uses_this_machine
+
+
 def with_defaults(
     given: Mapping[str, Any], defaults: Mapping[str, Any], use: "Use" = "add"
 ) -> dict[str, Any]:
@@ -44,7 +49,7 @@ def with_defaults(
         option = OPTIONS[name]
         if option.implies_gpu and given.get("gpus") == 0:
             return False
-        if option.local_only and given.get("backend") == "slurm":
+        if option.local_only and _goes_elsewhere(given):
             return False
         if name == "gpus" and not defaults[name] and _gpu_implied_by(given):
             return False
@@ -171,7 +176,7 @@ def edited(
     inherited_gpu_ids: list[str] | None,
 ) -> Task:
     """Return the task after an edit. An empty `argv` leaves its command as it is."""
-    if task.waiter and options.get("backend") == "slurm":
+    if task.waiter and _goes_elsewhere(options):
         raise UsageError("a job of tsq run stays in its terminal")
     variant = _edited_variant(task, options, argv)
     if snapshot and not f"{variant.cwd}/".startswith(f"{snapshot['root'].rstrip('/')}/"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Context, Task
-from tsq.core.options import jobs_named_in, parse_options
+from tsq.core.options import jobs_named_in, makes_a_sweep, parse_options
 from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
 from tsq.core.settings import parse_settings
@@ -81,11 +81,8 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
     if members:
         bases = combined(bases, members)
     size = count_jobs(commands, options, bases)
-    if like:
-        is_sweep = size > 1
-    else:
-        makes_several = options.keys() & {"param", "from_file", "after_each"}
-        is_sweep = bool(makes_several or asked.get("as_sweep"))
+    is_asked_as_a_sweep = makes_a_sweep(options) or asked.get("as_sweep", False)
+    is_sweep = size > 1 if like else is_asked_as_a_sweep
 
     task = Task((), options["cwd"], contexts.name_of(submitter), snapshot=asked.get("snapshot"))
     if like:
@@ -138,7 +135,8 @@ def _with_placeholders(
 
 def _check_missing(parts: Parts, missing: Missing, options: Mapping[str, Any]) -> list[str]:
     """Refuse a job whose program or directory is missing, unless another job may yet make it."""
-    if jobs_named_in(options) or (missing["is_a_path"] and parts.index.has_unfinished()):
+    may_be_made = missing["what"] != "name" and parts.index.has_unfinished()
+    if may_be_made or jobs_named_in(options):
         return [f"{missing['complaint']}; queued, since an earlier job may make it"]
     raise TsqError(f"{missing['complaint']}; check it, or add --after JOB if that job makes it")
 

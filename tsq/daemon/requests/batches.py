@@ -82,8 +82,10 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
     new_ids = range(first, first + planned["count"])
     if "ids" in planned and "name" in options:
         reused = {job for job in planned["ids"] if job < first}
-        # A name means its latest batch. An add that made no job goes between two batches.
-        index.name_reused(options["name"], reused, first if new_ids else first - 0.5)
+        # A name means its latest add, and adds are ordered by their first ids. One that made no
+        # job has no such id, so it goes halfway between the last job and the next.
+        between_two_jobs = first - 0.5
+        index.name_reused(options["name"], reused, first if new_ids else between_two_jobs)
     if not new_ids:
         return
     followers: dict[int, list[int]] = defaultdict(list)  # By the job that they follow.

@@ -1,14 +1,14 @@
 """`edit`: changes jobs that exist, with the checks of `add`."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError
 from tsq.core.job import events
 from tsq.core.job.record import Record, Task
-from tsq.core.options import LIMITS, OPTIONS, parse_options
+from tsq.core.options import OPTIONS, parse_options
 from tsq.core.sweep.members import fill_name
 from tsq.core.task import building
 from tsq.daemon.requests import admission
@@ -18,6 +18,9 @@ from tsq.home import contexts
 from tsq.index import likeness
 from tsq.index.plans import Move, moves
 from tsq.protocol.messages import Edit, Edited
+
+# The first release's runners enforce these, and never read them again.
+_FIXED_IN_THE_FIRST_RELEASE = {"timeout", "stall", "fail_on", "fail_fast", "stop_signal", "grace"}
 
 
 def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
@@ -87,15 +90,10 @@ def _while_running(parts: Parts, job: Record, edited: Task, options: Mapping[str
             f"{job.task.traits.title} has the time limit of job {job.id}; "
             "use tsq requeue --hold first"
         )
-    if _changes_limits(options.keys()):
+    if options.keys() & _FIXED_IN_THE_FIRST_RELEASE:
         started = Attempt.of(parts.shared.home, job).started()
         if started and started.at and not started.reads_limits:
             raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
     admission.check_can_notify(parts, edited)
     fields = options.keys() & Task._fields
     return job.task._replace(**{name: getattr(edited, name) for name in fields})
-
-
-def _changes_limits(names: Collection[str]) -> bool:
-    """Return whether these options include a limit. The first release's runners reread none."""
-    return any(name == "timeout" or OPTIONS[name].group == LIMITS for name in names)

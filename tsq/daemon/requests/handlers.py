@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.stored import unpack
@@ -21,13 +21,15 @@ _Answer = TypeVar("_Answer")
 class _Route(NamedTuple):
     verb: Verb[Any, Any]
     handler: Callable[[Parts, Request, Any], Any]
+    asked: type[Any]  # The type of its arguments.
 
 
 def _route(
     verb: Verb[_Asked, _Answer], handler: Callable[[Parts, Request, _Asked], _Answer]
 ) -> tuple[str, _Route]:
     """Pair a verb with its handler, so that a type checker compares the two."""
-    return verb.name, _Route(verb, handler)
+    _parts, _request, asked, _answer = get_type_hints(handler).values()
+    return verb.name, _Route(verb, handler, asked)
 
 
 _ROUTES = dict(
@@ -91,9 +93,9 @@ def _answer_once(parts: Parts, request: Request) -> object:
     verb, arguments, request_id = request.message
     if verb not in _ROUTES:
         raise TsqError(f"the daemon has no verb {verb!r:.40}")
-    handler = _ROUTES[verb].handler
+    _, handler, type_of_arguments = _ROUTES[verb]
     try:
-        asked = unpack(handler.__annotations__["asked"], arguments)
+        asked = unpack(type_of_arguments, arguments)
     except ValueError as error:
         raise TsqError(f"the daemon cannot read this request: {error}") from None
     if request_id is None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tsq.core.errors import TsqError
 from tsq.core.job.events import SetHeld
 from tsq.core.text import from_spans
 from tsq.daemon.requests import admission, edit, remove
@@ -41,7 +42,10 @@ def finish(parts: Parts) -> None:
         moved.extend(parts.apply(_plan(parts, change, ids)))
 
     # A job that has come to refuse the change since it was checked is left as it is.
-    if parts.shared.try_for(0, partial(apply, change.left)):
+    try:
+        with parts.shared.all_or_nothing():
+            apply(change.left)
+    except TsqError:
         for job in change.left:
             parts.shared.try_for(job, partial(apply, [job]))
 
