@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Or each of the thousands of processes that the tests start would compile its modules afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 # A test waits for about a third of its time, so three of them keep two cores busy and no more.
 WORKERS ?= 3
@@ -115,7 +117,7 @@ $(REAL)/frameworks/made: tests/real/requirements.txt tests/real/quick_imports.pt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
 	cp tests/real/quick_imports.pth $(@D)/lib/python*/site-packages
-	PYTHONDONTWRITEBYTECODE= $(@D)/bin/python \
+	$(@D)/bin/python \
 	    -c 'import lightning; from transformers import GPT2LMHeadModel, Trainer'
 	touch $@
 
