@@ -24,8 +24,7 @@ log = logging.getLogger("tsq")
 
 # With any other cause, an exception is only how the function took being stopped.
 _THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
-# Other users of the machine see the names of GPU jobs.
-_SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")
+_SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")  # Never a parameter.
 _LONGEST_PARAMS_IN_A_NAME = 100
 _PIECE = 4 << 20
 

@@ -99,7 +99,8 @@ class Summary(NamedTuple):
 
 def limits_of(task: Task) -> dict[str, Any]:
     """Return the fields of a task that an edit can change while the attempt runs."""
-    return {name: getattr(task, name) for name in (*LIVE_FIELDS, "vram")}
+    # An older runner refuses the whole file if `notify` is null, and no runner reads it.
+    return {name: getattr(task, name) for name in (*LIVE_FIELDS, "vram") if name != "notify"}
 
 
 class Attempt:

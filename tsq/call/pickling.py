@@ -23,6 +23,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
+from tsq.call import sources
+from tsq.call.plain import is_optuna_trial
 from tsq.core.errors import TsqError
 
 _NO_FILE = "<dynamic-code>"  # What cloudpickle puts in place of a source file's name.
@@ -51,7 +53,7 @@ class Packed(NamedTuple):
     """A pickled call, with the digest by which `once` knows it again."""
 
     content: bytes
-    digest: bytes  # Of the value alone, and the same from one run of a program to the next.
+    digest: bytes  # Of the value and its modules' files. It is the same in each run of a program.
 
 
 def _main_globals() -> dict[str, Any]:
@@ -68,6 +70,15 @@ class _MainGlobals:
 def _cached(function: Callable[..., Any], how: dict[str, Any]) -> object:
     """Put a function under a cache again, when it is unpickled."""
     return functools.lru_cache(**how)(function)
+
+
+def _refuse_a_lone_trial(value: Any) -> None:
+    """Refuse an Optuna trial whose study is in this process's memory. The job would get a copy."""
+    if is_optuna_trial(value) and type(value.storage).__name__ == "InMemoryStorage":
+        raise ValueError(
+            "what the job asked of this Optuna trial would never reach its study; pass values, "
+            'as in trial.suggest_float("lr", 0, 1), or give the study a storage'
+        )
 
 
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -96,6 +107,7 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, types.CodeType):
             return self._reduce_code(obj)
         if not isinstance(obj, (type, types.FunctionType, _CACHED)):
+            _refuse_a_lone_trial(obj)
             return super().reducer_override(obj)
         name = getattr(obj, "__name__", "")
         if self._callers_globals.get(name) is obj:
@@ -134,6 +146,7 @@ class _Digester(_CallPickler):
 
     def __init__(self) -> None:
         self.hash = hashlib.blake2b()
+        self.modules: set[types.ModuleType] = set()  # Those that the value refers to by name.
         self._stand_ins: dict[int, list[object]] = {}  # By the id of the set.
         self._sets: list[object] = []  # Kept alive, so that no id is used twice.
         super().__init__(types.SimpleNamespace(write=self.hash.update))
@@ -151,6 +164,8 @@ class _Digester(_CallPickler):
         return self._stand_ins[id(obj)]
 
     def reducer_override(self, obj: Any) -> Any:
+        if module := sources.module_of(obj.__wrapped__ if isinstance(obj, _CACHED) else obj):
+            self.modules.add(module)
         if isinstance(obj, TypeVar):
             reduced = self.dispatch_table[TypeVar](obj)
         else:
@@ -165,12 +180,13 @@ class _Digester(_CallPickler):
         return build, steady_parts, *rest
 
 
-def _digest(value: object, pickled: bytes) -> bytes:
+def _digest(value: object) -> bytes:
     try:
         digester = _Digester()
         digester.dump(value)
+        digester.hash.update(sources.digest(digester.modules))
     except Exception:  # A member's `repr` failed. At worst, `once` now runs the call again.
-        return hashlib.blake2b(pickled).digest()
+        return os.urandom(16)
     return digester.hash.digest()
 
 
@@ -189,7 +205,7 @@ def pack(value: object, what: str) -> Packed:
     file = io.BytesIO()
     pickler = _CallPickler(file)
     _dump(pickler, value, what)
-    digest = _digest(value, file.getvalue())
+    digest = _digest(value)
     _sent.update(pickler.classes)
     # Copies, since the pickler adds to the originals as it works.
     collected = pickler.of_main.copy(), pickler.sources.copy(), pickler.classes.copy()
@@ -218,12 +234,12 @@ def unpack(content: bytes, main: dict[str, Any]) -> Any:
     _main = main
     unpickler = _Unpickler(io.BytesIO(content))
     value = unpickler.load()
-    of_main, sources, classes = unpickler.load()
+    of_main, lines_by_file, classes = unpickler.load()
     # Plain pickle, as in `torch.save(model)`, finds a class only under its module's name.
     main.update(of_main)
     _received.update({each: token for token, each in classes.items()})
     # For tracebacks and `inspect`: a notebook's cell is in no file, and a script may be edited.
-    for name, lines in sources.items():
+    for name, lines in lines_by_file.items():
         modified_at = None  # So linecache never compares the entry with the file.
         linecache.cache[name] = len(lines), modified_at, lines, name
     return value

@@ -41,12 +41,19 @@ def _scalar(value: Any) -> Any:
     return float(value) if isinstance(value, numbers.Real) else _NOT_PLAIN
 
 
+def is_optuna_trial(value: object) -> bool:
+    kind = type(value)
+    return kind.__name__ == "Trial" and str(kind.__module__).startswith("optuna.")
+
+
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     """Return the entries of a dataclass, a named tuple, a namespace or a mapping, or None."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
+    if is_optuna_trial(value):
+        return dict(value.params)
     if isinstance(value, argparse.Namespace):
         return vars(value)
     return value if isinstance(value, Mapping) else None

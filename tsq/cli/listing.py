@@ -71,7 +71,7 @@ def cells(row: Row | Sweep) -> Cells:
         gpu=",".join(map(str, job.launch.gpus)) if job.launch else "",
         time=_time_to_start(row) if seconds is None else format_duration(seconds),
         name=job.name or "",
-        command=job.shown_task.command,
+        command=job.shown_task.brief_command,
         note="; ".join(filter(None, (row.reason, progress_text(row)))),
     )
 

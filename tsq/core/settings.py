@@ -48,7 +48,7 @@ class NotifySettings(NamedTuple):
 
     urls: Annotated[list[str] | None, values.texts] = None
     timeout: Interval = MINUTE
-    log_lines: Annotated[int, values.integer(0, 200)] = 15
+    log_lines: Annotated[int, values.integer(0, 200)] = 0
     stuck_after: Interval = 2 * MINUTE
 
 

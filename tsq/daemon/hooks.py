@@ -11,13 +11,13 @@ from typing import Any
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Record
-from tsq.core.results import report
+from tsq.core.secrets import secrets_in
 from tsq.core.text import inert
-from tsq.core.units import MINUTE, format_duration
+from tsq.core.units import MINUTE
+from tsq.daemon import messages
 from tsq.daemon.child import Child, Finished
 from tsq.daemon.shared import Shared, log
 from tsq.home import programs
-from tsq.index.reports import groups_of
 from tsq.linux.machine import host_name
 
 _MOST_AT_ONCE = 4
@@ -30,8 +30,8 @@ _LONGEST_PAUSE = 10
 _HELPERS_LEEWAY = 10
 
 
-def _title(job: Record) -> str:
-    return f"job {job.id} ({job.name})" if job.name else f"job {job.id}"
+def _payload(title: str, body: str) -> dict[str, Any]:
+    return {"title": f"tsq on {host_name()}: {title}", "body": body}
 
 
 class Hooks:
@@ -47,19 +47,23 @@ class Hooks:
     def _log_path(self, job: Record) -> str:
         return Attempt.of(self._shared.home, job).log if job.launch else ""
 
-    def announce(self, title: str, body: str, job: Record | None = None) -> None:
-        """Queue a message. One about a job quotes the end of that job's log.
+    def announce(self, title: str, body: str) -> None:
+        """Queue a message that is about no job, if there is an address to send it to."""
+        if self._shared.settings.notify.urls:
+            self._shared.index.add_hook(None, _payload(title, body))
 
-        With no address to send to, only a message about a job is queued.
-        """
-        if job is None and not self._shared.settings.notify.urls:
-            return
-        payload = {
-            "title": f"tsq on {host_name()}: {title}",
-            "body": body,
-            "log": self._log_path(job) if job else "",
+    def _queue_message(self, message: messages.Message) -> None:
+        """Queue a message about jobs, with what the hook needs to mask their secrets."""
+        job = message.quoted
+        secrets: set[str] = set()
+        for task in (each.shown_task for each in (job, *message.others)):
+            secrets |= secrets_in(task.argv, task.env, task.params)
+        payload = _payload(message.title, message.body) | {
+            "log": self._log_path(job),
+            "context": job.shown_task.context,
+            "secrets": sorted(secrets),
         }
-        self._shared.index.add_hook(job.id if job else None, payload)
+        self._shared.index.add_hook(job.id, payload)
 
     def job_ended(self, job: Record) -> None:
         """Queue what the job's `--on-finish` and `--notify` ask for."""
@@ -68,7 +72,7 @@ class Hooks:
         if not job.task.notify:
             return
         if not job.sweep:
-            self._announce_ending(job)
+            self._queue_message(messages.of_an_ending(self._shared.home, job))
         elif self._shared.index.batch_is_finished(job.batch):
             self._announce_sweep(job, "ended")
 
@@ -89,34 +93,24 @@ class Hooks:
         payload = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
         self._shared.index.add_hook(job.id, payload)
 
-    def _announce_ending(self, job: Record) -> None:
-        assert job.outcome
-        lines = [job.task.command, job.outcome.reason]
-        if job.outcome.seconds is not None:
-            lines.append(f"It ran for {format_duration(job.outcome.seconds)}.")
-        body = "\n".join(line for line in lines if line)
-        self.announce(f"{_title(job)} {job.state}", body, job)
-
     def sweep_held(self, member: Record) -> None:
         """Announce that `--max-failures` has held this job's sweep, if it has `--notify`."""
         if member.task.notify:
             self._announce_sweep(member, "is held by --max-failures")
 
     def _announce_sweep(self, member: Record, what: str) -> None:
-        """Queue a report on this job's sweep, with the log of a failed job if there is one."""
-        index = self._shared.index
-        (group,) = groups_of(index, index.jobs(index.members(member.batch)))
-        quoted = index.job(group.failures[0].ids[0]) if group.failures else member
-        body = "\n".join(report.lines([group]))
-        self.announce(f"sweep {member.sweep} {what}: {group.tally}", body, quoted)
+        if message := messages.of_a_sweep(self._shared.home, self._shared.index, member, what):
+            self._queue_message(message)
 
     def _announce_stuck_jobs(self) -> None:
         for job in self._shared.index.running():
+            if job.task.is_muted:
+                continue
             live = Attempt.of(self._shared.home, job).live()
             for how, why in (("stuck", live.stuck), ("silent", live.silent)):
                 event = f"attempt {job.attempt} looked {how}"
                 if why and self._shared.index.add_event(job.id, event, once=True):
-                    self.announce(f"{_title(job)} looks {how}", f"{job.task.command}\n{why}", job)
+                    self._queue_message(messages.of_a_stuck_job(self._shared.home, job, how, why))
 
     def keep_up(self) -> None:
         """Start the oldest hooks, collect those that have run, and announce stuck jobs."""

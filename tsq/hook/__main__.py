@@ -15,6 +15,7 @@ from typing import Any
 from tsq.attempt.log import LogReader
 from tsq.core.job.record import SHELL
 from tsq.core.output.lines import lines_of, shorten
+from tsq.core.secrets import mask, secrets_in
 from tsq.core.units import KIB, format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home
@@ -51,12 +52,12 @@ def _run_line(hook: dict[str, Any]) -> str | None:
     return f"{failure}: {shorten(lines[-1])}" if lines else failure
 
 
-def _with_end_of_log(body: str, path: str, line_count: int) -> str:
+def _with_end_of_log(body: str, path: str, line_count: int, secrets: set[str]) -> str:
     """Quote the last lines of a job's log below the body of a message."""
     with LogReader(path) as log:
         end_of_log = b"".join(log.last_lines(line_count))[-_LOG_BYTES:]
     # One line of the log may be many here, since each redrawing of a bar counts.
-    quoted = [shorten("│ " + line) for line in lines_of(end_of_log)[-line_count:]]
+    quoted = [shorten("│ " + mask(line, secrets)) for line in lines_of(end_of_log)[-line_count:]]
     return "\n".join([body, "", *quoted]).strip()
 
 
@@ -66,15 +67,18 @@ def _send_message(hook: dict[str, Any]) -> str | None:
         import apprise
     except ImportError:
         return "Apprise is not installed; install tsq with its notify extra"
-    body = hook["body"]
+    secrets = set(hook.get("secrets", ()))
+    if context := hook.get("context") and contexts.load(Home(), hook["context"]):
+        secrets |= secrets_in((), context.env)
+    title, body = mask(hook["title"], secrets), mask(hook["body"], secrets)
     if hook.get("log") and hook["log_lines"]:
-        body = _with_end_of_log(body, hook["log"], hook["log_lines"])
+        body = _with_end_of_log(body, hook["log"], hook["log_lines"], secrets)
     # An address often holds a secret, so a failure names it by its place in the list.
     failed_places = []
     for place, url in enumerate(hook["urls"], start=1):
         service = apprise.Apprise()
         was_sent = service.add(url) and service.notify(
-            body, title=hook["title"], body_format=apprise.NotifyFormat.TEXT
+            body, title=title, body_format=apprise.NotifyFormat.TEXT
         )
         if not was_sent:
             failed_places.append(str(place))

@@ -43,7 +43,8 @@ def _options(options: Mapping[str, Any]) -> str:
     """Write a job's options as they would be typed."""
     words = []
     for name, value in options.items():
-        words += [OPTIONS[name].flag, OPTIONS[name].kind.show(value)]
+        option = OPTIONS[name]
+        words += [option.negation if value is False else option.flag, option.kind.show(value)]
     return " ".join(filter(None, words))
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tsq.client.index import read_index
 from tsq.client.read.rows import Row, Viewer
+from tsq.core.job.calls import function_of
 from tsq.core.job.record import Record, command_line
 from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.schedule.estimates import Span
@@ -91,7 +92,10 @@ def _sweep_group(viewer: Viewer, batch: int, tally: dict[str, int], is_opened: b
     else:
         members = index.failures_in(batch, _FAILURES_PER_SWEEP)
     argv = (example.task.template or {}).get("argv", example.task.argv)
-    command = command_line(argv, _quote_but_braces)
+    if function := function_of(argv):
+        command = f"{function}({' '.join(f'{key}={{{key}}}' for key in example.task.params)})"
+    else:
+        command = command_line(argv, _quote_but_braces)
     summary = Sweep(batch, index.sweep_ids(example), tally, viewer.row(example), command)
     return _Group(example, [summary, *viewer.rows(members)])
 

@@ -2,8 +2,14 @@
 
 from collections.abc import Sequence
 
-CALL = ("-P", "-m", "tsq.call.run")  # These words follow a Python.
+CALL = ("-P", "-m", "tsq.call.run")  # These words follow a Python, and the function's name them.
 
 
 def is_call(argv: Sequence[str]) -> bool:
     return tuple(argv[1 : 1 + len(CALL)]) == CALL
+
+
+def function_of(argv: Sequence[str]) -> str | None:
+    """Return the name of the function that this command calls, or None if it is no call."""
+    place = 1 + len(CALL)
+    return argv[place] if is_call(argv) and len(argv) > place else None

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from tsq.core.backends import TRAITS, BackendName, Traits
+from tsq.core.job.calls import function_of
 from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
-from tsq.core.text import quote
+from tsq.core.text import assignments, quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
 
@@ -84,7 +85,7 @@ class Task(NamedTuple):
     max_log: int = 0
     tty: bool = False
     on_finish: str = ""
-    notify: bool = False
+    notify: bool | None = None  # With None, only trouble is announced.
     backend: BackendName = "local"
     sbatch: Sequence[str] | None = None
     snapshot: Snapshot | None = None
@@ -108,6 +109,18 @@ class Task(NamedTuple):
     @property
     def command(self) -> str:
         return command_line(self.argv)
+
+    @property
+    def brief_command(self) -> str:
+        """The command as a table shows it. That of a call is the function with its arguments."""
+        if function := function_of(self.argv):
+            return f"{function}({assignments(self.params)})"
+        return self.command
+
+    @property
+    def is_muted(self) -> bool:
+        """Whether `--no-notify` was given, so that no message says anything of the job."""
+        return self.notify is False
 
 
 # Stands in for a task that the index has garbled.
@@ -276,6 +289,13 @@ class Record(NamedTuple):
         """A server's port, while jobs that need it may start."""
         phase = self.phase
         return phase.launch.serves_on if isinstance(phase, Running) and not phase.stop else None
+
+    @property
+    def public_name(self) -> str | None:
+        """The name that other users see. That of a call lacks the arguments that tsq put in it."""
+        function = function_of(self.task.argv)
+        is_made_up = function and self.name and self.name.startswith(f"{function}(")
+        return function if is_made_up else self.name
 
     @property
     def shown_task(self) -> Task:

@@ -53,6 +53,8 @@ def with_defaults(
             return False
         if name == "gpus" and not defaults[name] and _gpu_implied_by(given):
             return False
+        if name == "notify" and not defaults[name]:  # Only a typed --no-notify mutes a job.
+            return False
         return option.applies_to(use)
 
     return {name: value for name, value in defaults.items() if fits(name)} | dict(given)

@@ -31,7 +31,7 @@ def _listed(job: Record) -> Listed:
         id=job.id,
         cards=job.launch.gpu_uuids,
         started_at=job.launch.at,
-        name=None if job.name is None else job.name[: notice.LONGEST_NAME],
+        name=job.public_name and job.public_name[: notice.LONGEST_NAME],
         ends_at=None if ends_at == math.inf else ends_at,
         vram=job.task.vram,
         is_preemptible=job.task.preemptible,
