@@ -93,6 +93,25 @@ def _listed(root: str, *flags: str) -> list[str]:
     return [f"{root}/{name.rstrip('/')}" for name in dict.fromkeys(names) if name]
 
 
+def _in_work_tree(directory: str, command: str, *arguments: str) -> list[str]:
+    """Return the full paths that a git command lists for the whole work tree around a directory."""
+    with contextlib.suppress(TsqError):
+        root = git(directory, "rev-parse", "--show-toplevel")
+        return [
+            f"{root}/{name}" for name in git(root, command, "-z", *arguments).split("\0") if name
+        ]
+    return []
+
+
+def tracked_files(directory: str) -> list[str]:
+    return _in_work_tree(directory, "ls-files")
+
+
+def changed_since(directory: str, commit: str) -> list[str]:
+    """Return the tracked files that now differ from this commit."""
+    return _in_work_tree(directory, "diff", "--name-only", commit, "--")
+
+
 def _ignored(root: str, *flags: str) -> list[str]:
     """Return the full paths that git ignores, other than Python's bytecode."""
     listed = _listed(root, "--others", "--ignored", "--directory", *flags)

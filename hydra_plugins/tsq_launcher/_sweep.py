@@ -91,7 +91,11 @@ def _job_return(future: Future[Any], config: DictConfig) -> JobReturn:
 
 
 def _submit(
-    queue: Queue, run: Callable[..., Any], configs: list[DictConfig], ids: list[int]
+    queue: Queue,
+    run: Callable[..., Any],
+    configs: list[DictConfig],
+    ids: list[int],
+    earlier: list[int],
 ) -> None:
     """Add the jobs as one sweep, or as several if their options differ.
 
@@ -102,7 +106,9 @@ def _submit(
     groups = [(options, list(alike)) for options, alike in by_options]
     for options, alike in groups:
         members = [calls.Call([each], params=_params(each.hydra.overrides.task)) for each in alike]
-        ids += calls.submit(queue.home, run, members, options, name=alike[0].hydra.job.name)
+        kin = max([*earlier, *ids], default=None)  # So that one name selects the whole run.
+        name = alike[0].hydra.job.name
+        ids += calls.submit(queue.home, run, members, options, name=name, kin=kin)
     for job, each in zip(ids, configs, strict=True):
         overrides = " ".join(each.hydra.overrides.task)
         log.info("\t#%d is job %d : %s", each.hydra.job.num, job, overrides)
@@ -119,8 +125,12 @@ def launch(
     config: DictConfig,
     job_overrides: Sequence[Sequence[str]],
     first_number: int,
+    earlier: list[int],
 ) -> list[JobReturn]:
-    """Queue a job for each list of overrides, and wait for all. Ctrl-C cancels them."""
+    """Queue a job for each list of overrides, and wait for all. Ctrl-C cancels them.
+
+    `earlier` has the jobs of this run's earlier batches, and gains those of this one.
+    """
     setup_globals()
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
     Path(str(config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
@@ -136,7 +146,8 @@ def launch(
     queue = Queue()
     ids: list[int] = []
     try:
-        _submit(queue, functools.partial(_run, program), configs, ids)
+        _submit(queue, functools.partial(_run, program), configs, ids, earlier)
+        earlier += ids
         futures = Watcher(queue).futures_for(ids)
         for future in concurrent.futures.as_completed(futures):
             _log_ending(future)

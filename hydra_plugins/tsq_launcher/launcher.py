@@ -31,13 +31,16 @@ class TsqLauncher(Launcher):
         self._context = hydra_context
         self._function = task_function
         self._config = config
+        self._jobs: list[int] = []
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
         from hydra_plugins.tsq_launcher._sweep import launch
 
-        return launch(self._context, self._function, self._config, job_overrides, initial_job_idx)
+        return launch(
+            self._context, self._function, self._config, job_overrides, initial_job_idx, self._jobs
+        )
 
 
 ConfigStore.instance().store(

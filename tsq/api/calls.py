@@ -19,6 +19,7 @@ from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.calls import CALL, is_call
 from tsq.core.text import assignments, cut_to, inert
 from tsq.home.paths import Home
+from tsq.linux import lineage
 
 log = logging.getLogger("tsq")
 
@@ -98,8 +99,12 @@ def submit(
     name: str | None = None,
     use: _Use = "call",
     front_end: Mapping[str, Any] | None = None,
+    kin: int | None = None,
 ) -> list[int]:
-    """Add one job for each call, or none at all. `name` stands in for the function's own."""
+    """Add one job for each call, or none at all.
+
+    `name` stands in for the function's own, and selects the job `kin` too if that has it.
+    """
     if not callable(function):
         raise TypeError(f"{function!r:.60} is not callable")
     name = cut_to(_as_name(name or _name_of(function)))
@@ -136,6 +141,8 @@ def submit(
         members=members,
         use=use,
         front_end=front_end,
+        kin=kin,
+        lineage=lineage.of_this_process() if use == "call" else [],
     )
     for note in sent["notes"]:
         say_once(note)

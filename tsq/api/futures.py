@@ -123,6 +123,8 @@ class Watcher:
         for number in ended:
             if (job := jobs.get(number)) is None or job.finished:  # Else it was just retried.
                 self._complete(number, job)
+        if ended:
+            link.call(self._home, "note_answered", ids=ended)
         self._may_be_held |= {job.id for job in jobs.values() if job.state != "succeeded"}
         if self._may_be_held:
             self._mention_held_sweeps()

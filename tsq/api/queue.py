@@ -14,6 +14,7 @@ from tsq.core.errors import UsageError
 from tsq.core.options import makes_a_sweep
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
+from tsq.linux import lineage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ class Queue:
         given = submitter.options_from_here(options, default_cwd=".")
         if not words:
             how["from_text"] = submitter.read_commands(given.get("from_file"))
+        if "front_end" not in how:  # `tsq run` and task-spooler answer for their own jobs.
+            how["lineage"] = lineage.of_this_process()
         sent: dict[str, Any] = link.call(
             self.home, "add", command=words, options=given, submitter=submitter.describe(), **how
         )
@@ -106,8 +109,9 @@ class Queue:
         """Add clones for a front end, and return what `submit` does."""
         words = submitter.words_of(command)
         given = submitter.options_from_here(options, default_cwd=None)
+        how = {"dry_run": dry_run, "lineage": lineage.of_this_process()}
         sent: dict[str, Any] = link.call(
-            self.home, "clone", job=job, command=words, options=given, dry_run=dry_run
+            self.home, "clone", job=job, command=words, options=given, **how
         )
         return sent
 
@@ -150,7 +154,9 @@ class Queue:
     ) -> List[int]:
         """Queue finished jobs again, and return their ids."""
         how = {"failed": failed, "force": force, "with_dependents": with_dependents}
-        return list(link.call(self.home, "retry", jobs=jobs, **how))
+        return list(
+            link.call(self.home, "retry", jobs=jobs, lineage=lineage.of_this_process(), **how)
+        )
 
     def hold(self, jobs: Selection) -> None:
         link.call(self.home, "hold", jobs=jobs)

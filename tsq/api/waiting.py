@@ -9,13 +9,14 @@ from tsq.api import link
 from tsq.core.errors import WaitTimeout
 from tsq.core.text import name_jobs
 from tsq.home.paths import Home
+from tsq.linux import lineage
 
 _QUICKEST_POLL, _USUAL_POLL, _SLOWEST_POLL = 0.002, 0.25, 2
 
 
 class Progress(NamedTuple):
     waited_for: list[int]
-    left: list[int]  # Those of them that have not ended.
+    left: list[int]  # The jobs that have not ended.
 
 
 def pause_after(waited: float, cost: float) -> float:
@@ -31,16 +32,22 @@ def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Itera
     """Yield how the jobs stand at each look, the last being the one at which all have ended.
 
     For None, wait for the jobs that are unfinished now, and for all that are added meanwhile.
+    The caller's own jobs count too, if no wait has answered for them, but not those that it has
+    cancelled.
     """
     began = looked_at = time.monotonic()
     deadline = math.inf if timeout is None else began + timeout
     # Someone who waits wants the work done, but must not undo a `daemon stop` that comes later.
     seen = link.call(home, "look", ids=ids, even_if_stopped=True)
-    waited_for = list(seen["left"] if ids is None else ids)
+    waited_for = list(ids or ())
+    if ids is None:
+        bare = link.call(home, "begin_bare_wait", lineage=lineage.of_this_process())
+        waited_for = sorted({*bare["unanswered"], *seen["left"]}.difference(bare["cancelled"]))
     while True:
         pause = pause_after(looked_at - began, cost=time.monotonic() - looked_at)
         yield Progress(waited_for, seen["left"])
         if not seen["left"]:
+            link.call(home, "note_answered", ids=waited_for)
             return
         if looked_at >= deadline:
             raise WaitTimeout(f"timed out while waiting for {name_jobs(seen['left'])}")
@@ -61,7 +68,6 @@ def endings(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Ite
     """Yield the ids of the jobs that have ended since the last look."""
     reported = set[int]()
     for waited_for, left in looks(home, ids, timeout):
-        if len(waited_for) - len(left) > len(reported):
-            ended = sorted(set(waited_for).difference(left, reported))
+        if ended := sorted(set(waited_for).difference(left, reported)):
             reported.update(ended)
             yield ended

@@ -13,7 +13,7 @@ from tsq.core.options import OPTIONS, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
     from typing import Any
 
     Command = Callable[..., int | None]
@@ -30,8 +30,9 @@ COMMANDS = (
 ALIASES = {"ls": "list", "status": "list", "logs": "log", "cancel": "kill"}
 # The usages of the arguments that take a job's command.
 COMMAND = "CMD..."  # tsq's options end at its first word.
+# These two keep the `--`, which says where the jobs end.
 NEW_COMMAND = "[-- CMD...]"
-COMMAND_AFTER_JOBS = "[JOB...] [-- CMD...]"  # It keeps the `--`, which says where the jobs end.
+COMMAND_AFTER_JOBS = "[JOB...] [-- CMD...]"
 
 
 class _LeftToTyper(Exception):
@@ -77,6 +78,21 @@ STATES = takes("--state STATE...", "Only jobs in this state.")
 DEFAULT_JOB = takes("[JOB]", "By default the newest running job, else the newest.")
 SINCE = takes("--since D", "Leave out jobs that ended longer ago.")
 GRACE = takes("--grace D", "Time before SIGKILL.")
+
+
+def keeps_dashes(usages: Collection[str]) -> bool:
+    return NEW_COMMAND in usages or COMMAND_AFTER_JOBS in usages
+
+
+def jobs_and_command(job: str, rest: list[str] | None) -> tuple[list[str], list[str]]:
+    """Split the arguments of a command that keeps the `--` into its jobs and its new command."""
+    words = [job, *(rest or ())]
+    if job == "--":  # It stood before the job, whose name may begin with a dash.
+        words.pop(0)
+    if "--" not in words[1:]:
+        return words, []
+    dashes = words.index("--", 1)
+    return words[:dashes], words[dashes + 1 :]
 
 
 def function_of(name: str) -> Command:
@@ -169,7 +185,7 @@ def _read_options(
     for word in unread:
         if word == "--":
             after = list(unread)
-            if after and COMMAND_AFTER_JOBS in usages:
+            if after and keeps_dashes(usages):
                 arguments.append("--")
             return arguments + after
         if not word.startswith("-") or word == "-":

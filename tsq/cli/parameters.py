@@ -122,6 +122,6 @@ def for_typer(function: Callable[..., int | None]) -> tuple[Callable[..., int], 
     command.__doc__ = function.__doc__
     usages = {each.usage for each in parameters.values()}
     return command, {
-        "cls": KeepsDashes if grammar.COMMAND_AFTER_JOBS in usages else Plain,
+        "cls": KeepsDashes if grammar.keeps_dashes(usages) else Plain,
         "context_settings": {"allow_interspersed_args": grammar.COMMAND not in usages},
     }

@@ -53,6 +53,8 @@ METHODS = {
     "held_sweeps": "read.calls",
     "lease": "read.calls",
     "look": "wait",
+    "begin_bare_wait": "wait",
+    "note_answered": "wait",
 }
 
 

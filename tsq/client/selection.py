@@ -10,7 +10,7 @@ from tsq.client.index import read_index
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.states import STATES, State
-from tsq.core.units import parse_duration
+from tsq.core.units import parse_age
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
@@ -74,7 +74,9 @@ def find(
     limit: int | None = None,
 ) -> list[int]:
     """Return the ids of the jobs that meet all these conditions, oldest first."""
-    states, seconds = states_in(state, STATES), values.checked("--since", parse_duration, since)
+    states, seconds = states_in(state, STATES), values.checked("--since", parse_age, since)
+    if state == []:
+        return []
     with read_index(home) as index:
         # Each condition narrows the last, so no more of the index is read than the first leaves.
         among = None if jobs is None else index.select(selectors(jobs))

@@ -9,10 +9,12 @@ from tsq.client.daemon import revive
 from tsq.client.index import read_index
 from tsq.client.requests import ask
 from tsq.client.status import current, shown_state
-from tsq.home import presence
+from tsq.core.job.record import Record
+from tsq.home import presence, unanswered
 from tsq.home.paths import Home
 from tsq.index import facts
-from tsq.index.schema import IS_UNFINISHED
+from tsq.index.reader import Reader
+from tsq.index.schema import IS_UNFINISHED, IS_WAITING, in_states
 from tsq.protocol import verbs
 
 
@@ -48,6 +50,42 @@ def look(
         "new": new,
         "next_id": next_id,
     }
+
+
+class BareWait(TypedDict):
+    unanswered: list[int]  # The caller's own jobs, however early they ended.
+    cancelled: list[int]  # Jobs that do not count, although some may still be stopping.
+
+
+def begin_bare_wait(home: Home, *, lineage: Sequence[str]) -> BareWait:
+    """Say which jobs a `wait` that names none answers for, besides those that are unfinished."""
+    own = unanswered.of(home, lineage)
+    with read_index(home) as index:
+        running = (current(home, index, job) for job in index.running())
+        cancelled = {job.id for job in running if job.state == "cancelled" or _is_cancelling(job)}
+        cancelled.update(index.among(own, in_states(["cancelled"])))
+        cancelled.update(_skipped_for_a_cancel(index, own, cancelled))
+        existing = index.matching(among=own)
+    return {"unanswered": existing, "cancelled": sorted(cancelled)}
+
+
+def _is_cancelling(job: Record) -> bool:
+    return job.stop is not None and job.stop.then == "cancel"
+
+
+def _skipped_for_a_cancel(index: Reader, own: Sequence[int], cancelled: set[int]) -> list[int]:
+    """Return the jobs that are skipped, or will be, because these were cancelled."""
+    after = index.graph.descendants(cancelled, kinds=("after", "needs")).intersection(own)
+    ids = index.among(sorted(after), IS_WAITING)
+    if skipped := index.among(own, in_states(["skipped"])):
+        from tsq.core.job.step import was_skipped_for_a_cancel  # It is slow to import.
+
+        ids += [job.id for job in index.jobs(skipped) if was_skipped_for_a_cancel(job)]
+    return ids
+
+
+def note_answered(home: Home, *, ids: Sequence[int]) -> None:
+    unanswered.note_answered(home, ids)
 
 
 def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:

@@ -145,7 +145,7 @@ _ROWS = [
     Option("--gpu-type TEXT", TEXT,
            "Choose only among the GPUs whose name holds this.",
            group=GPUS, setting=True, lease=True, implies_gpu=True, local_only=True),
-    Option("--gpu-ids LIST", Kind(values.gpu_list, " ".join),
+    Option("--gpu-ids LIST", Kind(values.some_gpus, " ".join),
            "Choose only among these GPUs.",
            group=GPUS, lease=True, implies_gpu=True, local_only=True),
     Option("--ram SIZE", Kind(values.memory),
@@ -164,6 +164,9 @@ _ROWS = [
     Option("--at TIME", Kind(values.moment),
            "Do not start before 22:00, +2h or an ISO 8601 time.",
            group=PLACE, lease=True),
+    Option("--stagger D", DURATION,
+           "Start no sooner than this after the last job with --stagger.",
+           group=PLACE, setting=True, local_only=True),
     Option("-N --slots N", COUNT,
            "Slots taken (0 with a GPU and no group, else 1).",
            group=PLACE, setting=True, lease=True),
@@ -282,6 +285,7 @@ if TYPE_CHECKING:
         priority: int
         hold: bool
         at: str | float | datetime.datetime
+        stagger: Duration
         slots: int
         group: str
         shell: bool

@@ -8,6 +8,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_DURATION = 3650 * DAY
 
+_MOST_MISTAKEN_FOR_DAYS = 366
 _TIB = 1024 * GIB
 _MAX_SIZE = 1024 * _TIB
 _SECONDS_BY_UNIT = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
@@ -52,6 +53,20 @@ def parse_duration(value: object) -> float:
         raise ValueError(f"{value!r} is not a duration; try 90s, 1h30m, 2d or 01:30:00") from None
     if seconds > MAX_DURATION:
         raise ValueError(f"{value!r} is over the limit of ten years")
+    return seconds
+
+
+def parse_age(value: object) -> float:
+    """Like `parse_duration`, but refuse what may well be meant as months or as days."""
+    seconds = parse_duration(value)
+    text = value.strip() if isinstance(value, str) else ""
+    number = text.removesuffix("M")
+    if seconds and number.replace(".", "", 1).isdigit():
+        if number != text:
+            days = f"{float(number) * 30:g}d"
+            raise ValueError(f"{text} could be minutes or months; write {number}m or {days}")
+        if 1 <= seconds <= _MOST_MISTAKEN_FOR_DAYS:
+            raise ValueError(f"{text} could be seconds or days; write {text}s or {text}d")
     return seconds
 
 

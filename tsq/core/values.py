@@ -153,6 +153,12 @@ def gpu_list(value: object) -> list[str]:
     return words
 
 
+def some_gpus(value: object) -> list[str]:
+    if not (words := gpu_list(value)):
+        raise ValueError("the list is empty, so no card would do")
+    return words
+
+
 def vram(value: object) -> int | str:
     """Return the bytes that a `--vram` asks for, or `AUTO`."""
     try:

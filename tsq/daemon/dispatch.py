@@ -47,13 +47,15 @@ _FIRST_DEPTH = 8
 # If that was too few, so many times as many are read.
 _DEPTH_FACTOR = 4
 _PAUSE_AFTER_A_FAILED_START = 0.05
+# When a job with `--stagger` last started.
+_STAGGERED_AT = facts.Fact("staggered_at", float, 0.0)
 
 
 class _Front(NamedTuple):
     """The lines at the front of the queue."""
 
     lines: WaitingLines  # Those that may start.
-    suspended: list[Need]  # Those whose `tsq run` is suspended.
+    kept_back: dict[Need, waits.Wait]  # The others, each with why.
 
 
 class _GpuJobs(NamedTuple):
@@ -119,8 +121,7 @@ class Dispatcher:
         is_scan_current = self._fleet.survey.fresh and not have_gpu_jobs_changed
         self._preempt(plan.preempt, situation.neighbours, is_scan_current)
 
-        for need in front.suspended:
-            plan.reasons[need] = waits.Suspended()
+        plan.reasons.update(front.kept_back)
         self._publisher.publish_reasons(lines, plan.reasons)
         if lines or running:
             self._publisher.publish_machine(situation)
@@ -132,17 +133,29 @@ class Dispatcher:
         index = self._shared.index
         found = {} if index.fact(facts.PAUSED) else index.lines.front(depth)
         lines = {}
-        suspended = []
+        kept_back: dict[Need, waits.Wait] = {}
         for need, jobs in found.items():
             if self._local.is_suspended(need.waiter):
-                suspended.append(need)
+                kept_back[need] = waits.Suspended()
+            elif self._must_stagger(need):
+                kept_back[need] = waits.Staggered(need.stagger)
             elif need.waiter is None or need.waiter in self._local.waiters:
                 lines[need] = jobs
         self.trouble = self._find_trouble() if lines else None
         if self.trouble:
             self._shared.wakeups.wake_in(1)
-            return _Front({}, suspended)
-        return _Front(with_auto_vram(lines, self._shared, self._fleet), suspended)
+            return _Front({}, kept_back)
+        return _Front(with_auto_vram(lines, self._shared, self._fleet), kept_back)
+
+    def _must_stagger(self, need: Need) -> bool:
+        """Return whether it is too soon to start a job with this need. If so, wake in time."""
+        if not need.stagger:
+            return False
+        since_the_last = time.time() - self._shared.index.fact(_STAGGERED_AT)
+        is_too_soon = 0 <= since_the_last < need.stagger  # The clock may have been set back.
+        if is_too_soon:
+            self._shared.wakeups.wake_in(need.stagger - since_the_last)
+        return is_too_soon
 
     def _find_trouble(self) -> str | None:
         if files.free_bytes(self._shared.home.path) < _LEAST_FREE_SPACE:
@@ -228,8 +241,13 @@ class Dispatcher:
             if start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
                 plan.reasons[start.need] = waits.LastCheck()
+            elif self._must_stagger(start.need):
+                plan.reasons[start.need] = waits.Staggered(start.need.stagger)
+                self._shared.wakeups.wake_in(0)  # Another job may have what this one leaves.
             elif self.starter.start(start):
                 started.add(start.job)
+                if start.need.stagger:
+                    self._shared.index.set_fact(_STAGGERED_AT, time.time())
             else:
                 self._shared.wakeups.wake_in(_PAUSE_AFTER_A_FAILED_START)
                 break

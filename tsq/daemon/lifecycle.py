@@ -15,9 +15,13 @@ from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.shared import Shared
 from tsq.home import contexts
+from tsq.index.facts import Fact
 from tsq.index.plans import Move, Planner, moves
+from tsq.index.schema import IS_UNFINISHED
 
 _SKIPS_PER_CYCLE = 2000
+# The servers that were to have clients, all of which `--once` left out.
+_SPARED = Fact("spared_servers", list[int], [])
 
 
 class _Followups:
@@ -91,7 +95,22 @@ class Lifecycle:
         """Return whether the server has had clients, and all of them have ended."""
         graph = self._index.graph
         has_unfinished = graph.clients(server, limit=1)
-        return not has_unfinished and bool(graph.clients(server, "outcome IS NOT NULL", limit=1))
+        if has_unfinished:
+            return False
+        if graph.clients(server, "outcome IS NOT NULL", limit=1):
+            return True
+        record = self._index.find(server) if server in self._index.fact(_SPARED) else None
+        return record is not None and record.serves_on is not None
+
+    def spare_server(self, server: int) -> None:
+        """Treat a server as if a client came and went as soon as it is ready.
+
+        It is not stopped sooner, since the next add of a loop may yet give it a real one.
+        """
+        spared = self._index.among([*self._index.fact(_SPARED), server], IS_UNFINISHED)
+        self._index.set_fact(_SPARED, sorted(set(spared)))
+        if spared and self._has_served_all(server) and self._index.job(server).serves_on:
+            self._move_each([server], events.Dismiss())
 
     def _stop_clients(self, server: Record, is_put_back: bool) -> None:
         def stop_for(client: Record) -> Stop:
@@ -140,6 +159,10 @@ class Lifecycle:
                     later.servers_put_back.append(job)
                 elif is_over:
                     later.servers_lost.append(job)
+                if job.id in (spared := self._index.fact(_SPARED)):
+                    later.servers_to_review.add(job.id)
+                    if job.outcome:  # If it is retried, it is wanted again.
+                        self._index.set_fact(_SPARED, [each for each in spared if each != job.id])
             case changes.ReviewServer(server):
                 later.servers_to_review.add(server)
             case changes.CountFailure():

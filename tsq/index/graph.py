@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from tsq.index.schema import IS_UNFINISHED, LISTED, Kind
 
@@ -45,6 +45,15 @@ class Graph:
         if len(lists) == 1:
             return lists[0]
         return sorted({parent for parents in lists for parent in parents})
+
+    def gates_before(self, job: int) -> tuple[int, ...]:
+        """Return the gates of the jobs whose end this one waits for, or has waited for."""
+        sql = f"SELECT gate FROM {_GATES_OF_JOBS} WHERE job = ? AND kind != 'needs'"
+        return tuple(self._column(sql, job))
+
+    def parents_behind(self, gates: Collection[int]) -> list[int]:
+        sql = f"SELECT DISTINCT parent FROM gate_parents WHERE gate IN {LISTED}"
+        return self._column(sql, json.dumps(list(gates)))
 
     def parents_among(self, ids: Collection[int]) -> list[int]:
         """Return those of these jobs that another waits for, or has waited for."""
@@ -94,9 +103,8 @@ class Graph:
         sql = f"SELECT parent FROM gate_parents WHERE gate IN ({gates}) AND status = 'open'"
         return self._reachable(ids, sql)
 
-    def descendants(self, ids: Iterable[int], *, through_servers: bool = True) -> set[int]:
+    def descendants(self, ids: Iterable[int], kinds: Collection[Kind] = get_args(Kind)) -> set[int]:
         """Return all that wait for these jobs, or have waited for them, however indirectly."""
-        gates = f"SELECT gate FROM {_GATES_OF_PARENTS} WHERE parent IN {LISTED}"
-        if not through_servers:
-            gates += " AND kind != 'needs'"
+        of_a_kind = f"kind IN ({', '.join(map(repr, kinds))})"
+        gates = f"SELECT gate FROM {_GATES_OF_PARENTS} WHERE parent IN {LISTED} AND {of_a_kind}"
         return self._reachable(ids, f"SELECT job FROM dependencies WHERE gate IN ({gates})")

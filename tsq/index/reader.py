@@ -17,15 +17,13 @@ from tsq.core.text import inert, name_some_jobs, quote
 from tsq.core.values import id_range
 from tsq.index import facts, rows
 from tsq.index.graph import Graph
+from tsq.index.names import Names
 from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, UNFOLDED
 
 if TYPE_CHECKING:
     from tsq.protocol.messages import Selection
 
 _IDS_PER_QUERY = 500
-# A job answers to its own name, its sweep's, and that of an `add --once` that found it.
-_NAME_COLUMNS = (("jobs", "name"), ("jobs", "sweep"), ("reused", "name"))
-_LONGEST_PATTERN = 2000
 _LARGEST_LIMIT = 1 << 62  # SQLite's integers have 64 bits.
 _SEARCHED_COLUMNS = ("id", "state", "name", "sweep", "task", "outcome")
 
@@ -46,6 +44,7 @@ class Reader:
         self._connection = connection
         self._running: dict[tuple[object, ...], Record] = {}  # By the row that each came from.
         self.graph = Graph(connection)
+        self.names = Names(connection)
 
     def _run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
@@ -117,63 +116,48 @@ class Reader:
     def select(self, selectors: Iterable[str]) -> list[int]:
         """Return the ids that words such as `7`, `3-9`, `train` and `train*` stand for.
 
-        Each word must match some job. A name means only the latest add that used it.
+        Each word must match some job. A name means only its latest round.
         """
         ids: list[int] = []
         for word in selectors:
             if ends := id_range(word):
                 found = self._column("SELECT id FROM jobs WHERE id BETWEEN ? AND ?", *ends)
             else:
-                found = self._latest_named(inert(word)) or self._named_like(inert(word))
+                found = self.names.latest_round(inert(word)) or self.names.like(inert(word))
             if not found:
                 what = word if ends else f"named {word!r}"
                 raise TsqError(f"there is no job {what}; see tsq list --all")
             ids += found
         return list(dict.fromkeys(ids))
 
-    def _named(self, condition: str, *values: object) -> list[int]:
-        """Return the jobs with a name for which this SQL, such as `= ?1`, holds."""
-        queries = [
-            f"SELECT id FROM {table} WHERE {column} {condition}" for table, column in _NAME_COLUMNS
-        ]
-        return sorted(self._column(" UNION ".join(queries), *values))
-
-    def _latest_batch(self, name: str) -> float | None:
-        """Return the batch of the latest add that used this name, if any did."""
-        batches = [
-            self._value(f"SELECT max(batch) FROM {table} WHERE {column} = ?", name)
-            for table, column in _NAME_COLUMNS
-        ]
-        return max((batch for batch in batches if batch is not None), default=None)
-
-    def _latest_named(self, name: str) -> list[int]:
-        return self._named("= ?1 AND batch = ?2", name, self._latest_batch(name))
-
-    def _earlier_named(self, name: str) -> list[int]:
-        return self._named("= ?1 AND batch < ?2", name, self._latest_batch(name))
-
-    def _named_like(self, pattern: str) -> list[int]:
-        """Return the jobs with a name that matches a pattern, in which only `*` is special."""
-        if "*" not in pattern or len(pattern) > _LONGEST_PATTERN:
-            return []
-        return self._named("GLOB ?1", pattern.replace("[", "[[]").replace("?", "[?]"))
+    def _select_own(self, selectors: Iterable[str]) -> list[int]:
+        """Like `select`, but a name means only jobs that were added under it, and none reused."""
+        ids: list[int] = []
+        for word in selectors:
+            found = self.select([word])
+            if not id_range(word):
+                own = self.names.every_round(inert(word), own_only=True)
+                own += self.names.like(inert(word), own_only=True)
+                found = sorted(set(found).intersection(own))
+            ids += found
+        return list(dict.fromkeys(ids))
 
     def left_out(self, selectors: Sequence[str]) -> list[str]:
-        """Return a note for each of these names that jobs of earlier adds have too.
+        """Return a note for each of these names that jobs of earlier rounds have too.
 
         There is none if the other words select those jobs anyway.
         """
-        earlier_by_name = {
-            word: self._earlier_named(inert(word)) for word in selectors if not id_range(word)
+        named = {
+            word: self.names.every_round(inert(word)) for word in selectors if not id_range(word)
         }
-        if not any(earlier_by_name.values()):
+        if not any(named.values()):
             return []
         chosen = set(self.select(selectors))
         notes = []
-        for name, earlier in earlier_by_name.items():
-            if not_chosen := set(earlier) - chosen:
+        for name, ids in named.items():
+            if not_chosen := set(ids) - chosen:
                 notes.append(
-                    f"{name} means its latest add, which leaves out {name_some_jobs(not_chosen)}; "
+                    f"{name} has started afresh since {name_some_jobs(not_chosen)}; "
                     f"{quote(name + '*')} takes those too"
                 )
         return notes
@@ -182,7 +166,8 @@ class Reader:
         """Return the ids of a selection: as its words or ids list them, and else oldest first."""
         states = selection.get("states", ())
         ended_before = selection.get("ended_before")
-        named = self.select(selection["words"]) if "words" in selection else selection.get("ids")
+        select = self._select_own if selection.get("own_only") else self.select
+        named = select(selection["words"]) if "words" in selection else selection.get("ids")
         if named is None:
             return self.matching(states, ended_before=ended_before)
         if "states" not in selection and "ended_before" not in selection:
@@ -315,11 +300,8 @@ class Reader:
         clauses = "WHERE fold = ? AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?"
         return self._records(clauses, fold, limit)
 
-    def failed_since(self, moment: float, limit: int) -> list[Record]:
-        clauses = (
-            "WHERE state IN ('failed', 'lost') AND ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
-        )
-        return self._records(clauses, moment, limit)
+    def batches_of(self, ids: Sequence[int]) -> list[int]:
+        return self._column(f"SELECT DISTINCT batch FROM {GIVEN}", json.dumps(list(ids)))
 
     def members(self, batch: int, states: Sequence[str] = STATES) -> list[int]:
         """Return the ids of one add's jobs that are in these states."""

@@ -183,6 +183,15 @@ CREATE TABLE reused (                   -- jobs that --once found, under the nam
 ) WITHOUT ROWID
 
 CREATE INDEX reused_by_name ON reused (name, batch)
+
+CREATE TABLE rounds (                   -- the adds that a name selects together
+    name TEXT NOT NULL,
+    batch REAL NOT NULL,
+    first REAL NOT NULL,                -- the earliest batch of its round
+    PRIMARY KEY (name, batch)
+) WITHOUT ROWID
+
+CREATE INDEX rounds_by_first ON rounds (name, first)
 """
 
 

@@ -267,11 +267,6 @@ class Writer(Reader):
         found = ((Need.from_key(key), job) for key, job in self._run(sql, json.dumps(list(ids))))
         return {need: job for need, job in found if need}
 
-    def name_reused(self, name: str, ids: Iterable[int], batch: float) -> None:
-        self._run("DELETE FROM reused WHERE name = ?", inert(name))
-        rows = ((job, inert(name), batch) for job in ids)
-        self._connection.executemany("INSERT INTO reused VALUES (?, ?, ?)", rows)
-
     def count_failure(self, job: Record) -> int:
         """Count this job's failure, and return how many count against its sweep."""
         self._run("REPLACE INTO failures VALUES (?, ?)", job.id, job.batch)

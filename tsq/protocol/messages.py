@@ -20,6 +20,7 @@ class Selection(TypedDict, total=False):
     """The jobs that meet all of these conditions."""
 
     words: list[str]  # Ids, ranges, names and patterns, as typed. Each must match something.
+    own_only: bool  # A name leaves out the jobs that `--once` reused under it.
     ids: list[int]  # Those that are gone are left out.
     states: list[State]
     ended_before: float
@@ -79,6 +80,7 @@ class Add(TypedDict):
     members: NotRequired[list[Member]]
     as_sweep: NotRequired[bool]  # The members are a sweep, even if there is only one.
     like: NotRequired[int]  # It is a clone of this job, with its options and parameters.
+    kin: NotRequired[int]  # Under a name that this job has, the new jobs join it.
     snapshot: NotRequired[Snapshot]
     missing: NotRequired[Missing]
     front_end: NotRequired[FrontEnd]

@@ -8,8 +8,10 @@ from tsq.cli.grammar import (
     DRY_RUN,
     JSON,
     NEW_COMMAND,
+    jobs_and_command,
     takes,
 )
+from tsq.core.errors import UsageError
 
 
 def clone(
@@ -28,5 +30,8 @@ def clone(
       tsq clone 4 --param lr=1e-4,3e-5
       tsq clone 4 -G 2 -- python train.py --bs 64
     """
+    jobs, words = jobs_and_command(job, command)
+    if len(jobs) > 1:
+        raise UsageError("clone takes one job; put -- before a new command")
     queue = Queue()
-    print_added(queue, queue.submit_clone(job, command or [], given, dry_run=dry_run), as_json)
+    print_added(queue, queue.submit_clone(jobs[0], words, given, dry_run=dry_run), as_json)

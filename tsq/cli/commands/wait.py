@@ -19,7 +19,7 @@ from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.states import UNFINISHED, exit_status
 from tsq.core.text import json_safe
-from tsq.core.units import MINUTE, format_duration, parse_duration
+from tsq.core.units import format_duration, parse_duration
 from tsq.home import presence
 from tsq.home.paths import Home
 
@@ -27,7 +27,6 @@ _BAR_CELLS = 20
 _FAILURES_NAMED = 5
 _CHECK_DAEMON_EVERY = 5  # Seconds.
 _DAEMON_ANSWERS_WITHIN = 2  # Seconds.
-_LATELY = 5 * MINUTE  # Failures this long before the wait began are mentioned.
 _STATUS_UNKNOWN = 125
 _CLEAR_TO_END_OF_LINE = "\x1b[K"
 
@@ -47,7 +46,7 @@ def wait(
     seconds = values.checked("--timeout", parse_duration, timeout)
     if jobs and everything:
         raise UsageError("give jobs or --all, not both")
-    queue, began = Queue(), time.time()
+    queue = Queue()
     mention_left_out(jobs)
     chosen = None  # Until the queue is empty.
     if everything:
@@ -59,8 +58,6 @@ def wait(
     unsuccessful = waits.unsuccessful(queue.home, ids)
     if as_json:
         console.print_json_list(map(json_safe, queue.fields(ids)))
-    if chosen is None:
-        _mention_earlier_failures(queue.home, began - _LATELY, set(ids))
     status = report_failures(row for row in unsuccessful if row)
     if None in unsuccessful:
         console.say("a job was removed before its result was read")
@@ -107,6 +104,7 @@ class _Display:
         if not self._on_terminal:
             return
         jobs = waits.in_progress(self._home, left)
+        waited = list({*waited, *left})  # It also outwaits the cancelled jobs that still stop.
         done = len(waited) - len(left)
         filled = int(_BAR_CELLS * (done + sum(job.progress or 0 for job in jobs)) / len(waited))
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
@@ -135,12 +133,3 @@ def report_failures(jobs: Iterable[Row]) -> int:
         return 0
     first = failures[0]
     return exit_status(first.state, first.ending.exit_code, first.ending.signal)
-
-
-def _mention_earlier_failures(home: Home, since: float, waited_for: set[int]) -> None:
-    """Name the jobs that failed just before `wait` began. They have no part in its status."""
-    failures = waits.failed_since(home, since, but_for=waited_for, most=_FAILURES_NAMED + 1)
-    for job in reversed(failures[:_FAILURES_NAMED]):
-        console.say(f"before this wait, job {job.id} {job.state}: {job.reason}")
-    if len(failures) > _FAILURES_NAMED:
-        console.say("others failed lately too; see tsq list --state failed")

@@ -42,6 +42,8 @@ def add_calls(
     members: list[Member],
     use: "Use",
     front_end: FrontEnd | None = None,
+    kin: int | None = None,
+    lineage: Sequence[str] = (),
 ) -> "Sent":
     context = contexts.name_of(Context(**submitter))
     home.create()
@@ -60,6 +62,8 @@ def add_calls(
                 members=members,
                 as_sweep=True,
                 front_end=front_end,
+                kin=kin,
+                lineage=lineage,
             )
         except TsqError as error:
             if not isinstance(error, OutcomeUnknown):

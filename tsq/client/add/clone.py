@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tsq.client.add import changed_code
 from tsq.client.add.command import check_sweep, find_missing, prepare
 from tsq.client.add.send import send
 from tsq.client.index import read_index
 from tsq.client.status import current, pick_one
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record, is_shell_line
-from tsq.core.sweep.placeholders import keys_in
-from tsq.core.task.building import as_typed
+from tsq.core.sweep.placeholders import PARENT_ID, fill, keys_in
+from tsq.core.task.building import as_typed, base_of
 from tsq.core.text import assignments
 from tsq.home import contexts
 from tsq.home.paths import Home
@@ -29,19 +30,29 @@ def clone(
     command: Sequence[str],
     options: Mapping[str, Any],
     dry_run: bool = False,
+    lineage: Sequence[str] = (),
 ) -> "Sent":
     argv, changes = prepare(command, options, "clone")
     with read_index(home) as index:
         original = current(home, index, pick_one(index, job))
-        kept = _kept_options(index, original)
+        kept = _kept_options(index, original, changes)
+        inherited = _inherited_keys(index, original)
     task = original.shown_task
-    if not argv:
+    is_new_command = bool(argv)
+    if not is_new_command:
         argv, kept["shell"] = _command_as_typed(original)
         if changes.get("shell", kept["shell"]) != kept["shell"]:
             raise UsageError("--shell is about a new command; give one after --")
     merged = kept | changes | {"env": kept["env"] | changes.get("env", {})}
-    _check_keys(original, argv, merged)
+    _check_keys(original, argv, merged, inherited)
+    if is_new_command and "name" in merged:  # The command may drop a parameter that the name has.
+        others = {
+            key: each for key, each in task.params.items() if key not in merged.get("param", ())
+        }
+        merged["name"] = fill(merged["name"], others)
     notes = check_sweep([argv], merged, options)
+    if not task.snapshot or "snapshot" in changes:
+        notes += changed_code.notes(home, original)
 
     # It has no settings, since today's defaults have no say in a clone.
     asked: Add = {
@@ -50,16 +61,17 @@ def clone(
         "options": merged,
         "submitter": _submitter_of(home, original),
         "like": original.id,
+        "kin": original.id,
         "dry_run": dry_run,
     }
     parameters = {key: [value] for key, value in task.params.items()} | merged.get("param", {})
     missing = find_missing([argv], merged | {"param": parameters}, asked["submitter"]["env"])
     if missing and not task.snapshot:  # What a snapshot holds may be gone from the work tree.
         asked["missing"] = missing
-    return send(home, asked, notes, like=task)
+    return send(home, asked, notes, lineage, like=task)
 
 
-def _kept_options(index: Reader, original: Record) -> dict[str, Any]:
+def _kept_options(index: Reader, original: Record, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return those that are no part of its task. The daemon copies the ones that are."""
     typed = as_typed(original.shown_task)
     kept: dict[str, Any] = {"cwd": typed["cwd"], "env": typed["env"], "priority": original.priority}
@@ -70,7 +82,24 @@ def _kept_options(index: Reader, original: Record) -> dict[str, Any]:
     for kind in kinds:
         if parents := index.graph.parents(original.id, only_open=True, kind=kind):
             kept[kind] = [str(parent) for parent in parents]
+    # Nor does it run past a parent that has failed: it is skipped, as the original was.
+    for failed in index.graph.failed_parents([original.id], with_succeeded=False):
+        if failed.kind != "after" or "after" in changes:
+            continue
+        if not index.find(failed.parent):
+            raise TsqError(f"job {original.id} could not run, as {failed.reason}; give --after")
+        kept.setdefault("after", []).append(str(failed.parent))
     return kept
+
+
+def _inherited_keys(index: Reader, original: Record) -> set[str]:
+    """Return the parameters that `--after-each` gave a job from the one that it follows."""
+    task = original.shown_task
+    followed = base_of(task).parent
+    if followed is None:
+        return set()
+    parent = index.find(followed)
+    return set(parent.shown_task.params if parent else task.params)
 
 
 def _command_as_typed(original: Record) -> tuple[list[str], bool]:
@@ -88,10 +117,17 @@ def _submitter_of(home: Home, original: Record) -> Submitter:
     return {"env": dict(context.env), "umask": context.umask, "rlimits": limits}
 
 
-def _check_keys(original: Record, argv: Sequence[str], options: Mapping[str, Any]) -> None:
-    """Refuse a `--param` that has no `{K}` to fill."""
+def _check_keys(
+    original: Record, argv: Sequence[str], options: Mapping[str, Any], inherited: set[str]
+) -> None:
+    """Refuse a `--param` that would change a label, and not what the job does."""
     task = original.shown_task
-    used = keys_in([*argv, *options["env"].values(), options["cwd"], options.get("name")])
+    used = keys_in([*argv, *options["env"].values(), options["cwd"]])
+    if PARENT_ID in used and (keys := inherited.intersection(options.get("param", ()))):
+        raise UsageError(
+            f"--param {min(keys)}: job {original.id} has that from job {base_of(task).parent}, "
+            "which a clone follows too; use tsq add --after-each to follow another"
+        )
     for key in options.get("param", {}).keys() - used:
         if key in task.params and not task.template:
             why = "has it only as a label, or was added by an earlier tsq, which kept no template"

@@ -31,14 +31,19 @@ def add(
     front_end: FrontEnd | None = None,
     verbatim: bool = False,
     dry_run: bool = False,
+    kin: int | None = None,
+    lineage: Sequence[str] = (),  # Of the caller, if a bare `wait` there is to answer for the jobs.
 ) -> Sent:
     """Add one job or a sweep. `protocol.messages.Add` explains the other arguments."""
     given = dict(options)
     # The directory always comes along, even where `--cwd` may not be given.
     cwd = given.pop("cwd", None)
-    points = _take_points(given, command)
+    is_of_nothing = [] in (given.get("param"), given.get("after_each"))
+    points = _take_points(given)
     argv, parsed = prepare(command, given, use)
     parsed |= prepare((), {"cwd": cwd}, "add")[1]
+    if is_of_nothing:
+        return {"ids": [], "notes": [], "plan": []} if dry_run else {"ids": [], "notes": []}
     if argv and "from_file" in parsed:
         raise UsageError("give a command or --from, not both")
     if not argv and from_text is None:
@@ -57,12 +62,14 @@ def add(
     if members:
         asked |= {"members": members, "as_sweep": as_sweep}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
+    if kin is not None:
+        asked["kin"] = kin
     if not verbatim:
         path = paths.settings_path()
         asked["settings"] = {"path": path, "text": paths.read_settings_text(path)}
         if missing := find_missing(commands, parsed, submitter["env"], bases):
             asked["missing"] = missing
-    return send(home, asked, notes)
+    return send(home, asked, notes, lineage)
 
 
 def _as_bases(members: Sequence[Member] | None) -> Sequence[Base]:
@@ -74,14 +81,9 @@ def _as_bases(members: Sequence[Member] | None) -> Sequence[Base]:
     return combined(ALONE, [check_member(member) for member in members])
 
 
-def _take_points(given: dict[str, Any], command: Sequence[str]) -> list[dict[str, str]]:
+def _take_points(given: dict[str, Any]) -> list[dict[str, str]]:
     """Take `param` out of the options if it has a dict for each job, as Python may give it."""
     param = given.get("param")
-    if param == []:
-        from tsq.core.sweep.placeholders import AT_START, keys_in
-
-        if keys := keys_in(map(str, command)).difference(AT_START):
-            raise UsageError(f"param: the list is empty, so nothing fills {{{min(keys)}}}")
     if not (isinstance(param, list) and any(isinstance(point, dict) for point in param)):
         return []
     for point in param:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from tsq.client.requests import ask
 from tsq.core.options import makes_a_sweep
+from tsq.home import unanswered
 from tsq.protocol import verbs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import Any, NotRequired, TypedDict
 
     from tsq.core.job.record import Task
@@ -22,8 +23,13 @@ if TYPE_CHECKING:
         plan: NotRequired[list[dict[str, Any]]]  # For a dry run: the jobs that it would add.
 
 
-def send(home: Home, asked: Add, notes: list[str], like: Task | None = None) -> Sent:
-    """Return once the jobs are on disk. `like` is the task that they are a clone of."""
+def send(
+    home: Home, asked: Add, notes: list[str], lineage: Sequence[str], like: Task | None = None
+) -> Sent:
+    """Return once the jobs are on disk.
+
+    `lineage` is that of the process that adds them, and `like` the task that they are a clone of.
+    """
     options = asked["options"]
     if makes_a_sweep(options) and "members" not in asked:
         from tsq.client.add import hydra
@@ -44,6 +50,8 @@ def send(home: Home, asked: Add, notes: list[str], like: Task | None = None) -> 
 
         variants = dry_run.only_new(_variants(home, asked, like), added)
         sent["plan"] = dry_run.describe(variants, options, like)
+    else:
+        unanswered.note_added(home, ids, lineage)
     return sent
 
 

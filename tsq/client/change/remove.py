@@ -13,7 +13,7 @@ from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import FINAL
 from tsq.core.text import from_spans
-from tsq.core.units import parse_duration
+from tsq.core.units import parse_age
 from tsq.home.paths import Home
 from tsq.protocol import verbs
 
@@ -27,7 +27,7 @@ class Removal(TypedDict):
 
 
 def rm(home: Home, *, jobs: Jobs) -> Removal:
-    return _remove(home, named(jobs))
+    return _remove(home, {**named(jobs), "own_only": True})
 
 
 def clean(
@@ -38,11 +38,13 @@ def clean(
     all: bool = False,
     dry_run: bool = False,
 ) -> Removal:
-    if older_than is None and not state and not all:
+    if older_than is None and state is None and not all:
         raise UsageError("say what to clean: --older-than 7d, --state succeeded or --all")
     selection = selection_of(None, states_in(state, FINAL) or FINAL)
-    if (age := values.checked("--older-than", parse_duration, older_than)) is not None:
+    if (age := values.checked("--older-than", parse_age, older_than)) is not None:
         selection["ended_before"] = time.time() - age
+    if state == []:
+        return {"ids": [], "kept": []}
     if dry_run:
         from tsq.client.preview import chosen
 

@@ -1,10 +1,13 @@
 """`retry`."""
 
+from collections.abc import Sequence
+
 from tsq.client.requests import ask
 from tsq.client.selection import Jobs, is_pointless, selection_of
 from tsq.core.errors import UsageError
 from tsq.core.job.states import FAILURES
 from tsq.core.text import from_spans
+from tsq.home import unanswered
 from tsq.home.paths import Home
 from tsq.protocol import verbs
 from tsq.protocol.messages import Retry
@@ -17,6 +20,7 @@ def retry(
     failed: bool = False,
     force: bool = False,
     with_dependents: bool = False,
+    lineage: Sequence[str] = (),
 ) -> list[int]:
     """Return the ids of the jobs that were queued again."""
     if jobs is None and not failed:
@@ -29,4 +33,6 @@ def retry(
         "force": bool(force),
         "with_dependents": bool(with_dependents),
     }
-    return from_spans(ask(home, verbs.RETRY(asked))["ids"])
+    ids = from_spans(ask(home, verbs.RETRY(asked))["ids"])
+    unanswered.note_added(home, ids, lineage)
+    return ids

@@ -1,11 +1,10 @@
 """The rows that `tsq wait` and `tsq run` tell a person about."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from tsq.client.index import read_index
 from tsq.client.read.rows import Row, Viewer
 from tsq.client.status import current
-from tsq.core.job.states import FAILURES
 from tsq.home.paths import Home
 from tsq.index.schema import in_states
 
@@ -27,14 +26,6 @@ def unsuccessful(home: Home, ids: Sequence[int]) -> list[Row | None]:
         rows = list(Viewer(home, index).rows(index.jobs(others)))
     removed = [None] * (len(others) - len(rows))
     return [*(row for row in rows if row.state != "succeeded"), *removed]
-
-
-def failed_since(home: Home, moment: float, *, but_for: Collection[int], most: int) -> list[Row]:
-    """Return at least `most` of the jobs that have failed since then, if there are so many."""
-    with read_index(home) as index:
-        jobs = [*index.failed_since(moment, len(but_for) + most), *index.running()]
-        rows = Viewer(home, index).rows(job for job in jobs if job.id not in but_for)
-        return [row for row in rows if row.state in FAILURES]
 
 
 def why_it_waits(home: Home, job: int) -> str | None:

@@ -5,7 +5,7 @@ as JSON objects, so a field may be added, but its name and default are part of t
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.job.calls import function_of
@@ -41,6 +41,7 @@ class Snapshot(TypedDict):
     path: str
     commit: str | None
     dirty: bool
+    digest: NotRequired[str]  # Of the code and the settings in it.
 
 
 class Template(TypedDict, total=False):
@@ -69,6 +70,7 @@ class Task(NamedTuple):
     gpu_ids: Sequence[str] | None = None
     slots: int | None = None
     group: str = ""
+    stagger: float = 0
     preemptible: bool = False
     max_parallel: int = 0
     max_failures: int = 0

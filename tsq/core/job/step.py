@@ -329,6 +329,11 @@ def skip_reason(parent: Record) -> str | None:
     return f"job {parent.id} {_how_it_ended(parent)}"
 
 
+def was_skipped_for_a_cancel(job: Record) -> bool:
+    reason = job.outcome.reason if job.outcome and job.state == "skipped" else None
+    return reason is not None and reason.endswith(" was cancelled")
+
+
 def server_loss(server: Record) -> str:
     """Return why a job that needs this server is stopped or skipped."""
     if server.state in ("failed", "cancelled", "skipped", "lost"):

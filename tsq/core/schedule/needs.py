@@ -60,6 +60,7 @@ class Need(NamedTuple):
     family: str = ""  # With `--vram auto`: the jobs whose peaks decide its `vram`.
     least_vram: int = 0  # And the least that this may be.
     holder: int = 0
+    stagger: float = 0
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -80,6 +81,7 @@ class Need(NamedTuple):
             family_of(task, batch) if task.vram_auto else "",
             task.vram if task.vram_auto else 0,
             task.holder,
+            float(task.stagger),
         )
 
     @classmethod

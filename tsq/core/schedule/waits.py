@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tsq.core.gpu.cards import Card, CardState
 from tsq.core.text import count, name_jobs, quote
-from tsq.core.units import format_size
+from tsq.core.units import format_duration, format_size
 
 # What keeps a job off one card. Each text follows the card's name: "GPU 0 too small".
 
@@ -196,7 +196,14 @@ class Suspended:
         return "its tsq run is suspended; resume it with fg"
 
 
+class Staggered(NamedTuple):
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"--stagger keeps starts {format_duration(self.seconds)} apart"
+
+
 Wait = (
     NoCards | GpuTrouble | CardLimit | NoSlots | SlotsKept | SweepLimit | SubmissionLimit
-    | LastCheck | Suspended | Preempting | GroupPaused | NoRam
+    | LastCheck | Suspended | Preempting | GroupPaused | NoRam | Staggered
 )  # fmt: skip

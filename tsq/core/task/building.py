@@ -1,6 +1,5 @@
 """Combines options, defaults and edits into a task."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +7,11 @@ from tsq.core import values
 from tsq.core.backends import TRAITS
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import Context, Snapshot, Task, Template
+from tsq.core.job.record import SHELL, Context, Snapshot, Task, Template
 from tsq.core.options import OPTIONS, names_of_options
 from tsq.core.settings import Settings
 from tsq.core.sweep.members import Base, Variant, expand
-from tsq.core.sweep.placeholders import AT_START, PARENT_ID, keys_in
+from tsq.core.sweep.placeholders import AT_START, PARENT_ID, fill, keys_in
 from tsq.core.task.given import COPIED, original_cwd, rebase
 from tsq.core.text import count
 from tsq.core.units import format_size
@@ -129,17 +128,27 @@ def base_of(task: Task) -> Base:
     return Base(task.params, (task.template or {}).get("parent"))
 
 
+def base_for_command(task: Task, argv: Sequence[str], options: Mapping[str, Any]) -> Base:
+    """Return what a job starts from if it is this task with this command, which may be a new one.
+
+    A new command keeps only the parameters that it still holds, or the rest would be false labels.
+    """
+    typed, base = as_typed(task), base_of(task)
+    if list([*SHELL, *argv] if options.get("shell") else argv) == list(typed["argv"]):
+        return base
+    env = typed["env"] | options.get("env", {})
+    held = keys_in([*argv, options.get("cwd", typed["cwd"]), *env.values()])
+    if PARENT_ID in held:  # It works on what its parent made, and so has that one's parameters.
+        return base
+    return base._replace(params={key: each for key, each in base.params.items() if key in held})
+
+
 def as_typed(task: Task) -> Template:
     """Return the task's command, directory and variables, with each `{K}` back in its place."""
     template = task.template or {}
     env = {name: value for name, value in task.env.items() if value is not None}
     filled: Template = {"argv": task.argv, "cwd": original_cwd(task)}
     return {**filled, **template, "env": env | template.get("env", {})}
-
-
-def identity(task: Task) -> str:
-    """Return a text that is equal for tasks that `--once` takes to be the same."""
-    return json.dumps([task.argv, original_cwd(task), task.env, task.params], sort_keys=True)
 
 
 def with_placeholders(task: Task, keys: Collection[str], has_parent: bool) -> Task:
@@ -162,7 +171,10 @@ def _edited_variant(task: Task, options: Mapping[str, Any], argv: Sequence[str])
         "name": options.get("name", typed.get("name", "")),
         "shell": bool(argv) and options.get("shell"),
     }
-    variant = next(expand([argv], parts, [base_of(task)]))
+    base = base_for_command(task, argv, options) if argv else base_of(task)
+    dropped = {key: each for key, each in task.params.items() if key not in base.params}
+    parts["name"] = fill(parts["name"], dropped)
+    variant = next(expand([argv], parts, [base]))
     if argv:
         return variant
     if typed["argv"] != task.argv:

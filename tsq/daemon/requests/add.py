@@ -19,6 +19,7 @@ from tsq.core.task.given import options_of
 from tsq.core.text import name_some_jobs
 from tsq.daemon.requests import admission, batches
 from tsq.daemon.requests.batches import Batch
+from tsq.daemon.requests.naming import name_added_jobs
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.servers import check_is_up
 from tsq.daemon.socket import Request
@@ -50,7 +51,7 @@ def add(parts: Parts, request: Request, asked: Add) -> Added:
         notes += _advice_on_the_command(parts, batch)
         notes += _advice_on_the_machine(parts, request, asked, batch, submitter)
 
-    added = batches.plan(index, batch, notes)
+    added = batches.plan(parts.shared, batch, set[int]().union(*parents.values()), notes)
     if task.server is not None and added["count"]:
         server = index.job(task.server)
         check_is_up(server)
@@ -59,8 +60,14 @@ def add(parts: Parts, request: Request, asked: Add) -> Added:
     if asked.get("dry_run"):
         return added
 
-    batches.store(index, batch, added, parents)
     if added["count"]:
+        batches.store(index, batch, added, parents)
+    new_ids = range(added["first"], added["first"] + added["count"])
+    reused = {job for job in added.get("ids", ()) if job not in new_ids}
+    name_added_jobs(parts.shared, new_ids, batch.options.get("name"), reused, asked.get("kin"))
+    if task.server is not None and not new_ids:
+        parts.lifecycle.spare_server(task.server)
+    if new_ids:
         if task.waiter:
             index.set_fact(facts.WAITERS, index.fact(facts.WAITERS) | {task.waiter: added["first"]})
         added["notes"] += _say_if_paused(parts, task)
@@ -78,6 +85,8 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
     like = parts.index.job(asked["like"]).shown_task if "like" in asked else None
     members = [check_member(member) for member in asked.get("members", ())]
     bases = bases_for(parts.index, options, like)
+    if like:
+        bases = [building.base_for_command(like, commands[0], options)]
     if members:
         bases = combined(bases, members)
     size = count_jobs(commands, options, bases)

@@ -1,14 +1,15 @@
 """Gives the jobs of one `add` their ids, and stores them with what they wait for."""
 
-import functools
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.job.record import Task
 from tsq.core.sweep import members
 from tsq.core.task import building
+from tsq.daemon.requests.once import ids_under_once
+from tsq.daemon.shared import Shared
 from tsq.index import facts
 from tsq.index.dependencies import Parents, standing_of
 from tsq.index.schema import Kind
@@ -36,41 +37,16 @@ class Batch(NamedTuple):
         return {base.parent for base in self.bases if base.parent is not None}
 
 
-def _ids_under_once(index: Writer, batch: Batch, next_id: int) -> list[int]:
-    """Return an id for each job: that of an equal one which the queue has, or else a new one."""
-    wanted = [building.for_variant(batch.task, variant) for variant in batch.variants()]
-    candidates = index.jobs(index.with_commands(task.argv for task in wanted))
-    to_be_skipped = index.dependencies.to_skip()
-
-    @functools.cache
-    def identity_of_server(number: int | None) -> str:
-        server = None if number is None else index.find(number)
-        return building.identity(server.shown_task) if server else ""
-
-    def identity_of(task: Task) -> str:
-        # The same evaluation of another model is another job.
-        return building.identity(task) + identity_of_server(task.server)
-
-    known = {}
-    for job in candidates:
-        is_being_cancelled = job.stop and job.stop.then == "cancel"
-        if not is_being_cancelled and job.id not in to_be_skipped:
-            known[identity_of(job.shown_task)] = job.id
-    ids = []
-    for identity in map(identity_of, wanted):
-        if identity not in known:
-            known[identity] = next_id
-            next_id += 1
-        ids.append(known[identity])
-    return ids
-
-
-def plan(index: Writer, batch: Batch, notes: list[str]) -> Added:
+def plan(shared: Shared, batch: Batch, parents: Collection[int], notes: list[str]) -> Added:
     """Return the answer to the add, without storing anything yet."""
-    first = index.fact(facts.NEXT_ID)
+    first = shared.index.fact(facts.NEXT_ID)
     added: Added = {"first": first, "count": batch.size, "notes": notes, "snapshot": None}
     if batch.options.get("once"):
-        added["ids"] = _ids_under_once(index, batch, first)
+        wanted = (
+            (building.for_variant(batch.task, variant), variant.template.get("parent"))
+            for variant in batch.variants()
+        )
+        added["ids"] = ids_under_once(shared, wanted, parents, first)
         added["count"] = max(0, max(added["ids"]) + 1 - first)
     if added["count"] and batch.task.snapshot:
         added["snapshot"] = batch.task.snapshot["name"]
@@ -80,14 +56,6 @@ def plan(index: Writer, batch: Batch, notes: list[str]) -> Added:
 def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Parents]) -> None:
     first, options = planned["first"], batch.options
     new_ids = range(first, first + planned["count"])
-    if "ids" in planned and "name" in options:
-        reused = {job for job in planned["ids"] if job < first}
-        # A name means its latest add, and adds are ordered by their first ids. One that made no
-        # job has no such id, so it goes halfway between the last job and the next.
-        between_two_jobs = first - 0.5
-        index.name_reused(options["name"], reused, first if new_ids else between_two_jobs)
-    if not new_ids:
-        return
     followers: dict[int, list[int]] = defaultdict(list)  # By the job that they follow.
 
     def new_jobs() -> Iterator[tuple[int, str | None, Task]]:

@@ -11,7 +11,7 @@ from tsq.core.job.record import Record, Task
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.sweep.members import fill_name
 from tsq.core.task import building
-from tsq.daemon.requests import admission
+from tsq.daemon.requests import admission, naming
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
 from tsq.home import contexts
@@ -39,7 +39,10 @@ def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
         parts.servers.check_edit(job, task, all_parents)
 
     snapshots_before = index.snapshots.of(ids)
+    to_join = naming.rounds_to_join(parts.shared, options.get("name"))
     edited = parts.apply(plan(parts, {**asked, "options": options}, check))
+    if "name" in options:
+        naming.name_edited_jobs(parts.shared, options["name"], edited, to_join)
     for kind, standings in parents.items():
         index.dependencies.replace(edited, kind, standings)
     return {

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 
-from tsq.core.text import from_spans, to_spans
+from tsq.core.text import from_spans, inert, to_spans
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.shared import NotYet
 from tsq.daemon.socket import Request
@@ -27,6 +27,9 @@ def remove(parts: Parts, request: Request, asked: Remove) -> Removed:
         raise NotYet
     snapshots = index.snapshots.of(ids)
     removed = parts.apply(parts.plan.remove(ids))
+    for name in asked["selection"].get("words", ()):
+        index.names.forget_reused(inert(name))
+    index.names.forget_unused()
     return {"ids": to_spans(removed), **note_leftovers(parts, removed, snapshots)}
 
 

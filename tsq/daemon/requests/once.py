@@ -1,0 +1,101 @@
+"""`--once`: finds the jobs that the queue has already."""
+
+import functools
+import math
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from tsq.attempt.directory import Attempt
+from tsq.core.job.record import Record, Task
+from tsq.core.task.identity import identity
+from tsq.daemon.requests.naming import goes_on
+from tsq.daemon.shared import Shared
+
+
+class _Key(NamedTuple):
+    """Is equal for jobs that give the same result."""
+
+    task: str
+    parents: frozenset[int]
+    server: "_Key | None"  # The same evaluation of another model is another job.
+
+
+class _Parents(NamedTuple):
+    ids: frozenset[int]
+    last_started_at: float  # It is infinite if one of them has yet to start.
+
+
+class _Comparer:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._index = shared, shared.index
+        # A whole sweep may have the same gates, or the same server.
+        self._parents_behind = functools.cache(self._read_parents)
+        self._server = functools.cache(self._index.find)
+        self._key_of_server = functools.cache(self._read_key_of_server)
+
+    def _read_parents(self, gates: tuple[int, ...]) -> _Parents:
+        ids = self._index.graph.parents_behind(gates)
+        starts = [
+            parent.launch.at if parent.launch else math.inf
+            for parent in self._index.jobs(ids)
+            if parent.launch or not parent.outcome
+        ]
+        return _Parents(frozenset(ids), max(starts, default=0))
+
+    def _parents_of(self, job: Record) -> _Parents:
+        return self._parents_behind(self._index.graph.gates_before(job.id))
+
+    def _read_key_of_server(self, number: int | None) -> _Key | None:
+        server = None if number is None else self._server(number)
+        return self.key_of_job(server) if server else None
+
+    def key(self, task: Task, parents: frozenset[int]) -> _Key:
+        return _Key(identity(task), parents, self._key_of_server(task.server))
+
+    def key_of_job(self, job: Record) -> _Key:
+        return self.key(job.shown_task, self._parents_of(job).ids)
+
+    def is_outdated(self, job: Record) -> bool:
+        """Return whether a parent of the job, or of its server, was retried after the job began."""
+        if not job.launch:
+            return False
+        server = None if job.task.server is None else self._server(job.task.server)
+        parents = [self._parents_of(each) for each in (job, server) if each]
+        return any(each.last_started_at > job.launch.at for each in parents)
+
+    def gives_a_result(self, job: Record) -> bool:
+        if job.state == "running" and not job.stop:
+            result = Attempt.of(self._shared.home, job).result()
+            if result and result.state == "succeeded":
+                return True
+        is_dismissed = job.stop is not None and job.stop.is_done
+        return job.state == "succeeded" or is_dismissed or goes_on(self._shared, job)
+
+
+def ids_under_once(
+    shared: Shared, wanted: Iterable[tuple[Task, int | None]], parents: Collection[int], first: int
+) -> list[int]:
+    """Return an id for each job: that of an equal one which the queue has, or else a new one.
+
+    Each is given as its task and the job that it follows. All of them wait for `parents`.
+    """
+    index, comparer = shared.index, _Comparer(shared)
+    shared_parents = frozenset(parents)
+    commands, keys = [], []
+    for task, followed in wanted:
+        own_parents = shared_parents if followed is None else shared_parents | {followed}
+        commands.append(task.argv)
+        keys.append(comparer.key(task, own_parents))
+
+    known = {}
+    to_be_skipped = index.dependencies.to_skip()
+    for job in index.jobs(index.with_commands(commands)):
+        is_usable = job.id not in to_be_skipped and comparer.gives_a_result(job)
+        if is_usable and not comparer.is_outdated(job):
+            known[comparer.key_of_job(job)] = job.id
+    next_id = first
+    for key in keys:
+        if key not in known:
+            known[key] = next_id
+            next_id += 1
+    return [known[key] for key in keys]

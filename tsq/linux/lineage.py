@@ -1,0 +1,45 @@
+"""Names this process and its ancestors, in words that no later process will have.
+
+`tsq add` loads this module, so it reads /proc without psutil.
+"""
+
+import os
+
+_MOST_ANCESTORS = 32
+# Places in /proc/PID/stat, counted from after the process's name.
+_PARENT, _SESSION, _START_TIME = 1, 3, 19
+
+
+def _status(pid: int) -> list[str] | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].decode().split() or None
+    except OSError:
+        return None
+
+
+def _boot() -> str:
+    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        return file.read(8).decode()
+
+
+def of_this_process() -> list[str]:
+    """Return this process and its ancestors, nearest first, as far as they are in its terminal.
+
+    Its parent counts in any case, as a program may start each command in a session of its own.
+    """
+    boot, session = _boot(), str(os.getsid(0))
+    found: list[str] = []
+    pid = os.getpid()
+    while len(found) <= _MOST_ANCESTORS and (status := _status(pid)):
+        if status[_SESSION] != session and len(found) > 1:
+            break
+        found.append(f"{pid}.{status[_START_TIME]}.{boot}")
+        pid = int(status[_PARENT])
+    return found
+
+
+def is_alive(process: str) -> bool:
+    pid = process.partition(".")[0]
+    status = _status(int(pid)) if pid.isdecimal() else None
+    return status is not None and process == f"{pid}.{status[_START_TIME]}.{_boot()}"
