@@ -95,7 +95,7 @@ class Queue:
         words = submitter.words_of(command)
         given = submitter.options_from_here(options, default_cwd=".")
         if not words:
-            how["from_text"] = submitter.read_commands(given.get("from_file"))
+            how |= submitter.job_file(given.get("from_file"))
         if "front_end" not in how:  # `tsq run` and task-spooler answer for their own jobs.
             how["lineage"] = lineage.of_this_process()
         sent: dict[str, Any] = link.call(

@@ -95,10 +95,10 @@ def options_from_here(given: Mapping[str, Any], *, default_cwd: str | None) -> d
     return options
 
 
-def read_commands(path: object) -> str | None:
-    """Return the text of the file that `--from` names, or of stdin for `-`."""
+def job_file(path: object) -> dict[str, str | None]:
+    """Return the text and the whole path of the file that `--from` names. `-` is stdin."""
     if not isinstance(path, str) or "\0" in path:
-        return None  # The client refuses it.
+        return {}  # The client refuses it.
     is_stdin = path == "-"
     name = "stdin" if is_stdin else path
     try:
@@ -113,4 +113,4 @@ def read_commands(path: object) -> str | None:
         raise TsqError(f"--from: cannot read {name}: {error.strerror}") from None
     if len(text) > _MAX_FILE_CHARACTERS:
         raise UsageError(f"--from: {name} is over the limit of 32M")
-    return text
+    return {"from_text": text, "from_path": None if is_stdin else _portable(os.path.abspath(path))}

@@ -77,6 +77,7 @@ class Add(TypedDict):
     options: dict[str, Any]
     submitter: Submitter
     settings: NotRequired[SettingsFile]  # Without it, no defaults apply.
+    waits: NotRequired[list[int]]  # From each of these commands on, jobs wait for those before.
     members: NotRequired[list[Member]]
     as_sweep: NotRequired[bool]  # The members are a sweep, even if there is only one.
     like: NotRequired[int]  # It is a clone of this job, with its options and parameters.

@@ -5,8 +5,9 @@ from typing import Any
 
 from tsq.core.job.record import Task, command_line
 from tsq.core.sweep.members import Variant
-from tsq.core.task.building import with_defaults
+from tsq.core.task.building import with_defaults, with_options
 from tsq.core.task.given import options_of
+from tsq.core.task.pins import with_pin_as_option
 from tsq.core.units import format_time
 from tsq.home import settings
 from tsq.protocol.messages import Added
@@ -39,16 +40,19 @@ def describe(
     shared = {name: value for name, value in options.items() if name not in _SHOWN_BY_JOB}
 
     def row(job: Variant) -> dict[str, Any]:
-        own = {}
+        own: dict[str, Any] = {}
+        task = with_pin_as_option(with_options(Task(job.argv, "", "", job.env), options), given)
+        if task.argv != job.argv:
+            own = {"gpus": task.gpus} | ({"gpu_ids": task.gpu_ids} if task.gpu_ids else {})
         if "after_each" in given:
             own["after"] = [*shared.get("after", ()), str(job.template["parent"])]
         return {
-            "argv": job.argv,
+            "argv": task.argv,
             "cwd": job.cwd,
             "env": job.env,
             "name": job.name,
             "params": job.params,
-            "command": command_line(job.argv),
+            "command": command_line(task.argv),
             "options": shared | own,
         }
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tsq.client.add.command import check_lengths, check_sweep, find_missing, prepare
+from tsq.client.add.command import check_sweep, find_missing, prepare
 from tsq.client.add.send import send
-from tsq.core.errors import TsqError, UsageError
+from tsq.core.errors import UsageError
 from tsq.home import paths
 
 TYPE_CHECKING = False
@@ -26,6 +26,7 @@ def add(
     submitter: Submitter,
     use: Use = "add",
     from_text: str | None = None,  # What the file of `--from` holds.
+    from_path: str | None = None,  # Its absolute path.
     members: list[Member] | None = None,
     as_sweep: bool = False,
     front_end: FrontEnd | None = None,
@@ -48,10 +49,15 @@ def add(
         raise UsageError("give a command or --from, not both")
     if not argv and from_text is None:
         raise UsageError(f"no command was given; try tsq {use} -G 1 python train.py")
-    commands = [argv]
+    commands, waits, notes = [argv], list[int](), list[str]()
     if from_text is not None:
-        commands, parsed["shell"] = _commands_in(from_text, parsed["from_file"]), True
-    notes = check_sweep(commands, parsed, given)
+        from tsq.client.add.job_file import jobs_in
+
+        lines, waits, notes = jobs_in(
+            from_text, parsed["from_file"], from_path, submitter["env"], dry_run
+        )
+        commands, parsed["shell"] = [[line] for line in lines], True
+    notes += check_sweep(commands, parsed, given)
 
     asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
     if points:
@@ -62,6 +68,7 @@ def add(
     if members:
         asked |= {"members": members, "as_sweep": as_sweep}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
+    asked["waits"] = waits
     if kin is not None:
         asked["kin"] = kin
     if not verbatim:
@@ -106,18 +113,3 @@ def _check_points(
         for point in points:
             if key not in point:
                 raise UsageError(f"param: {point} has no {key}")
-
-
-def _commands_in(text: str, path: str) -> list[list[str]]:
-    from tsq.core.sweep.members import shell_lines
-
-    name = "stdin" if path == "-" else path
-    if "\0" in text:
-        raise TsqError(f"--from: {name} is not UTF-8 text; save it as UTF-8")
-    if not (lines := shell_lines(text)):
-        raise TsqError(f"--from: {name} holds no command")
-    for line in lines:
-        if "\xa0" in line and " " not in line:  # Pasted from a web page.
-            raise TsqError(f"--from: {name} has no-break spaces in {line[:60]!r}; use plain ones")
-    check_lengths(lines)
-    return [[line] for line in lines]

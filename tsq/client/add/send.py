@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tsq.client.requests import ask
-from tsq.core.options import makes_a_sweep
 from tsq.home import unanswered
 from tsq.protocol import verbs
 
@@ -31,10 +30,6 @@ def send(
     `lineage` is that of the process that adds them, and `like` the task that they are a clone of.
     """
     options = asked["options"]
-    if makes_a_sweep(options) and "members" not in asked:
-        from tsq.client.add import hydra
-
-        notes += hydra.warnings(_variants(home, asked, like))
     if options.get("snapshot") and not asked.get("dry_run"):
         added = _ask_with_snapshot(home, asked)
     else:

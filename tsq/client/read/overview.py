@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tsq.client.index import read_index
 from tsq.client.read.rows import Row, Viewer
 from tsq.core.job.calls import function_of
-from tsq.core.job.record import Record, command_line
+from tsq.core.job.record import Record, brief_line
 from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import assignments, is_plain_word, quote
@@ -95,7 +95,7 @@ def _sweep_group(viewer: Viewer, batch: int, tally: dict[str, int], is_opened: b
     if function := function_of(argv):
         command = f"{function}({' '.join(f'{key}={{{key}}}' for key in example.task.params)})"
     else:
-        command = command_line(argv, _quote_but_braces)
+        command = brief_line(argv, _quote_but_braces)
     summary = Sweep(batch, index.sweep_ids(example), tally, viewer.row(example), command)
     return _Group(example, [summary, *viewer.rows(members)])
 

@@ -13,6 +13,8 @@ from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import assignments, quote
 
 SHELL = ("bash", "-o", "pipefail", "-c")
+# In the line of a job from a `--from` file, these surround the set-up that comes before its own.
+SETUP_BEGINS, SETUP_ENDS = "{ ", "; }; "
 
 
 def is_shell_line(argv: Sequence[str]) -> bool:
@@ -23,6 +25,13 @@ def command_line(argv: Sequence[str], quote: Callable[[str], str] = quote) -> st
     if is_shell_line(argv) and argv[-1].isprintable():
         return argv[-1]
     return " ".join(map(quote, argv))
+
+
+def brief_line(argv: Sequence[str], quote: Callable[[str], str] = quote) -> str:
+    """Like `command_line`, but without a job file's set-up, which would hide the job's own line."""
+    if is_shell_line(argv) and argv[-1].startswith(SETUP_BEGINS) and SETUP_ENDS in argv[-1]:
+        argv = [*SHELL, "… " + argv[-1].partition(SETUP_ENDS)[2]]
+    return command_line(argv, quote)
 
 
 class Context(NamedTuple):
@@ -117,7 +126,7 @@ class Task(NamedTuple):
         """The command as a table shows it. That of a call is the function with its arguments."""
         if function := function_of(self.argv):
             return f"{function}({assignments(self.params)})"
-        return self.command
+        return brief_line(self.argv)
 
     @property
     def is_muted(self) -> bool:

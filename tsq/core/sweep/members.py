@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.record import SHELL, Template
-from tsq.core.sweep.placeholders import PARENT_ID, PLACEHOLDER, fill, fill_shell, keys_in
+from tsq.core.sweep.placeholders import PARENT_ID, PLACEHOLDER, fill, keys_in
+from tsq.core.sweep.shell_filling import fill_shell
 from tsq.core.units import MIB
 
 MAX_JOBS = 100_000
-_MAX_TEXT = 256 * MIB  # Of all the jobs of one sweep together.
+MAX_TEXT = 256 * MIB  # Of all the jobs of one sweep together.
 _MOST_WARNINGS = 3
 _TOO_MANY = f"over the limit of {MAX_JOBS:,} jobs in one sweep"
 # As in 1..5 or 0..100..10. The step cannot be zero, and its sign is ignored.
@@ -53,6 +54,7 @@ class Variant(NamedTuple):
     name: str | None
     params: Mapping[str, str]
     template: Template  # Its parts that had placeholders, as they were before filling.
+    place: int  # Which of the add's commands it has.
 
 
 def _split(listing: str) -> list[str]:
@@ -151,33 +153,6 @@ def parse_parameters(value: object) -> dict[str, list[str]]:
     return parameters
 
 
-def _is_continued(line: str) -> bool:
-    """Return whether a line ends with a backslash that is not itself escaped."""
-    backslashes = len(line) - len(line.rstrip("\\"))
-    return backslashes % 2 == 1
-
-
-def shell_lines(text: str) -> list[str]:
-    """Return the commands of a `--from` file, less blanks and comments, and with lines joined."""
-    commands = []
-    pieces: list[str] = []  # The lines of the command that is being read.
-    has_begun = False  # They hold more than blanks, so a # no longer starts a comment.
-    for line in text.split("\n"):
-        if not has_begun and line.lstrip().startswith("#"):
-            continue
-        if _is_continued(line):
-            piece = line.removesuffix("\\")
-            pieces.append(piece)
-            if piece.strip():
-                has_begun = True
-        else:
-            commands.append("".join([*pieces, line]).strip())
-            pieces = []
-            has_begun = False
-    commands.append("".join(pieces).strip())
-    return [command for command in commands if command]
-
-
 def fill_name(template: str | None, params: Mapping[str, str]) -> str | None:
     """Return a job's name with its parameters filled in, or refuse it if that is no valid name."""
     if not template:
@@ -233,7 +208,7 @@ def count_jobs(
         + _filled_length([*other_templates, *env.keys()], lengths)
         + sum(lengths.values())
     )
-    if total * text_per_job > _MAX_TEXT:
+    if total * text_per_job > MAX_TEXT:
         raise UsageError("the sweep's commands are over the limit of 256M together; split it")
 
     if parameters:
@@ -304,7 +279,7 @@ def expand(
 ) -> Iterator[Variant]:
     """Yield a job for each base, each command and each combination of the `--param` values."""
     parameters = options.get("param", {})
-    for base, command in itertools.product(bases, commands):
+    for base, (place, command) in itertools.product(bases, enumerate(commands)):
         template = _template(command, options, base)
         for combination in itertools.product(*parameters.values()):
             params = dict(base.params)
@@ -320,4 +295,4 @@ def expand(
             env = {key: fill(value, known) for key, value in options.get("env", {}).items()}
             cwd = _fill_cwd(options["cwd"], known)
             name = base.name or fill_name(options.get("name"), known)
-            yield Variant(argv, cwd, env, name, params, template)
+            yield Variant(argv, cwd, env, name, params, template, place)

@@ -7,14 +7,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tsq.core.text import is_plain_word, quote, suggest
+from tsq.core.text import suggest
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+)\}")  # `${HOME}` is the shell's, and not one.
 PARENT_ID = "tsq.parent_id"
 # Filled in as each attempt starts. Their values are plain words to a shell.
 AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port")
-# An escaped character, `$(`, a bracket, a quote, or a placeholder.
-_SHELL_TOKEN = re.compile(r"""\\.|\$\(|[()'"]|""" + PLACEHOLDER.pattern, re.DOTALL)
 _MOST_KEYS_CHECKED = 100  # The search for a like name is slow.
 _MOST_WARNINGS = 3
 
@@ -61,59 +59,3 @@ def fill(template: str, params: Mapping[str, str]) -> str:
     if "{" not in template:
         return template
     return PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), template)
-
-
-def fill_shell(line: str, params: Mapping[str, str]) -> str:
-    """Fill the placeholders of a shell line. Values that bash could misread go through variables.
-
-    If `x` is `a b`, then `echo {x}` becomes `tsq_x='a b'; echo "${tsq_x}"`.
-
-    Quoting in place would be right only if this scan followed every nesting that bash allows.
-    With a variable, a wrong guess about the quotes still cannot turn data into code.
-    """
-    plain = {key: value for key, value in params.items() if is_plain_word(value)}
-    line = fill(line, plain)
-    risky = [key for key in params if key not in plain and key in PLACEHOLDER.findall(line)]
-    if not risky:
-        return line
-    variables = {key: "tsq_" + key.replace(".", "__") for key in risky}
-    nesting = [""]  # The quotes and brackets that are open, innermost last. "" is the line itself.
-
-    def replace(match: re.Match[str]) -> str:
-        token = match[0]
-        key = match[1]  # None unless the token is a placeholder.
-        if key in variables:
-            return _expansion(variables[key], inside=nesting[-1])
-        _follow_nesting(nesting, token)
-        return token
-
-    assignments = "".join(f"{variables[key]}={quote(params[key])}; " for key in risky)
-    return assignments + _SHELL_TOKEN.sub(replace, line)
-
-
-def _expansion(variable: str, inside: str) -> str:
-    """Return the text that expands a variable without splitting it, inside this kind of quote."""
-    expansion = "${" + variable + "}"
-    if inside == '"':
-        return expansion
-    quoted = f'"{expansion}"'
-    if inside == "'":
-        return f"'{quoted}'"  # It closes the single quotes, and then opens them again.
-    return quoted
-
-
-def _follow_nesting(nesting: list[str], token: str) -> None:
-    """Update the list of open quotes and brackets for the next token of a shell line."""
-    inside = nesting[-1]
-    if inside == "'":
-        if token.endswith("'"):  # A backslash escapes nothing here, so `\'` closes them too.
-            nesting.pop()
-    elif token == "$(":
-        nesting.append("(")
-    elif inside == '"':
-        if token == '"':
-            nesting.pop()
-    elif inside == "(" and token == ")":
-        nesting.pop()
-    elif token in ("(", "'", '"'):
-        nesting.append(token)

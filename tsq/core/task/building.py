@@ -12,7 +12,9 @@ from tsq.core.options import OPTIONS, names_of_options
 from tsq.core.settings import Settings
 from tsq.core.sweep.members import Base, Variant, expand
 from tsq.core.sweep.placeholders import AT_START, PARENT_ID, fill, keys_in
+from tsq.core.task import launchers
 from tsq.core.task.given import COPIED, original_cwd, rebase
+from tsq.core.task.pins import with_pin_as_option
 from tsq.core.text import count
 from tsq.core.units import format_size
 
@@ -202,6 +204,9 @@ def edited(
     task = for_variant(apply(task, options, inherited_gpu_ids), variant)
     if not (argv or "env" in options):
         return task
+    if argv:
+        task = with_pin_as_option(task, options)
+        launchers.check(task.argv, task.gpus)
     return with_placeholders(task, keys_in([*task.argv, *task.env.values()]), has_parent=False)
 
 

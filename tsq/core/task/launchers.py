@@ -1,26 +1,22 @@
-"""Warns of commands that would not keep to the cards that their job is given.
+"""Refuses the commands that would not keep to the cards that their job is given.
 
-For example, `tsq add -G 2 torchrun --nproc-per-node 8 train.py` starts eight ranks on two cards.
+One that only starts more ranks than it has cards may be meant so, and gets a warning.
 """
 
 import posixpath
 import re
-import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from tsq.core.job.stopping import SHELLS
+from tsq.core.errors import UsageError
+from tsq.core.shell.commands import simple_commands
 from tsq.core.text import count
 
 # A command without any of these is not parsed at all, which keeps a large sweep quick to add.
-_WORTH_A_LOOK = re.compile(
-    r"deepspeed|docker|podman|torchrun|torch\.distributed|accelerate|CUDA_VISIBLE_DEVICES="
-)
-_LONGEST_LINE = 4096  # No more of a shell line is read.
-_SHELL_OPERATORS = "();|&\n"
-# A warning quotes no more than this of what was typed.
+_WORTH_A_LOOK = re.compile(r"deepspeed|docker|podman|torchrun|torch\.distributed|accelerate")
+# A refusal quotes no more than this of what was typed.
 _LONGEST_VALUE = 40
-_LONGEST_ASSIGNMENT = 60
 _IGNORES = "ignores the cards that the job is given"
+_ITS_OWN_CARDS = re.compile(r"\{tsq\.gpus\}|\$\{?CUDA_VISIBLE_DEVICES")
 # The flags with which deepspeed picks cards itself, each with deepspeed's own spelling of it.
 _DEEPSPEED_FLAGS = {
     "--num-gpus": "--num_gpus",
@@ -33,15 +29,15 @@ _DEEPSPEED_FLAGS = {
 }
 
 
-def _options(words: Sequence[str], stop_at_script: bool) -> Iterator[tuple[str, str]]:
+def _options(words: Sequence[str], script_flags: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield each flag in a launcher's arguments with its value, or with the word that follows.
 
-    `--num_gpus=2` and `--num-gpus 2` both give ("--num-gpus", "2"). With `stop_at_script`, the
-    words after a script or module are left out, since its options are not its launcher's.
+    `--num_gpus=2` and `--num-gpus 2` both give ("--num-gpus", "2"). The words after a script, or
+    after one of the `script_flags` that name a module, are not the launcher's and are left out.
     """
     for place, word in enumerate(words):
-        is_script = word.endswith((".py", ".sh")) and not word.startswith("-")
-        if stop_at_script and (is_script or word in ("-m", "--module")):
+        is_script = word.endswith((".py", ".sh")) and not word.startswith("-") and ":" not in word
+        if is_script or word in script_flags:
             return
         if word.startswith("-"):
             flag, equals, value = word.partition("=")
@@ -70,7 +66,7 @@ def _torchrun(flag: str, value: str, gpus: int) -> str | None:
 
 def _accelerate(flag: str, value: str, gpus: int) -> str | None:
     if flag == "--gpu-ids" and value != "all":
-        return f"accelerate --gpu_ids {_IGNORES}; leave it out, and use -G"
+        raise UsageError(f"accelerate --gpu_ids {_IGNORES}; leave it out, and use -G")
     if flag == "--num-processes":
         return _too_many("accelerate", "--num_processes", value, gpus)
     return None
@@ -80,7 +76,7 @@ def _deepspeed(flag: str, value: str, gpus: int) -> str | None:
     if flag == "--num-nodes" and value in ("1", "-1"):
         return None
     if flag in _DEEPSPEED_FLAGS:
-        return f"deepspeed {_DEEPSPEED_FLAGS[flag]} {_IGNORES}; leave it out, and use -G"
+        raise UsageError(f"deepspeed {_DEEPSPEED_FLAGS[flag]} {_IGNORES}; leave it out, and use -G")
     return None
 
 
@@ -89,15 +85,16 @@ def _container(flag: str, value: str, gpus: int) -> str | None:
         return None
     shown = value[:_LONGEST_VALUE]
     if flag == "--gpus":
-        advice = """with --shell, use --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"\""""
-        return f"a container's --gpus {shown} {_IGNORES}; {advice}"
+        advice = """use -G, and --gpus '"device={tsq.gpus}"'"""
+        raise UsageError(f"a container's --gpus {shown} {_IGNORES}; {advice}")
     if flag == "--device" and value.startswith("nvidia.com/gpu="):
-        advice = "with --shell and -G 1, use --device nvidia.com/gpu=$CUDA_VISIBLE_DEVICES"
-        return f"a container's --device {shown} {_IGNORES}; {advice}"
+        advice = "use -G 1, and --device nvidia.com/gpu={tsq.gpus}"
+        raise UsageError(f"a container's --device {shown} {_IGNORES}; {advice}")
     return None
 
 
-# By launcher. A rule takes one flag, its value and the job's number of cards, and may warn.
+# By launcher. A rule takes one flag, its value and the job's number of cards.
+# It may return a warning, or refuse.
 _RULES: dict[str, Callable[[str, str, int], str | None]] = {
     "torchrun": _torchrun,
     "torch.distributed.run": _torchrun,
@@ -110,61 +107,21 @@ _RULES: dict[str, Callable[[str, str, int], str | None]] = {
 }
 
 
-def _runs_a_shell_line(argv: Sequence[str]) -> bool:
-    """Return whether the command is like `bash -c LINE` or `sh -ec LINE`."""
-    if len(argv) < 2 or posixpath.basename(argv[0]) not in SHELLS:
-        return False
-    return re.fullmatch(r"-\w*c", argv[-2]) is not None
-
-
-def simple_commands(argv: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Yield the words of each command in a shell line, or `argv` itself if it runs no such line.
-
-    `bash -c "cd x && make"` gives ["cd", "x"] and ["make"]. The last may be empty.
-    """
-    if not _runs_a_shell_line(argv):
-        yield argv
-        return
-    line = argv[-1][:_LONGEST_LINE].replace("\\\n", "")
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=_SHELL_OPERATORS)
-    lexer.whitespace = " \t"  # A newline is no mere space: it ends a command.
-    lexer.whitespace_split = True
-    words: list[str] = []
-    try:
-        for word in lexer:
-            is_operator = not word.strip(_SHELL_OPERATORS)
-            if not is_operator:
-                words.append(word)
-            elif words:
-                yield words
-                words = []
-    except ValueError:
-        pass  # bash will say what is wrong with its quotes.
-    yield words
-
-
-def _first_warning(words: Sequence[str], gpus: int) -> str | None:
-    """Return the first warning for one simple command, whose launcher may follow `env` or such."""
+def _warnings_for(words: Sequence[str], gpus: int) -> Iterator[str]:
+    """Check one simple command, whose launcher may follow `env` or such."""
     for place, word in enumerate(words):
-        if re.fullmatch(r"CUDA_VISIBLE_DEVICES=[0-9][0-9,]*", word):
-            return f"{word[:_LONGEST_ASSIGNMENT]} {_IGNORES}; leave it out, and use -G or --gpu-ids"
         if rule := _RULES.get(posixpath.basename(word)):
-            arguments = words[place + 1 :]
-            for flag, value in _options(arguments, stop_at_script=rule is not _container):
-                if warning := rule(flag, value, gpus):
-                    return warning
-            return None
+            script_flags = () if rule is _container else ("-m", "--module")
+            for flag, value in _options(words[place + 1 :], script_flags):
+                if not _ITS_OWN_CARDS.search(value) and (warning := rule(flag, value, gpus)):
+                    yield warning
+            return
         if word.endswith(".py"):  # The rest are the script's own arguments.
-            return None
-    return None
+            return
 
 
-def warnings(commands: Iterable[Sequence[str]], gpus: int) -> list[str]:
-    """Return a list of the first warning that any of these commands earns, or an empty one."""
-    for argv in commands:
-        if not any(map(_WORTH_A_LOOK.search, argv)):
-            continue
-        for words in simple_commands(argv):
-            if warning := _first_warning(words, gpus):
-                return [warning]
-    return []
+def check(argv: Sequence[str], gpus: int) -> list[str]:
+    """Refuse a command that would leave its cards, or return any warnings."""
+    if not any(map(_WORTH_A_LOOK.search, argv)):
+        return []
+    return [warning for words in simple_commands(argv) for warning in _warnings_for(words, gpus)]

@@ -14,8 +14,10 @@ from tsq.core.schedule.waits import GroupPaused
 from tsq.core.settings import parse_settings
 from tsq.core.sweep.members import Base, check_member, combined, count_jobs
 from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of_add, misspelt
+from tsq.core.sweep.unfilled import check_filled
 from tsq.core.task import building, launchers
 from tsq.core.task.given import options_of
+from tsq.core.task.pins import may_have_a_pin, note_on_a_pin
 from tsq.core.text import name_some_jobs
 from tsq.daemon.requests import admission, batches
 from tsq.daemon.requests.batches import Batch
@@ -47,9 +49,11 @@ def add(parts: Parts, request: Request, asked: Add) -> Added:
 
     notes = _check_missing(parts, asked["missing"], batch.options) if "missing" in asked else []
     if not asked.get("verbatim"):
-        notes += admission.admit(parts, request, task, given)
+        kinds, remarks = _check_commands(batch)
+        notes += _admit(parts, request, batch, kinds) + remarks
         notes += _advice_on_the_command(parts, batch)
-        notes += _advice_on_the_machine(parts, request, asked, batch, submitter)
+        least_gpus = min(kinds, key=lambda each: each.gpus)
+        notes += _advice_on_the_machine(parts, request, asked, batch, least_gpus, submitter)
 
     added = batches.plan(parts.shared, batch, set[int]().union(*parents.values()), notes)
     if task.server is not None and added["count"]:
@@ -101,7 +105,12 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
         task = _with_placeholders(task, commands, options, members, like)
     task = building.apply(task, options, admission.inherited_gpu_ids(submitter))
     task = task._replace(**asked.get("front_end", {}))
-    return Batch(commands, options, bases, size, task, is_sweep)
+    is_verbatim = asked.get("verbatim", False)
+    if (is_asked_as_a_sweep or members) and not is_verbatim:
+        for keys in {frozenset(base.params) for base in bases}:
+            check_filled(commands, options, {*keys, *options.get("param", ())})
+    waits = asked.get("waits", ())
+    return Batch(commands, options, bases, size, task, is_sweep, given, waits, is_verbatim)
 
 
 def _defaults(parts: Parts, asked: Add) -> Mapping[str, Any]:
@@ -150,12 +159,35 @@ def _check_missing(parts: Parts, missing: Missing, options: Mapping[str, Any]) -
     raise TsqError(f"{missing['complaint']}; check it, or add --after JOB if that job makes it")
 
 
+def _check_commands(batch: Batch) -> tuple[list[Task], list[str]]:
+    """Refuse a command that would leave its cards. Return a task for each request, and notes."""
+    # Only a pin, or another line of a file, can make a later job differ from the first ones.
+    may_differ = len(batch.commands) > 1 or may_have_a_pin(batch.commands[0])
+    by_cards: dict[object, Task] = {}
+    on_a_pin: list[str] = []
+    on_a_launcher: list[str] = []
+    for variant in itertools.islice(batch.variants(), None if may_differ else _COMMANDS_LOOKED_AT):
+        task = batch.task_of(variant)
+        by_cards.setdefault((task.gpus, *(task.gpu_ids or ())), task)
+        if task.argv != variant.argv and task.gpus and not on_a_pin:
+            on_a_pin = [note_on_a_pin(task)]
+        on_a_launcher = [*on_a_launcher, *launchers.check(task.argv, task.gpus)][:1]
+    return list(by_cards.values()), on_a_pin + on_a_launcher
+
+
+def _admit(parts: Parts, request: Request, batch: Batch, kinds: Sequence[Task]) -> list[str]:
+    notes = []
+    for task in kinds:
+        is_pinned = task.gpu_ids != batch.task.gpu_ids
+        given = {**batch.typed, "gpu_ids": task.gpu_ids} if is_pinned else batch.typed
+        notes += admission.admit(parts, request, task, given)
+    return list(dict.fromkeys(notes))
+
+
 def _advice_on_the_command(parts: Parts, batch: Batch) -> list[str]:
     index, options = parts.index, batch.options
-    variants = itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT)
-    notes = launchers.warnings((variant.argv for variant in variants), batch.task.gpus)
     parameters = [*options.get("param", ()), *batch.bases[0].params]
-    notes += misspelt(keys_of_add(batch.commands, options), parameters)
+    notes = misspelt(keys_of_add(batch.commands, options), parameters)
     notes += index.left_out(jobs_named_in(options))
     if "param" in options and len(after := index.select(options.get("after", ()))) > 1:
         shares_a_parameter = options["param"].keys() & index.job(after[-1]).task.params.keys()
@@ -168,9 +200,9 @@ def _advice_on_the_command(parts: Parts, batch: Batch) -> list[str]:
 
 
 def _advice_on_the_machine(
-    parts: Parts, request: Request, asked: Add, batch: Batch, submitter: Context
+    parts: Parts, request: Request, asked: Add, batch: Batch, task: Task, submitter: Context
 ) -> list[str]:
-    task, notes = batch.task, list[str]()
+    notes: list[str] = []
     if not task.traits.uses_this_machine:
         return notes
     has_chosen_gpus = task.gpus or "gpus" in batch.options or "like" in asked

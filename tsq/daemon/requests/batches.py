@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from tsq.core.job.record import Task
 from tsq.core.sweep import members
+from tsq.core.sweep.stages import Stages
 from tsq.core.task import building
-from tsq.daemon.requests.once import ids_under_once
+from tsq.core.task.pins import with_pin_as_option
+from tsq.daemon.requests import admission
+from tsq.daemon.requests.once import Wanted, ids_under_once
 from tsq.daemon.shared import Shared
 from tsq.index import facts
 from tsq.index.dependencies import Parents, standing_of
@@ -26,9 +29,16 @@ class Batch(NamedTuple):
     size: int
     task: Task  # What its jobs have in common.
     is_sweep: bool
+    typed: Mapping[str, Any]  # The options without the defaults.
+    waits: Sequence[int]  # The places of the commands before which a job file says `wait`.
+    is_verbatim: bool
 
     def variants(self) -> Iterator[members.Variant]:
         return members.expand(self.commands, self.options, self.bases)
+
+    def task_of(self, variant: members.Variant) -> Task:
+        task = building.for_variant(self.task, variant)
+        return task if self.is_verbatim else with_pin_as_option(task, self.typed)
 
     def followed(self) -> set[int]:
         """Return the jobs that `--after-each` names."""
@@ -42,11 +52,11 @@ def plan(shared: Shared, batch: Batch, parents: Collection[int], notes: list[str
     first = shared.index.fact(facts.NEXT_ID)
     added: Added = {"first": first, "count": batch.size, "notes": notes, "snapshot": None}
     if batch.options.get("once"):
-        wanted = (
-            (building.for_variant(batch.task, variant), variant.template.get("parent"))
+        wanted = [
+            Wanted(batch.task_of(variant), variant.template.get("parent"), variant.place)
             for variant in batch.variants()
-        )
-        added["ids"] = ids_under_once(shared, wanted, parents, first)
+        ]
+        added["ids"] = ids_under_once(shared, wanted, parents, Stages(batch.waits), first)
         added["count"] = max(0, max(added["ids"]) + 1 - first)
     if added["count"] and batch.task.snapshot:
         added["snapshot"] = batch.task.snapshot["name"]
@@ -57,16 +67,22 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
     first, options = planned["first"], batch.options
     new_ids = range(first, first + planned["count"])
     followers: dict[int, list[int]] = defaultdict(list)  # By the job that they follow.
+    after_a_wait: dict[frozenset[int], list[int]] = defaultdict(list)  # By the jobs before it.
+    stages = Stages(batch.waits)
 
     def new_jobs() -> Iterator[tuple[int, str | None, Task]]:
         next_id = first
         for number, variant in zip(planned.get("ids", new_ids), batch.variants(), strict=True):
+            before_a_wait = stages.parents_of_next(variant.place)
+            stages.note_next(number)
             if number != next_id:  # `--once` has left it out.
                 continue
             next_id += 1
             if "after_each" in options:
                 followers[variant.template["parent"]].append(number)
-            yield number, variant.name, building.for_variant(batch.task, variant)
+            if before_a_wait:
+                after_a_wait[before_a_wait].append(number)
+            yield number, variant.name, batch.task_of(variant)
 
     index.set_fact(facts.NEXT_ID, new_ids.stop)
     index.insert(
@@ -82,8 +98,11 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
     index.snapshots.note(new_ids[0], new_ids[-1])
     for kind, standings in parents.items():
         index.dependencies.replace(new_ids, kind, standings)
-    if followers:
-        for parent in index.jobs(sorted(followers)):
-            standing = {parent.id: standing_of(parent, "after")}
-            index.dependencies.add_gate(followers[parent.id], "after", standing)
+    for parent in index.jobs(sorted(followers)):
+        standing = {parent.id: standing_of(parent, "after")}
+        index.dependencies.add_gate(followers[parent.id], "after", standing)
+    for earlier, later in after_a_wait.items():
+        standings = admission.standings(index, sorted(earlier), "after_any")
+        index.dependencies.add_gate(later, "after_any", standings)
+    if followers or after_a_wait:
         index.dependencies.refresh(new_ids)

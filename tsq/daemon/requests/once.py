@@ -2,14 +2,23 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Record, Task
+from tsq.core.sweep.stages import Stages
 from tsq.core.task.identity import identity
 from tsq.daemon.requests.naming import goes_on
 from tsq.daemon.shared import Shared
+
+
+class Wanted(NamedTuple):
+    """A job that an add asks for."""
+
+    task: Task
+    followed: int | None  # The job that `--after-each` made it for.
+    place: int  # Of its command, among those of the add.
 
 
 class _Key(NamedTuple):
@@ -73,29 +82,31 @@ class _Comparer:
 
 
 def ids_under_once(
-    shared: Shared, wanted: Iterable[tuple[Task, int | None]], parents: Collection[int], first: int
+    shared: Shared, wanted: Sequence[Wanted], parents: Collection[int], stages: Stages, first: int
 ) -> list[int]:
     """Return an id for each job: that of an equal one which the queue has, or else a new one.
 
-    Each is given as its task and the job that it follows. All of them wait for `parents`.
+    All of them wait for `parents`, and the new ids begin with `first`.
     """
     index, comparer = shared.index, _Comparer(shared)
-    shared_parents = frozenset(parents)
-    commands, keys = [], []
-    for task, followed in wanted:
-        own_parents = shared_parents if followed is None else shared_parents | {followed}
-        commands.append(task.argv)
-        keys.append(comparer.key(task, own_parents))
-
     known = {}
     to_be_skipped = index.dependencies.to_skip()
-    for job in index.jobs(index.with_commands(commands)):
+    for job in index.jobs(index.with_commands(each.task.argv for each in wanted)):
         is_usable = job.id not in to_be_skipped and comparer.gives_a_result(job)
         if is_usable and not comparer.is_outdated(job):
             known[comparer.key_of_job(job)] = job.id
+
+    @functools.cache
+    def all_parents(followed: int | None, before_a_wait: frozenset[int]) -> frozenset[int]:
+        return before_a_wait.union(parents, [] if followed is None else [followed])
+
+    ids = []
     next_id = first
-    for key in keys:
+    for task, followed, place in wanted:
+        key = comparer.key(task, all_parents(followed, stages.parents_of_next(place)))
         if key not in known:
             known[key] = next_id
             next_id += 1
-    return [known[key] for key in keys]
+        ids.append(known[key])
+        stages.note_next(known[key])
+    return ids

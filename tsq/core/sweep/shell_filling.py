@@ -1,0 +1,73 @@
+"""Fills the placeholders of a shell line, so that a value stays one word and is never code."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Mapping
+
+from tsq.core.errors import UsageError
+from tsq.core.shell.scanner import Quoting, Scanner, Unclosed
+from tsq.core.sweep.placeholders import PLACEHOLDER, fill
+from tsq.core.text import is_plain_word, quote
+
+# What expands a variable without splitting it. Single quotes are closed, and then opened again.
+_EXPANSIONS = {
+    Quoting.NONE: '"${%s}"',
+    Quoting.DOUBLE: "${%s}",
+    Quoting.SINGLE: "'\"${%s}\"'",
+    Quoting.ESCAPES: "'\"${%s}\"$'",
+}
+_DELIMITER = re.compile(r"""<<(-?)[ \t]*([^\s;&|<>()]+)""")
+
+
+@functools.lru_cache(maxsize=16)  # A sweep fills one line many times.
+def _scanned(line: str) -> Scanner:
+    scanner = Scanner(line)
+    with contextlib.suppress(Unclosed):  # bash will say what is wrong with it.
+        for _ in scanner.tokens():
+            pass
+    return scanner
+
+
+def _check_fits_in_a_document(key: str, value: str, line: str) -> None:
+    """Refuse a value that a here-document which expands nothing could not hold as it is."""
+    for strips_tabs, word in _DELIMITER.findall(line):
+        delimiter = re.sub(r"""['"\\]""", "", word)
+        for part in value.split("\n"):
+            could_end_it = part.lstrip("\t") == delimiter
+            if could_end_it or (strips_tabs and part.startswith("\t")):
+                raise UsageError(
+                    f"the value {value!r:.40} of {key} would break its here-document; "
+                    f"pass it with -e {key.upper()}={{{key}}}"
+                )
+
+
+def fill_shell(line: str, params: Mapping[str, str]) -> str:
+    """Fill in the values. Those that bash could misread go through variables.
+
+    If `x` is `a b`, then `echo {x}` becomes `tsq_x='a b'; echo "${tsq_x}"`. With a variable, even a
+    wrong guess about the quotes cannot turn data into code.
+    """
+    if "<<" not in line and all(map(is_plain_word, params.values())):
+        return fill(line, params)
+    scanner = _scanned(line)
+    variables: dict[str, str] = {}
+
+    def replace(match: re.Match[str]) -> str:
+        key, quoting = match[1], scanner.quoting_at(match.start())
+        if key not in params:
+            return match[0]
+        value = params[key]
+        if quoting is Quoting.VERBATIM:  # No variable reaches in there.
+            _check_fits_in_a_document(key, value, line)
+            return value
+        if is_plain_word(value) and not re.search(f"<<-?\\W*{re.escape(value)}", line):
+            return value
+        if quoting is Quoting.COMMENT:
+            return match[0]
+        variable = "tsq_" + key.replace(".", "__")
+        variables[variable] = value
+        return _EXPANSIONS[quoting] % variable
+
+    filled = PLACEHOLDER.sub(replace, line)
+    return "".join(f"{name}={quote(value)}; " for name, value in variables.items()) + filled
