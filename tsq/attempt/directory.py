@@ -79,6 +79,7 @@ class Live(NamedTuple):
     # The fraction done and the seconds left. The first release's runners do not read them.
     progress: Sequence[Any] | None = None
     memory: int = 0  # The bytes of host memory that the job holds now, if it has a `--ram`.
+    background: str | None = None  # What it waits for, once its shell has exited.
 
 
 class Summary(NamedTuple):

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from tsq.core.job.events import Finish, NeverRan
 
 
+WENT_DOWN = "the machine went down while it ran"
+
+
 class Seen(NamedTuple):
     """What an attempt's directory shows. "with_slurm" means that only Slurm can say more."""
 
@@ -57,7 +60,9 @@ def observe(home: Home, job: Record) -> Seen:
     if locked:
         return Seen("running")
     if job.launch.boot != boot_id():
-        return Seen("finished", lost(attempt, "reboot", "the machine went down while it ran"))
+        if job.task.snapshot and attempt.started():  # A runner must take its files out of the copy.
+            return Seen("runner_died")
+        return Seen("finished", lost(attempt, "reboot", WENT_DOWN))
     if attempt.exists() and not attempt.started():
         return Seen("never_ran")
     # A missing directory ends here too. It is made before `running` is committed, so it was

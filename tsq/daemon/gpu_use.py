@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tsq.core.gpu.cards import Card, Reading, lost_card
+from tsq.core.gpu.cards import IDLE_BELOW, Card, Reading, lost_card
 from tsq.core.job import events
 from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.schedule import peaks
@@ -17,8 +17,6 @@ from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
 from tsq.index import facts
 
-# A utilization in percent. Monitoring tools and a desktop keep an idle card just above zero.
-_IDLE_BELOW = 2
 _MILLIJOULES_PER_JOULE = 1000
 
 
@@ -33,7 +31,7 @@ class _Sample(NamedTuple):
     @property
     def looks_idle(self) -> bool:
         """Return whether there are figures, and all of them show an idle card."""
-        return bool(self.utilizations) and max(self.utilizations) < _IDLE_BELOW
+        return bool(self.utilizations) and max(self.utilizations) < IDLE_BELOW
 
 
 class GpuUseWatch:

@@ -113,6 +113,8 @@ class Starter:
         if job.task.server is not None:
             server = self._shared.index.job(job.task.server)
             launch = launch._replace(server_port=server.serves_on)
+        if job.task.snapshot:
+            launch = launch._replace(has_parents=self._shared.index.graph.has_parents(job.id))
         if start.offers:
             return self._with_cards(launch, start)
         if not self._fleet.cards and has_only_amd_gpus():

@@ -64,6 +64,7 @@ class Home:
         self.calls = f"{self.path}/calls"
         self.snapshots = f"{self.path}/snapshots"
         self.waiters = f"{self.path}/waiters"
+        self.seconds = f"{self.path}/seconds"  # Those that Hydra runs have claimed.
         self.unanswered = f"{self.path}/unanswered"
         self.daemon_lock = f"{self.path}/daemon.lock"
         self.daemon_log = f"{self.path}/daemon.log"

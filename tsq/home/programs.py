@@ -26,6 +26,13 @@ _JOB_VARIABLES = (
 )
 
 
+def python_path(in_a_snapshot: bool) -> list[str]:
+    """Return the directories that tsq puts first on a job's PYTHONPATH."""
+    site = os.path.join(os.path.dirname(os.path.dirname(__file__)), "runner", "site")
+    plugins = os.path.join(site, "plugins")
+    return [site, plugins] if in_a_snapshot else [plugins]
+
+
 def command(module: str, *arguments: str) -> list[str]:
     """-E and -P keep the user's PYTHONPATH, or a stray json.py, out of tsq."""
     return [sys.executable, "-E", "-P", "-X", "utf8", "-m", module, *arguments]

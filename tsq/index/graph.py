@@ -46,6 +46,9 @@ class Graph:
             return lists[0]
         return sorted({parent for parents in lists for parent in parents})
 
+    def has_parents(self, job: int) -> bool:
+        return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? LIMIT 1", job))
+
     def gates_before(self, job: int) -> tuple[int, ...]:
         """Return the gates of the jobs whose end this one waits for, or has waited for."""
         sql = f"SELECT gate FROM {_GATES_OF_JOBS} WHERE job = ? AND kind != 'needs'"

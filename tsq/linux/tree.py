@@ -36,6 +36,20 @@ def has_children() -> bool:
     return True
 
 
+def next_exited_child() -> tuple[int, int] | None:
+    """Return the pid and the exit code of a child that can be reaped, but leave it in /proc.
+
+    A negative code is the signal that killed it.
+    """
+    try:
+        child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
+    if child is None:
+        return None
+    return child.si_pid, child.si_status if child.si_code == os.CLD_EXITED else -child.si_status
+
+
 def _subtrees(
     processes: Iterable[psutil.Process], is_root: ProcessTest, is_spared: ProcessTest
 ) -> list[psutil.Process]:

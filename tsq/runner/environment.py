@@ -10,12 +10,14 @@ from collections.abc import Mapping
 
 import psutil
 
-from tsq.attempt.directory import Spec
+from tsq.attempt.directory import Attempt, Spec
 from tsq.core.job.record import Context, Task
+from tsq.core.shell.python_path import kept_in_command
 from tsq.core.slurm import translation
 from tsq.core.sweep.placeholders import AT_START, fill
-from tsq.home.programs import MARK, TOKEN
-from tsq.runner import snapshot
+from tsq.home.paths import Home
+from tsq.home.programs import MARK, TOKEN, python_path
+from tsq.runner import shared_environment
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 _TORCHRUNS_OWN_GRACE = 30
@@ -76,7 +78,7 @@ def with_placeholders_filled(
 
 def _add_defaults(env: _Variables, task: Task) -> None:
     """Set the variables that suit the task's options, unless the submitter has set them."""
-    wanted = snapshot.default_variables(task, {**env, **task.env})
+    wanted = shared_environment.default_variables(task, {**env, **task.env})
     if task.grace != _TORCHRUNS_OWN_GRACE:
         wanted[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
     if task.vram or task.vram_auto:
@@ -87,17 +89,41 @@ def _add_defaults(env: _Variables, task: Task) -> None:
     env.update(defaults)
 
 
-def _add_attempts_own(env: _Variables, spec: Spec, result_file: str) -> None:
+def _add_attempts_own(env: _Variables, spec: Spec, home: Home) -> None:
     """Set the variables that name the attempt, its result file and its server's port."""
     server_port = spec.launch.server_port
     env["TSQ_JOB_ID"] = str(spec.job)
     env["TSQ_ATTEMPT"] = str(spec.attempt)
     env[TOKEN] = spec.launch.token
-    env["TSQ_RESULT"] = result_file
+    env["TSQ_RESULT"] = Attempt(home, spec.job, spec.attempt).result_file
+    env["TSQ_SECONDS"] = home.seconds
     env["TSQ_SERVER_PORT"] = str(server_port) if server_port else None
 
 
-def environment(spec: Spec, context: Context, port: int | None, result_file: str) -> dict[str, str]:
+def _add_to_python(env: _Variables, task: Task) -> None:
+    """Give the job's Python tsq's Hydra plugin, and what keeps it to a snapshot if it is in one."""
+    submitters_copy = env.get("TSQ_SNAPSHOT")
+    if task.snapshot:
+        env["TSQ_SNAPSHOT"], env["TSQ_WORK_TREE"] = task.snapshot["path"], task.snapshot["root"]
+    elif submitters_copy and not task.cwd.startswith(submitters_copy):
+        env["TSQ_SNAPSHOT"] = (
+            None  # A job that a snapshot job added shares its copy only inside it.
+        )
+    own = python_path(in_a_snapshot=bool(env.get("TSQ_SNAPSHOT")))
+    entries = (env.get("PYTHONPATH") or "").split(":")
+    others = [each for each in entries if each not in python_path(in_a_snapshot=True)]
+    env["PYTHONPATH"] = ":".join([*own, *others] if others != [""] else own)
+
+
+def with_python_path_kept(spec: Spec, env: Mapping[str, str]) -> Spec:
+    """Return the spec with tsq's own directories in any PYTHONPATH that its command sets."""
+    if not any("PYTHONPATH=" in word for word in spec.task.argv):
+        return spec
+    own = ":".join(python_path(in_a_snapshot="TSQ_SNAPSHOT" in env))
+    return spec._replace(task=spec.task._replace(argv=kept_in_command(spec.task.argv, own)))
+
+
+def environment(spec: Spec, context: Context, port: int | None, home: Home) -> dict[str, str]:
     """Return all the variables with which the job's first process starts."""
     task = spec.task
     env = _submitters_own(context.env)
@@ -110,7 +136,7 @@ def environment(spec: Spec, context: Context, port: int | None, result_file: str
         env["CUDA_VISIBLE_DEVICES"] = spec.launch.visible_devices
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     _add_defaults(env, task)
-    _add_attempts_own(env, spec, result_file)
+    _add_attempts_own(env, spec, home)
     env.setdefault("PYTHONUNBUFFERED", "1")
     if task.tty and env.get("TERM") in (None, "dumb"):
         env["TERM"] = "xterm-256color"
@@ -122,5 +148,5 @@ def environment(spec: Spec, context: Context, port: int | None, result_file: str
             env.setdefault(name, str(port))
     env.update(task.env)
     env[MARK] = None  # With it, the job's processes would pass for tsq's own.
-    env.update(snapshot.import_variables(task, env))
+    _add_to_python(env, task)
     return {name: value for name, value in env.items() if value is not None}

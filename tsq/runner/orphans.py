@@ -5,9 +5,10 @@ import time
 import psutil
 
 from tsq.attempt.directory import Attempt, Live, Spec, Started
-from tsq.attempt.observe import lost
+from tsq.attempt.observe import WENT_DOWN, lost
 from tsq.core.job.record import Outcome
 from tsq.linux import tree
+from tsq.linux.machine import boot_id
 from tsq.runner.teardown import end_processes, is_part_of, is_tsq
 
 
@@ -46,6 +47,8 @@ class _Orphans:
 
 def end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
     """End what is left of an attempt that has lost its runner, and return its `lost` outcome."""
+    if spec.launch.boot != boot_id():  # Nothing is left, and its pids are others' by now.
+        return lost(attempt, "reboot", WENT_DOWN)
     orphans = _Orphans(spec, started, attempt.live())
     leftovers = end_processes(orphans, spec.task.stop_signal, main_pid=None)
     # A marker without a runner's pid is one that the daemon wrote, in a directory that it remade.

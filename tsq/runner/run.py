@@ -16,9 +16,15 @@ from tsq.home.programs import RUNNER
 from tsq.home.startup import start_daemon
 from tsq.linux import process
 from tsq.linux.machine import host_name
-from tsq.runner import snapshot, spawn
-from tsq.runner.environment import environment, wants_port, with_placeholders_filled
+from tsq.runner import shared_environment, spawn
+from tsq.runner.environment import (
+    environment,
+    wants_port,
+    with_placeholders_filled,
+    with_python_path_kept,
+)
 from tsq.runner.orphans import end_orphans
+from tsq.runner.snapshot import Stay
 from tsq.runner.supervisor import Foreground, Handover, Supervisor
 from tsq.runner.teardown import end_processes
 from tsq.runner.terminal import Console
@@ -63,6 +69,7 @@ def _run_or_clean_up(
         return None  # Under Slurm no lock shows that the earlier runner is dead.
     else:
         outcome = end_orphans(attempt, spec._replace(task=attempt.edited(spec.task)), started)
+        outcome = Stay(attempt.home, spec).end(outcome)
         _publish(attempt, outcome, handover)
     # After a signal the machine may be going down, which is no time to start anything.
     if outcome is None or outcome.interrupted:
@@ -78,17 +85,19 @@ def _run(
     """Run an attempt that has not begun. Return None if another runner begins it first."""
     process.adopt_orphans()
     supervisor = Supervisor(attempt, spec, handover, foreground)
+    stay = Stay(attempt.home, spec)
+    supervisor.summariser.before_ready = stay.deliver_so_far
     try:
         started = _marker(spec, supervisor)
         if not attempt.mark_started(started):
             return None
         attempt.set_room_aside()
-        env = _execute(attempt, spec, handover, supervisor, foreground)
+        env = _execute(attempt, spec, handover, supervisor, stay, foreground)
         leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
         supervisor.output.drain()
         supervisor.summariser.update(supervisor.output.tail, is_over=True)
-        snapshot.restore_environments(spec.task, env)
-        outcome = _outcome(supervisor, started, leftovers)
+        shared_environment.restore_environments(spec.task, env)
+        outcome = stay.end(_outcome(supervisor, started, leftovers))
         _publish(attempt, outcome, handover)
         if supervisor.console:  # Once that is closed, the terminal adds carriage returns again.
             supervisor.output.finish_echo()
@@ -120,6 +129,7 @@ def _execute(
     spec: Spec,
     handover: Handover,
     supervisor: Supervisor,
+    stay: Stay,
     foreground: Foreground | None,
 ) -> dict[str, str]:
     """Run the job until it exits or must stop, and return the environment that it had."""
@@ -128,16 +138,15 @@ def _execute(
     reservation: socket.socket | None = None
     try:
         context = _load_context(attempt, spec)
-        snapshot.prepare(spec.task)
+        stay.begin()
         if wants_port(spec.task):
             port, reservation = spawn.reserve_port()
-        # By the usual path, since `attempt` goes through a descriptor that the job will not have.
-        result_file = Attempt(attempt.home, spec.job, spec.attempt).result_file
-        env = environment(spec, context, port, result_file)
+        env = environment(spec, context, port, attempt.home)
         filled_argv: Sequence[str] | None = None
         if spec.task.has_placeholders:
             spec, env = with_placeholders_filled(spec, env, port)
             filled_argv = spec.task.argv
+        spec, env = stay.redirected(with_python_path_kept(spec, env), env)
         # A snapshot has its commit recorded already.
         head = worktree.Head() if spec.task.snapshot else worktree.head(spec.task.cwd, env)
         setup = spawn.Setup(
@@ -184,11 +193,10 @@ def _start(spec: Spec, context: Context, setup: spawn.Setup, console: Console | 
 def _outcome(supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
     """Return how the attempt ended, once all its processes have."""
     exit_code = killed_by = None
-    if supervisor.wait_status is not None:
-        if os.WIFSIGNALED(supervisor.wait_status):
-            killed_by = os.WTERMSIG(supervisor.wait_status)
-        else:
-            exit_code = os.WEXITSTATUS(supervisor.wait_status)
+    if supervisor.exit_code is not None and supervisor.exit_code < 0:
+        killed_by = -supervisor.exit_code
+    else:
+        exit_code = supervisor.exit_code
     ending = Outcome(
         "failed",  # Until `judge` has decided.
         time.time(),
@@ -207,6 +215,8 @@ def _outcome(supervisor: Supervisor, started: Started, leftovers: list[str]) -> 
     stop = _why_stopped(supervisor, ending)
     tail = supervisor.output.tail()
     outcome = judge(supervisor.task, ending, stop, tail)
+    if (failure := supervisor.background.failure) and not stop:
+        outcome = outcome._replace(reason=f"{failure.name}, in the background: {outcome.reason}")
     if outcome.state == "failed" and outcome.cause in (None, "fatal_output"):
         was_killed = stop is None and shows_a_sigkill(ending, tail)
         if reason := supervisor.memory.explain_kill(was_killed):

@@ -50,6 +50,7 @@ class Summariser:
         self._metrics = MetricReader()
         self._pacer = Pacer(self._metrics, _END_BYTES)
         self._ready = Matcher("--ready", task.ready) if task.ready else None
+        self.before_ready: Callable[[], None] = lambda: None  # For what its clients will need.
         self.summary = Summary()
         self._written = self.summary  # As the file has it.
 
@@ -59,6 +60,7 @@ class Summariser:
         if self._ready and not self.summary.is_ready:
             self._ready.read(bytes(data), time.monotonic())
             if self._ready.line is not None:
+                self.before_ready()
                 self.note(is_ready=True)
 
     @property

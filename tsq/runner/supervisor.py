@@ -22,6 +22,7 @@ from tsq.core.units import format_size
 from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
+from tsq.runner.background import Background
 from tsq.runner.limits import Limits
 from tsq.runner.memory import MemoryGuard
 from tsq.runner.output import Output
@@ -39,6 +40,7 @@ _LONGEST_INTERVAL = 2.0
 _LONGEST_INTERVAL_WITH_RAM = 1.0
 # A job that neither runs nor prints is still sampled, for what the clock alone changes.
 _LONGEST_INTERVAL_ASLEEP = 30.0
+_BACKGROUND_INTERVAL = 0.5
 _STOP_FILE_INTERVAL = 1.0
 _KEYBOARD_INTERVAL = 0.1
 # systemd signals one cgroup after another, so a job may exit with 0 before its runner is signalled.
@@ -115,7 +117,9 @@ class Supervisor:
         # The job's main process.
         self.pid: int | None = None
         self._born: float | None = None  # In seconds after the boot.
-        self.wait_status: int | None = None  # None until it has exited.
+        self.exit_code: int | None = None  # None until it has exited, and negative for a signal.
+        self.background = Background(spec)
+        self._waits_for_background = False
         self._descendants = tree.Descendants()
         # In `tsq run CMD > >(tee file)`, the shell leaves tee as a child of this process.
         self._not_the_jobs = set(self._descendants.find(is_tsq))
@@ -129,6 +133,8 @@ class Supervisor:
 
         self._began = uptime()
         self._sampled_at = self._active_at = time.monotonic()
+        self._interval = _FIRST_INTERVAL
+        self._sample_at = math.inf
         self._reported = Live()
 
     def _on_output(self, data: memoryview) -> None:
@@ -140,6 +146,10 @@ class Supervisor:
     def saw_ctrl_c(self) -> bool:
         """Whether the user of `tsq run` has pressed Ctrl-C, which the job was left to handle."""
         return self.console.saw_ctrl_c if self.console else self._got_ctrl_c
+
+    @property
+    def _goes_on(self) -> bool:
+        return (self.exit_code is None or self._waits_for_background) and not self.stop
 
     def close(self) -> None:
         self.memory.close()
@@ -153,6 +163,7 @@ class Supervisor:
         found = self._descendants.find(lambda each: each in self._not_the_jobs or is_tsq(each))
         if self.stop and self._is_under_slurm:
             found += (each for each in tree.search(_is_in_a_step, is_tsq) if each not in found)
+        self.background.note_parents(found)
         return found
 
     def grace_deadline(self) -> float:
@@ -179,32 +190,33 @@ class Supervisor:
     def request_stop(self, stop: Stop) -> None:
         """Have the job stop. The first request is the reason; a later one may shorten the grace."""
         self._take_edits()
-        if self.wait_status is None and self.stop is None:
+        if self._goes_on:
             self.stop = stop
         self._end_grace_within(self.task.grace if stop.grace is None else stop.grace)
 
     def _reap(self) -> None:
         """Reap every child that has exited, and note the main process's status if it is one."""
-        while True:
-            try:
-                pid, status, used = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                return
-            if pid == 0:  # The others still run.
-                return
+        while exited := tree.next_exited_child():
+            pid, exit_code = exited
+            is_main = pid == self.pid and self.exit_code is None
+            if not is_main:
+                self.background.note_exit(pid, exit_code)
+            elif exit_code == 0 and not self.stop:
+                self.background.note_main_exit(pid)
+            _, _, used = os.wait4(pid, 0)
             self.usage.add_reaped(used)
-            if pid == self.pid and self.wait_status is None:
+            if is_main:
                 # At a shutdown the job and the runner are signalled together. The runner's signal
                 # is taken first, so that it counts as the reason for the job's end.
                 if self.memory.has_cgroup and not self.stop:
                     time.sleep(_BETWEEN_CGROUPS)
                 self._take_signals()
-                self.wait_status = status
+                self.exit_code = exit_code
 
     def _take_signals(self) -> None:
         for number in self.signals.read():
             if number in _RELAYED:
-                if self.pid and self.wait_status is None:
+                if self.pid and self.exit_code is None:
                     os.kill(self.pid, number)
             elif self.console and number in _FOR_THE_CONSOLE:
                 self.console.follow()
@@ -285,7 +297,8 @@ class Supervisor:
         log = self.output.log
         if log.dropped:
             return f"{format_size(log.dropped)} of its log were lost: {log.error}"
-        return self.limits.warning or self.summariser.warning or self.usage.warning
+        parts = self.background, self.limits, self.summariser, self.usage
+        return next((part.warning for part in parts if part.warning), None)
 
     def _report(self) -> None:
         """Write `live.json` if it is out of date, and under Slurm show that the runner lives."""
@@ -299,6 +312,7 @@ class Supervisor:
             silent=self.limits.stall_warning(self._silent_since),
             progress=list(self._progress.progress(time.monotonic())),
             memory=self.usage.memory if self.memory.limit else 0,
+            background=self.background.note,
         )
         try:
             if self._is_under_slurm:
@@ -337,8 +351,45 @@ class Supervisor:
         self.summariser.update(self.output.tail)
         self._report()
 
+    def _keep_limits(self, seconds: float) -> None:
+        """Do the next thing that is due: stop the job at a limit, sample it, or wait so long."""
+        now = time.monotonic()
+        due = self.limits.next_stop(self._silent_since)
+        if due.stop and now >= due.at:
+            was_edited = self._take_edits()  # An edit may just have lifted the limit.
+            if not was_edited:
+                self.request_stop(due.stop)
+        elif now >= self._sample_at:
+            self._sample()
+            longest = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
+            self._interval = min(2 * self._interval, longest)
+            self._sample_at = time.monotonic() + self._interval
+        else:
+            self.pause(min(due.at - now, self._sample_at - now, seconds))
+
+    def _is_at_work(self) -> bool:
+        return self.background.is_awaited and self.background.is_at_work(self.processes())
+
+    def _outwait_background(self) -> None:
+        """Go on with the job for as long as what its shell has left behind is at work."""
+        self._waits_for_background = True
+        began = time.monotonic()
+        # A scan can miss a process whose parent exits during it, so "none" takes two.
+        while self._goes_on and (self._is_at_work() or self._is_at_work()):
+            self._report()
+            pause = min(_FIRST_INTERVAL / 10 + (time.monotonic() - began) / 4, _BACKGROUND_INTERVAL)
+            look_at = time.monotonic() + pause
+            while self._goes_on and time.monotonic() < look_at and tree.has_children():
+                self._keep_limits(look_at - time.monotonic())
+            if self.saw_ctrl_c:  # What is in the background ignores the keyboard.
+                self.request_stop(Stop("interrupted from the terminal"))
+        self._reap()
+        self._waits_for_background = False
+        if self.background.failure:
+            self.exit_code = self.background.failure.exit_code
+
     def watch(self, pid: int) -> None:
-        """Watch the job until its main process exits, or until it must be stopped.
+        """Watch the job until it has ended by itself, or until it must be stopped.
 
         The closing of its pipes does not end the watch, since a job may close them and go on.
         """
@@ -347,24 +398,12 @@ class Supervisor:
         if self.console and self.console.keeper:
             self._not_the_jobs.add(self.console.keeper)
         self._report()
-        interval = _FIRST_INTERVAL
-        longest_interval = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
-        sample_at = time.monotonic() + interval
-        while self.wait_status is None and not self.stop:
-            now = time.monotonic()
-            due = self.limits.next_stop(self._silent_since)
-            if due.stop and now >= due.at:
-                was_edited = self._take_edits()  # An edit may just have lifted the limit.
-                if not was_edited:
-                    self.request_stop(due.stop)
-            elif now >= sample_at:
-                self._sample()
-                interval = min(2 * interval, longest_interval)
-                sample_at = time.monotonic() + interval
-            else:
-                self.pause(min(due.at, sample_at) - now)
-        if self.stop:
-            return
-        # The main process has exited by itself. After a Ctrl-C the others may still be saving.
-        grace = self.task.grace if self.saw_ctrl_c else min(self.task.grace, LEFTOVER_GRACE)
-        self._end_grace_within(grace)
+        self._sample_at = time.monotonic() + self._interval
+        while self._goes_on:
+            self._keep_limits(math.inf)
+        if not self.stop:
+            self._outwait_background()
+        self.background.close()
+        if not self.stop:  # After a Ctrl-C, the processes that are left may still be saving.
+            grace = self.task.grace if self.saw_ctrl_c else min(self.task.grace, LEFTOVER_GRACE)
+            self._end_grace_within(grace)

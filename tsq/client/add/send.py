@@ -52,13 +52,14 @@ def send(
 
 def _ask_with_snapshot(home: Home, asked: Add) -> Added:
     from tsq.client.add import snapshot
+    from tsq.snapshot.taking import discard
 
     with snapshot.snapshot_for(home, asked["options"]["cwd"]) as copy:
         added = ask(home, verbs.ADD({**asked, "snapshot": copy}))
-    added["notes"] += snapshot.warnings(copy, asked["commands"][0])
+    added["notes"] += snapshot.warnings(asked["commands"][0])
     # `--once` may have left out every job, or an earlier try of this call may have added them.
     if added["snapshot"] != copy["name"]:
-        snapshot.discard(home, copy["name"])
+        discard(home, copy["name"])
     return added
 
 

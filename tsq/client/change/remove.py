@@ -98,6 +98,6 @@ def discard_snapshots(home: Home, names: Sequence[str]) -> list[str]:
     """Delete these snapshots, and return the places that stay because jobs wrote files there."""
     if not names:
         return []
-    from tsq.client.add.snapshot import discard
+    from tsq.snapshot.taking import discard
 
     return [place for name in names if (place := discard(home, name))]

@@ -71,7 +71,7 @@ def _note_on_running(job: Record, phase: Running, live: Live) -> str | None:
     """Return the most pressing thing to say of a running job, if there is anything."""
     if phase.stop:
         return f"stopping: {phase.stop.reason}"
-    for note in (live.stuck, live.silent, live.warning, phase.note):
+    for note in (live.stuck, live.silent, live.warning, phase.note, live.background):
         if note:
             return note
     if job.serves_on:

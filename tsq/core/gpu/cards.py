@@ -20,6 +20,10 @@ Fault = Literal["lost", "quarantined"]
 CardState = Literal["free", "leased", "busy", "disabled", "unknown", Fault]
 
 
+# A utilization in percent. Monitoring tools and a desktop keep an idle card just above zero.
+IDLE_BELOW = 2
+
+
 class GpuProcess(NamedTuple):
     """A process that NVML lists on a card."""
 

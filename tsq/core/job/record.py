@@ -155,6 +155,7 @@ class Launch(NamedTuple):
     energy: int | None = None  # Its cards' counters as it started, in mJ, if it has them whole.
     serves_on: int | None = None  # A server's port, once it is ready.
     server_port: int | None = None  # That of the server which it needs.
+    has_parents: bool = False  # Noted for a job with a snapshot, which must see their outputs.
 
 
 def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> float:

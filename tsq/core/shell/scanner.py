@@ -1,6 +1,7 @@
 """Cuts shell text into words and operators as bash does, and notes how each part is quoted."""
 
 import bisect
+import contextlib
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -250,3 +251,12 @@ class Scanner:
         self._at = found.end()
         self._quote(outer)
         self._at = min(self._at + 1, len(self.text))
+
+
+def scan_as_far_as_possible(text: str) -> Scanner:
+    """Return a scanner that has read this text. bash will say what is wrong with any rest."""
+    scanner = Scanner(text)
+    with contextlib.suppress(Unclosed):
+        for _ in scanner.tokens():
+            pass
+    return scanner

@@ -1,12 +1,11 @@
 """Fills the placeholders of a shell line, so that a value stays one word and is never code."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Mapping
 
 from tsq.core.errors import UsageError
-from tsq.core.shell.scanner import Quoting, Scanner, Unclosed
+from tsq.core.shell.scanner import Quoting, scan_as_far_as_possible
 from tsq.core.sweep.placeholders import PLACEHOLDER, fill
 from tsq.core.text import is_plain_word, quote
 
@@ -18,15 +17,7 @@ _EXPANSIONS = {
     Quoting.ESCAPES: "'\"${%s}\"$'",
 }
 _DELIMITER = re.compile(r"""<<(-?)[ \t]*([^\s;&|<>()]+)""")
-
-
-@functools.lru_cache(maxsize=16)  # A sweep fills one line many times.
-def _scanned(line: str) -> Scanner:
-    scanner = Scanner(line)
-    with contextlib.suppress(Unclosed):  # bash will say what is wrong with it.
-        for _ in scanner.tokens():
-            pass
-    return scanner
+_scanned = functools.lru_cache(maxsize=16)(scan_as_far_as_possible)  # A sweep has one line.
 
 
 def _check_fits_in_a_document(key: str, value: str, line: str) -> None:

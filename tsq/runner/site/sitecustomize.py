@@ -1,4 +1,4 @@
-"""Makes a snapshot job's Python import from the copy, where it would from the work tree.
+"""Makes a snapshot job's Python run the copy's code, and write to the work tree.
 
 Python runs this after it has read its .pth files, so it holds for editable installs in any
 environment. It runs in the job's Python, which may be old, and has no tsq.
@@ -16,17 +16,22 @@ def _is_within(path: str, directory: str) -> bool:
     return (path + "/").startswith(directory + "/")
 
 
+def _split_copy(copy: str) -> "tuple[str, str]":
+    """Split a copy's path into the directory of all snapshots, and its own snapshot's."""
+    before, marker, rest = copy.partition("/snapshots/")
+    return before + marker, before + marker + rest.split("/")[0]
+
+
 def _out_of_other_copy(path: str, root: str, copy: str) -> str:
     """Turn a path in another job's copy into the same path in the work tree.
 
-    While one job's `uv sync` has the environment point at its copy, another job may start. Every
-    copy lies two levels below one directory.
+    While one job's `uv sync` has the environment point at its copy, another job may start.
     """
-    all_copies = os.path.dirname(os.path.dirname(copy)) + "/"
-    if not path.startswith(all_copies) or _is_within(path, copy):
+    all_snapshots, _ = _split_copy(copy)
+    if not path.startswith(all_snapshots) or _is_within(path, copy):
         return path
-    below_its_copy = path[len(all_copies) :].split("/")[2:]
-    return "/".join([root, *below_its_copy])
+    mirrored = path[len(_split_copy(path)[1]) :]
+    return mirrored if _is_within(mirrored, root) else path
 
 
 def _in_copy(value: "Any", root: str, copy: str) -> "Any":
@@ -59,6 +64,43 @@ def _redirect(root: str, copy: str) -> None:
                     table.update({key: _in_copy(each, root, copy) for key, each in table.items()})
 
 
+def _redirect_later_paths(root: str, copy: str) -> None:
+    """Have a `sys.path.append` of the work tree import from the copy too."""
+
+    def find_in_copy(entry: str) -> "Any":
+        moved = _in_copy(entry, root, copy)
+        if moved != entry:
+            for hook in sys.path_hooks[1:]:
+                try:
+                    return hook(moved)
+                except ImportError:
+                    continue
+        raise ImportError(entry)  # The next hook is asked.
+
+    sys.path_hooks.insert(0, find_in_copy)
+
+
+def _move_to_the_copy(root: str, copy: str) -> None:
+    """Go to the copy, and run its script, if a Makefile or the like has named the work tree's."""
+    directory = os.getcwd()
+    if _in_copy(directory, root, copy) != directory:
+        os.chdir(_in_copy(directory, root, copy))
+    script = getattr(sys, "argv", [""])[0]
+    words = list(getattr(sys, "orig_argv", ()))
+    if _in_copy(script, root, copy) != script and script in words:
+        words[words.index(script)] = _in_copy(script, root, copy)
+        os.execv(sys.executable, [sys.executable, *words[1:]])
+
+
+def _keep_to(root: str, copy: str) -> None:
+    _move_to_the_copy(root, copy)
+    _redirect(root, copy)
+    _redirect_later_paths(root, copy)
+    is_mirrored = copy.endswith(root)  # A snapshot of 0.1.0 has only the work tree itself.
+    top_of_copy, top = (copy[: -len(root)], "") if is_mirrored else (copy, root)
+    __import__("tsq_write_through").install(top_of_copy, top)
+
+
 def _run_the_one_that_this_hides() -> None:
     """Import the environment's own `sitecustomize`, if any. Python imports only the first."""
     here = os.path.dirname(os.path.abspath(__file__))
@@ -74,5 +116,5 @@ def _run_the_one_that_this_hides() -> None:
 
 
 if "TSQ_SNAPSHOT" in os.environ and "TSQ_WORK_TREE" in os.environ:
-    _redirect(os.environ["TSQ_WORK_TREE"], os.environ["TSQ_SNAPSHOT"])
+    _keep_to(os.environ["TSQ_WORK_TREE"], os.environ["TSQ_SNAPSHOT"])
 _run_the_one_that_this_hides()

@@ -1,0 +1,81 @@
+"""Keeps a snapshot job from changing the Python environment that it shares with the work tree."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterator, Mapping
+
+from tsq.core.job.record import Task
+from tsq.core.text import to_bytes
+from tsq.core.units import KIB
+
+# The variables that may name a job's Python environment.
+_ENVIRONMENTS = ("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV", "CONDA_PREFIX")
+# The files of an environment into which an installer writes a project's path, or the path by which
+# it reached the environment.
+_POINTERS = (
+    "bin/*",
+    "lib/python*/site-packages/*.pth",
+    "lib/python*/site-packages/*editable*.py",
+    "lib/python*/site-packages/*.dist-info/direct_url.json",
+)
+_LARGEST_POINTER = 64 * KIB
+
+
+def _is_linked_environment(path: str) -> bool:
+    return os.path.islink(path) and os.path.exists(f"{path}/pyvenv.cfg")
+
+
+def _linked_environments(task: Task) -> Iterator[str]:
+    """Yield the copy's links to virtual environments, at its top or beside a pyproject.toml."""
+    assert task.snapshot
+    copy = task.snapshot["path"]
+    for directory, subdirectories, names in os.walk(copy):  # It follows no link.
+        if directory == copy or "pyproject.toml" in names:
+            paths = (f"{directory}/{name}" for name in subdirectories)
+            yield from filter(_is_linked_environment, paths)
+
+
+def default_variables(task: Task, env: Mapping[str, str | None]) -> dict[str, str]:
+    """Return the variable that stops `uv run` from syncing an environment that the job shares.
+
+    uv would install the copy into the work tree's environment, in place of the work tree.
+    """
+    if not task.snapshot:
+        return {}
+    is_shared = (
+        any(_linked_environments(task))
+        or os.path.isabs(env.get("UV_PROJECT_ENVIRONMENT") or "")
+        or "--active" in task.command
+    )
+    return {"UV_NO_SYNC": "1"} if is_shared else {}
+
+
+def restore_environments(task: Task, env: Mapping[str, str | None]) -> None:
+    """Point back at the work tree whatever a `uv sync` or `pip install -e` pointed at the copy."""
+    if not task.snapshot:
+        return
+    copy, root = task.snapshot["path"], task.snapshot["root"]
+    named = (env.get(name) or "" for name in _ENVIRONMENTS)
+    for prefix in {*_linked_environments(task), *filter(os.path.isabs, named)}:
+        for pattern in _POINTERS:
+            for path in glob.glob(f"{glob.escape(prefix)}/{pattern}"):
+                if not os.path.realpath(path).startswith(f"{os.path.realpath(copy)}/"):
+                    with contextlib.suppress(OSError):
+                        _replace(path, to_bytes(copy), to_bytes(root))
+
+
+def _replace(path: str, old: bytes, new: bytes) -> None:
+    """Replace a path in a small text file. Links and all other files are left alone."""
+    if os.path.islink(path) or os.path.getsize(path) > _LARGEST_POINTER:
+        return
+    with open(path, "rb") as file:
+        content = file.read()
+        mode = os.fstat(file.fileno()).st_mode
+    if old in content and b"\0" not in content:
+        # By rename, since uv's files are hard links into its cache.
+        fresh = f"{path}.{os.getpid()}"
+        with open(fresh, "wb") as file:
+            file.write(content.replace(old, new))
+        os.chmod(fresh, mode)
+        os.rename(fresh, path)

@@ -1,0 +1,194 @@
+"""One snapshot's directory, and the two records beside it.
+
+The copy of /home/me/project is at PLACE/home/me/project. Whatever was not copied, there or in the
+directories above, is a link to the original. So `../data` is found, and most writes go straight
+to the work tree. `delivery.py` takes the rest there.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tsq.core.stored import pack_all, unpack
+from tsq.core.task.sources import is_source
+from tsq.home.paths import Home
+from tsq.linux import files
+
+# Through a link to this, the two trees would overwrite each other's bytecode.
+BYTECODE = "__pycache__"
+# tsq's own links have this before their last name, which tells one even after it was moved.
+LINK_MARK = "/./"
+
+Stamp = Sequence[int]  # A file's size and the time of its last write.
+
+
+class Manifest(NamedTuple):
+    """What was copied. A name is a path below the root, such as `/src/train.py`.
+
+    Release 0.1.0 wrote only the first three fields, and did not mirror the directories above.
+    """
+
+    root: str
+    tree: str  # Where the root's copy is, within the snapshot's directory.
+    files: Mapping[str, Sequence[int]]  # Each copy's `fingerprint`.
+    originals: Mapping[str, Stamp] = {}
+    untracked: Sequence[str] = ()
+    is_mirrored: bool = False
+    git_directory: str = ""
+
+
+class Delivered(NamedTuple):
+    """A file that a job has written in the copy, as it was last taken to the work tree."""
+
+    written: Stamp
+    to: str  # Its own path in the work tree, or else one beside that.
+    arrived: Stamp
+    is_appended_to: bool = False  # Others add to the file in the work tree too.
+
+
+class Ledger(NamedTuple):
+    """What jobs have done to the copy. Its paths are those of the work tree."""
+
+    running: list[int]  # The jobs that use it now.
+    links: list[str]  # As they were at `linked_at`.
+    delivered: dict[str, Delivered]
+    made_directories: list[str]
+    given_up: list[str]  # The copied files for which the work tree's now stand.
+    linked_at: int = 0
+
+
+class Contents(NamedTuple):
+    """All that is in a copy, by the paths of the work tree. Parents come first."""
+
+    directories: list[str]
+    links: dict[str, str]  # tsq's own, each with what it leads to. A job may have moved one.
+    files: dict[str, os.stat_result]  # With the links that are not tsq's.
+
+
+def fingerprint(status: os.stat_result) -> list[int]:
+    """Return figures that change if the file is written or replaced."""
+    return [status.st_ino, status.st_size, status.st_ctime_ns]
+
+
+def stamp(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns]
+
+
+def stamp_of(path: str) -> list[int] | None:
+    try:
+        return stamp(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_within(path: str, directory: str) -> bool:
+    return f"{path}/".startswith(f"{directory}/")
+
+
+class Copy:
+    def __init__(self, place: str, manifest: Manifest) -> None:
+        self.place, self.manifest = place, manifest
+        self.root, self.tree = manifest.root, f"{place}/{manifest.tree}"
+        # The topmost directory that is mirrored, where "" is the top of the filesystem.
+        self.top = "" if manifest.is_mirrored else self.root
+        self._top_of_copy = place if manifest.is_mirrored else self.tree
+        self._untracked = set(manifest.untracked)
+        # Nothing in the work tree is deleted on tsq's own reckoning. It is moved here.
+        self.attic = f"{manifest.git_directory or place}/tsq-replaced/{os.path.basename(place)}"
+
+    @classmethod
+    def named(cls, home: Home, name: str) -> "Copy | None":
+        """Return the snapshot of this name, or None if it is gone."""
+        place = f"{home.snapshots}/{name}"
+        try:
+            return cls(place, unpack(Manifest, files.read_json(f"{place}.json")))
+        except ValueError:
+            return None
+
+    @functools.cached_property
+    def original_directories(self) -> set[str]:
+        """The directories that the copy was made with, and no job has made."""
+        found = {"", self.root}
+        for path in (self.root, *(self.root + name for name in self.manifest.files)):
+            while (path := path.rpartition("/")[0]) not in found:
+                found.add(path)
+        return found
+
+    def inside(self, path: str) -> str:
+        """Return where a path of the work tree is in the copy."""
+        return self._top_of_copy + path[len(self.top) :]
+
+    def outside(self, path: str) -> str:
+        """Return the path of the work tree that a path in the copy stands for."""
+        if not is_within(path, self._top_of_copy):
+            return path
+        return self.top + path[len(self._top_of_copy) :]
+
+    def name_of(self, path: str) -> str | None:
+        """Return the name under which the manifest has this path, if it was copied."""
+        name = path[len(self.root) :]
+        return name if is_within(path, self.root) and name in self.manifest.files else None
+
+    def is_as_copied(self, path: str, status: os.stat_result) -> bool:
+        name = self.name_of(path)
+        return name is not None and list(self.manifest.files[name]) == fingerprint(status)
+
+    def is_the_users(self, path: str) -> bool:
+        """Return whether a copied file is one that the user may be editing, and no output."""
+        name = self.name_of(path)
+        return name is not None and (name not in self._untracked or is_source(name))
+
+    def has_a_copy_of(self, path: str) -> bool:
+        """Return whether a path of the work tree is frozen, and is not just linked to."""
+        inside = self.inside(path)
+        is_there = is_within(path, self.root) and os.path.exists(inside)
+        return is_there and is_within(os.path.realpath(inside), os.path.realpath(self.tree))
+
+    def link(self, path: str) -> None:
+        """Give the copy a link to this path of the work tree, unless it has that name already."""
+        directory, name = os.path.split(path)
+        with contextlib.suppress(FileExistsError):
+            os.symlink(directory.rstrip("/") + LINK_MARK + name, self.inside(path))
+
+    def contents(self) -> Contents:
+        """Read the whole copy. Jobs may be changing it meanwhile."""
+        found = Contents([self.top], {}, {})
+        for directory in found.directories:  # The list grows as it is walked.
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                for entry in list(os.scandir(self.inside(directory))):
+                    with contextlib.suppress(FileNotFoundError):
+                        self._sort(f"{directory}/{entry.name}", entry, found)
+        return found
+
+    def _sort(self, path: str, entry: os.DirEntry[str], found: Contents) -> None:
+        if entry.is_dir(follow_symlinks=False):
+            if entry.name != BYTECODE:
+                found.directories.append(path)
+            return
+        target = os.readlink(entry.path) if entry.is_symlink() else ""
+        is_marked = f"{os.path.dirname(target)}/".endswith(LINK_MARK)
+        is_of_an_earlier_release = target == path and not self.name_of(path)
+        if is_marked or is_of_an_earlier_release:
+            found.links[path] = os.path.normpath(target)
+        elif target or entry.is_file():  # A socket or a FIFO is nothing to keep.
+            found.files[path] = entry.stat(follow_symlinks=False)
+
+    def read_ledger(self) -> Ledger:
+        try:
+            return unpack(Ledger, files.read_json(f"{self.place}.ledger"))
+        except ValueError:
+            return Ledger([], [], {}, [], [])
+
+    def write_ledger(self, ledger: Ledger) -> None:
+        files.write_json(f"{self.place}.ledger", pack_all(ledger), durable=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep the other jobs' runners from the copy and its ledger."""
+        with open(files.create(f"{self.place}.lock", os.O_RDWR), "rb") as lock:
+            with contextlib.suppress(OSError):  # A cluster's filesystem may have no locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

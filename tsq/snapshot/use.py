@@ -1,0 +1,55 @@
+"""What a runner does to a copy before its job starts there, and after it has ended."""
+
+import os
+import time
+
+from tsq.snapshot import links
+from tsq.snapshot.copy import Copy, Ledger
+from tsq.snapshot.delivery import Delivery, replace_with_links
+
+
+def _note_links(copy: Copy, ledger: Ledger) -> Ledger:
+    """Note the links as they are now, so that a job's deleting one can be told later."""
+    linked_at = time.time_ns()
+    return ledger._replace(links=list(copy.contents().links), linked_at=linked_at)
+
+
+def enter(copy: Copy, job: int, has_parents: bool) -> list[str]:
+    """Let a job see the work tree's data as it is now. Return notes for its user."""
+    with copy.locked():
+        ledger = copy.read_ledger()
+        delivery = Delivery(copy, ledger)
+        try:
+            if (
+                ledger.running
+            ):  # What those have changed so far must not be taken for the new state.
+                delivery.run()
+            contents = copy.contents()
+            links.drop_dead_links(copy, contents)
+            if has_parents:
+                links.give_up_outdated(copy, contents, ledger)
+            links.link_new_names(copy, contents.directories, set(ledger.given_up))
+            ledger = _note_links(copy, ledger._replace(running=sorted({*ledger.running, job})))
+        finally:
+            copy.write_ledger(ledger)
+    return delivery.notes
+
+
+def deliver(copy: Copy, leaving: int | None) -> list[str]:
+    """Take what jobs have written to the work tree, and return notes for the user.
+
+    `leaving` is a job that has ended.
+    """
+    if not os.path.isdir(copy.tree):
+        return []
+    with copy.locked():
+        ledger = copy.read_ledger()
+        ledger = ledger._replace(running=[job for job in ledger.running if job != leaving])
+        delivery = Delivery(copy, ledger)
+        try:
+            delivery.run()
+            if not ledger.running:
+                replace_with_links(copy, ledger)
+        finally:
+            copy.write_ledger(ledger)
+    return delivery.notes
