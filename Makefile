@@ -9,7 +9,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
-SLOW := bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
+SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
 SLOW += making_room manual neighbours pipelines servers slurm storage_faults systemd
 SLOW += top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
@@ -26,7 +26,7 @@ PORTABILITY := tests/core tests/test_api.py tests/test_calls.py tests/test_run.p
     tests/test_entry_point.py::test_every_command_is_in_one_group_and_shows_no_python_type \
     tests/test_entry_point.py::test_version_and_help \
     tests/test_hooks.py::test_on_finish_runs_for_every_final_state \
-    tests/test_hooks.py::test_a_message_holds_the_reason_and_the_end_of_the_log \
+    tests/test_hooks.py::test_secrets_are_masked_in_all_of_a_message \
     tests/test_jobs.py::test_arguments_environment_directory_umask_and_limits_arrive_unchanged \
     tests/test_jobs.py::test_tsq_adds_only_its_own_variables \
     tests/test_jobs.py::test_what_the_daemons_starter_had_does_not_reach_jobs \

@@ -353,3 +353,40 @@ for _ in range(2):
     print(file=holder.stdin, flush=True)
     until(lambda: [gpu.state for gpu in tsq.queue.gpus()] == ["free", "busy"])
     assert holder.communicate("\n" * 3, timeout=PATIENCE)[0] == "1\n"
+
+
+def test_once_runs_a_call_again_when_its_module_or_one_that_it_imports_has_changed(tsq):
+    Path("scale.py").write_text("def factor():\n    return 2\n")
+    Path("model.py").write_text("import scale\ndef score(x):\n    return x * scale.factor()\n")
+    program = "import model, tsq; f = tsq.Executor(once=True).submit(model.score, 3)\n"
+    program += "print(f.job_id, f.result())"
+
+    def run():
+        return subprocess.check_output([sys.executable, "-B", "-c", program], text=True).split()
+
+    assert run() == run() == ["1", "6"]
+    Path("model.py").write_text(Path("model.py").read_text().replace("x *", "1 + x *"))
+    assert run() == ["2", "7"]
+    Path("scale.py").write_text("def factor():\n    return 10\n")
+    assert run() == ["3", "31"]
+
+
+def test_a_call_is_listed_as_one_and_others_see_only_its_function(tsq, make_gpus):
+    make_gpus(2)
+    gate = tsq.gate()
+
+    def fetch(url, argv=gate.argv):
+        subprocess.run(argv)
+
+    for options in ({}, {"name": "typed"}):
+        tsq.started(Executor(gpus=1, **options).submit(fetch, "pg://me:hush@db").job_id)
+    listed = tsq("list").stdout
+    assert ("tsq.call.run" in listed, listed.count("fetch(url=pg://me:hush@db)")) == (False, 3)
+
+    def seen_by_others():
+        return "".join(
+            path.read_text() for path in (tsq.directory / "leases").iterdir() if path.is_file()
+        )
+
+    until(lambda: '"name": "fetch"' in seen_by_others() and '"name": "typed"' in seen_by_others())
+    assert "hush" not in seen_by_others()

@@ -216,17 +216,8 @@ def test_a_new_snapshot_keeps_the_way_to_the_outputs_in_the_old(tsq):
     tsq("retry", "--force", 1)
     new = tsq.wait(1).cwd
     assert [each["cwd"] for each in tsq.json("show", 1)["attempts"]] == [old, new]
-    assert sorted(tsq.queue.rm(1).kept) == sorted(map(os.path.dirname, (old, new)))
-
-
-def test_clean_keeps_a_snapshot_for_the_job_that_was_queued_from_it(tsq):
-    subprocess.run("git init -q; echo queued > code", shell=True, check=True)
-    tsq.wait(tsq.shell("tsq add --hold cat code", "--snapshot"))
-    tsq("clean", "--all")
-    tsq("release", 2)
-    assert (tsq.wait(2).state, tsq.log(2)) == ("succeeded", "queued\n")
-    tsq("clean", "--all")
-    assert os.listdir(tsq.home / "snapshots") == []
+    assert (tsq.queue.rm(1).kept, os.listdir(tsq.home / "snapshots")) == ([], [])
+    assert os.path.exists("output")
 
 
 def test_on_a_full_disk_a_sweep_too_large_for_one_commit_can_be_killed_and_removed(tsq, small_disk):

@@ -49,12 +49,48 @@ def test_a_hook_that_fails_or_hangs_holds_nothing_up_and_shows_in_the_history(ts
     until(lambda: ["sleep", "603"] not in commands_that_run())
 
 
-def test_a_message_holds_the_reason_and_the_end_of_the_log(tsq, inbox):
+def test_a_message_holds_the_result_but_neither_the_command_nor_the_log(tsq, inbox):
     tsq.settings(inbox.settings)
-    tsq.python("print('last words'); raise KeyError('lr')", "--notify", "-n", "big")
+    source = "print('last words'); print('val_acc=0.5'); raise KeyError('lr')"
+    tsq.queue.add(["python", "-c", source], notify=True, name="big", params={"lr": 0.1})
     message = inbox.expect("job 1 (big) failed")
-    assert "\nKeyError: 'lr'\n" in message
-    assert "last words" in message
+    assert message.splitlines()[:-1] == ["lr=0.1", "KeyError: 'lr'", "val_acc=0.5"]
+
+
+def test_secrets_are_masked_in_all_of_a_message(tsq, inbox):
+    tsq.settings(f"{inbox.settings}log_lines = 5")
+    line = 'echo last words $HF_TOKEN $MY_KEY {db}; echo "error: 401 for $2" >&2; exit 1'
+    options = [
+        "--notify",
+        "-e",
+        "MY_KEY=hush2",
+        "--param",
+        "db=pg://me:hush3@host",
+        "-n",
+        "to-hush4",
+    ]
+    command = ["sh", "-c", line, "sh", "--api-key", "hush4"]
+    tsq("add", *options, *command, env={"HF_TOKEN": "hush1"})
+    message = inbox.expect("sweep to-*** ended")
+    assert "error: 401 for ***" in message
+    assert "│ last words *** *** pg://me:***@host" in message
+    assert "hush" not in str(inbox.messages)
+
+
+def test_no_notify_sends_nothing_about_that_job(tsq, inbox):
+    tsq.settings(f"{inbox.settings}stuck_after = 0.2\n[defaults]\nnotify = true")
+    stuck = "echo 'NCCL error: unhandled system error'; sleep 600"
+    tsq.says(tsq.shell(stuck, "--no-notify", "-N", 0), "NCCL")
+    tsq.shell(stuck, "-N", 0)
+    inbox.expect("job 2 looks stuck")
+    assert "--no-notify" in tsq("show", tsq("clone", 1, "--hold").stdout.strip()).stdout
+    tsq("add", "--hold", "-n", "grid", "--param", "n=1,2", "echo", "loss=0.{n}")
+    tsq("edit", 4, "--no-notify")
+    tsq("kill", 1, 3)
+    tsq("release", "grid")
+    assert inbox.expect("sweep grid ended: 1 succeeded").endswith("\njob 5 n=2: loss=0.2")
+    until(lambda: not tsq.sql("SELECT * FROM hooks"))
+    assert len(inbox.messages) == 2
 
 
 def test_a_sweep_sends_one_summary(tsq, inbox):
@@ -96,9 +132,3 @@ def test_rm_waits_for_a_hook_that_needs_the_log(tsq):
     assert (tsq.directory / "work/copy").read_text() == "kept\n"
     tsq.add("--on-finish", "tsq rm $TSQ_JOB_ID", "true")
     until(lambda: not tsq.queue.ids())
-
-
-def test_a_message_can_leave_out_the_log(tsq, inbox):
-    tsq.settings(f"{inbox.settings}log_lines = 0")
-    tsq.shell("echo sec''ret", "--notify")
-    assert "secret" not in inbox.expect("job 1 succeeded")

@@ -117,8 +117,8 @@ def test_the_readme_leads_to_every_page():
 
 
 PROJECT = {
-    ".gitignore": "data/\nruns/\n",
-    "prepare.py": "import os\nos.mkdir('data'); os.mkdir('runs'); open('data/set', 'w').close()\n",
+    ".gitignore": "data/\n",
+    "prepare.py": "import os\nos.mkdir('data'); open('data/set', 'w').close()\n",
     "train.py": """import os, sys
 WARMUP = 0
 given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
@@ -131,10 +131,11 @@ if not WARMUP and (lr, seed) == ("1e-3", 3):
 acc = (0.902 if lr == "1e-3" else 0.931) + (seed - 2) * 0.004
 print(f"step 9: loss={2 - 2 * acc:.3f} val_acc={acc:.3f}")
 if "--out" in given:
-    open(given["--out"], "w").write(str(acc))
+    os.makedirs(given["--out"], exist_ok=True)
+    open(given["--out"] + "/model", "w").write(str(acc))
 """,
     "evaluate.py": """import sys
-acc = float(open(sys.argv[1]).read())
+acc = float(open(sys.argv[1] + "/model").read())
 print({"val_acc": acc, "val_loss": 2 - 2 * acc})
 """,
     "serve.py": """import socket, sys, time
@@ -182,7 +183,7 @@ def test_the_pipeline_works_through_a_daemon_crash(tsq, project, inbox):
             tsq.kill_daemon()
             project.open()
     assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
-    assert len(tsq.queue.select("train")) == 8
+    assert len(tsq.queue.select("wide")) == 9
 
 
 def test_the_page_on_output_gives_its_tables(tsq):
@@ -190,7 +191,17 @@ def test_the_page_on_output_gives_its_tables(tsq):
 
 
 @pytest.mark.parametrize(
-    "page", ["gpus", "queue", "resources", "servers", "shared-machine", "snapshots", "stopping"]
+    "page",
+    [
+        "gpus",
+        "job-files",
+        "queue",
+        "resources",
+        "servers",
+        "shared-machine",
+        "snapshots",
+        "stopping",
+    ],
 )
 def test_the_jobs_of_a_how_to_succeed(tsq, prepared, page):
     assert list(replay(f"docs/{page}.md"))

@@ -3,12 +3,10 @@
 import os
 import signal
 import subprocess
-import time
 
 import pytest
 
 from tests.support import nvml
-from tests.support.harness import until
 
 
 def logs(tsq, selector):
@@ -164,72 +162,11 @@ def test_a_shared_job_that_ran_out_of_memory_retries_with_more_room(tsq, make_gp
     assert tsq.job(1).request == {"gpus": 1, "vram": None, "slots": 0, "ram": None}
 
 
-@pytest.fixture
-def repository(tsq):
-    script = """
-        git init -q; printf 'data/\\n*.ckpt\\n' > .gitignore; mkdir data src
-        echo precious > data/set; echo old > src/model.ckpt; echo v1 > src/code; echo x > deleted
-        ln -s ../config.toml outside; git add .; git -c user.name=t -c user.email=t@t commit -qm 1
-        echo untracked > src/new; rm deleted"""
-    subprocess.run(["sh", "-ec", script], check=True)
-    return tsq.directory / "work"
-
-
-def test_a_snapshot_runs_the_code_as_it_was_and_links_what_git_ignores(tsq, repository):
-    line = "cat code new model.ckpt ../data/set; echo {n} >> ../data/out"
-    tsq("add", "--snapshot", "--hold", "--param", "n=1,2", "--shell", line, cwd="src")
-    (repository / "src/code").write_text("v2\n")
-    tsq("release", "1-2")
-    assert logs(tsq, "1-2") == ["v1\nuntracked\nold\nprecious\n"] * 2
-    assert (repository / "data/out").read_text() == "1\n2\n"
-    first, second = (tsq.json("show", job)["snapshot"] for job in (1, 2))
-    head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
-    assert (first, first["commit"], first["dirty"]) == (second, head, True)
-    assert f"{head} (dirty)" in tsq("show", 1).stdout
-
-    tsq("edit", 2, "--snapshot")
-    tsq("retry", "--force", 2)
-    assert logs(tsq, "2")[0].startswith("v2\n")
-    tsq("clean", "--all")
-    assert list((tsq.home / "snapshots").iterdir()) == []
-    assert (repository / "data/set").read_text() == "precious\n"
-
-
-def test_removing_a_snapshot_spares_what_the_job_wrote(tsq, repository):
-    line = "echo best > result; echo more >> .gitignore; rm -r src; ln -s $OLDPWD/src mine"
-    job = tsq.wait(tsq.shell(line, "--snapshot", env={"OLDPWD": str(repository)}))
-    assert "kept the files that jobs wrote" in tsq("rm", 1).stderr
-    assert sorted(os.listdir(job.cwd)) == [".gitignore", "mine", "result"]
-    assert sorted(os.listdir("src")) == ["code", "model.ckpt", "new"]
-
-
-def test_a_snapshot_that_is_too_big_or_refused_leaves_nothing(tsq, repository):
-    tsq.refuses("add", "--snapshot", "-N", 9, "true")
-    with open("weights", "w") as weights:
-        weights.truncate(300 << 20)
-    assert "/weights" in tsq.refuses("add", "--snapshot", "true")
-    until(lambda: list((tsq.home / "snapshots").iterdir()) == [])
-
-
-def test_a_snapshot_keeps_output_directories_and_warns_of_live_code(tsq, repository):
-    subprocess.run("mkdir out logs; touch out/.gitkeep; ln -s $PWD/src/code link", shell=True)
-    line = "echo result > out/r; echo > logs/l; cat link"
-    tsq.shell(line, "--snapshot", "--hold")
-    assert "is the original" in tsq("add", "--snapshot", "cat", repository / "src/code").stderr
-    for line, text in [("PYTHONPATH=. true", "add to it"), ("true uv sync", "install beforehand")]:
-        assert text in tsq("add", "--snapshot", "--shell", line).stderr
-    assert tsq("add", "--snapshot", "--shell", "PYTHONPATH=.:$PYTHONPATH true").stderr == ""
-    assert tsq("add", "--snapshot", "cat", repository / "data/set").stderr == ""
-    (repository / "src/code").write_text("v2\n")
-    tsq("release", 1)
-    assert (logs(tsq, "1"), (repository / "out/r").read_text()) == (["v1\n"], "result\n")
-
-
 def test_edit_changes_dependencies_and_checks_a_new_command(tsq):
     tsq.add("--hold", "false")
     tsq("add", "--after", 1, "--param", "d=/tmp,/usr", "--cwd", "{d}", "pwd")
-    assert "--shell" in tsq.refuses("edit", 2, "echo b | cat", status=2)
-    assert "not on your PATH" in tsq.refuses("edit", 2, "pyhton")
+    assert "--shell" in tsq.refuses("edit", 2, "--", "echo b | cat", status=2)
+    assert "not on your PATH" in tsq.refuses("edit", 2, "--", "pyhton")
     assert "does not exist" in tsq.refuses("edit", 2, "--cwd", "/absent")
     tsq("edit", 2, "--after-any", 1, "-n", "in-{d}")
     tsq("edit", 3, "--after", "")
@@ -240,23 +177,26 @@ def test_edit_changes_dependencies_and_checks_a_new_command(tsq):
     assert "job 4 will stay skipped" in tsq("retry", 1).stderr
 
 
-def test_what_git_ignores_is_linked_when_it_appears_and_not_looked_at_again(tsq, repository):
-    for number in range(2000):
-        (repository / f"src/{number}.ckpt").touch()
-    tsq.shell("cat src/1999.ckpt src/late.ckpt new/deep/a.ckpt", "--snapshot", "--hold")
-    (repository / "new/deep").mkdir(parents=True)
-    (repository / "new/deep/code").touch()
-    for name in ("src/late.ckpt", "new/deep/a.ckpt"):
-        (repository / name).write_text(f"{name}\n")
-    until(lambda: time.time() - (repository / "src").stat().st_ctime > 1)
-    tsq("release", 1)
-    assert logs(tsq, "1") == ["src/late.ckpt\nnew/deep/a.ckpt\n"]
-    assert not os.path.lexists(f"{tsq.job(1).cwd}/new/deep/code")
-    copy = tsq.job(1).cwd
-    os.unlink(f"{copy}/src/0.ckpt")
-    (repository / "new/deep/b.ckpt").touch()
-    tsq("retry", "--force", 1)
-    tsq.wait(1)
-    assert [os.path.lexists(f"{copy}/{n}.ckpt") for n in ("src/0", "new/deep/b")] == [False, True]
-    tsq("rm", 1)
-    assert list((tsq.home / "snapshots").iterdir()) == []
+def test_a_new_command_needs_two_dashes(tsq):
+    tsq.add("--hold", "-n", "prep", "true")
+    tsq.add("--hold", "-n", "test", "true")
+    tsq("edit", "prep", "test", "-p", 3)
+    assert [(job.command, job.priority) for job in tsq.queue.list()] == [("true", 3)] * 2
+    assert "put -- before a new command" in tsq.refuses("edit", "prep", "echo", "hello")
+    assert "put -- before a new command" in tsq.refuses("clone", "prep", "test", status=2)
+    tsq("edit", "prep", "--", "echo", "--", "a")
+    assert [job.command for job in tsq.queue.list()] == ["echo -- a", "true"]
+
+
+@pytest.mark.parametrize(
+    "git", ["true", "git add .; git -c user.name=t -c user.email=t@t commit -qm 1"]
+)
+def test_a_clone_says_if_the_code_has_changed(tsq, git):
+    subprocess.run(f"git init -q; echo true > train.sh; {git}", shell=True, check=True)
+    tsq.wait(tsq.add("sh", "train.sh"))
+    tsq.wait(tsq.add("--snapshot", "sh", "train.sh"))
+    assert tsq("clone", 1).stderr == ""
+    subprocess.run("echo : > train.sh", shell=True, check=True)
+    assert tsq("clone", 1).stderr == "tsq: the code has changed since job 1 ran: train.sh\n"
+    assert tsq("clone", 2).stderr == ""
+    assert "has changed since job 2 ran" in tsq("clone", 2, "--snapshot").stderr

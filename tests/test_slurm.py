@@ -265,3 +265,20 @@ def test_functions_run_on_nodes(tsq, cluster):
     fine, bad = Executor(backend="slurm", gpus=1).submit_each(work, [2, 0])
     assert fine.result(60) == (0.5, until(lambda: tsq.job(1).slurm_id))
     assert isinstance(bad.exception(60), ZeroDivisionError)
+
+
+def test_a_job_files_setup_its_background_and_a_snapshot_work_on_a_node(tsq, cluster):
+    subprocess.run("git init -q; mkdir src; echo v1 > src/code", shell=True, check=True)
+    text = """cd src
+mkdir out
+export CUDA_VISIBLE_DEVICES=7
+(sleep 1; cp code out/model) & echo left
+wait
+cat out/model
+"""
+    added = tsq("add", "--backend", "slurm", "--snapshot", "--hold", "--from", "-", input=text)
+    assert "is taken as -G 1, since Slurm chooses" in added.stderr
+    Path("src/code").write_text("v2\n")
+    tsq("release", "1-2")
+    assert [job.state for job in tsq.wait("1-2")] == ["succeeded"] * 2
+    assert tsq.log(2) == Path("src/out/model").read_text() == "v1\n"

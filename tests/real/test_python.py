@@ -63,7 +63,8 @@ def test_the_pages_programs_print_what_it_says(tsq, training, where):
         said = re.findall(r'print\((?!"training).*  # (.*)', program)
         assert said
         assert set(said) <= set(output.splitlines())
-    assert {job.state for job in tsq.wait(tsq.queue.ids(), timeout=SLOW)} == {"succeeded"}
+    reasons = {job.reason for job in tsq.wait(tsq.queue.ids(), timeout=SLOW)}
+    assert reasons <= {None, "FloatingPointError: the loss is nan"}
 
 
 def test_the_pages_hydra_sweep_gives_its_table(tsq, training):
@@ -96,9 +97,65 @@ def test_options_may_refer_to_each_jobs_config(tsq, training):
 def test_optunas_sweeper_gets_the_values(tsq, training):
     sweeper = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "lr=interval(0,1)"]
     done = run(*SWEEP, *sweeper, "hydra.launcher.gpus=1")
-    rows = tsq.json("results", "app*", "--min", "value")
+    rows = tsq.json("results", "app", "--min", "value")
     assert len(rows) == 4
     assert f"Best value: {rows[0]['metrics']['value']}" in done.stdout
+
+
+def test_an_optuna_trial_is_refused_unless_its_study_has_a_storage(tsq, training):
+    source = """
+import optuna, sys, tsq
+def objective(trial):
+    return trial.suggest_float("lr", 0, 1) + trial.suggest_int("layers", 1, 3)
+study = optuna.create_study(storage=sys.argv[1] or None)
+trial = study.ask()
+trial.suggest_int("layers", 1, 3)
+study.tell(trial, tsq.Executor().submit(objective, trial).result())
+print(*sorted(study.best_params))
+"""
+    assert "would never reach its study" in run("python", "-c", source, "", status=1).stderr
+    assert run("python", "-c", source, "sqlite:///study.db").stdout == "layers lr\n"
+    assert list(tsq.job(1).params) == ["layers"]
+
+
+SAVES = """
+import hydra, os
+from hydra.core.hydra_config import HydraConfig
+@hydra.main(version_base=None, config_path=".", config_name="saves")
+def main(cfg):
+    with open(HydraConfig.get().runtime.output_dir + "/model", "w") as model:
+        model.write(str(cfg.seed))
+print("up")
+os.system(os.environ["GATE"])
+main()
+"""
+
+
+@pytest.mark.parametrize("how", ["plain", "snapshot"])
+def test_hydra_jobs_that_start_together_keep_their_own_models(tsq, training, how, monkeypatch):
+    gate = tsq.gate()
+    Path("saves.py").write_text(SAVES)
+    monkeypatch.setenv("GATE", gate.line)
+    Path("saves.yaml").write_text("seed: 0\n")
+    subprocess.run(["git", "init", "-q"], check=True)
+    options = ["-N", 0, *(["--snapshot"] if how == "snapshot" else [])]
+    tsq("add", *options, "--param", "seed=1..3", "python", "saves.py", "seed={seed}")
+    tsq.shell("PYTHONPATH=. python saves.py seed=4", *options)
+    tsq.queue.add(["python", "saves.py", "seed=5"], slots=0)
+    for seed in (6, 7):
+        tsq.add(
+            *options, "python", "saves.py", f"seed={seed}", "hydra.run.dir=logs/${now:%F_%H-%M-%S}"
+        )
+    tsq.add(*options, "python", "saves.py", "seed=8", "hydra.run.dir=mine")
+    for job in range(1, 9):
+        tsq.prints(job, "up")
+    gate.open()
+    assert {job.state for job in tsq.wait("1-8", timeout=SLOW)} == {"succeeded"}
+    models = [
+        sorted(path.read_text() for path in Path().glob(f"{pattern}/model"))
+        for pattern in ("outputs/????-??-??/??-??-??", "logs/*", "mine")
+    ]
+    assert models == [["1", "2", "3", "4", "5"], ["6", "7"], ["8"]]
 
 
 def test_ctrl_c_cancels_the_sweep(tsq, training, monkeypatch):

@@ -5,6 +5,9 @@ import subprocess
 
 from tests.support.harness import ROOT
 
+# One with a here-document, or one whose lines end with backslashes.
+COMMAND = r".*<<'END'\n(?s:.*?)\nEND|(?:.*\\\n)*.*"
+
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
@@ -17,7 +20,7 @@ def replay(page):
     shows it reporting a job that did not. Blocks of any other language are not run.
     """
     sessions = "".join(blocks(page, "console"))
-    for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", sessions):
+    for command, shown in re.findall(rf"(?m)^\$ ({COMMAND})\n((?:[^$].*\n)*)", sessions):
         done = subprocess.run(["bash", "-c", command], capture_output=True, text=True, timeout=90)
         assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
         # How long the jobs took is up to the machine.

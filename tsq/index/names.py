@@ -56,6 +56,9 @@ class Names:
         in_round = "= ?1 AND batch IN (SELECT value FROM json_each(?2))"
         return self._jobs(in_round, name, json.dumps(batches))
 
+    def batches_that_reused(self, name: str, job: int) -> list[float]:
+        return self._column("SELECT batch FROM reused WHERE id = ? AND name = ?", job, name)
+
     def every_round(self, name: str, *, own_only: bool = False) -> list[int]:
         return self._jobs("= ?1", name, own_only=own_only)
 

@@ -47,6 +47,17 @@ class Delivered(NamedTuple):
     to: str  # Its own path in the work tree, or else one beside that.
     arrived: Stamp
     is_appended_to: bool = False  # Others add to the file in the work tree too.
+    shared_inode: int | None = None  # If the two are one file, which may have grown since.
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether the work tree still has what was delivered, and nothing of anyone else's."""
+        try:
+            status = os.lstat(self.to)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        is_same = status.st_ino == self.shared_inode or stamp(status) == list(self.arrived)
+        return is_same and not self.is_appended_to
 
 
 class Ledger(NamedTuple):

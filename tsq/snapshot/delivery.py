@@ -14,7 +14,7 @@ import subprocess
 from collections.abc import Iterator
 
 from tsq.linux import files
-from tsq.snapshot.copy import Contents, Copy, Delivered, Ledger, is_within, stamp, stamp_of
+from tsq.snapshot.copy import Contents, Copy, Delivered, Ledger, is_within, stamp
 
 _PIECE = 1 << 20
 
@@ -174,15 +174,14 @@ class Delivery:
     def _deliver_file(self, path: str, status: os.stat_result) -> None:
         last = self._last_known(path)
         destination = last.to if last else path
-        source, there = self._copy.inside(path), stamp_of(destination)
+        source = self._copy.inside(path)
         is_appended_to = False
-        is_as_we_left_it = last and not last.is_appended_to and there == list(last.arrived)
         is_plain = stat.S_ISREG(status.st_mode)
-        if there is None:
+        if not os.path.lexists(destination):
             self._put(path, destination)
         elif os.path.samestat(status, os.lstat(destination)):
             pass  # They are one file.
-        elif is_as_we_left_it or (not is_plain and os.path.islink(destination)):
+        elif (last and last.is_untouched) or (not is_plain and os.path.islink(destination)):
             self._put(path, destination)
         elif is_plain and os.path.isfile(destination) and filecmp.cmp(source, destination, False):
             pass
@@ -192,9 +191,10 @@ class Delivery:
         else:
             destination = self._settle_clash(path, status)
             self._put(path, destination)
-        arrived = stamp(os.lstat(destination))
+        arrived = os.lstat(destination)
+        shared_inode = status.st_ino if os.path.samestat(status, arrived) else None
         self._ledger.delivered[path] = Delivered(
-            stamp(status), destination, arrived, is_appended_to
+            stamp(status), destination, stamp(arrived), is_appended_to, shared_inode
         )
 
     def _repeat_removals(self, contents: Contents) -> None:
@@ -205,7 +205,7 @@ class Delivery:
             last = self._last_known(path)
             if self._copy.is_the_users(path) or last is None:
                 continue
-            if path not in contents.links and stamp_of(last.to) == list(last.arrived):
+            if path not in contents.links and last.is_untouched:
                 (os.unlink if path in self._ledger.delivered else self._to_the_attic)(last.to)
             self._ledger.delivered.pop(path, None)
             if self._copy.name_of(path):

@@ -4,7 +4,7 @@ import os
 import time
 
 from tsq.snapshot import links
-from tsq.snapshot.copy import Copy, Ledger
+from tsq.snapshot.copy import Contents, Copy, Ledger
 from tsq.snapshot.delivery import Delivery, replace_with_links
 
 
@@ -12,6 +12,15 @@ def _note_links(copy: Copy, ledger: Ledger) -> Ledger:
     """Note the links as they are now, so that a job's deleting one can be told later."""
     linked_at = time.time_ns()
     return ledger._replace(links=list(copy.contents().links), linked_at=linked_at)
+
+
+def _forget_what_is_missing(copy: Copy, contents: Contents, ledger: Ledger) -> None:
+    """Take no file for deleted by a job if it was gone before. A cleaner may have been there."""
+    copied = {copy.root + name for name in copy.manifest.untracked}
+    missing = copied - contents.files.keys() - set(ledger.given_up)
+    ledger.given_up.extend(path for path in missing if not copy.is_the_users(path))
+    for path in ledger.delivered.keys() - contents.files.keys():
+        del ledger.delivered[path]
 
 
 def enter(copy: Copy, job: int, has_parents: bool) -> list[str]:
@@ -25,6 +34,7 @@ def enter(copy: Copy, job: int, has_parents: bool) -> list[str]:
             ):  # What those have changed so far must not be taken for the new state.
                 delivery.run()
             contents = copy.contents()
+            _forget_what_is_missing(copy, contents, ledger)
             links.drop_dead_links(copy, contents)
             if has_parents:
                 links.give_up_outdated(copy, contents, ledger)

@@ -49,7 +49,7 @@ def name_added_jobs(
     for name in {*names.shared_with_earlier(new_ids), *filter(None, [typed])}:
         to_join = _batch_that_goes_on(shared, name, before=new_ids.start)
         if relative and name in (relative.name, relative.sweep):
-            to_join.append(relative.batch)
+            to_join += [relative.batch, *names.batches_that_reused(name, relative.id)]
         if to_join:
             names.join(name, [*to_join, batch])
         else:

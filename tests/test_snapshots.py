@@ -1,0 +1,296 @@
+"""`--snapshot`: a job runs the code as it was, and leaves its files where it would without one."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import Tsq, kill, until
+
+PROJECT = """
+    git init -q; printf 'data/\\nold/\\n*.ckpt\\n' > .gitignore; mkdir data old src kept empty
+    echo precious > data/set; echo old > src/model.ckpt; echo v1 > src/code; echo x > deleted
+    echo stale > old/stale; touch kept/.gitkeep; echo 'print("v1")' > train.py; echo a > table.csv
+    ln -s ../config.toml outside; git add .; git -c user.name=t -c user.email=t@t commit -qm 1
+    echo untracked > src/new; rm deleted; mkdir runs; echo earlier | tee runs/best > runs/x
+"""
+
+
+def sh(script, **options):
+    subprocess.run(["bash", "-ec", script], check=True, **options)
+
+
+def logs(tsq, selector):
+    return [tsq.log(job.id) for job in tsq.wait(selector)]
+
+
+def tree(top):
+    """Each path below a directory, with what it holds."""
+    found = {}
+    for path in Path(top).rglob("*"):
+        name = str(path.relative_to(top))
+        if path.is_symlink():
+            found[name] = f"-> {os.readlink(path).removeprefix(str(top))}"
+        elif ".git" not in path.parts and "__pycache__" not in path.parts:
+            found[name] = path.read_bytes() if path.is_file() else None
+    return found
+
+
+@pytest.fixture
+def repository(tsq):
+    sh(PROJECT)
+    return tsq.directory / "work"
+
+
+@pytest.fixture(params=["one filesystem", "two filesystems"])
+def anywhere(request, tsq):
+    """A queue on the work tree's filesystem, or on another."""
+    if request.param == "one filesystem":
+        yield tsq
+        return
+    directory = tempfile.mkdtemp(prefix="tsq test ", dir="/dev/shm")
+    yield Tsq(tsq.directory, Path(directory, "queue"))
+    shutil.rmtree(directory, ignore_errors=True)
+
+
+def test_it_runs_the_code_as_it_was_and_links_what_git_ignores(tsq, repository):
+    line = "cat code new model.ckpt ../data/set; echo {n} >> ../data/out"
+    tsq("add", "--snapshot", "--hold", "--param", "n=1,2", "--shell", line, cwd="src")
+    (repository / "src/code").write_text("v2\n")
+    tsq("release", "1-2")
+    assert logs(tsq, "1-2") == ["v1\nuntracked\nold\nprecious\n"] * 2
+    assert (repository / "data/out").read_text() == "1\n2\n"
+    first, second = (tsq.json("show", job)["snapshot"] for job in (1, 2))
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    assert (first, first["commit"], first["dirty"]) == (second, head, True)
+    assert f"{head} (dirty)" in tsq("show", 1).stdout
+
+    tsq("edit", 2, "--snapshot")
+    tsq("retry", "--force", 2)
+    assert logs(tsq, "2")[0].startswith("v2\n")
+    tsq("clean", "--all")
+    assert list((tsq.home / "snapshots").iterdir()) == []
+    assert (repository / "data/set").read_text() == "precious\n"
+
+
+SHELL_WRITES = """
+    mkdir -p new/deep nothing; echo 1 > new/deep/model; echo 2 > top; echo 3 > src/fresh.ckpt
+    echo 4 > kept/a; echo 5 > empty/a; echo 6 >> table.csv; echo 7 > runs/best; rm runs/x
+    mkdir tmp; echo 8 > tmp/model; mv tmp final; ln -s "$PWD/final" latest; ln -s new/deep best
+    echo early > old/early; sleep 0.05; rm -rf old; mkdir old; echo 9 > old/model
+    mv src/model.ckpt src/before.ckpt; echo 10 > src/model.ckpt; cp -r data backup
+    mkdir ../beside; cat ../corpus > ../beside/copy
+"""
+PYTHON_WRITES = """python -c '
+import os, pathlib, shutil, tempfile
+os.makedirs("new/deep"); pathlib.Path("new/deep/model").write_text("1")
+shutil.rmtree("old"); os.mkdir("old"); open("old/model", "w").write("2")
+staging = tempfile.mkdtemp(dir="."); open(staging + "/model", "w").write("3")
+os.rename(staging, "final"); os.replace("data", "new/data"); os.rmdir("empty")
+with tempfile.TemporaryDirectory(dir=".") as gone: open(gone + "/x", "w").close()
+open("part", "w").write("4"); os.replace("part", "src/model.ckpt")
+open("log", "a").write("5"); os.rename("log", "log.1"); open("log", "a").write("6")
+os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
+'"""
+
+
+@pytest.mark.parametrize("line", [SHELL_WRITES, PYTHON_WRITES], ids=["shell", "python"])
+def test_the_work_tree_ends_as_it_would_without_a_snapshot(anywhere, line):
+    tsq = anywhere
+    with_one, without = tsq.directory / "with", tsq.directory / "without"
+    for top in (with_one, without):
+        (top / "project").mkdir(parents=True)
+        sh(f"echo corpus > ../corpus; {PROJECT}", cwd=top / "project")
+    sh(line, cwd=without / "project")
+    job = tsq.wait(tsq.shell(f"set -e; {line}", "--snapshot", cwd=with_one / "project"))
+    assert (job.state, job.reason) == ("succeeded", None), tsq.log(job.id)
+    assert tree(with_one) == tree(without)
+    assert tsq("rm", 1).stderr == ""
+    assert (tree(with_one), os.listdir(tsq.home / "snapshots")) == (tree(without), [])
+
+
+@pytest.mark.parametrize("training", [["--snapshot"], []])
+@pytest.mark.parametrize("evaluation", [["--snapshot"], []])
+def test_a_dependent_reads_the_new_model_and_not_an_older_one(
+    tsq, repository, training, evaluation
+):
+    line = "mkdir -p out/{n}; echo new {n} | tee out/{n}/model runs/{n} >/dev/null"
+    tsq("add", *training, "--hold", "-n", "train", "--param", "n=best,x", "--shell", line)
+    tsq("add", *evaluation, "--after-each", "train", "cat", "out/{n}/model", "runs/{n}")
+    tsq("release", "train")
+    assert logs(tsq, "3-4") == ["new best\nnew best\n", "new x\nnew x\n"]
+
+
+def test_a_member_that_ends_does_not_disturb_one_that_is_writing(anywhere, repository):
+    tsq = anywhere
+    tsq("slots", 2)
+    gate = tsq.gate()
+    line = f"""
+        mkdir -p out/{{n}}; echo {{n}} >> all; cd out/{{n}}; exec 3> part; echo begun >&3
+        if [ {{n}} = slow ]; then {gate.line}
+        else until [ -s ../slow/part ]; do sleep 0.05; done; fi
+        echo ended >&3; mv part model; echo {{n}} >> ../../all"""
+    tsq("add", "--snapshot", "--param", "n=slow,quick", "--shell", line)
+    assert (tsq.wait(2).state, Path("out/quick/model").read_text()) == (
+        "succeeded",
+        "begun\nended\n",
+    )
+    gate.open()
+    assert (tsq.wait(1).state, tsq.job(1).reason) == ("succeeded", None)
+    assert tree(repository / "out/slow") == {"model": b"begun\nended\n"}
+    assert sorted(Path("all").read_text().split()) == ["quick", "quick", "slow", "slow"]
+
+
+def test_jobs_of_two_snapshots_share_new_directories_as_they_would_without(tsq, repository):
+    tsq("slots", 2)
+    gate = tsq.gate()
+    source = f"""
+import itertools, os, subprocess
+for version in itertools.count():
+    try: os.makedirs(f"logs/version_{{version}}"); break
+    except FileExistsError: pass
+with open("scores", "a") as scores: print(version, file=scores)
+print("made"); subprocess.run({gate.argv})
+os.system(f"echo {{version}} >> table.csv")
+"""
+    for _ in range(2):
+        tsq.prints(tsq.python(source, "--snapshot"), "made")
+    assert sorted(os.listdir("logs")) == ["version_0", "version_1"]
+    gate.open()
+    assert [job.reason for job in tsq.wait("1-2")] == [None, None]
+    assert Path("scores").read_text() == "0\n1\n"
+    assert sorted(Path("table.csv").read_text().split()) == ["0", "1", "a"]
+
+
+def test_later_edits_are_never_overwritten_and_both_versions_are_kept(tsq, repository):
+    tsq.shell("echo job | tee src/code train.py; rm table.csv", "--snapshot", "--hold")
+    Path("src/code").write_text("mine\n")
+    tsq("release", 1)
+    assert "the job's version is src/code.snapshot" in tsq.wait(1).reason
+    held = {name: Path(name).read_text() for name in ("src/code", "src/code.snapshot", "train.py")}
+    assert held == {"src/code": "mine\n", "src/code.snapshot": "job\n", "train.py": "job\n"}
+    assert Path("table.csv").exists()
+    Path("train.py").write_text("mine\n")
+    tsq("clone", 1, "--", "cat", "train.py")
+    assert (logs(tsq, "2"), Path("train.py").read_text()) == (["job\n"], "mine\n")
+
+
+def test_what_a_job_deleted_through_a_link_is_kept_until_the_job_is_removed(tsq, repository):
+    tsq.wait(tsq.shell("rm -rf data", "--snapshot"))
+    (kept,) = Path(".git/tsq-replaced").rglob("set")
+    assert (Path("data").exists(), kept.read_text()) == (False, "precious\n")
+    tsq("rm", 1)
+    assert not kept.exists()
+
+
+def test_a_damaged_copy_deletes_nothing_in_the_work_tree(tsq, repository):
+    before = tree(repository)
+    copy = tsq.job(tsq.add("--snapshot", "--hold", "true")).cwd
+    sh("rm -rf data old src runs train.py", cwd=copy)
+    tsq("release", 1)
+    assert (tsq.wait(1).state, tree(repository)) == ("succeeded", before)
+
+
+def test_absolute_paths_lead_to_the_copy(tsq, repository):
+    alias = tsq.directory / "alias"
+    alias.symlink_to(repository)
+    Path("run.sh").write_text(f"cd {repository}\ncat src/code\n")
+    Path("Makefile").write_text(f"all:\n\t@python {repository}/train.py\n")
+    Path("uses.py").write_text(f"import sys; sys.path.insert(0, '{repository}'); import train")
+    tsq("pause")
+    tsq.add("--snapshot", "cat", repository / "src/code")
+    tsq.add("--snapshot", "sh", "-c", 'cat "${1#--c=}"', "sh", f"--c={alias}/src/code")
+    tsq.shell(f'cat "{repository}/src/code"', "--snapshot")
+    tsq.shell("cat $PWD/src/code", "--snapshot")
+    tsq.shell("cat $ROOT/src/code", "--snapshot", env={"ROOT": str(repository)})
+    tsq.add("--snapshot", "bash", repository / "run.sh")
+    tsq.add("--snapshot", "make", "--no-print-directory")
+    tsq.add("--snapshot", "python", "uses.py")
+    tsq.add("--snapshot", "echo", repository / "data/set", f"host:{repository}/src")
+    Path("src/code").write_text("v2\n")
+    Path("train.py").write_text("print('v2')\n")
+    tsq("resume")
+    assert logs(tsq, "1-8") == ["v1\n"] * 8
+    assert logs(tsq, "9") == [f"{repository}/data/set host:{repository}/src\n"]
+
+
+def test_a_pythonpath_that_is_replaced_still_imports_from_the_copy(tsq, repository):
+    program = (
+        "python -c 'import sitecustomize; print(sitecustomize.__file__, *__import__(\"sys\").path)'"
+    )
+    Path("run.sh").write_text(f"export PYTHONPATH=/mine\n{program}\n")
+    tsq.shell(f"PYTHONPATH=/mine {program}", "--snapshot")
+    tsq.add("--snapshot", "bash", "run.sh")
+    for log in logs(tsq, "1-2"):
+        assert "/tsq/runner/site/plugins /mine " in log
+    assert "install beforehand" in tsq("add", "--snapshot", "--shell", "true uv sync").stderr
+
+
+def test_data_that_appears_later_is_seen_and_later_code_is_not(tsq, repository):
+    tsq.shell("ls . src | grep later", "--snapshot", "--hold")
+    sh("mkdir later_data later_package; touch later_package/__init__.py later.py src/later.ckpt")
+    sh("touch later.md; git add later.md")
+    tsq("release", 1)
+    assert logs(tsq, "1") == ["later_data\nlater.ckpt\n"]
+
+
+def test_a_checkpoint_that_git_does_not_ignore_is_not_copied(tsq, repository):
+    with open("runs/weights", "w") as weights:
+        weights.truncate(300 << 20)
+    assert tsq.wait(tsq.add("--snapshot", "test", "-L", "runs")).state == "succeeded"
+
+
+def test_a_snapshot_that_is_too_big_or_refused_leaves_nothing(tsq, repository):
+    tsq.refuses("add", "--snapshot", "-N", 9, "true")
+    with open("corpus", "w") as corpus:
+        corpus.write("text " * 2000)
+        corpus.truncate(300 << 20)
+    assert "/corpus" in tsq.refuses("add", "--snapshot", "true")
+    until(lambda: list((tsq.home / "snapshots").iterdir()) == [])
+
+
+def test_the_files_of_a_lost_job_reach_the_work_tree(tsq, repository):
+    tsq.shell("echo 1 > model; echo saved; sleep 600", "--snapshot")
+    tsq.prints(1, "saved")
+    kill(tsq.job(1).runner_pid)
+    assert (tsq.wait(1).state, Path("model").read_text()) == ("lost", "1\n")
+
+
+def test_a_servers_files_reach_its_clients(tsq, repository):
+    tsq.shell("echo 1 > address; echo up; sleep 600", "--snapshot", "--ready", "up", "-N", 0)
+    assert logs(tsq, str(tsq.add("--needs", 1, "cat", "address"))) == ["1\n"]
+
+
+def test_a_job_whose_files_cannot_be_delivered_fails_and_they_are_kept(tsq, repository):
+    gate = tsq.gate()
+    tsq.prints(
+        tsq.shell(f"mkdir out; echo 1 > out/model; echo saved; {gate.line}", "--snapshot"), "saved"
+    )
+    Path("out").touch()
+    gate.open()
+    job = tsq.wait(1)
+    assert (job.state, f"its files are still in {job.cwd}" in job.reason) == ("failed", True)
+    assert "kept the files that jobs wrote" in tsq("rm", 1).stderr
+    assert Path(job.cwd, "out/model").read_text() == "1\n"
+
+
+def test_a_job_that_was_added_from_a_snapshot_keeps_it_and_writes_to_the_work_tree(tsq, repository):
+    tsq.wait(tsq.shell("tsq add --hold cp src/code copied", "--snapshot"))
+    Path("src/code").write_text("v2\n")
+    tsq("clean", "--all")
+    tsq("release", 2)
+    assert (tsq.wait(2).state, Path("copied").read_text()) == ("succeeded", "v1\n")
+    tsq("clean", "--all")
+    assert os.listdir(tsq.home / "snapshots") == []
+
+
+def test_once_knows_the_same_code_in_another_snapshot(tsq, repository):
+    def add(*options):
+        return tsq.wait(tsq.shell("echo output > runs/best", "--once", *options)).id
+
+    assert [add("--snapshot"), add("--snapshot"), add()] == [1, 1, 2]
+    Path("train.py").write_text("print('v2')\n")
+    assert add("--snapshot") == 3
