@@ -93,7 +93,6 @@ def test_a_list_of_dicts_is_one_sweep_with_numbers_as_words(tsq):
     for param, why in [
         ([{"lr": 1, "sede": 2}], "sede is never used"),
         ([{"lr": 1}, {}], "has no lr"),
-        ([], "the list is empty"),
         ([{"lr": 1}, 2], "2 is not a dict"),
         ([{"tsq.id": 1}], "cannot be a parameter"),
     ]:

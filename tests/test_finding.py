@@ -4,16 +4,17 @@ import pytest
 
 
 def test_a_name_says_which_jobs_it_leaves_out_and_a_pattern_takes_all(tsq):
-    for _ in range(3):
-        tsq.queue.add("true", name="eval", hold=True)
-    said = "eval means its latest add, which leaves out jobs 1-2; 'eval*' takes those too"
+    for _ in range(2):
+        tsq.wait(tsq.queue.add("true", name="eval"))
+    tsq.queue.add("true", name="eval", hold=True)
+    said = "eval has started afresh since jobs 1-2; 'eval*' takes those too"
     assert said in tsq("list", "eval").stderr
     assert said in tsq("add", "--after", "eval", "true").stderr
     assert said in tsq("kill", "eval").stderr
     assert said in tsq("wait", "eval", status=1).stderr
-    assert "leaves out" not in tsq("list", "eval", "1-2").stderr
-    assert tsq("cancel", "eval*").stderr == ""
-    assert tsq.queue.ids(state="cancelled") == [1, 2, 3]
+    assert "afresh" not in tsq("list", "eval", "1-2").stderr
+    assert tsq("rm", "eval*").stderr == ""
+    assert tsq.queue.ids() == [4]
 
 
 def test_only_the_star_is_special_and_a_jobs_own_name_comes_first(tsq):

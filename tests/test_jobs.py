@@ -13,8 +13,11 @@ import pytest
 from tests.support.harness import BIN, alive, until
 from tests.support.terminal import Terminal
 from tsq.api.waiting import looks
+from tsq.home.programs import python_path
 
 AWKWARD = [b"", b"two words", b"$HOME `id` *", b"-x", b"new\nline", b"\xff\xfe", "é😀".encode()]
+
+(PLUGINS,) = python_path(in_a_snapshot=False)
 
 
 def test_arguments_environment_directory_umask_and_limits_arrive_unchanged(tsq):
@@ -54,6 +57,8 @@ def test_tsq_adds_only_its_own_variables(tsq, locale):
         "TSQ_JOB_ID": "1",
         "TSQ_ATTEMPT": "1",
         "TSQ_RESULT": f"{tsq.home}/jobs/1/1/returned.json",
+        "TSQ_SECONDS": f"{tsq.home}/seconds",
+        "PYTHONPATH": PLUGINS,
         "PYTHONUNBUFFERED": "1",
         "CUDA_VISIBLE_DEVICES": "",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -131,7 +136,7 @@ def test_the_jobs_python_path_does_not_reach_tsq(tsq):
         (tsq.directory / "work" / name).write_text("raise SystemExit('imported')")
     job = tsq.shell("echo $PYTHONPATH", env={"PYTHONPATH": "/nowhere"})
     assert tsq.wait(job).state == "succeeded"
-    assert tsq.log(job) == "/nowhere\n"
+    assert tsq.log(job) == f"{PLUGINS}:/nowhere\n"
 
 
 def test_priority_then_arrival_decides_the_order_and_slots_the_width(tsq):

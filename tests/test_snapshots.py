@@ -226,7 +226,15 @@ def test_a_pythonpath_that_is_replaced_still_imports_from_the_copy(tsq, reposito
     tsq.add("--snapshot", "bash", "run.sh")
     for log in logs(tsq, "1-2"):
         assert "/tsq/runner/site/plugins /mine " in log
-    assert "install beforehand" in tsq("add", "--snapshot", "--shell", "true uv sync").stderr
+
+
+def test_an_environment_that_a_job_installs_into_points_back_while_it_runs(tsq, repository):
+    packages = Path("data/lib/python3/site-packages")
+    packages.mkdir(parents=True)
+    Path("data/pyvenv.cfg").touch()
+    tsq.shell(f"echo $PWD/src > {packages}/project.pth; echo installed; sleep 600", "--snapshot")
+    tsq.prints(1, "installed")
+    until(lambda: (packages / "project.pth").read_text() == f"{repository}/src\n")
 
 
 def test_data_that_appears_later_is_seen_and_later_code_is_not(tsq, repository):

@@ -3,8 +3,6 @@
 import subprocess
 from pathlib import Path
 
-import pytest
-
 
 def ids(done):
     return list(map(int, done.stdout.split()))
@@ -67,11 +65,8 @@ def test_once_leaves_out_what_waits_runs_or_succeeded(tsq):
     assert [job["id"] for job in tsq.json("add", *again)] == [1, 5, 3, 4, 6]
     tsq("add", "-n", "all", *again)
     assert tsq.queue.select("all") == [1, 3, 4, 5, 6]
-    assert (
-        ids(tsq("add", "-n", "all", "-e", "A=1", *again))
-        == tsq.queue.select("all")
-        == [*range(7, 12)]
-    )
+    assert ids(tsq("add", "-n", "all", "-e", "A=1", *again)) == [*range(7, 12)]
+    assert tsq.queue.select("all") == [1, *range(3, 12)]
     assert ids(tsq("add", "--once", "--from", "-", input="é\nb\né\n")) == [12, 13, 12]
     assert tsq.add("--once", "--shell", "é") == 12
     assert tsq.add("--once", "--cwd", "/", "--shell", "é") == 14
@@ -114,30 +109,16 @@ def test_keys_may_hold_dots_and_ranges_may_have_a_step(tsq):
         assert done.stderr.count("is one value") == warns, value
 
 
-@pytest.mark.parametrize(
-    ("words", "mend"),
-    [
-        ("python app.py n={n}", "hydra.run.dir"),
-        ("python -m app n={n} hydra.run.dir=runs", "hydra.run.dir"),
-        ("python app.py -m n={n}", "hydra.sweep.dir"),
-        ("python app.py n={n} hydra.run.dir=runs/{tsq.id}", None),
-        ("python app.py hydra.run.dir=runs/{n}", None),
-        ("python plain.py n={n}", None),
-    ],
-)
-def test_a_hydra_sweep_without_directories_gets_a_warning(tsq, words, mend):
-    Path("app.py").write_text("import hydra\n@hydra.main(version_base=None)\ndef main(c): ...\n")
-    Path("plain.py").write_text("# Not @hydra.main(...)\n")
-    said = tsq("add", "--dry-run", "--param", "n=1,2", *words.split()).stderr
-    assert f"add {mend}=runs/{{tsq.id}}" in said if mend else "Hydra" not in said
+def test_a_sweep_that_gives_hydra_one_directory_gets_a_warning(tsq):
+    words = "add", "--hold", "--param", "a=1,2", "--param", "b=1,2", "echo", "{a}", "{b}"
+    for directory, is_shared in {"{b}": True, "{a}-{b}": False, "{tsq.id}": False}.items():
+        said = tsq(*words, f"hydra.run.dir=runs/{directory}").stderr
+        assert ("put {tsq.id} in it" in said) == is_shared
 
 
-def test_hydra_jobs_that_follow_a_sweep_or_collide_in_pairs_get_it_too(tsq):
-    Path("app.py").write_text("@hydra.main()\ndef main(c): ...\n")
-    words = "--hold", "--param", "a=1,2", "--param", "b=1,2", "python", "app.py", "a={a}"
-    assert "Hydra" in tsq("add", *words, "hydra.run.dir=runs/{b}").stderr
-    said = tsq("add", "--after-each", "1-2", "python", "app.py", "{b}", "{tsq.parent}").stderr
-    assert ("Hydra" in said, "did you mean tsq.parent_id" in said) == (True, True)
+def test_a_misspelt_placeholder_of_tsqs_own_is_refused(tsq):
+    assert "did you mean tsq.id?" in tsq.refuses("add", "echo", "runs/{tsq.idd}", status=2)
+    assert "left as it is" in tsq("add", "echo", "f('{tsq.idd}')").stderr
 
 
 def git(line):

@@ -107,8 +107,9 @@ def test_a_variable_that_is_set_for_each_job_is_not_repeated_for_the_rest():
     assert read_job_file(text, None).jobs[-1] == "{ lr=2999; export B=2999; }; train $lr"
 
 
-@pytest.mark.parametrize("line", ["a " * 16_000_000, "$(" * 1_000_000, "'" + "a" * 30_000_000])
-def test_a_huge_line_is_refused_quickly(line):
+@pytest.mark.parametrize("piece", ["a ", "$(", "a \\\n", "aa"])
+def test_a_huge_line_is_refused_quickly(piece):
+    line = piece * 8_000_000
     began = time.process_time()
     with pytest.raises(BadLine, match="line 1"):
         read_job_file(line, None)

@@ -11,7 +11,7 @@ from tsq.core.errors import UsageError
 from tsq.core.job.record import Task
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.schedule.needs import Need
-from tsq.core.sweep.members import count_jobs, fill, parse_parameters, shell_lines
+from tsq.core.sweep.members import count_jobs, fill, parse_parameters
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,6 @@ def test_the_limit_on_a_sweeps_text_counts_its_values():
     assert count_jobs([["echo", "{n}", "{v}"]], options) == 5000
     with pytest.raises(UsageError, match="256M"):
         count_jobs([["echo", "{n}", "{v}{v}"]], options)
-
-
-def test_continued_lines_are_joined_in_linear_time():
-    # Joined in quadratic time, this would take hours.
-    assert shell_lines("a \\\n" * 1_000_000 + "# b\n \\\n# c\nd") == ["a " * 1_000_000 + "# b", "d"]
 
 
 def test_equal_needs_have_one_key():

@@ -88,10 +88,11 @@ def jobs_and_command(job: str, rest: list[str] | None) -> tuple[list[str], list[
     """Split the arguments of a command that keeps the `--` into its jobs and its new command."""
     words = [job, *(rest or ())]
     if job == "--":  # It stood before the job, whose name may begin with a dash.
-        words.pop(0)
-    if "--" not in words[1:]:
+        job, *command = words[1:]
+        return [job], command[1:] if command[:1] == ["--"] else command
+    if "--" not in words:
         return words, []
-    dashes = words.index("--", 1)
+    dashes = words.index("--")
     return words[:dashes], words[dashes + 1 :]
 
 

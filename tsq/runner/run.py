@@ -16,7 +16,7 @@ from tsq.home.programs import RUNNER
 from tsq.home.startup import start_daemon
 from tsq.linux import process
 from tsq.linux.machine import host_name
-from tsq.runner import shared_environment, spawn
+from tsq.runner import spawn
 from tsq.runner.environment import (
     environment,
     wants_port,
@@ -84,19 +84,17 @@ def _run(
 ) -> Outcome | None:
     """Run an attempt that has not begun. Return None if another runner begins it first."""
     process.adopt_orphans()
-    supervisor = Supervisor(attempt, spec, handover, foreground)
     stay = Stay(attempt.home, spec)
-    supervisor.summariser.before_ready = stay.deliver_so_far
+    supervisor = Supervisor(attempt, spec, handover, foreground, stay)
     try:
         started = _marker(spec, supervisor)
         if not attempt.mark_started(started):
             return None
         attempt.set_room_aside()
-        env = _execute(attempt, spec, handover, supervisor, stay, foreground)
+        _execute(attempt, spec, handover, supervisor, stay, foreground)
         leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
         supervisor.output.drain()
         supervisor.summariser.update(supervisor.output.tail, is_over=True)
-        shared_environment.restore_environments(spec.task, env)
         outcome = stay.end(_outcome(supervisor, started, leftovers))
         _publish(attempt, outcome, handover)
         if supervisor.console:  # Once that is closed, the terminal adds carriage returns again.
@@ -131,8 +129,8 @@ def _execute(
     supervisor: Supervisor,
     stay: Stay,
     foreground: Foreground | None,
-) -> dict[str, str]:
-    """Run the job until it exits or must stop, and return the environment that it had."""
+) -> None:
+    """Run the job until it exits or must stop."""
     sinks = [stream.sink for stream in supervisor.output.streams]
     port: int | None = None
     reservation: socket.socket | None = None
@@ -160,7 +158,7 @@ def _execute(
         pid = _start(spec, context, setup, supervisor.console)
     except spawn.LaunchError as error:
         supervisor.request_stop(Stop(inert(str(error)), "launch"))
-        return {}
+        return
     finally:
         for sink in sinks:
             os.close(sink)
@@ -168,7 +166,6 @@ def _execute(
     supervisor.watch(pid)
     if reservation:
         reservation.close()
-    return env
 
 
 def _load_context(attempt: Attempt, spec: Spec) -> Context:

@@ -11,13 +11,14 @@ from tsq.core.units import KIB
 
 # The variables that may name a job's Python environment.
 _ENVIRONMENTS = ("UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV", "CONDA_PREFIX")
+_PACKAGES = "lib/python*/site-packages"
 # The files of an environment into which an installer writes a project's path, or the path by which
 # it reached the environment.
 _POINTERS = (
     "bin/*",
-    "lib/python*/site-packages/*.pth",
-    "lib/python*/site-packages/*editable*.py",
-    "lib/python*/site-packages/*.dist-info/direct_url.json",
+    f"{_PACKAGES}/*.pth",
+    f"{_PACKAGES}/*editable*.py",
+    f"{_PACKAGES}/*.dist-info/direct_url.json",
 )
 _LARGEST_POINTER = 64 * KIB
 
@@ -51,18 +52,42 @@ def default_variables(task: Task, env: Mapping[str, str | None]) -> dict[str, st
     return {"UV_NO_SYNC": "1"} if is_shared else {}
 
 
-def restore_environments(task: Task, env: Mapping[str, str | None]) -> None:
-    """Point back at the work tree whatever a `uv sync` or `pip install -e` pointed at the copy."""
-    if not task.snapshot:
-        return
-    copy, root = task.snapshot["path"], task.snapshot["root"]
-    named = (env.get(name) or "" for name in _ENVIRONMENTS)
-    for prefix in {*_linked_environments(task), *filter(os.path.isabs, named)}:
+class Guard:
+    """Points back at the work tree whatever a `uv sync` or `pip install -e` pointed at the copy.
+
+    Until then, the user's other programs would import from the copy. The job itself still does.
+    """
+
+    def __init__(self, task: Task, env: Mapping[str, str]) -> None:
+        assert task.snapshot
+        self._copy, self._root = task.snapshot["path"], task.snapshot["root"]
+        named = (env.get(name, "") for name in _ENVIRONMENTS)
+        self._prefixes = {*_linked_environments(task), *filter(os.path.isabs, named)}
+        self._changed_at = self._times_of_change()
+
+    def _matching(self, pattern: str) -> list[str]:
+        return [
+            path
+            for prefix in self._prefixes
+            for path in glob.glob(f"{glob.escape(prefix)}/{pattern}")
+        ]
+
+    def _times_of_change(self) -> list[int]:
+        with contextlib.suppress(OSError):
+            return [os.stat(path).st_mtime_ns for path in self._matching(_PACKAGES)]
+        return []
+
+    def restore_if_changed(self) -> None:
+        earlier, self._changed_at = self._changed_at, self._times_of_change()
+        if earlier != self._changed_at:
+            self.restore()
+
+    def restore(self) -> None:
         for pattern in _POINTERS:
-            for path in glob.glob(f"{glob.escape(prefix)}/{pattern}"):
-                if not os.path.realpath(path).startswith(f"{os.path.realpath(copy)}/"):
+            for path in self._matching(pattern):
+                if not os.path.realpath(path).startswith(f"{os.path.realpath(self._copy)}/"):
                     with contextlib.suppress(OSError):
-                        _replace(path, to_bytes(copy), to_bytes(root))
+                        _replace(path, to_bytes(self._copy), to_bytes(self._root))
 
 
 def _replace(path: str, old: bytes, new: bytes) -> None:

@@ -7,6 +7,7 @@ from tsq.attempt.directory import Spec
 from tsq.core.job.record import Outcome
 from tsq.core.text import inert
 from tsq.home.paths import Home
+from tsq.runner.shared_environment import Guard
 from tsq.runner.spawn import LaunchError
 from tsq.snapshot import redirect, use
 from tsq.snapshot.copy import Copy, is_within
@@ -31,6 +32,7 @@ class Stay:
         self._spec = spec
         self._copy = _copy_of(home, spec)
         self._notes: list[str] = []
+        self._guard: Guard | None = None
 
     def begin(self) -> None:
         if self._copy and os.path.isdir(self._copy.tree):
@@ -43,9 +45,15 @@ class Stay:
         """Return the command and the variables with their absolute paths led to the copy."""
         if not self._copy:
             return spec, dict(env)
+        if spec.task.snapshot:
+            self._guard = Guard(spec.task, env)
         argv = redirect.in_command(self._copy, spec.task.argv, env.get("HOME", "~"))
         env = redirect.in_variables(self._copy, env)
         return spec._replace(task=spec.task._replace(argv=argv)), env
+
+    def keep_up(self) -> None:
+        if self._guard:
+            self._guard.restore_if_changed()
 
     def deliver_so_far(self) -> None:
         """For a server, whose clients start while it runs. Any trouble shows at its end."""
@@ -59,6 +67,8 @@ class Stay:
         """Take the job's files to the work tree. A job whose files did not get there has failed."""
         if not self._copy:
             return outcome
+        if self._guard:
+            self._guard.restore()
         try:
             self._notes += use.deliver(self._copy, leaving=self._spec.job)
         except OSError as error:

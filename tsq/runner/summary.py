@@ -45,12 +45,12 @@ def _read_result(path: str) -> _Returned:
 class Summariser:
     """Builds one attempt's summary from its output, and writes the file whenever that changes."""
 
-    def __init__(self, attempt: Attempt, task: Task) -> None:
+    def __init__(self, attempt: Attempt, task: Task, before_ready: Callable[[], None]) -> None:
         self._attempt = attempt
         self._metrics = MetricReader()
         self._pacer = Pacer(self._metrics, _END_BYTES)
         self._ready = Matcher("--ready", task.ready) if task.ready else None
-        self.before_ready: Callable[[], None] = lambda: None  # For what its clients will need.
+        self._before_ready = before_ready
         self.summary = Summary()
         self._written = self.summary  # As the file has it.
 
@@ -60,7 +60,7 @@ class Summariser:
         if self._ready and not self.summary.is_ready:
             self._ready.read(bytes(data), time.monotonic())
             if self._ready.line is not None:
-                self.before_ready()
+                self._before_ready()
                 self.note(is_ready=True)
 
     @property

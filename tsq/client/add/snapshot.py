@@ -10,20 +10,13 @@ from tsq.home.paths import Home
 from tsq.index import ownership
 from tsq.snapshot.taking import discard, take
 
-# Patterns for commands that would change the work tree's environment, each with its warning.
-_HAZARDS = {
-    r"\b(?:uv sync|poetry install|pip install (?:\S+ ){0,8}?(?:-e|--editable))\b": (
-        "until this job ends, your environment will import from its snapshot; install beforehand"
-    ),
-    r"\buv run (?:\S+ ){0,8}?--(?:extra|group|all-extras|all-groups)\b": (
-        "in a snapshot, uv run installs nothing into your environment; run uv sync beforehand"
-    ),
-}
+_UV_RUN_WITH_MORE = r"\buv run (?:\S+ ){0,8}?--(?:extra|group|all-extras|all-groups)\b"
 
 
 def warnings(argv: Sequence[str]) -> list[str]:
-    line = " ".join(argv)
-    return [text for pattern, text in _HAZARDS.items() if re.search(pattern, line)]
+    if re.search(_UV_RUN_WITH_MORE, " ".join(argv)):
+        return ["in a snapshot, uv run installs nothing into your environment; run uv sync first"]
+    return []
 
 
 @contextlib.contextmanager

@@ -32,20 +32,28 @@ def _unfilled_key(word: str, known: Collection[str]) -> str | None:
     value = plain["value"]
     keys = [key for key in PLACEHOLDER.findall(value) if _KEY.fullmatch(key)]
     # A word such as `{epoch}-{step}` may well be the program's own pattern for a file's name.
-    is_plainly_tsqs = PLACEHOLDER.fullmatch(value) or "/" in value or any(k in known for k in keys)
+    has_one_of_tsqs = any(key in known or key.startswith("tsq.") for key in keys)
+    is_plainly_tsqs = PLACEHOLDER.fullmatch(value) or "/" in value or has_one_of_tsqs
     return next((key for key in keys if key not in known), None) if is_plainly_tsqs else None
 
 
 def check_filled(
-    commands: Iterable[Sequence[str]], options: Mapping[str, Any], parameters: Collection[str]
+    commands: Iterable[Sequence[str]],
+    options: Mapping[str, Any],
+    parameters: Collection[str],
+    is_a_sweep: bool = True,
 ) -> None:
+    """Outside a sweep, only a key that begins with `tsq.` is taken for a placeholder."""
     known = {*parameters, *AT_START, PARENT_ID}
     words = [*options.get("env", {}).values()]
     for argv in commands:
         if any(set(PLACEHOLDER.findall(word)) - known for word in argv):
             words += _arguments(["bash", "-c", *argv] if options.get("shell") else argv)
     for word in words:
-        if key := _unfilled_key(word, known):
+        key = _unfilled_key(word, known)
+        if key and key.startswith("tsq."):
+            raise UsageError(f"tsq has no placeholder {{{key}}}{suggest(key, known)}")
+        if key and is_a_sweep:
             hint = suggest(key, known) or f"; add --param {key}=..."
             as_text = f"for the text itself, add --param '{key}={{{key}}}'"
             raise UsageError(f"no parameter fills {{{key}}}{hint} ({as_text})")

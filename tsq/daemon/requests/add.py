@@ -12,6 +12,7 @@ from tsq.core.options import jobs_named_in, makes_a_sweep, parse_options
 from tsq.core.schedule.needs import Group
 from tsq.core.schedule.waits import GroupPaused
 from tsq.core.settings import parse_settings
+from tsq.core.sweep import shared_output
 from tsq.core.sweep.members import Base, check_member, combined, count_jobs
 from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of_add, misspelt
 from tsq.core.sweep.unfilled import check_filled
@@ -106,9 +107,9 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
     task = building.apply(task, options, admission.inherited_gpu_ids(submitter))
     task = task._replace(**asked.get("front_end", {}))
     is_verbatim = asked.get("verbatim", False)
-    if (is_asked_as_a_sweep or members) and not is_verbatim:
-        for keys in {frozenset(base.params) for base in bases}:
-            check_filled(commands, options, {*keys, *options.get("param", ())})
+    for keys in () if is_verbatim else {frozenset(base.params) for base in bases}:
+        parameters = {*keys, *options.get("param", ())}
+        check_filled(commands, options, parameters, bool(is_asked_as_a_sweep or members))
     waits = asked.get("waits", ())
     return Batch(commands, options, bases, size, task, is_sweep, given, waits, is_verbatim)
 
@@ -188,6 +189,7 @@ def _advice_on_the_command(parts: Parts, batch: Batch) -> list[str]:
     index, options = parts.index, batch.options
     parameters = [*options.get("param", ()), *batch.bases[0].params]
     notes = misspelt(keys_of_add(batch.commands, options), parameters)
+    notes += shared_output.warnings(itertools.islice(batch.variants(), _COMMANDS_LOOKED_AT))
     notes += index.left_out(jobs_named_in(options))
     if "param" in options and len(after := index.select(options.get("after", ()))) > 1:
         shares_a_parameter = options["param"].keys() & index.job(after[-1]).task.params.keys()
