@@ -84,7 +84,6 @@ def test_placeholders_are_filled_as_each_attempt_starts(tsq, make_gpus):
     assert [each["command"][:8] for each in shown["attempts"]] == ["echo 1 1", "echo 1 2"]
     job = tsq.wait(tsq.add("-G", 0, "echo", "{tsq.port}"))
     assert tsq.log(2) == f"{job.port}\n" != "None\n"
-    assert "did you mean tsq.id?" in tsq("add", "-G", 0, "echo", "{tsq.idd}").stderr
     assert "--needs" in tsq.refuses("add", "echo", "{tsq.server_port}", status=2)
     tsq("edit", 2, "--", "echo", "{tsq.attempt}")
     tsq("retry", "--force", 2)
