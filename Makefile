@@ -31,6 +31,7 @@ PORTABILITY := tests/core tests/test_api.py tests/test_calls.py tests/test_run.p
     tests/test_jobs.py::test_tsq_adds_only_its_own_variables \
     tests/test_jobs.py::test_what_the_daemons_starter_had_does_not_reach_jobs \
     tests/test_jobs.py::test_steering_holds_delays_reorders_and_edits \
+    tests/test_snapshots.py::test_the_work_tree_ends_as_it_would_without_a_snapshot \
     tests/test_top.py::test_it_starts_and_quits_on_a_real_terminal
 
 # What `make stress` repeats, and how often.

@@ -33,6 +33,7 @@ def _script(tsq):
     [
         "nohup python train.py 0 > log 2>&1 &",
         "(sleep 0.3; cd . && setsid python train.py 0) &",
+        "(vmstat 1 2 >/dev/null; python train.py 0; echo done) &",
         "tail -f /dev/null & sh -c 'python train.py 0 &'; true",
     ],
 )
@@ -117,7 +118,13 @@ def test_only_what_is_idle_is_ended_after_the_quiet_seconds(tsq, make_gpus):
         for job in (1, 2, 3):
             tsq.says(job, "in the background")
         tsq.shell("sleep 2; " + idle, "--gpu-ids", 0)
-        assert (tsq.wait(4).state, len(tsq.json("show", 4)["leftovers"])) == ("succeeded", 1)
+        tsq.shell("(while true; do date >> heartbeat; sleep 1; done) &")
+        assert "was idle in the background, and was ended" in tsq.wait(4).reason
+        assert (tsq.job(4).state, tsq.wait(5).state, tsq.job(5).reason) == (
+            "succeeded",
+            "succeeded",
+            None,
+        )
         assert [job.state for job in tsq.queue.list("1-3")] == ["running"] * 3
         connection.close()
     assert tsq.wait(2).state == "succeeded"

@@ -356,8 +356,10 @@ for _ in range(2):
 
 
 def test_once_runs_a_call_again_when_its_module_or_one_that_it_imports_has_changed(tsq):
-    Path("scale.py").write_text("def factor():\n    return 2\n")
-    Path("model.py").write_text("import scale\ndef score(x):\n    return x * scale.factor()\n")
+    Path("scale.py").write_text("FACTOR = 2\n")
+    Path("model.py").write_text(
+        "def score(x):\n    from scale import FACTOR\n    return x * FACTOR\n"
+    )
     program = "import model, tsq; f = tsq.Executor(once=True).submit(model.score, 3)\n"
     program += "print(f.job_id, f.result())"
 
@@ -367,7 +369,7 @@ def test_once_runs_a_call_again_when_its_module_or_one_that_it_imports_has_chang
     assert run() == run() == ["1", "6"]
     Path("model.py").write_text(Path("model.py").read_text().replace("x *", "1 + x *"))
     assert run() == ["2", "7"]
-    Path("scale.py").write_text("def factor():\n    return 10\n")
+    Path("scale.py").write_text("FACTOR = 10\n")
     assert run() == ["3", "31"]
 
 

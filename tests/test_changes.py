@@ -166,7 +166,7 @@ def test_a_snapshot_is_kept_while_the_outcome_is_unknown(tsq, monkeypatch):
     monkeypatch.setattr(connection, "PATIENCE", 0.05)
     with pytest.raises(TsqError, match=r"is unknown; .* check with tsq list"):
         tsq.queue.add(["true"], snapshot=True)
-    assert list(tsq.home.glob("snapshots/*/work/code"))
+    assert list(tsq.home.glob(f"snapshots/*{os.getcwd()}/code"))
 
 
 def test_a_request_that_cannot_be_committed_leaves_no_trace(tsq, make_gpus):
@@ -177,20 +177,6 @@ def test_a_request_that_cannot_be_committed_leaves_no_trace(tsq, make_gpus):
     assert "nothing was changed, as the daemon has met a bug" in tsq.refuses("gpus", "disable", 0)
     tsq.sql("DROP TRIGGER no")
     assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
-
-
-def test_a_bare_wait_mentions_what_failed_just_before(tsq):
-    gate, said = tsq.gate(), "tsq: before this wait, job 1 failed: exited with code 3\n"
-    tsq.started(tsq.shell(f"{gate.line}; exit 3"))
-    os.kill(tsq.daemon, signal.SIGSTOP)
-    gate.open()
-    tsq.wait(1)
-    assert tsq("wait").stderr == said
-    os.kill(tsq.daemon, signal.SIGCONT)
-    tsq.catch_up()
-    assert tsq("wait").stderr == said
-    tsq.sql("UPDATE jobs SET ended_at = ended_at - 3600")
-    assert tsq("wait").stderr == ""
 
 
 def test_a_finished_job_shows_what_it_ran_until_it_is_retried(tsq):

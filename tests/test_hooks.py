@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.support.harness import PATIENCE, kill, until
+from tsq import Executor
 
 
 def history(tsq, job):
@@ -74,6 +75,20 @@ def test_secrets_are_masked_in_all_of_a_message(tsq, inbox):
     message = inbox.expect("sweep to-*** ended")
     assert "error: 401 for ***" in message
     assert "│ last words *** *** pg://me:***@host" in message
+    assert "hush" not in str(inbox.messages)
+
+
+def test_the_secrets_of_a_call_and_of_a_sourced_file_are_masked(tsq, inbox):
+    tsq.settings(inbox.settings)
+    (tsq.directory / "work/keys").write_text("export HF_TOKEN=hush1\n")
+    tsq.shell('source keys; echo "error: $HF_TOKEN" >&2; false', "--notify")
+
+    def ask(api_key):
+        raise RuntimeError(f"{api_key} is wrong")
+
+    Executor(notify=True).submit(ask, "hush2").exception()
+    assert "error: ***" in inbox.expect("job 1 failed")
+    assert "RuntimeError: *** is wrong" in inbox.expect("sweep ask ended")
     assert "hush" not in str(inbox.messages)
 
 

@@ -79,3 +79,34 @@ def test_a_pin_counts_in_a_sweep_an_edit_and_a_clone(tsq, make_gpus):
     docker = ["--shell", "--", "docker run --gpus all image"]
     assert "device={tsq.gpus}" in tsq.refuses("add", "-G", 1, *docker, status=2)
     assert "device={tsq.gpus}" in tsq.refuses("edit", 1, *docker, status=2)
+
+
+def test_a_script_gets_the_cards_that_it_pins(tsq, make_gpus):
+    make_gpus(3)
+    Path("run.sh").write_text("CUDA_VISIBLE_DEVICES=2 true &\nCUDA_VISIBLE_DEVICES=1 true\n")
+    assert "is taken as -G 2 --gpu-ids 1,2" in tsq("add", "bash", "run.sh").stderr
+    assert sorted(tsq.wait(1).gpus) == [1, 2]
+    assert "so it needs -G 2" in tsq.refuses("add", "-G", 1, "bash", "run.sh", status=2)
+    text = "true\n\ndocker run --gpus all image"
+    assert "--from: line 3: " in tsq.refuses("add", "--from", "-", input=text, status=2)
+
+
+def test_with_set_e_a_failure_skips_what_comes_after_a_wait(tsq):
+    tsq("add", "--from", "-", input="set -e\nfalse\nwait\ntrue\n")
+    assert [job.state for job in tsq.wait("1-2")] == ["failed", "skipped"]
+
+
+def test_once_compares_the_variables_that_a_line_reads_and_mentions_edited_code(tsq):
+    Path("train.sh").write_text("true")
+
+    def add(**env):
+        done = tsq("add", "--once", "--shell", "sh train.sh $LR", env=env)
+        return tsq.wait(int(done.stdout)).id, "code has changed" in done.stderr
+
+    assert [add(LR="1"), add(LR="1", OTHER="1"), add(LR="2")] == [
+        (1, False),
+        (1, False),
+        (2, False),
+    ]
+    Path("train.sh").write_text(":")
+    assert add(LR="1") == (1, True)

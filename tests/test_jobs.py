@@ -131,6 +131,20 @@ def test_what_the_daemons_starter_had_does_not_reach_jobs(tsq):
     assert "a hard RLIMIT_NOFILE of 250" in tsq("doctor").stdout
 
 
+def test_a_script_that_sets_python_path_gets_its_own_entries_and_tsqs(tsq):
+    script = tsq.directory / "run"
+    lines = [
+        "#!/bin/bash -e",
+        "export PYTHONPATH=${PYTHONPATH:-src}",
+        "echo $0 ${BASH_SOURCE[0]} $1",
+    ]
+    script.write_text("\n".join([*lines, "printenv PYTHONPATH"]))
+    script.chmod(0o755)
+    for env, entry in (({}, "src"), ({"PYTHONPATH": "/mine"}, "/mine")):
+        job = tsq.wait(tsq.add(script, "word", env=env))
+        assert tsq.log(job.id) == f"{script} {script} word\n{PLUGINS}:{entry}\n"
+
+
 def test_the_jobs_python_path_does_not_reach_tsq(tsq):
     for name in ("psutil.py", "json.py"):
         (tsq.directory / "work" / name).write_text("raise SystemExit('imported')")

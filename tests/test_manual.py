@@ -197,6 +197,7 @@ def test_the_page_on_output_gives_its_tables(tsq):
         "job-files",
         "queue",
         "resources",
+        "scripts",
         "servers",
         "shared-machine",
         "snapshots",

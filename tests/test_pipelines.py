@@ -28,11 +28,11 @@ def test_a_sweep_fills_in_its_command_name_variables_and_directory(tsq):
         "-e",
         "N={n}",
     ]
-    words += ["--shell", "echo ${PWD##*/} ${N} {other} {n}"]
+    words += ["--shell", "echo ${PWD##*/} ${N} {a,b} {n}"]
     assert len(tsq("add", "--dry-run", *words).stdout.splitlines()) == 4
     assert tsq.queue.ids() == []
     assert tsq("add", *words).stdout == "1\n2\n3\n4\n"
-    assert logs(tsq, "run-{d}") == [f"{d} {n} {{other}} {n}\n" for d in "ab" for n in (1, 2)]
+    assert logs(tsq, "run-{d}") == [f"{d} {n} a b {n}\n" for d in "ab" for n in (1, 2)]
     assert tsq.queue.select("run-b") == [3, 4]
     assert (tsq.job(4).params, tsq.job(4).sweep) == ({"d": "b", "n": "2"}, "run-{d}")
 

@@ -14,6 +14,7 @@ PROJECT = """
     git init -q; printf 'data/\\nold/\\n*.ckpt\\n' > .gitignore; mkdir data old src kept empty
     echo precious > data/set; echo old > src/model.ckpt; echo v1 > src/code; echo x > deleted
     echo stale > old/stale; touch kept/.gitkeep; echo 'print("v1")' > train.py; echo a > table.csv
+    echo "export PYTHONPATH=." > run.sh
     ln -s ../config.toml outside; git add .; git -c user.name=t -c user.email=t@t commit -qm 1
     echo untracked > src/new; rm deleted; mkdir runs; echo earlier | tee runs/best > runs/x
 """
@@ -84,6 +85,28 @@ SHELL_WRITES = """
     mv src/model.ckpt src/before.ckpt; echo 10 > src/model.ckpt; cp -r data backup
     mkdir ../beside; cat ../corpus > ../beside/copy
 """
+# It resumes if it finds a model, as trainers do.
+TRAIN = """train() { python -c '
+import os, sys
+os.makedirs(sys.argv[1], exist_ok=True)
+open(sys.argv[1] + "/model", "a").write(sys.argv[2])' "$@"; }
+"""
+TOOLS_ON_LINKS = (
+    TRAIN
+    + """
+    for seed in 1 2 3; do train output $seed; mv output result_$seed; done
+    for seed in 4 5; do train output $seed; mv output kept/$seed; done
+    train old 1; rm -rf old; train old 2; train runs/a 1; rm -rf runs; mkdir runs; train runs/a 2
+    cp -r kept tuned; echo tuned > tuned/4/model
+    mkdir stage; cp -r data src stage/; rm -rf stage/data/*; echo > stage/src/model.ckpt
+    tar czf all.tgz result_1; rm -rf result_1; tar tzf all.tgz > listed; rm all.tgz
+    train gone 1; rm -r gone; find . -name model -not -path './.git/*' | sort > found
+    python -c 'import os, pathlib
+print(sorted(map(str, pathlib.Path().rglob("model"))))
+print(sorted(len(files) for _, _, files in os.walk("kept")))
+' > walked; chmod +x run.sh
+"""
+)
 PYTHON_WRITES = """python -c '
 import os, pathlib, shutil, tempfile
 os.makedirs("new/deep"); pathlib.Path("new/deep/model").write_text("1")
@@ -93,11 +116,15 @@ os.rename(staging, "final"); os.replace("data", "new/data"); os.rmdir("empty")
 with tempfile.TemporaryDirectory(dir=".") as gone: open(gone + "/x", "w").close()
 open("part", "w").write("4"); os.replace("part", "src/model.ckpt")
 open("log", "a").write("5"); os.rename("log", "log.1"); open("log", "a").write("6")
-os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
+open("part", "w").write("7"); os.replace("part", "new/deep/saved")
+os.symlink(os.path.abspath("new/deep"), "new/latest")
+shutil.rmtree("runs"); os.makedirs("runs/a"); os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
 '"""
 
 
-@pytest.mark.parametrize("line", [SHELL_WRITES, PYTHON_WRITES], ids=["shell", "python"])
+@pytest.mark.parametrize(
+    "line", [SHELL_WRITES, TOOLS_ON_LINKS, PYTHON_WRITES], ids=["shell", "tools", "python"]
+)
 def test_the_work_tree_ends_as_it_would_without_a_snapshot(anywhere, line):
     tsq = anywhere
     with_one, without = tsq.directory / "with", tsq.directory / "without"
@@ -122,6 +149,16 @@ def test_a_dependent_reads_the_new_model_and_not_an_older_one(
     tsq("add", *evaluation, "--after-each", "train", "cat", "out/{n}/model", "runs/{n}")
     tsq("release", "train")
     assert logs(tsq, "3-4") == ["new best\nnew best\n", "new x\nnew x\n"]
+
+
+def test_a_dependent_sees_whatever_its_parent_wrote_but_not_the_users_edits(tsq, repository):
+    sh("echo earlier | tee best.yaml runs/config.json")
+    names = "table.csv best.yaml runs/config.json runs/best"
+    tsq.shell(f"echo new | tee {names}", "--snapshot", "--hold")
+    tsq.shell(f"cat {names} src/code", "--snapshot", "--after", 1)
+    Path("src/code").write_text("v2\n")
+    tsq("release", 1)
+    assert logs(tsq, "2") == ["new\n" * 4 + "v1\n"]
 
 
 def test_a_member_that_ends_does_not_disturb_one_that_is_writing(anywhere, repository):
@@ -165,6 +202,16 @@ os.system(f"echo {{version}} >> table.csv")
     assert sorted(Path("table.csv").read_text().split()) == ["0", "1", "a"]
 
 
+def test_the_shells_of_two_snapshots_add_to_one_new_file(anywhere, repository):
+    tsq = anywhere
+    gate = tsq.gate()
+    for n in (1, 2):
+        line = f"echo {n} >> scores; mkdir -p {repository}/out; ls out; echo up; {gate.line}"
+        tsq.prints(tsq.shell(line, "--snapshot", "-N", 0), "up")
+    gate.open()
+    assert (logs(tsq, "1-2"), Path("scores").read_text()) == (["up\n"] * 2, "1\n2\n")
+
+
 def test_later_edits_are_never_overwritten_and_both_versions_are_kept(tsq, repository):
     tsq.shell("echo job | tee src/code train.py; rm table.csv", "--snapshot", "--hold")
     Path("src/code").write_text("mine\n")
@@ -179,7 +226,7 @@ def test_later_edits_are_never_overwritten_and_both_versions_are_kept(tsq, repos
 
 
 def test_what_a_job_deleted_through_a_link_is_kept_until_the_job_is_removed(tsq, repository):
-    tsq.wait(tsq.shell("rm -rf data", "--snapshot"))
+    tsq.wait(tsq.shell("command -p rm -rf data", "--snapshot"))
     (kept,) = Path(".git/tsq-replaced").rglob("set")
     assert (Path("data").exists(), kept.read_text()) == (False, "precious\n")
     tsq("rm", 1)
@@ -197,7 +244,7 @@ def test_a_damaged_copy_deletes_nothing_in_the_work_tree(tsq, repository):
 def test_absolute_paths_lead_to_the_copy(tsq, repository):
     alias = tsq.directory / "alias"
     alias.symlink_to(repository)
-    Path("run.sh").write_text(f"cd {repository}\ncat src/code\n")
+    Path("launch").write_text(f"#!/bin/sh\ncd {repository}\ncat src/code\n")
     Path("Makefile").write_text(f"all:\n\t@python {repository}/train.py\n")
     Path("uses.py").write_text(f"import sys; sys.path.insert(0, '{repository}'); import train")
     tsq("pause")
@@ -206,7 +253,7 @@ def test_absolute_paths_lead_to_the_copy(tsq, repository):
     tsq.shell(f'cat "{repository}/src/code"', "--snapshot")
     tsq.shell("cat $PWD/src/code", "--snapshot")
     tsq.shell("cat $ROOT/src/code", "--snapshot", env={"ROOT": str(repository)})
-    tsq.add("--snapshot", "bash", repository / "run.sh")
+    tsq.add("--snapshot", "bash", repository / "launch")
     tsq.add("--snapshot", "make", "--no-print-directory")
     tsq.add("--snapshot", "python", "uses.py")
     tsq.add("--snapshot", "echo", repository / "data/set", f"host:{repository}/src")
@@ -275,7 +322,10 @@ def test_a_servers_files_reach_its_clients(tsq, repository):
 def test_a_job_whose_files_cannot_be_delivered_fails_and_they_are_kept(tsq, repository):
     gate = tsq.gate()
     tsq.prints(
-        tsq.shell(f"mkdir out; echo 1 > out/model; echo saved; {gate.line}", "--snapshot"), "saved"
+        tsq.shell(
+            f"command -p mkdir out; echo 1 > out/model; echo saved; {gate.line}", "--snapshot"
+        ),
+        "saved",
     )
     Path("out").touch()
     gate.open()
@@ -302,3 +352,8 @@ def test_once_knows_the_same_code_in_another_snapshot(tsq, repository):
     assert [add("--snapshot"), add("--snapshot"), add()] == [1, 1, 2]
     Path("train.py").write_text("print('v2')\n")
     assert add("--snapshot") == 3
+
+
+def test_what_a_jobs_hook_writes_reaches_the_work_tree_too(tsq, repository):
+    tsq.add("--snapshot", "--on-finish", "echo $TSQ_STATE > said", "true")
+    until(lambda: Path("said").exists() and Path("said").read_text() == "succeeded\n")

@@ -1,10 +1,12 @@
 """What a `wait` that names no job answers for."""
 
+import os
+import signal
 import subprocess
 
 import pytest
 
-from tests.support.harness import PATIENCE, READY_THEN_SLEEP
+from tests.support.harness import PATIENCE, READY_THEN_SLEEP, until
 from tsq.home import unanswered
 from tsq.linux import lineage
 
@@ -72,3 +74,13 @@ def test_the_record_of_a_long_loop_stays_small(tsq):
     unanswered.note_answered(home, range(2, 5000))
     assert unanswered.of(home, own) == [1, 5000]
     assert (tsq.home / "unanswered").stat().st_size < 70_000
+
+
+def test_it_needs_no_daemon_to_answer(tsq):
+    gate = tsq.gate()
+    tsq.started(tsq.shell(f"{gate.line}; exit 3"))
+    os.kill(tsq.daemon, signal.SIGSTOP)
+    gate.open()
+    until(lambda: tsq.job(1).finished)
+    assert tsq("wait", status=3).stderr == "tsq: job 1 failed: exited with code 3\n"
+    assert tsq("wait").stderr == ""

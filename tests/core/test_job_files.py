@@ -35,6 +35,11 @@ LIKE_BASH = {
     "an array": "A=(\n  1 # one\n  2\n)\necho ${A[@]} ${#A[@]}\n",
     "a subshell": "(\n  cd /\n  pwd\n)\necho $(case a in a) echo b;; esac) `echo c`\n",
     "the background": "nohup echo a 2>&1 &\nwait\necho b & disown\n",
+    "other set-up": ": ${A:=1}\nread -r B C <<< '2 3'\nprintf -v D %s 4\necho $A $B $C $D\n",
+    "a function that sets up": "up() { cd /; export A=1; }\nup\npwd\nprintenv A\n",
+    "sourced": 'source /dev/null\n. <(echo A=1)\neval "$(echo B=2)"\necho $A$B\n',
+    "a pid that is noted": "set -u\necho a &\np=$!\nwait $p\necho b\n",
+    "there and back": "cd / && pwd; cd - >/dev/null\n(cd /; export A=1; pwd)\necho b\n",
     "an early exit": "echo a\nexit 0\necho b\n",
     "a last argument that is commented out": "echo a \\\n  # --amp\n\necho b\n",
 }
@@ -67,7 +72,16 @@ def test_the_jobs_do_what_the_file_does_in_bash(text, tmp_path):
         ("a\necho it's\nb\n", "line 2 cannot be read: a quote"),
         ("a\ncat <<END\nb\n", "line 2 cannot be read: a here-document"),
         ("a &&\n", "line 1 begins a command that never ends"),
-        ("LR=1; a $LR\nb $LR\n", r"line 2 reads \$LR, which the job of line 1"),
+        ("LR=1; a $LR\nb $LR\n", r"line 2 would lack \$LR from line 1"),
+        ("export D=1; a\nb\n", r"line 2 would lack \$D from line 1"),
+        ("cd src && a\nb\n", "line 2 would lack its directory"),
+        ("cd src && a\ncd ..\nb\n", "line 2 would lack its directory"),
+        ("source env && a\nb\n", "line 2 would lack its environment"),
+        ("lr=$1\na $lr\n", r"line 1 reads \$1"),
+        ("lr = 0.1\n", "line 1 is YAML, JSON or TOML"),
+        ("trap 'rm -rf $T' EXIT\na\n", "line 1 would have the first job that ends"),
+        ("acc=$(python train.py)\na\n", "line 1 would have each job run"),
+        ("a\nif [ $? -ne 0 ]; then exit 1; fi\nb\n", "line 2 reads the status"),
         ("exec > log\na\n", "line 1 redirects all"),
         ("a\nsource b.sh\n", "line 2 sets up later jobs"),
         ("T=$(date +$F)\na\n", "line 1 would give each job another"),
@@ -95,6 +109,23 @@ def test_the_date_is_the_same_for_all_jobs_and_a_script_knows_its_own_place():
 def test_wait_is_no_job_and_marks_where_the_later_ones_begin():
     found = read_job_file("wait\na &\np=$!\nb &\nwait $p\nwait\nc\n", None)
     assert (len(found.jobs), found.waits) == (3, [2])
+
+
+def test_jobs_that_each_stand_alone_may_each_set_up_their_own():
+    assert len(read_job_file("cd a && x\ncd b && x\n", None).jobs) == 2
+
+
+def test_a_line_that_changes_files_runs_between_the_others():
+    text = "a\nb\nrm -rf out\nmkdir -p out && echo head > out/table\nc\nd >> out/table\n"
+    assert read_job_file(text, None).waits == [2, 3, 4]
+    assert read_job_file("cp a b\ncp c d\n", None).waits == []
+
+
+@pytest.mark.parametrize(
+    "line", ["(exit 3) & true & wait", "for n in 3 0; do sh -c 'exit $0' $n & done; wait"]
+)
+def test_a_job_fails_with_any_part_that_it_waits_for(line):
+    assert bash(read_job_file(line, None).jobs[0]).returncode == 3
 
 
 def test_output_that_tsq_will_not_see_is_pointed_out():
@@ -151,7 +182,8 @@ def test_a_value_cannot_end_its_here_document():
 
 
 @pytest.mark.parametrize(
-    "words", ["--seed {seed}", "--seed={seed}", "seed={seed}", "runs/{seed}", "{lr}-{seed}"]
+    "words",
+    ["--seed {seed}", "--seed={seed}", "seed={seed}", "runs/{seed}", "run_{seed}", "s=[{seed}]"],
 )
 def test_a_placeholder_with_no_parameter_is_refused(words):
     for command, options in ((["train", *words.split()], {}), ([f"a && b {words}"], {"shell": 1})):
@@ -165,7 +197,7 @@ def test_a_placeholder_with_no_parameter_is_refused(words):
     [
         "a {lr} | awk '{print}' | jq {name}",
         "a ${seed} {a,b} {1..3} {} runs/{tsq.id}",
-        "a --opts '{\"lr\": 1}' --name {epoch}-{step} --prompt 'Answer {question} now'",
+        "a --opts '{\"lr\": 1}' --name ckpt/{epoch}-{step} --prompt 'Answer {question} now'",
         "python -c 'print(f\"{seed}\")'",
     ],
 )

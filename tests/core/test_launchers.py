@@ -24,6 +24,8 @@ def as_words_and_in_a_shell(line):
         ("podman run --device nvidia.com/gpu=all image", "gpu={tsq.gpus}"),
         ("accelerate launch --gpu_ids 0 a.py", "--gpu_ids ignores"),
         ("docker run -m 8g -v ./t.py:/t.py --gpus all image", "--gpus all ignores"),
+        ("docker run --env-file env.sh --gpus all image", "--gpus all ignores"),
+        ("docker run -e NVIDIA_VISIBLE_DEVICES=all image", "={tsq.gpus}"),
         ("nohup sh -c 'docker run --gpus all image'", "--gpus all ignores"),
     ],
 )
@@ -45,7 +47,7 @@ def test_a_command_that_would_leave_its_cards_is_refused_with_the_right_form(lin
         ("deepspeed --include localhost:{tsq.gpus} train.py", 2, None),
         ("python train.py --strategy deepspeed --num_gpus 2", 2, None),
         ("""docker run --gpus '"device=$CUDA_VISIBLE_DEVICES"' image""", 1, None),
-        ("""docker run --gpus '"device={tsq.gpus}"' image""", 1, None),
+        ("""docker run --gpus '"device={tsq.gpus}"' image train --gpus 1""", 1, None),
         ("torchrun --nproc-per-node=2 a.py", 2, None),
         ("torchrun --nproc-per-node=gpu a.py", 1, None),
         ("torchrun --nproc-per-node=8 a.py", 0, None),
@@ -57,7 +59,7 @@ def test_too_many_ranks_get_a_warning_and_the_rest_pass(line, gpus, expected):
 
 
 def unpinned(line, **typed):
-    return with_pin_as_option(Task([*SHELL, line], "/", ""), typed)
+    return with_pin_as_option(Task([*SHELL, line], "/", ""), typed, {"MINE": "5"})
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,10 @@ def unpinned(line, **typed):
         ("CUDA_VISIBLE_DEVICES=0 a", ["0"], "a"),
         ("cd x && A=1 CUDA_VISIBLE_DEVICES='1,2' nohup a", ["1", "2"], "cd x && A=1 nohup a"),
         ("nohup env CUDA_VISIBLE_DEVICES=3 a", ["3"], "nohup env a"),
+        ("env -u A CUDA_VISIBLE_DEVICES=$MINE a", ["5"], "env -u A a"),
+        ("G=${G:-1}; CUDA_VISIBLE_DEVICES=$G a", ["1"], "G=${G:-1}; a"),
+        ("CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-1} a", ["1"], "a"),
+        ("{ f() { CUDA_VISIBLE_DEVICES=1 a; }; }; f", ["1"], "{ f() { a; }; }; f"),
         ("G=2; CUDA_VISIBLE_DEVICES=$G a", ["2"], "G=2; a"),
         (
             "export CUDA_VISIBLE_DEVICES=0; CUDA_VISIBLE_DEVICES=1 a",
@@ -85,7 +91,7 @@ def test_a_pin_becomes_the_request(line, cards, rest):
 def test_a_typed_number_of_cards_chooses_among_those_of_the_pin():
     assert unpinned("CUDA_VISIBLE_DEVICES=0,1,2 a", gpus=1).gpus == 1
     on_slurm = Task(["env", "CUDA_VISIBLE_DEVICES=4,5", "a"], "/", "", backend="slurm")
-    assert with_pin_as_option(on_slurm, {}) == on_slurm._replace(argv=["env", "a"], gpus=2)
+    assert with_pin_as_option(on_slurm, {}, {}) == on_slurm._replace(argv=["env", "a"], gpus=2)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +100,9 @@ def test_a_typed_number_of_cards_chooses_among_those_of_the_pin():
         ("CUDA_VISIBLE_DEVICES=0 a & CUDA_VISIBLE_DEVICES=1 b & wait", {}, "several values"),
         ("for i in 0 1; do CUDA_VISIBLE_DEVICES=$i a & done", {}, "use -G or --gpu-ids"),
         ("nohup sh -c 'CUDA_VISIBLE_DEVICES=0 a'", {}, "use -G or --gpu-ids"),
+        ("x=$(CUDA_VISIBLE_DEVICES=1 a)", {}, "use -G or --gpu-ids"),
+        ('c="env CUDA_VISIBLE_DEVICES=1 a"; eval $c', {}, "use -G or --gpu-ids"),
+        ("unset CUDA_VISIBLE_DEVICES; a", {}, "use -G or --gpu-ids"),
         ("CUDA_VISIBLE_DEVICES=0 a", {"gpus": 2}, "names 1 GPU, and -G asks for 2"),
         ("CUDA_VISIBLE_DEVICES=0 a", {"gpus": 0}, "-G asks for 0"),
         ("CUDA_VISIBLE_DEVICES=0 a", {"gpu_ids": ["1"]}, "other cards than --gpu-ids"),

@@ -19,7 +19,7 @@ from tsq.core.secrets import is_secret_name, mask, secrets_in
         "SLACK_WEBHOOK_URL",
         "--auth",
         "MYSQL_PWD",
-        "GITHUB_PAT",
+        "GITHUB_PAT HF_TOKEN_WRITE SECRET_KEY_BASE",
     ],
 )
 def test_names_of_secrets(name):
@@ -36,6 +36,7 @@ def test_names_of_secrets(name):
         "TOKENIZERS_PARALLELISM",
         "SSH_AUTH_SOCK",
         "monkey",
+        "TOKEN_FILE",
     ],
 )
 def test_names_of_other_things(name):
@@ -68,6 +69,13 @@ def test_secrets_are_found_in_each_form_that_a_job_may_have_them():
         ('{"password": "a b"}', '{"password": "***"}'),
         ("Authorization: Bearer abc.def", "Authorization: Bearer ***"),
         ("https://me:p@ss@host/x?token=abcd&y=1", "https://me:***@host/x?token=***&y=1"),
+        (
+            "Command '['x', '--api-key', 'abc', '--lr']'",
+            "Command '['x', '--api-key', '***', '--lr']'",
+        ),
+        ("https://ghp_0123456789abcdefghij@host/x", "https://***@host/x"),
+        ("pg://me:a/b@db?X-Amz-Signature=abcd", "pg://me:***@db?X-Amz-Signature=***"),
+        ("sort_key=loss max_token=4096 http://host:80/a@b", None),
         ("KeyError: 'lr' loss_per_token=0.3 max_tokens=4096", None),
     ],
 )

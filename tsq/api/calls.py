@@ -27,6 +27,7 @@ log = logging.getLogger("tsq")
 _THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
 _SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")  # Never a parameter.
 _LONGEST_PARAMS_IN_A_NAME = 100
+_MOST_SECRETS = 100
 _PIECE = 4 << 20
 
 _Use = Literal["call", "lease"]
@@ -82,7 +83,7 @@ def _params_of(call: Call, names: Sequence[str], fixed: Mapping[str, Any]) -> di
         unnamed = [f"arg{place + 1}" for place in range(len(names), len(call.args))]
         by_position = dict(zip([*names, *unnamed], call.args, strict=False))
         params = as_params({**by_position, **fixed, **call.kwargs})
-    return {key: value for key, value in params.items() if not _SECRET.search(key)}
+    return dict(params)
 
 
 def _key(call: bytes) -> str:
@@ -112,7 +113,7 @@ def submit(
     fixed = function.keywords if isinstance(function, functools.partial) else {}
     packed = pickling.pack(function, f"the function {name}")
 
-    arguments, members = dict[str, bytes](), []
+    arguments, members, secrets = dict[str, bytes](), [], set[str]()
     for call in calls:
         own = pickling.pack((call.args, call.kwargs), f"an argument of {name}")
         key = _key(packed.digest + own.digest)  # Equal calls get equal commands, for `once`.
@@ -120,6 +121,7 @@ def submit(
             key = _key(packed.digest + own.content)  # Such as equal sets in another order.
         arguments.setdefault(key, own.content)
         params = _params_of(call, names, fixed)
+        secrets.update(params.pop(key) for key in list(params) if _SECRET.search(key))
         member: dict[str, Any] = {"params": params, "words": [key]}
         if params and "name" not in options:
             shown = cut_to(_as_name(assignments(params)), _LONGEST_PARAMS_IN_A_NAME)
@@ -130,6 +132,8 @@ def submit(
 
     inherited = submitter.describe()
     inherited["env"][stored.VARIABLE] = f"{os.urandom(8).hex()}:{home.path}"
+    if secrets:  # A message masks the value of any variable with such a name.
+        inherited["env"]["TSQ_ARGUMENTS_SECRET"] = "\n".join(sorted(secrets)[:_MOST_SECRETS])
     caller = stored.Caller([os.path.abspath(entry) for entry in sys.path], sys.argv)
     sent = link.call(
         home,

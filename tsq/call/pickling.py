@@ -146,7 +146,7 @@ class _Digester(_CallPickler):
 
     def __init__(self) -> None:
         self.hash = hashlib.blake2b()
-        self.modules: set[types.ModuleType] = set()  # Those that the value refers to by name.
+        self.files: set[str] = set()  # Of the modules that the value refers to by name.
         self._stand_ins: dict[int, list[object]] = {}  # By the id of the set.
         self._sets: list[object] = []  # Kept alive, so that no id is used twice.
         super().__init__(types.SimpleNamespace(write=self.hash.update))
@@ -164,8 +164,10 @@ class _Digester(_CallPickler):
         return self._stand_ins[id(obj)]
 
     def reducer_override(self, obj: Any) -> Any:
-        if module := sources.module_of(obj.__wrapped__ if isinstance(obj, _CACHED) else obj):
-            self.modules.add(module)
+        if isinstance(obj, types.CodeType):
+            self.files.update(sources.files_imported_by(obj))
+        elif file := sources.file_of(obj.__wrapped__ if isinstance(obj, _CACHED) else obj):
+            self.files.add(file)
         if isinstance(obj, TypeVar):
             reduced = self.dispatch_table[TypeVar](obj)
         else:
@@ -184,7 +186,7 @@ def _digest(value: object) -> bytes:
     try:
         digester = _Digester()
         digester.dump(value)
-        digester.hash.update(sources.digest(digester.modules))
+        digester.hash.update(sources.digest(digester.files))
     except Exception:  # A member's `repr` failed. At worst, `once` now runs the call again.
         return os.urandom(16)
     return digester.hash.digest()

@@ -4,29 +4,38 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 MASK = "***"
-# The last word of a name decides, so `HF_TOKEN` is a secret and `max_tokens` or `token_file` not.
+# As in `HF_TOKEN`, `PGPASSWORD`, `apiKey` or `SECRET_KEY_BASE`, and not `max_tokens` or `monkey`.
 _SECRET_NAME = re.compile(
     r"""
-    (?i: token | secret | passw(or)?d | passphrase | credentials? | authorization | cookie
-       | webhook([-_]?url)? | (api|access|secret|private)keys? )([-_]?\d+)?$
-    | (?i: (^|[-_.]) (keys?|pass|auth|pat|dsn) ([-_]?\d+)?$ )
+    (?i: ( token | secret | passw(or)?d | passphrase | credentials? | authorization | cookie
+         | webhook | signature | (api|access|secret|private)[-_]?keys? ) ($|[-_.\d]) )
+    | (?i: (^|[-_.]) (keys?|pass|pw|auth|pat|dsn) ([-_]?\d+)?$ )
     | [a-z]Key$ | _PWD$
     """,
     re.VERBOSE,
 )
-# As in `--api-key X`, `api_key=X` and `"api_key": "X"`. It looks ahead, so that `--amp --token X`
-# finds both flags.
+# Such a name is of something about a secret, or about a model's tokens.
+_HARMLESS_END = re.compile(r"(?i)[-_.](file|path|dir|ids?|len|length|count|limit|type|acc|loss)$")
+# As in `--api-key X`, `'--api-key', 'X'`, `api_key=X` and `"api_key": "X"`.
+# It looks ahead for the value, so that `--amp --token X` finds both flags.
 _NAMED_VALUE = re.compile(
     r"""
-    (?<![\w.-]) (?: (?P<flag>--?[\w.-]{1,80}) \s+ (?!-) | (?P<name>[\w.-]{1,80}) ["']?[=:]\ ? )
+    (?<![\w.-]) (?: (?P<flag>--?[\w.-]{1,80}) (?:["'],)? \s+ (?!["']?-)
+                   | (?P<name>[\w.-]{1,80}) ["']?[=:]\ ? )
     (?= (?:Bearer\ |Basic\ )? (?: "(?P<double>[^"\n]*)" | '(?P<single>[^'\n]*)'
                                 | (?P<bare>[^\s"'&;,)]+) ) )
     """,
     re.VERBOSE,
 )
-_PASSWORD_IN_A_URL = re.compile(r"://[^\s/@:]{0,200}:([^\s/]{1,500})@")
+_KNOWN_BY_ITS_FORM = re.compile(
+    r"""
+    ://[^\s/@:]{0,200}:(?!\d+/)(?P<password>\S{1,500})@ | ://(?P<user>[\w-]{20,500})@
+    | \b(?P<token>(?:hf_|sk-|gh[opsu]_|github_pat_|glpat-|xox[bp]-|AKIA)[\w-]{16,})
+    """,
+    re.VERBOSE,
+)
 # Such a value is a switch or a figure, as in `USE_TOKEN=1` or `loss_per_token=0.3`.
-_NO_SECRET = re.compile(r"(?i)true|false|yes|no|none|null|-?\d{0,3}|-?\d*\.\d+(e-?\d+)?")
+_NO_SECRET = re.compile(r"(?i)true|false|yes|no|none|null|-?\d{0,5}|-?\d*\.\d+(e-?\d+)?")
 # A shorter value is masked only where it follows its name, as it may be any part of another word.
 _SHORTEST_SOUGHT = 4
 # A reason or a name may be cut in the middle of a secret. So much of its start gives it away.
@@ -34,18 +43,23 @@ _TELLING_START = 8
 
 
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.search(name) is not None and not _HARMLESS_END.search(name)
+
+
+def _is_a_secret(name: str, value: str) -> bool:
+    is_a_word = re.fullmatch(r"[a-z_]{1,16}", value) and not re.search(r"(?i)api|secret", name)
+    names_a_column = is_a_word and name.lower().endswith(("key", "keys"))  # As in `sort_key=loss`.
+    return is_secret_name(name) and not names_a_column and not _NO_SECRET.fullmatch(value)
 
 
 def _spans_of_named(text: str) -> Iterable[tuple[int, int]]:
-    """Yield where the text has a value that follows a secret's name, or is a URL's password."""
+    """Yield where the text has a value that follows a secret's name, or has a secret's form."""
     for match in _NAMED_VALUE.finditer(text):
         value = next(each for each in ("double", "single", "bare") if match[each] is not None)
-        is_named_so = is_secret_name(match["flag"] or match["name"])
-        if is_named_so and not _NO_SECRET.fullmatch(match[value]):
+        if _is_a_secret(match["flag"] or match["name"], match[value]):
             yield match.span(value)
-    for match in _PASSWORD_IN_A_URL.finditer(text):
-        yield match.span(1)
+    for match in _KNOWN_BY_ITS_FORM.finditer(text):
+        yield match.span(match.lastgroup or 0)
 
 
 def secrets_in(argv: Sequence[str], *tables: Mapping[str, str | None]) -> set[str]:
@@ -57,10 +71,10 @@ def secrets_in(argv: Sequence[str], *tables: Mapping[str, str | None]) -> set[st
             pairs.append((name, value))
         elif word.startswith("-") and not following.startswith("-"):
             pairs.append((word, following))
-    found = {value for name, value in pairs if is_secret_name(name)}
+    found = {value for name, value in pairs if _is_a_secret(name, value)}
     for text in (*argv, *(value for _, value in pairs)):
         found.update(text[start:end] for start, end in _spans_of_named(text))
-    return {each for each in found if not _NO_SECRET.fullmatch(each)}
+    return found
 
 
 def _spans_of(secret: str, text: str) -> Iterable[tuple[int, int]]:

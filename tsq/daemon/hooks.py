@@ -62,6 +62,8 @@ class Hooks:
             "log": self._log_path(job),
             "context": job.shown_task.context,
             "secrets": sorted(secrets),
+            "argv": job.shown_task.argv,
+            "cwd": job.shown_task.cwd,
         }
         self._shared.index.add_hook(job.id, payload)
 
@@ -91,6 +93,8 @@ class Hooks:
             "TSQ_RESULT": Attempt.of(self._shared.home, job).result_file if job.launch else "",
         }
         payload = {"line": task.on_finish, "cwd": task.cwd, "context": task.context, "env": env}
+        if task.snapshot:
+            payload["snapshot"] = task.snapshot["name"]
         self._shared.index.add_hook(job.id, payload)
 
     def sweep_held(self, member: Record) -> None:

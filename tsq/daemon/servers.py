@@ -34,7 +34,9 @@ class Servers:
         """Return the one server that the words of `--needs` select, or refuse them."""
         ids = self._index.select(words)
         if len(ids) != 1:
-            raise UsageError(f"--needs takes one server, and that is {name_jobs(ids)}")
+            raise UsageError(
+                f"--needs takes one server, and that is {name_jobs(ids) if ids else 'none'}"
+            )
         server = self._index.job(ids[0])
         if not server.task.ready:
             raise TsqError(f"job {server.id} is no server; add it with --ready, or use --after")

@@ -113,8 +113,9 @@ class Starter:
         if job.task.server is not None:
             server = self._shared.index.job(job.task.server)
             launch = launch._replace(server_port=server.serves_on)
-        if job.task.snapshot:
-            launch = launch._replace(has_parents=self._shared.index.graph.has_parents(job.id))
+        if job.task.snapshot and (ancestors := self._shared.index.graph.ancestors([job.id])):
+            theirs = self._shared.index.snapshots.of(ancestors)
+            launch = launch._replace(parents_snapshots=sorted(theirs))
         if start.offers:
             return self._with_cards(launch, start)
         if not self._fleet.cards and has_only_amd_gpus():

@@ -6,6 +6,7 @@ even if the daemon dies.
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,10 +22,14 @@ from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import HOOK_BEGAN
 from tsq.linux.process import set_name
+from tsq.snapshot import use
+from tsq.snapshot.copy import Copy
 
 # Only so much is read from the end of a line's own output, and from the end of a job's log.
 _OUTPUT_BYTES = 4 * KIB
 _LOG_BYTES = 32 * KIB
+# A word that follows `source`, or that ends as a shell script or a file of variables does.
+_SCRIPT = re.compile(r"(?<=\bsource )[\w./~-]+|(?<![\w./~-])[\w./~-]*\.(?:sh|env)\b")
 
 
 def _run_line(hook: dict[str, Any]) -> str | None:
@@ -44,6 +49,8 @@ def _run_line(hook: dict[str, Any]) -> str | None:
             stdout=output,
             stderr=output,
         )
+        if "snapshot" in hook and (copy := Copy.at(f"{Home().snapshots}/{hook['snapshot']}")):
+            use.deliver(copy, leaving=None)
         if status == 0:
             return None
         output.seek(max(0, os.fstat(output.fileno()).st_size - _OUTPUT_BYTES))
@@ -61,15 +68,26 @@ def _with_end_of_log(body: str, path: str, line_count: int, secrets: set[str]) -
     return "\n".join([body, "", *quoted]).strip()
 
 
+def _secrets_of(hook: dict[str, Any]) -> set[str]:
+    """Return the secrets of a message's job, with those in its scripts and in a `.env` file."""
+    secrets = set(hook.get("secrets", ()))
+    if context := hook.get("context") and contexts.load(Home(), hook["context"]):
+        secrets |= secrets_in((), context.env)
+    names = [".env", *_SCRIPT.findall(" ".join(hook.get("argv", ())))] if "cwd" in hook else []
+    for path in (os.path.join(hook["cwd"], os.path.expanduser(name)) for name in set(names)):
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            with open(path, errors="replace") as file:
+                secrets |= secrets_in([file.read(_LOG_BYTES)])
+    return secrets
+
+
 def _send_message(hook: dict[str, Any]) -> str | None:
     """Send a message to each address of the settings. Return what went wrong, if anything."""
     try:
         import apprise
     except ImportError:
         return "Apprise is not installed; install tsq with its notify extra"
-    secrets = set(hook.get("secrets", ()))
-    if context := hook.get("context") and contexts.load(Home(), hook["context"]):
-        secrets |= secrets_in((), context.env)
+    secrets = _secrets_of(hook)
     title, body = mask(hook["title"], secrets), mask(hook["body"], secrets)
     if hook.get("log") and hook["log_lines"]:
         body = _with_end_of_log(body, hook["log"], hook["log_lines"], secrets)

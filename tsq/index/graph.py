@@ -46,9 +46,6 @@ class Graph:
             return lists[0]
         return sorted({parent for parents in lists for parent in parents})
 
-    def has_parents(self, job: int) -> bool:
-        return bool(self._column("SELECT 1 FROM dependencies WHERE job = ? LIMIT 1", job))
-
     def gates_before(self, job: int) -> tuple[int, ...]:
         """Return the gates of the jobs whose end this one waits for, or has waited for."""
         sql = f"SELECT gate FROM {_GATES_OF_JOBS} WHERE job = ? AND kind != 'needs'"
@@ -99,6 +96,11 @@ class Graph:
             frontier = set(self._column(next_ones, json.dumps(list(frontier)))) - found
             found |= frontier
         return found
+
+    def ancestors(self, ids: Iterable[int]) -> set[int]:
+        """Return all that these jobs wait for, or have waited for, however indirectly."""
+        gates = f"SELECT gate FROM dependencies WHERE job IN {LISTED}"
+        return self._reachable(ids, f"SELECT parent FROM gate_parents WHERE gate IN ({gates})")
 
     def open_ancestors(self, ids: Iterable[int]) -> set[int]:
         """Return all that these jobs still wait for, however indirectly."""

@@ -70,6 +70,14 @@ class FrontEnd(TypedDict, total=False):
     tags: dict[str, Any]
 
 
+class FileLines(TypedDict):
+    """How the commands of an add stand in its job file."""
+
+    numbers: list[int]  # Of each one's line.
+    waits: list[int]  # From each of these commands on, the jobs wait for those before.
+    is_strict: bool  # They are skipped if one of those fails.
+
+
 class Add(TypedDict):
     # A default of the settings counts only if its option applies to this.
     use: Literal["add", "run", "edit", "clone", "call", "lease"]
@@ -77,7 +85,7 @@ class Add(TypedDict):
     options: dict[str, Any]
     submitter: Submitter
     settings: NotRequired[SettingsFile]  # Without it, no defaults apply.
-    waits: NotRequired[list[int]]  # From each of these commands on, jobs wait for those before.
+    lines: NotRequired[FileLines]
     members: NotRequired[list[Member]]
     as_sweep: NotRequired[bool]  # The members are a sweep, even if there is only one.
     like: NotRequired[int]  # It is a clone of this job, with its options and parameters.

@@ -14,11 +14,13 @@ import psutil
 from tsq.attempt.directory import Spec
 from tsq.core.gpu.cards import IDLE_BELOW
 from tsq.core.job import background
-from tsq.core.job.background import Use, WorkWatch
-from tsq.core.job.stopping import Member
+from tsq.core.job.background import Seen, WorkWatch
+from tsq.core.job.stopping import SHELLS, Member
+from tsq.core.shell.scripts import has_an_endless_loop, stops_its_background
 from tsq.core.text import cut_to, inert
 from tsq.home import programs
 from tsq.linux import tree
+from tsq.runner.scripts import shell_text
 from tsq.runner.teardown import members_of
 
 _PROBE_SECONDS = 20
@@ -47,24 +49,47 @@ def _has_an_eventfd(pid: int) -> bool:
     return False
 
 
-def _use_of(process: psutil.Process) -> Use:
+def _descriptor(pid: int, number: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    except OSError:
+        return ""
+
+
+def _measure(member: Member, may_loop_for_ever: bool) -> Seen:
+    process = psutil.Process(member.pid)
     with process.oneshot():
         times, counters = process.cpu_times(), process.io_counters()
         waits_for_a_disk = process.status() == psutil.STATUS_DISK_SLEEP
-    cpu_seconds = times.user + times.system + times.children_user + times.children_system
     written = counters.write_chars
-    if _has_an_eventfd(process.pid):  # An idle event loop writes to that, to wake its own threads.
+    if _has_an_eventfd(member.pid):  # An idle event loop writes to that, to wake its own threads.
         written -= _EVENTFD_BYTES * counters.write_count
-    return Use(cpu_seconds, counters.read_chars, written + counters.write_bytes, waits_for_a_disk)
+    return Seen(
+        member,
+        cpu_seconds=times.user + times.system + times.children_user + times.children_system,
+        bytes_read=counters.read_chars,
+        bytes_written=written + counters.write_bytes,
+        waits_for_a_disk=waits_for_a_disk,
+        stdin=_descriptor(member.pid, 0),
+        stdout=_descriptor(member.pid, 1),
+        may_loop_for_ever=may_loop_for_ever,
+    )
+
+
+def _connections(pid: int) -> set[str]:
+    try:
+        return {each.status for each in psutil.Process(pid).net_connections("tcp")}
+    except psutil.Error:
+        return set()
+
+
+def _serves(pid: int) -> bool:
+    return psutil.CONN_LISTEN in _connections(pid)
 
 
 def _awaits_an_answer(pid: int) -> bool:
     """Return whether a process is a client of some service, such as a model's, and serves none."""
-    try:
-        states = {each.status for each in psutil.Process(pid).net_connections("tcp")}
-    except psutil.Error:
-        return False
-    return psutil.CONN_ESTABLISHED in states and psutil.CONN_LISTEN not in states
+    return psutil.CONN_ESTABLISHED in _connections(pid) and not _serves(pid)
 
 
 def _works_on_a_card(spec: Spec, pids: set[int]) -> bool:
@@ -109,6 +134,7 @@ class Background:
         self._of_python: set[int] = set()  # The processes that a Python has started.
         self._watch: WorkWatch | None = None
         self._began = 0.0
+        self._loops_for_ever: dict[object, bool] = {}  # By the pid and the command of each shell.
         self.failure: Failure | None = None  # The first.
         self.warning: str | None = None
 
@@ -125,13 +151,15 @@ class Background:
         """Take the exit with 0 of the job's main process, before that is reaped."""
         if not _is_python(pid):
             self._began = time.monotonic()
-            self._watch = WorkWatch(self._began)
+            self._watch = WorkWatch(self._began, _serves)
 
     def note_exit(self, pid: int, exit_code: int) -> None:
         """Take the exit of any other process that the runner has adopted, before that is reaped."""
         if not self._watch or self.failure or pid in self._of_python or pid in self._watch.helpers:
             return
-        if background.is_a_failure(exit_code, time.monotonic() - self._began):
+        task = self._spec.task
+        was_told_to_stop = exit_code != 0 and stops_its_background(shell_text(task.argv, task.cwd))
+        if background.is_a_failure(exit_code, time.monotonic() - self._began, was_told_to_stop):
             name = psutil.Process(pid).name()
             if not background.is_helper(Member(pid, os.getpid(), name)):
                 self.failure = Failure(exit_code, inert(name))
@@ -163,15 +191,22 @@ class Background:
                 members.append(member)
         return members
 
+    def _see(self, member: Member) -> Seen:
+        try:
+            key = member.pid, tuple(member.argv)
+            if member.names & SHELLS and key not in self._loops_for_ever:
+                text = shell_text(member.argv, self._spec.task.cwd)
+                text = text or shell_text(member.argv, psutil.Process(member.pid).cwd())
+                self._loops_for_ever[key] = has_an_endless_loop(text)
+            return _measure(member, self._loops_for_ever.get(key, False))
+        except psutil.Error:  # It has gone, or has become another user's.
+            return Seen(member)
+
     def is_at_work(self, processes: Sequence[psutil.Process]) -> bool:
         """Look at the job's processes, and return whether the job is to go on."""
         assert self._watch
         watch, now = self._watch, time.monotonic()
-        uses = {}
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                uses[process.pid] = _use_of(process)
-        watch.look(self._less_pythons_orphans(processes), uses, now)
+        watch.look(list(map(self._see, self._less_pythons_orphans(processes))), now)
         if not watch.awaited:
             return False
         if self._spec.task.ready or not watch.is_quiet(now):  # A server is idle until it is asked.
@@ -181,9 +216,9 @@ class Background:
         if uses_a_card or any(map(_awaits_an_answer, pids)):
             watch.note_work(now)
             return True
-        if watch.has_worked:
+        if watch.suspects:
             self.warning = (
-                f"{self._named(watch.awaited)} went idle in the background, and was ended"
+                f"{self._named(watch.suspects)} was idle in the background, and was ended"
             )
         self.close()
         return False

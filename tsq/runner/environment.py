@@ -12,7 +12,7 @@ import psutil
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.core.job.record import Context, Task
-from tsq.core.shell.python_path import kept_in_command
+from tsq.core.shell.python_path import USERS_OWN
 from tsq.core.slurm import translation
 from tsq.core.sweep.placeholders import AT_START, fill
 from tsq.home.paths import Home
@@ -112,15 +112,8 @@ def _add_to_python(env: _Variables, task: Task) -> None:
     own = python_path(in_a_snapshot=bool(env.get("TSQ_SNAPSHOT")))
     entries = (env.get("PYTHONPATH") or "").split(":")
     others = [each for each in entries if each not in python_path(in_a_snapshot=True)]
-    env["PYTHONPATH"] = ":".join([*own, *others] if others != [""] else own)
-
-
-def with_python_path_kept(spec: Spec, env: Mapping[str, str]) -> Spec:
-    """Return the spec with tsq's own directories in any PYTHONPATH that its command sets."""
-    if not any("PYTHONPATH=" in word for word in spec.task.argv):
-        return spec
-    own = ":".join(python_path(in_a_snapshot="TSQ_SNAPSHOT" in env))
-    return spec._replace(task=spec.task._replace(argv=kept_in_command(spec.task.argv, own)))
+    env[USERS_OWN] = ":".join(others) or None
+    env["PYTHONPATH"] = ":".join([*own, *others] if env[USERS_OWN] else own)
 
 
 def environment(spec: Spec, context: Context, port: int | None, home: Home) -> dict[str, str]:

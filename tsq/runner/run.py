@@ -12,19 +12,19 @@ from tsq.core.job.record import DAMAGED_RECORD, Context, Outcome, Stop
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.text import inert
 from tsq.home import contexts, presence
-from tsq.home.programs import RUNNER
+from tsq.home.paths import Home
+from tsq.home.programs import RUNNER, python_path
 from tsq.home.startup import start_daemon
 from tsq.linux import process
 from tsq.linux.machine import host_name
-from tsq.runner import spawn
+from tsq.runner import scripts, spawn
 from tsq.runner.environment import (
     environment,
     wants_port,
     with_placeholders_filled,
-    with_python_path_kept,
 )
 from tsq.runner.orphans import end_orphans
-from tsq.runner.snapshot import Stay
+from tsq.runner.snapshot import SnapshotUse
 from tsq.runner.supervisor import Foreground, Handover, Supervisor
 from tsq.runner.teardown import end_processes
 from tsq.runner.terminal import Console
@@ -69,7 +69,7 @@ def _run_or_clean_up(
         return None  # Under Slurm no lock shows that the earlier runner is dead.
     else:
         outcome = end_orphans(attempt, spec._replace(task=attempt.edited(spec.task)), started)
-        outcome = Stay(attempt.home, spec).end(outcome)
+        outcome = SnapshotUse(attempt.home, spec).end(outcome)
         _publish(attempt, outcome, handover)
     # After a signal the machine may be going down, which is no time to start anything.
     if outcome is None or outcome.interrupted:
@@ -84,18 +84,18 @@ def _run(
 ) -> Outcome | None:
     """Run an attempt that has not begun. Return None if another runner begins it first."""
     process.adopt_orphans()
-    stay = Stay(attempt.home, spec)
-    supervisor = Supervisor(attempt, spec, handover, foreground, stay)
+    snapshot = SnapshotUse(attempt.home, spec)
+    supervisor = Supervisor(attempt, spec, handover, foreground, snapshot)
     try:
         started = _marker(spec, supervisor)
         if not attempt.mark_started(started):
             return None
         attempt.set_room_aside()
-        _execute(attempt, spec, handover, supervisor, stay, foreground)
+        _execute(attempt, spec, handover, supervisor, snapshot, foreground)
         leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
         supervisor.output.drain()
         supervisor.summariser.update(supervisor.output.tail, is_over=True)
-        outcome = stay.end(_outcome(supervisor, started, leftovers))
+        outcome = snapshot.end(_outcome(supervisor, started, leftovers))
         _publish(attempt, outcome, handover)
         if supervisor.console:  # Once that is closed, the terminal adds carriage returns again.
             supervisor.output.finish_echo()
@@ -127,7 +127,7 @@ def _execute(
     spec: Spec,
     handover: Handover,
     supervisor: Supervisor,
-    stay: Stay,
+    snapshot: SnapshotUse,
     foreground: Foreground | None,
 ) -> None:
     """Run the job until it exits or must stop."""
@@ -136,7 +136,6 @@ def _execute(
     reservation: socket.socket | None = None
     try:
         context = _load_context(attempt, spec)
-        stay.begin()
         if wants_port(spec.task):
             port, reservation = spawn.reserve_port()
         env = environment(spec, context, port, attempt.home)
@@ -144,7 +143,8 @@ def _execute(
         if spec.task.has_placeholders:
             spec, env = with_placeholders_filled(spec, env, port)
             filled_argv = spec.task.argv
-        spec, env = stay.redirected(with_python_path_kept(spec, env), env)
+        spec, env = snapshot.begin(spec, env)
+        spec = _with_python_path_kept(attempt.home, spec, env)
         # A snapshot has its commit recorded already.
         head = worktree.Head() if spec.task.snapshot else worktree.head(spec.task.cwd, env)
         setup = spawn.Setup(
@@ -166,6 +166,16 @@ def _execute(
     supervisor.watch(pid)
     if reservation:
         reservation.close()
+
+
+def _with_python_path_kept(home: Home, spec: Spec, env: dict[str, str]) -> Spec:
+    own = ":".join(python_path(in_a_snapshot="TSQ_SNAPSHOT" in env))
+    spare_file = f"{Attempt(home, spec.job, spec.attempt).path}/script"
+    try:
+        argv = scripts.with_python_path_kept(spec.task.argv, spec.task.cwd, own, spare_file)
+    except OSError as error:
+        raise spawn.LaunchError(f"cannot write {spare_file}: {error.strerror}") from None
+    return spec._replace(task=spec.task._replace(argv=argv))
 
 
 def _load_context(attempt: Attempt, spec: Spec) -> Context:

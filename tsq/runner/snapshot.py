@@ -1,55 +1,67 @@
 """A runner's dealings with the snapshot that its job runs in, if it has one."""
 
 import os
+import shutil
 from collections.abc import Mapping
 
-from tsq.attempt.directory import Spec
+from tsq.attempt.directory import Attempt, Spec
 from tsq.core.job.record import Outcome
+from tsq.core.shell.scripts import files_appended_to
 from tsq.core.text import inert
 from tsq.home.paths import Home
+from tsq.runner.scripts import shell_text
 from tsq.runner.shared_environment import Guard
 from tsq.runner.spawn import LaunchError
-from tsq.snapshot import redirect, use
+from tsq.snapshot import redirect, stand_ins, use
 from tsq.snapshot.copy import Copy, is_within
 
 
 def _copy_of(home: Home, spec: Spec) -> Copy | None:
     """Return the job's own snapshot, or that of the job which added it from within one."""
     if spec.task.snapshot:
-        return Copy.named(home, spec.task.snapshot["name"])
+        return Copy.at(f"{home.snapshots}/{spec.task.snapshot['name']}")
     if "/snapshots/" not in spec.task.cwd:
         return None
     snapshots = os.path.realpath(home.snapshots)
     if not is_within(spec.task.cwd, snapshots):
         return None
-    return Copy.named(home, spec.task.cwd.removeprefix(f"{snapshots}/").partition("/")[0])
+    name = spec.task.cwd.removeprefix(f"{snapshots}/").partition("/")[0]
+    return Copy.at(f"{home.snapshots}/{name}")
 
 
-class Stay:
-    """One attempt's stay in a copy. Without a copy, each method changes nothing."""
+class SnapshotUse:
+    """One attempt's use of a copy. Without a copy, each method changes nothing."""
 
     def __init__(self, home: Home, spec: Spec) -> None:
-        self._spec = spec
+        self._home, self._spec = home, spec
+        self._tools = f"{Attempt(home, spec.job, spec.attempt).path}/{stand_ins.DIRECTORY}"
         self._copy = _copy_of(home, spec)
         self._notes: list[str] = []
         self._guard: Guard | None = None
 
-    def begin(self) -> None:
-        if self._copy and os.path.isdir(self._copy.tree):
-            try:
-                self._notes += use.enter(self._copy, self._spec.job, self._spec.launch.has_parents)
-            except OSError as error:
-                raise LaunchError(f"cannot prepare its snapshot: {error}") from None
+    def _parents_copies(self) -> list[Copy] | None:
+        names = self._spec.launch.parents_snapshots
+        if names is None:
+            return None
+        return list(filter(None, (Copy.at(f"{self._home.snapshots}/{name}") for name in names)))
 
-    def redirected(self, spec: Spec, env: Mapping[str, str]) -> tuple[Spec, dict[str, str]]:
-        """Return the command and the variables with their absolute paths led to the copy."""
-        if not self._copy:
+    def begin(self, spec: Spec, env: Mapping[str, str]) -> tuple[Spec, dict[str, str]]:
+        """Bring the copy up to date. Return the command and the variables for running in it."""
+        copy, task = self._copy, spec.task
+        if not (copy and os.path.isdir(copy.tree)):
             return spec, dict(env)
-        if spec.task.snapshot:
-            self._guard = Guard(spec.task, env)
-        argv = redirect.in_command(self._copy, spec.task.argv, env.get("HOME", "~"))
-        env = redirect.in_variables(self._copy, env)
-        return spec._replace(task=spec.task._replace(argv=argv)), env
+        names = files_appended_to(shell_text(task.argv, task.cwd))
+        appended_to = [os.path.normpath(os.path.join(copy.outside(task.cwd), n)) for n in names]
+        try:
+            self._notes += use.enter(copy, spec.job, self._parents_copies(), appended_to)
+            env = redirect.in_variables(copy, env)
+            env["PATH"] = stand_ins.write(copy, self._tools, env.get("PATH", os.defpath))
+        except OSError as error:
+            raise LaunchError(f"cannot prepare its snapshot: {error}") from None
+        if task.snapshot:
+            self._guard = Guard(task, env)
+        argv = redirect.in_command(copy, task.argv, env.get("HOME", "~"))
+        return spec._replace(task=task._replace(argv=argv)), env
 
     def keep_up(self) -> None:
         if self._guard:
@@ -69,6 +81,7 @@ class Stay:
             return outcome
         if self._guard:
             self._guard.restore()
+        shutil.rmtree(self._tools, ignore_errors=True)
         try:
             self._notes += use.deliver(self._copy, leaving=self._spec.job)
         except OSError as error:

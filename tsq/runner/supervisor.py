@@ -27,7 +27,7 @@ from tsq.runner.limits import Limits
 from tsq.runner.memory import MemoryGuard
 from tsq.runner.output import Output
 from tsq.runner.pace import Pacer
-from tsq.runner.snapshot import Stay
+from tsq.runner.snapshot import SnapshotUse
 from tsq.runner.summary import Summariser
 from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
 from tsq.runner.terminal import Console
@@ -100,10 +100,10 @@ class Supervisor:
         spec: Spec,
         handover: Handover,
         foreground: Foreground | None,
-        stay: Stay,
+        snapshot: SnapshotUse,
     ) -> None:
         self._attempt = attempt
-        self._stay = stay
+        self._snapshot = snapshot
         self._handover = handover
         self._foreground = foreground
         self._is_under_slurm = handover.kill_wait is not None
@@ -114,7 +114,7 @@ class Supervisor:
         self.limits = Limits(spec.task)
         self._progress = ProgressReader()
         self._progress_pacer = Pacer(self._progress)
-        self.summariser = Summariser(attempt, spec.task, before_ready=stay.deliver_so_far)
+        self.summariser = Summariser(attempt, spec.task, before_ready=snapshot.deliver_so_far)
         echo = foreground is not None and foreground.echo
         self.output = Output(attempt, spec.task, echo, self.console, self._on_output)
         self.memory = MemoryGuard(spec, handover.scope)
@@ -354,7 +354,7 @@ class Supervisor:
             self.request_stop(stop)
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
-        self._stay.keep_up()
+        self._snapshot.keep_up()
         self.output.log.mark_gap()
         self.summariser.update(self.output.tail)
         self._report()

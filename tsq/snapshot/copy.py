@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from tsq.core.stored import pack_all, unpack
 from tsq.core.task.sources import is_source
-from tsq.home.paths import Home
 from tsq.linux import files
 
 # Through a link to this, the two trees would overwrite each other's bytecode.
@@ -36,6 +35,7 @@ class Manifest(NamedTuple):
     files: Mapping[str, Sequence[int]]  # Each copy's `fingerprint`.
     originals: Mapping[str, Stamp] = {}
     untracked: Sequence[str] = ()
+    rewritten: Sequence[str] = ()  # The scripts whose copies tsq has changed.
     is_mirrored: bool = False
     git_directory: str = ""
 
@@ -68,6 +68,7 @@ class Ledger(NamedTuple):
     delivered: dict[str, Delivered]
     made_directories: list[str]
     given_up: list[str]  # The copied files for which the work tree's now stand.
+    written: dict[str, Stamp]  # Each file as it has arrived, for the snapshots of dependents.
     linked_at: int = 0
 
 
@@ -111,9 +112,8 @@ class Copy:
         self.attic = f"{manifest.git_directory or place}/tsq-replaced/{os.path.basename(place)}"
 
     @classmethod
-    def named(cls, home: Home, name: str) -> "Copy | None":
-        """Return the snapshot of this name, or None if it is gone."""
-        place = f"{home.snapshots}/{name}"
+    def at(cls, place: str) -> "Copy | None":
+        """Return the snapshot that has this directory, or None if it is gone."""
         try:
             return cls(place, unpack(Manifest, files.read_json(f"{place}.json")))
         except ValueError:
@@ -127,6 +127,10 @@ class Copy:
             while (path := path.rpartition("/")[0]) not in found:
                 found.add(path)
         return found
+
+    @functools.cached_property
+    def real_top_of_copy(self) -> str:
+        return os.path.realpath(self._top_of_copy)
 
     def inside(self, path: str) -> str:
         """Return where a path of the work tree is in the copy."""
@@ -144,19 +148,24 @@ class Copy:
         return name if is_within(path, self.root) and name in self.manifest.files else None
 
     def is_as_copied(self, path: str, status: os.stat_result) -> bool:
+        """Return whether a file has what it had when it was copied. A `chmod` is no change."""
         name = self.name_of(path)
-        return name is not None and list(self.manifest.files[name]) == fingerprint(status)
+        if name is None:
+            return False
+        inode, size, changed_at = self.manifest.files[name]
+        _, written_at = self.manifest.originals.get(name, (0, None))
+        is_unwritten = status.st_ctime_ns == changed_at or status.st_mtime_ns == written_at
+        return (status.st_ino, status.st_size) == (inode, size) and is_unwritten
 
     def is_the_users(self, path: str) -> bool:
         """Return whether a copied file is one that the user may be editing, and no output."""
         name = self.name_of(path)
         return name is not None and (name not in self._untracked or is_source(name))
 
-    def has_a_copy_of(self, path: str) -> bool:
-        """Return whether a path of the work tree is frozen, and is not just linked to."""
-        inside = self.inside(path)
-        is_there = is_within(path, self.root) and os.path.exists(inside)
-        return is_there and is_within(os.path.realpath(inside), os.path.realpath(self.tree))
+    def stands_for(self, path: str) -> bool:
+        """Return whether a path of the work tree is frozen or yet to be made, and not linked."""
+        inside = os.path.realpath(self.inside(path))
+        return is_within(path, self.root) and is_within(inside, self.real_top_of_copy)
 
     def link(self, path: str) -> None:
         """Give the copy a link to this path of the work tree, unless it has that name already."""
@@ -191,7 +200,7 @@ class Copy:
         try:
             return unpack(Ledger, files.read_json(f"{self.place}.ledger"))
         except ValueError:
-            return Ledger([], [], {}, [], [])
+            return Ledger([], [], {}, [], [], {})
 
     def write_ledger(self, ledger: Ledger) -> None:
         files.write_json(f"{self.place}.ledger", pack_all(ledger), durable=True)

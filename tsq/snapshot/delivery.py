@@ -72,18 +72,20 @@ class Delivery:
     def _repeat_moves(self, contents: Contents) -> set[str]:
         """Rename or copy in the work tree as jobs did with links. Return the paths moved away."""
         moved = {path: origin for path, origin in contents.links.items() if path != origin}
-        staged, left = {}, set()
+        staged: dict[str, str] = {}
+        left: dict[str, str] = {}  # Where each origin that is moved away is meanwhile.
         # In two steps, since `b` may have gone to `c` and then `a` to `b`.
         for path, origin in moved.items():
-            if os.path.lexists(origin):
+            source = left.get(origin, origin)
+            if os.path.lexists(source):
                 staged[path] = _free_name(origin, "tsq-moving")
-                if contents.links.get(origin) != origin:
+                if contents.links.get(origin) != origin and origin not in left:
                     os.rename(origin, staged[path])
-                    left.add(origin)
-                elif os.path.isdir(origin):
-                    shutil.copytree(origin, staged[path], symlinks=True)
+                    left[origin] = staged[path]
+                elif os.path.isdir(source):
+                    shutil.copytree(source, staged[path], symlinks=True)
                 else:
-                    shutil.copy2(origin, staged[path])
+                    shutil.copy2(source, staged[path])
         for path, source in staged.items():
             if os.path.lexists(path):
                 self._to_the_attic(path)
@@ -92,10 +94,11 @@ class Delivery:
             os.unlink(self._copy.inside(path))
             self._copy.link(path)
             contents.links[path] = path
-        return left
+        return set(left)
 
     def _repeat_deletion(self, path: str) -> None:
         """Clear away what a link led to, but for what others have put there since."""
+        # It was deleted after it was last seen, and after what has taken its place was made.
         deleted_after = max(self._ledger.linked_at, _born_at(self._copy.inside(path)))
         if os.path.islink(path) or not os.path.isdir(path):
             if os.lstat(path).st_ctime_ns < deleted_after:
@@ -146,6 +149,8 @@ class Delivery:
         if path in self._ledger.delivered:
             return self._ledger.delivered[path]
         name = None if path in self._given_up else self._copy.name_of(path)
+        if name in self._copy.manifest.rewritten:  # What tsq put in it must never replace it.
+            return None
         original = self._copy.manifest.originals.get(name or "")
         return Delivered(original, path, original) if original else None
 
@@ -193,6 +198,7 @@ class Delivery:
             self._put(path, destination)
         arrived = os.lstat(destination)
         shared_inode = status.st_ino if os.path.samestat(status, arrived) else None
+        self._ledger.written[destination] = stamp(arrived)
         self._ledger.delivered[path] = Delivered(
             stamp(status), destination, stamp(arrived), is_appended_to, shared_inode
         )

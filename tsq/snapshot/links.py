@@ -5,7 +5,7 @@ import os
 
 from tsq import worktree
 from tsq.core.errors import TsqError
-from tsq.core.task.sources import is_code, is_source
+from tsq.core.task.sources import is_code
 from tsq.snapshot.copy import BYTECODE, Contents, Copy, Ledger, is_within, stamp_of
 
 PLACEHOLDERS = {".gitkeep", ".keep", ".gitignore"}
@@ -61,20 +61,33 @@ def drop_dead_links(copy: Copy, contents: Contents) -> None:
             os.unlink(copy.inside(path))
 
 
-def give_up_outdated(copy: Copy, contents: Contents, ledger: Ledger) -> None:
+def _outdated(copy: Copy, contents: Contents) -> dict[str, list[int] | None]:
+    """Return the files that have changed in the work tree alone, with their stamps there."""
+    found = {}
+    for path, status in contents.files.items():
+        original = copy.manifest.originals.get(copy.name_of(path) or "")
+        if original and copy.is_as_copied(path, status) and stamp_of(path) != list(original):
+            found[path] = stamp_of(path)
+    return found
+
+
+def give_up_outdated(copy: Copy, contents: Contents, ledger: Ledger, parents: list[Copy]) -> None:
     """Let the work tree's outputs stand for their copies, where they have changed since.
 
     An earlier run's model may have been copied, and a job's parent has now written a new one.
+    `parents` are the snapshots of the jobs that it waits for, whose files are known. Those of any
+    other job are told from the user's own edits by what they look like.
     """
-    for path, status in contents.files.items():
-        name = copy.name_of(path)
-        original = copy.manifest.originals.get(name or "")
-        if original is None or is_source(path) or not copy.is_as_copied(path, status):
-            continue
-        now = stamp_of(path)
-        if now == list(original):
-            continue
-        if not copy.is_the_users(path) or (now and is_binary(copy.inside(path))):
+    outdated = _outdated(copy, contents)
+    written = [each.read_ledger().written for each in parents] if outdated else []
+    with_outputs = {os.path.dirname(path) for path in outdated if not copy.is_the_users(path)}
+    tracked = set(copy.manifest.files) - set(copy.manifest.untracked)
+    with_outputs -= {os.path.dirname(copy.root + name) for name in tracked} | {copy.root}
+    for path, now in outdated.items():
+        is_a_parents = any(now == list(each.get(path, ())) for each in written)
+        is_beside_an_output = os.path.dirname(path) in with_outputs and not is_code(path)
+        looks_like_one = not copy.is_the_users(path) or (now and is_binary(copy.inside(path)))
+        if is_a_parents or is_beside_an_output or looks_like_one:
             os.unlink(copy.inside(path))
             ledger.given_up.append(path)
             if now:

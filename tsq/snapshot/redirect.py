@@ -21,7 +21,7 @@ _LEFT_ALONE = re.compile(r"HOME|OLDPWD|(TSQ|XDG|GIT|SLURM)_.*")
 def _frozen(copy: Copy, path: str) -> str | None:
     """Return the copy of what an absolute path names, by whatever links, or None if it has none."""
     real = os.path.realpath(path)
-    if not copy.has_a_copy_of(real):
+    if not copy.stands_for(real):
         return None
     return copy.inside(real) + "/" * path.endswith("/")
 

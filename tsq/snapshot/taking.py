@@ -11,6 +11,7 @@ from tsq import worktree
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Snapshot
 from tsq.core.shell.python_path import kept_in_shell_text
+from tsq.core.shell.scripts import interpreter_of
 from tsq.core.stored import pack
 from tsq.core.task.sources import SHELL_SCRIPTS, is_code, is_source
 from tsq.core.text import to_bytes, to_text
@@ -74,8 +75,17 @@ def _copy_file(copy: Copy, path: str) -> bytes:
     return to_bytes(target)
 
 
-def _keep_script_to_the_copy(copy: Copy, script: str) -> None:
-    """Rewrite the copy of a shell script where it names the work tree, or replaces PYTHONPATH."""
+def _is_a_shell_script(path: str) -> bool:
+    if os.path.islink(path) or not (
+        path.endswith(SHELL_SCRIPTS) or "." not in os.path.basename(path)
+    ):
+        return False
+    with open(path, "rb") as file:
+        return path.endswith(SHELL_SCRIPTS) or bool(interpreter_of(to_text(file.readline(200))))
+
+
+def _keep_script_to_the_copy(copy: Copy, script: str) -> bool:
+    """Rewrite a script's copy if it names the work tree or replaces PYTHONPATH, and say if so."""
     with open(script, "rb") as file:
         text = to_text(file.read())
     redirected = redirect.in_shell_text(copy, text, os.path.expanduser("~"))
@@ -85,6 +95,7 @@ def _keep_script_to_the_copy(copy: Copy, script: str) -> None:
             file.write(to_bytes(rewritten))
         shutil.copystat(script, f"{script}.tsq")
         os.rename(f"{script}.tsq", script)
+    return rewritten != text
 
 
 def _fill(copy: Copy, is_tracked: dict[str, bool], cwd: str) -> tuple[Manifest, str]:
@@ -104,10 +115,10 @@ def _fill(copy: Copy, is_tracked: dict[str, bool], cwd: str) -> tuple[Manifest, 
             digest.update(to_bytes(name) + b"\0" + content)
     link_new_names(copy, copy.contents().directories)
     os.makedirs(copy.inside(cwd), exist_ok=True)
-    for path in paths:
-        if path.endswith(SHELL_SCRIPTS) and not os.path.islink(path):
-            _keep_script_to_the_copy(copy, copy.inside(path))
+    scripts = [name for name in originals if _is_a_shell_script(copy.tree + name)]
+    rewritten = [name for name in scripts if _keep_script_to_the_copy(copy, copy.tree + name)]
     manifest = copy.manifest._replace(
+        rewritten=rewritten,
         files={name: fingerprint(os.lstat(copy.tree + name)) for name in originals},
         originals=originals,
         untracked=[path.removeprefix(root) for path in paths if not is_tracked[path]],
@@ -151,7 +162,7 @@ def take(home: Home, cwd: str) -> Snapshot:
 
 def discard(home: Home, name: str) -> str | None:
     """Delete a snapshot. Return its directory if that holds files which the work tree never got."""
-    if (copy := Copy.named(home, name)) is None:
+    if (copy := Copy.at(f"{home.snapshots}/{name}")) is None:
         return None
     contents, delivered = copy.contents(), copy.read_ledger().delivered
     disposable = list(contents.links)

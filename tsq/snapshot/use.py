@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 
 from tsq.snapshot import links
 from tsq.snapshot.copy import Contents, Copy, Ledger
@@ -23,22 +24,35 @@ def _forget_what_is_missing(copy: Copy, contents: Contents, ledger: Ledger) -> N
         del ledger.delivered[path]
 
 
-def enter(copy: Copy, job: int, has_parents: bool) -> list[str]:
-    """Let a job see the work tree's data as it is now. Return notes for its user."""
+def enter(
+    copy: Copy, job: int, parents: list[Copy] | None, appended_to: Iterable[str]
+) -> list[str]:
+    """Let a job see the work tree's data as it is now. Return notes for its user.
+
+    `parents` are the snapshots of the jobs that it waits for, or None if it waits for none.
+    `appended_to` are files to which its shell will add lines, as the jobs of other snapshots may.
+    """
     with copy.locked():
         ledger = copy.read_ledger()
         delivery = Delivery(copy, ledger)
         try:
-            if (
-                ledger.running
-            ):  # What those have changed so far must not be taken for the new state.
+            # What other jobs have changed so far must not be taken for the new state.
+            if ledger.running:
                 delivery.run()
             contents = copy.contents()
             _forget_what_is_missing(copy, contents, ledger)
             links.drop_dead_links(copy, contents)
-            if has_parents:
-                links.give_up_outdated(copy, contents, ledger)
+            if parents is not None:
+                links.give_up_outdated(copy, contents, ledger, parents)
             links.link_new_names(copy, contents.directories, set(ledger.given_up))
+            for path in appended_to:
+                is_new = not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
+                if (
+                    is_new
+                    and os.path.dirname(path) in contents.directories
+                    and not copy.name_of(path)
+                ):
+                    copy.link(path)
             ledger = _note_links(copy, ledger._replace(running=sorted({*ledger.running, job})))
         finally:
             copy.write_ledger(ledger)
@@ -56,8 +70,10 @@ def deliver(copy: Copy, leaving: int | None) -> list[str]:
         ledger = copy.read_ledger()
         ledger = ledger._replace(running=[job for job in ledger.running if job != leaving])
         delivery = Delivery(copy, ledger)
+        began_at = time.time_ns()
         try:
             delivery.run()
+            ledger = ledger._replace(linked_at=began_at)
             if not ledger.running:
                 replace_with_links(copy, ledger)
         finally:

@@ -7,7 +7,10 @@ from tsq.cli.notes import say_each
 
 def rm(jobs: list[str] = JOBS) -> None:
     """Forget finished jobs, and delete their logs."""
-    mention_kept(Queue().rm(jobs).kept)
+    ids, kept = Queue().rm(jobs)
+    if not ids:
+        say_each(["--once had reused all of those from other adds, so none was removed"])
+    mention_kept(kept)
 
 
 def mention_kept(places: list[str]) -> None:

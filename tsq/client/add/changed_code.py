@@ -1,9 +1,10 @@
-"""Tells whoever clones a job that the clone will not run the code that the job ran."""
+"""Tells whoever clones a job, or reuses it with `--once`, that its code has changed since."""
 
 import os
 
 from tsq import worktree
 from tsq.attempt.directory import Attempt, Summary
+from tsq.client.index import read_index
 from tsq.core.job.record import Record
 from tsq.core.task.given import original_cwd
 from tsq.core.task.sources import is_source
@@ -45,3 +46,9 @@ def notes(home: Home, job: Record) -> list[str]:
     named = ", ".join(inert(os.path.relpath(path, cwd)) for path in changed[:_FILES_NAMED])
     more = f" and {len(changed) - _FILES_NAMED:,} more" if len(changed) > _FILES_NAMED else ""
     return [f"the code has changed since job {job.id} ran: {named}{more}"]
+
+
+def notes_on_reused(home: Home, job: int) -> list[str]:
+    with read_index(home) as index:
+        record = index.find(job)
+    return notes(home, record) if record else []

@@ -29,7 +29,10 @@ def only_new(variants: Iterator[Variant], added: Added) -> Iterator[Variant]:
 
 
 def describe(
-    variants: Iterable[Variant], given: Mapping[str, Any], like: Task | None
+    variants: Iterable[Variant],
+    given: Mapping[str, Any],
+    inherited: Mapping[str, str],
+    like: Task | None,
 ) -> list[dict[str, Any]]:
     """Return the rows of `tsq add --dry-run --json`."""
     options = (
@@ -41,7 +44,9 @@ def describe(
 
     def row(job: Variant) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        task = with_pin_as_option(with_options(Task(job.argv, "", "", job.env), options), given)
+        task = with_pin_as_option(
+            with_options(Task(job.argv, "", "", job.env), options), given, inherited
+        )
         if task.argv != job.argv:
             own = {"gpus": task.gpus} | ({"gpu_ids": task.gpu_ids} if task.gpu_ids else {})
         if "after_each" in given:

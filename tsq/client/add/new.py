@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from tsq.client.add.command import check_sweep, find_missing, prepare
 from tsq.client.add.send import send
 from tsq.core.errors import UsageError
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
     from tsq.client.add.send import Sent
     from tsq.core.options import Use
     from tsq.core.sweep.members import Base
-    from tsq.protocol.messages import Add, FrontEnd, Member, Submitter
+    from tsq.protocol.messages import Add, FileLines, FrontEnd, Member, Submitter
+
+_START_OF_A_SCRIPT = 1 << 16
 
 
 def add(
@@ -49,14 +53,20 @@ def add(
         raise UsageError("give a command or --from, not both")
     if not argv and from_text is None:
         raise UsageError(f"no command was given; try tsq {use} -G 1 python train.py")
-    commands, waits, notes = [argv], list[int](), list[str]()
+    commands, notes = [argv], list[str]()
+    lines: FileLines | None = None
     if from_text is not None:
         from tsq.client.add.job_file import jobs_in
 
-        lines, waits, notes = jobs_in(
-            from_text, parsed["from_file"], from_path, submitter["env"], dry_run
-        )
-        commands, parsed["shell"] = [[line] for line in lines], True
+        found = jobs_in(from_text, parsed["from_file"], from_path, submitter["env"], dry_run)
+        commands, notes, parsed["shell"] = [[job] for job in found.jobs], found.notes, True
+        lines = {
+            "numbers": found.numbers,
+            "waits": found.waits,
+            "is_strict": found.stops_at_a_failure,
+        }
+    elif not verbatim and _may_pin_cards(argv, parsed):
+        notes = _take_pins_of_script(argv, parsed, submitter["env"])
     notes += check_sweep(commands, parsed, given)
 
     asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
@@ -68,7 +78,8 @@ def add(
     if members:
         asked |= {"members": members, "as_sweep": as_sweep}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
-    asked["waits"] = waits
+    if lines:
+        asked["lines"] = lines
     if kin is not None:
         asked["kin"] = kin
     if not verbatim:
@@ -77,6 +88,36 @@ def add(
         if missing := find_missing(commands, parsed, submitter["env"], bases):
             asked["missing"] = missing
     return send(home, asked, notes, lineage)
+
+
+def _may_pin_cards(argv: Sequence[str], options: Mapping[str, Any]) -> bool:
+    """Take a quick look, without the slow imports that reading a script takes."""
+    if options.get("backend", "local") != "local":
+        return False
+    for word in argv[0].split() if options.get("shell") else argv[:4]:
+        path = os.path.join(options["cwd"], word)
+        if not word.endswith(".py") and os.path.isfile(path) and os.access(path, os.R_OK):
+            with open(path, "rb") as file:
+                if b"CUDA_VISIBLE_DEVICES=" in file.read(_START_OF_A_SCRIPT):
+                    return True
+    return False
+
+
+def _take_pins_of_script(
+    argv: Sequence[str], options: dict[str, Any], env: Mapping[str, str]
+) -> list[str]:
+    """Give the job the cards that its shell script pins, and return a note if there are any."""
+    from tsq.core.shell.commands import place_of_line
+    from tsq.core.task import pins
+    from tsq.runner.scripts import shell_text
+
+    words = argv[0].split() if options.get("shell") else argv
+    text = shell_text(words, options["cwd"]) if place_of_line(words) is None else ""
+    if not pins.may_have_a_pin([text]):
+        return []
+    cards = pins.options_for_a_script(text, options, {**env, **options.get("env", {})})
+    options |= cards
+    return [pins.note_on_a_pin(**cards)] if cards else []
 
 
 def _as_bases(members: Sequence[Member] | None) -> Sequence[Base]:

@@ -40,11 +40,15 @@ def send(
     sent: Sent = {"ids": ids, "notes": notes + added["notes"]}
     if left_out := len(ids) - len(new_ids):
         sent["notes"].append(f"--once left out {left_out:,} of {len(ids):,}, which the queue has")
+        if asked["use"] == "add" and not options.get("snapshot"):
+            from tsq.client.add import changed_code
+
+            sent["notes"] += changed_code.notes_on_reused(home, min(ids))
     if asked.get("dry_run"):
         from tsq.client.add import dry_run
 
         variants = dry_run.only_new(_variants(home, asked, like), added)
-        sent["plan"] = dry_run.describe(variants, options, like)
+        sent["plan"] = dry_run.describe(variants, options, asked["submitter"]["env"], like)
     else:
         unanswered.note_added(home, ids, lineage)
     return sent

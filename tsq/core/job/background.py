@@ -4,7 +4,7 @@
 """
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tsq.core.job.stopping import SHELLS, Member
@@ -28,6 +28,20 @@ _HELPERS = {
     *("tensorboard", "tensorboard.main", "jupyter", "jupyter-lab", "jupyter-notebook"),
     *("tail", "sleep", "Xvfb", "ssh-agent", "gpg-agent", "dbus-daemon", "torch_shm_manag"),
 }
+# In an endless loop, these only keep a copy of the job's files somewhere.
+_COPIERS = {
+    "cp",
+    "rsync",
+    "scp",
+    "rclone",
+    "aws",
+    "gsutil",
+    "gcloud",
+    "s5cmd",
+    "tar",
+    "curl",
+    "wandb",
+}
 _RESOURCE_TRACKER = "from multiprocessing.resource_tracker import"
 # The work of these is done by processes that are not the job's own, so it cannot be seen.
 _STAND_INS = {"srun", "docker", "podman"}
@@ -38,13 +52,17 @@ _SECONDS_TO_DIE_OF |= {signal.SIGKILL: 1, signal.SIGPIPE: 1}
 _SHELL_SIGNAL_BASE = 128
 
 
-class Use(NamedTuple):
-    """What a process has used so far, with the children that it has reaped."""
+class Seen(NamedTuple):
+    """A process at one look. What it has used includes the children that it has reaped."""
 
+    member: Member
     cpu_seconds: float = 0
     bytes_read: int = 0
     bytes_written: int = 0
     waits_for_a_disk: bool = False
+    stdin: str = ""  # Such as `pipe:[123]`.
+    stdout: str = ""
+    may_loop_for_ever: bool = False  # It is a shell whose script has an endless loop.
 
 
 def is_helper(member: Member) -> bool:
@@ -52,8 +70,10 @@ def is_helper(member: Member) -> bool:
     return is_a_tracker or not _HELPERS.isdisjoint(member.names)
 
 
-def is_a_failure(exit_code: int, seconds_after_the_shell: float) -> bool:
+def is_a_failure(exit_code: int, seconds_after_the_shell: float, was_told_to_stop: bool) -> bool:
     """Return whether a background process has failed. A negative code stands for a signal."""
+    if was_told_to_stop and seconds_after_the_shell < QUIET_SECONDS:  # It may answer with any code.
+        return False
     number = -exit_code if exit_code < 0 else exit_code - _SHELL_SIGNAL_BASE
     for each, seconds in _SECONDS_TO_DIE_OF.items():
         if number == each and seconds_after_the_shell < seconds:
@@ -62,71 +82,91 @@ def is_a_failure(exit_code: int, seconds_after_the_shell: float) -> bool:
 
 
 class WorkWatch:
-    """Follows the processes of the background, from the moment at which the shell has exited."""
+    """Follows the processes of the background, from the moment at which the shell has exited.
 
-    def __init__(self, now: float) -> None:
+    `serves` says whether a pid listens on a port. An idle server may still write to its log.
+    """
+
+    def __init__(self, now: float, serves: Callable[[int], bool]) -> None:
+        self._serves = serves
         self._began = self._worked_at = self._quiet_since = now
-        self._earlier: dict[int, Use] | None = None  # By pid, at the last look.
-        self._since_work = Use()
-        self._watchers: set[int] = set()  # The shells that have been seen to run a monitor.
-        self._naps: dict[int, int] = {}  # Each shell's first `sleep` since the last work.
+        self._earlier: dict[int, Seen] | None = None  # By pid, at the last look.
+        self._cpu_seconds = self._bytes_read = 0.0  # Since the last work.
+        # The shells that seem only to repeat some chore, so that what they use is no work.
+        self._repeaters: set[int] = set()
+        self._naps: dict[int, int] = {}  # Each repeater's first `sleep` since the last work.
         self.awaited: list[Member] = []  # The processes that may be at work, parents first.
         self.helpers: set[int] = set()  # The pids of all the others, as far as they were seen.
 
     @property
-    def has_worked(self) -> bool:
-        """Whether it has done more than start up."""
-        return self._worked_at - self._began > QUIET_SECONDS
+    def suspects(self) -> list[Member]:
+        """The processes that may yet have had work to do, if they are ended now."""
+        return [each for each in self.awaited if each.pid not in self._repeaters]
 
     def note_work(self, now: float) -> None:
         self._worked_at = self._quiet_since = now
-        self._since_work = Use()
+        self._cpu_seconds = self._bytes_read = 0
         self._naps.clear()
 
     def is_quiet(self, now: float) -> bool:
         patience = min(max(self._worked_at - self._began, QUIET_SECONDS), _LONGEST_PAUSE)
         return now - self._quiet_since >= patience
 
-    def _choose_awaited(self, members: Sequence[Member]) -> None:
-        shells = {each.pid for each in members if each.names & SHELLS}
-        self._watchers |= {each.parent for each in members if each.names & _MONITORS} & shells
-        self.helpers = (self.helpers - {each.pid for each in members}) | self._watchers
-        for each in members:
-            serves_a_helper = each.parent in self.helpers - self._watchers
-            if serves_a_helper or is_helper(each):
-                self.helpers.add(each.pid)
-        for each in members:
-            if each.pid not in self.helpers:  # A shell that runs real work is no mere monitor.
-                self._watchers.discard(each.parent)
-        self.awaited = [each for each in members if each.pid not in self.helpers]
+    def _sort(self, processes: Sequence[Seen]) -> None:
+        """Work out which of these are helpers, and which shells are repeaters."""
+        shells = {each.member.pid: each for each in processes if each.member.names & SHELLS}
+        self.helpers -= {each.member.pid for each in processes}
+        # As in `nvidia-smi -l | tee log`. One below a shell may share that shell's pipe.
+        alone = (each for each in processes if each.member.parent not in shells)
+        helpers_pipes = {each.stdout for each in alone if is_helper(each.member)}
+        for each in processes:
+            member, shell = each.member, shells.get(each.member.parent)
+            is_in_a_loop = shell is not None and shell.may_loop_for_ever
+            if shell and (member.names & _MONITORS or (is_in_a_loop and member.name == "sleep")):
+                self._repeaters.add(member.parent)
+            is_a_chore = (
+                is_in_a_loop and member.parent in self._repeaters and member.names & _COPIERS
+            )
+            is_fed_by_a_helper = each.stdin.startswith("pipe:") and each.stdin in helpers_pipes
+            serves_a_helper = member.parent in self.helpers or is_fed_by_a_helper
+            if is_helper(member) or is_a_chore or serves_a_helper:
+                self.helpers.add(member.pid)
+            elif not is_in_a_loop:  # A shell that has gone on to real work was not repeating.
+                self._repeaters.discard(member.parent)
+        self.awaited = [each.member for each in processes if each.member.pid not in self.helpers]
 
-    def _is_napping(self, members: Sequence[Member]) -> bool:
+    def _is_biding_its_time(self, processes: Sequence[Seen]) -> bool:
         """Return whether a shell is putting off its work, as in `(sleep 60; python train.py) &`.
 
-        A shell that sleeps a second time with no work in between only polls.
+        A repeater may do so only once, since its work may be what it repeats.
         """
         awaited = {each.pid for each in self.awaited}
-        naps = [each for each in members if each.name == "sleep" and each.parent in awaited]
-        return any(self._naps.setdefault(each.parent, each.pid) == each.pid for each in naps)
+        for nap in (each.member for each in processes if each.member.name == "sleep"):
+            if nap.parent in awaited - self._repeaters:
+                return True
+            if nap.parent in awaited and self._naps.setdefault(nap.parent, nap.pid) == nap.pid:
+                return True
+        return False
 
-    def look(self, members: Sequence[Member], uses: dict[int, Use], now: float) -> None:
-        """Take the processes as they are now, parents first, with what each has used by its pid."""
-        self._choose_awaited(members)
-        earlier = uses if self._earlier is None else self._earlier
-        self._earlier = uses
-        cpu, read, written, _ = self._since_work
+    def look(self, processes: Sequence[Seen], now: float) -> None:
+        """Take the processes as they are now, parents first."""
+        self._sort(processes)
+        by_pid = {each.member.pid: each for each in processes}
+        earlier = by_pid if self._earlier is None else self._earlier
+        self._earlier = by_pid
         is_at_work = False
-        for member in self.awaited:
-            use, before = uses.get(member.pid), earlier.get(member.pid, Use())
-            if use:
-                cpu += use.cpu_seconds - before.cpu_seconds
-                read += use.bytes_read - before.bytes_read
-                written += use.bytes_written - before.bytes_written
-                is_at_work |= use.waits_for_a_disk or bool(member.names & _STAND_INS)
-        self._since_work = Use(cpu, read, written)
+        writers = []
+        for member in self.suspects:
+            seen, before = by_pid[member.pid], earlier.get(member.pid, Seen(member))
+            self._cpu_seconds += seen.cpu_seconds - before.cpu_seconds
+            self._bytes_read += seen.bytes_read - before.bytes_read
+            is_at_work |= seen.waits_for_a_disk or bool(member.names & _STAND_INS)
+            if seen.bytes_written > before.bytes_written:
+                writers.append(member.pid)
         seconds = max(now - self._worked_at, QUIET_SECONDS)
-        is_busy = cpu >= _LEAST_CPU_SHARE * seconds or read >= _LEAST_BYTES_READ_A_SECOND * seconds
-        if is_at_work or is_busy or written > 0:
+        is_at_work |= self._cpu_seconds >= _LEAST_CPU_SHARE * seconds
+        is_at_work |= self._bytes_read >= _LEAST_BYTES_READ_A_SECOND * seconds
+        if is_at_work or not all(map(self._serves, writers)):
             self.note_work(now)
-        elif self._is_napping(members):
+        elif self._is_biding_its_time(processes):
             self._quiet_since = now

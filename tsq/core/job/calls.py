@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-CALL = ("-P", "-m", "tsq.call.run")  # These words follow a Python, and the function's name them.
+CALL = ("-P", "-m", "tsq.call.run")  # They stand between a Python and the function's name.
 
 
 def is_call(argv: Sequence[str]) -> bool:

@@ -155,7 +155,8 @@ class Launch(NamedTuple):
     energy: int | None = None  # Its cards' counters as it started, in mJ, if it has them whole.
     serves_on: int | None = None  # A server's port, once it is ready.
     server_port: int | None = None  # That of the server which it needs.
-    has_parents: bool = False  # Noted for a job with a snapshot, which must see their outputs.
+    # For a job with a snapshot that waits for others, whose outputs it must see: their snapshots.
+    parents_snapshots: Sequence[str] | None = None
 
 
 def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> float:

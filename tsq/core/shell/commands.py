@@ -25,6 +25,7 @@ class Command(NamedTuple):
     redirections: list[tuple[str, str]]  # Each operator with its target.
     end: int
     then: str  # The operator that follows it, or "" at the end of a line.
+    is_in_a_subshell: bool
 
     @property
     def program(self) -> str:
@@ -43,13 +44,14 @@ def commands_in(tokens: Iterable[Token]) -> Iterator[Command]:
     words: list[Token] = []
     redirections: list[tuple[str, str]] = []
     operator = ""  # That of a redirection whose target is to come.
-    end = 0
+    end = depth = 0
     for token in tokens:
         if token.kind in (Kind.OPERATOR, Kind.NEWLINE):
             then = token.text if token.kind is Kind.OPERATOR else ""
             if words or redirections:
-                yield Command(words, redirections, end, then)
+                yield Command(words, redirections, end, then, depth > 0)
             words, redirections = [], []
+            depth = max(0, depth + {"(": 1, ")": -1}.get(then, 0))
         elif token.kind is Kind.REDIRECTION:
             operator = token.text
         elif token.kind is Kind.WORD:
@@ -60,7 +62,7 @@ def commands_in(tokens: Iterable[Token]) -> Iterator[Command]:
             elif words or token.text not in RESERVED:
                 words.append(token)
     if words or redirections:
-        yield Command(words, redirections, end, "")
+        yield Command(words, redirections, end, "", depth > 0)
 
 
 def commands_of_line(line: str) -> list[Command]:
@@ -91,7 +93,9 @@ def places_that_set(start: str, words: Sequence[str]) -> Iterator[int]:
                 yield place
         elif word.endswith((".py", ".sh")):  # The rest are the script's own arguments.
             return
-        else:
+        elif not (
+            word.startswith("-") or words[place - 1 : place] == ["-u"]
+        ):  # As in `env -u NAME`.
             may_assign = posixpath.basename(word) in _PREFIXES
 
 

@@ -1,26 +1,34 @@
 """Keeps tsq's own directories on `PYTHONPATH`, in a command or a script that would replace it."""
 
+import re
 from collections.abc import Sequence
 
 from tsq.core.shell.commands import commands_of_line, place_of_line, places_that_set, unquoted
 from tsq.core.text import quote
 
+USERS_OWN = "TSQ_USERS_PYTHONPATH"  # The variable that has PYTHONPATH as the user had it.
 _SETS_IT = "PYTHONPATH="
+_READS_IT = re.compile(r"\$\{?PYTHONPATH\b")
+_WITH_A_DEFAULT = re.compile(r"(?<=\$\{)PYTHONPATH(?=:?-[^}])")
 
 
 def kept_in_shell_text(text: str, own: str) -> str:
     if _SETS_IT not in text:
         return text
     pieces, copied_up_to = [], 0
+    is_the_first = True
     for command in commands_of_line(text):
         for place in places_that_set(_SETS_IT, [unquoted(word.text) for word in command.words]):
             word = command.words[place]
-            if word.text.startswith(_SETS_IT) and word.text.count("PYTHONPATH") == 1:
-                value_at = word.start + len(_SETS_IT)
-                pieces += [text[copied_up_to:value_at], quote(own)]
-                if word.end > value_at:  # An empty entry would stand for the job's directory.
-                    pieces.append(":")
-                copied_up_to = value_at
+            value = word.text.removeprefix(_SETS_IT)
+            if is_the_first:  # Its default is for when the user has set none, whatever tsq has.
+                value = _WITH_A_DEFAULT.sub(USERS_OWN, value)
+            is_the_first = False
+            if word.text.startswith(_SETS_IT) and not (_READS_IT.search(value) or own in value):
+                # An empty entry would stand for the job's directory.
+                entries = ":".join(filter(None, [quote(own), value]))
+                pieces += [text[copied_up_to : word.start], _SETS_IT, entries]
+                copied_up_to = word.end
     return "".join([*pieces, text[copied_up_to:]])
 
 

@@ -5,17 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tsq.core.job.record import SETUP_BEGINS, SETUP_ENDS
-from tsq.core.shell.commands import ASSIGNMENT, DECLARERS, Command
+from tsq.core.shell import roles
+from tsq.core.shell.commands import ASSIGNMENT, Command
 from tsq.core.shell.lines import RUN_IT_WHOLE, BadLine, Edit, Line
 from tsq.core.text import is_plain_word, quote
 
-_SETTERS = {"", "set", "unset", "shopt", "ulimit", "umask", "alias", "trap", "let", *DECLARERS}
-# bash would go on after one of these has failed, and so run a job in the wrong place.
-_MUST_SUCCEED = {"cd", "pushd", "popd", "mkdir", "source", ".", "module", "ml", "deactivate"}
-_ACTIVATORS = {"conda", "mamba", "micromamba", "spack", "pyenv"}
-_ACTIVATIONS = {"activate", "deactivate", "load", "unload", "shell"}
-# These may stand in a set-up line, as in `[ -d logs ] || mkdir logs`, and do not make one.
-_NEUTRAL = {"[", "[[", "test", "true", ":", "echo", "printf", "for"}
 # In a script, `conda activate` works only after the hook that a login shell has run.
 _HOOKS = {
     "conda": 'eval "$("${CONDA_EXE:-conda}" shell.bash hook)"',
@@ -23,59 +17,37 @@ _HOOKS = {
     "micromamba": 'eval "$("${MAMBA_EXE:-micromamba}" shell hook --shell bash)"',
 }
 # Each job would get another value for these, where bash gives all the lines the same.
-_CHANGING_COMMAND = re.compile(r"[(`|; ] ?(date|mktemp|uuidgen|shuf|openssl rand)\b|/dev/u?random")
+_CHANGING_COMMAND = re.compile(
+    r"[(`|;/ ](date|mktemp|uuidgen|shuf|openssl rand)[ )`]|/dev/u?random"
+    r"|\bimport [\w, ]*\b(time|datetime|uuid|random)\b"
+)
+# A script, or one of these, may do real work. Each job would do that again.
+_DOES_WORK = re.compile(
+    r"\b(?:python[\d.]*|bash|sh|torchrun|make|sbatch|tee|curl|wget)\b(?! -c)|[(`]\./"
+)
 _CHANGING_VARIABLE = re.compile(r"\$\{RANDOM\}|\$RANDOM\b|(?<=[(+*%/ -])RANDOM(?= ?[)+*%/-])|\$\$")
 
 # Returns what bash makes of an expansion such as `$(date +%F)`.
 Evaluate = Callable[[str], str]
 
 
-def _arguments(command: Command) -> list[str]:
-    texts = [word.text for word in command.words]
-    return texts[texts.index(command.program) + 1 :] if command.program else []
-
-
-def _must_succeed(command: Command) -> bool:
-    arguments = _arguments(command)
-    if command.program in _ACTIVATORS:
-        return bool(arguments) and arguments[0] in _ACTIVATIONS
-    return command.program in _MUST_SUCCEED
-
-
-def _sets_up(command: Command) -> bool:
-    program = command.program
-    if program == "eval":  # As in `eval "$(conda shell.bash hook)"`.
-        return bool(re.match(r'"?\$\(.*\b(hook|init|shellenv)\b', " ".join(_arguments(command))))
-    is_arithmetic = program.startswith("((")
-    is_a_setter = bool(command.words) and program in _SETTERS
-    return is_a_setter or is_arithmetic or program == "exit" or _must_succeed(command)
-
-
-def _defines_a_function(line: Line) -> bool:
-    texts = [token.text for token in line.tokens]
-    return (texts[0] == "function" or texts[1:3] == ["(", ")"]) and texts[-1] == "}"
-
-
-def is_setup(line: Line) -> bool:
-    if _defines_a_function(line):
-        return True
-    others = [each for each in line.commands if each.program not in _NEUTRAL]
-    return bool(others) and all(map(_sets_up, others))
-
-
 def _safeguards(line: Line) -> Iterator[Edit]:
     """Yield the edits that let each job repeat a line, and end a job whose set-up has failed."""
     chain: list[Command] = []  # The commands that `&&` or `||` has joined so far.
     for command in line.commands:
-        if command.program == "mkdir" and not {"-p", "--parents"} & {*_arguments(command)}:
+        if command.program == "mkdir" and not {"-p", "--parents"} & {*roles.arguments_of(command)}:
             place = next(word.end for word in command.words if word.text == "mkdir")
             yield Edit(place, place, " -p")
         chain.append(command)
         if command.then in ("&&", "||", "|"):
             continue
-        is_checked = any(each.then == "||" or each.program in _NEUTRAL for each in chain)
-        if any(map(_must_succeed, chain)) and not is_checked:
-            yield Edit(command.end, command.end, " || exit")
+        is_checked = any(each.then == "||" or roles.is_neutral(each) for each in chain)
+        if any(map(roles.must_succeed, chain)) and not is_checked:
+            # A file that is there has been read, whatever the status of its last line.
+            is_sourced = len(chain) == 1 and command.program in roles.SOURCERS
+            file = "".join(roles.arguments_of(command)[:1])
+            unless = f" || [ -r {file} ]" if is_sourced and not file.startswith("<(") else ""
+            yield Edit(command.end, command.end, f"{unless} || exit")
         chain = []
 
 
@@ -102,6 +74,9 @@ class Setup:
                     fault = f"would give each job another {text[start:end]:.40}; {RUN_IT_WHOLE}"
                     raise BadLine(line.number, fault)
                 spans.append((start, end))
+            elif _DOES_WORK.search(re.sub(r"(which|-v) \S+|[\w.]+\.(ba)?sh", "", text[start:end])):
+                fault = f"would have each job run {text[start:end]:.40} again; {RUN_IT_WHOLE}"
+                raise BadLine(line.number, fault)
         for start, end in spans if self._evaluate else ():
             assert self._evaluate
             value = self._evaluate(re.sub("^RANDOM", "$RANDOM", text[start:end]))
@@ -116,10 +91,13 @@ class Setup:
             self._steps.append(_Step(text))
 
     def add(self, line: Line, edits: list[Edit]) -> None:
-        if _defines_a_function(line):
+        if roles.function_defined_by(line):
             self._steps.append(_Step(line.text(edits)))
             return
         for command in line.commands:
+            if command.program == "trap" and re.search(r"\b(rm|mv|cp|rsync)\b", line.text()):
+                fault = f"would have the first job that ends do what the trap says; {RUN_IT_WHOLE}"
+                raise BadLine(line.number, fault)
             if command.program in _HOOKS:
                 self.add_text(_HOOKS[command.program])
         text = line.text([*edits, *_safeguards(line), *self._fixed_values(line)]).removesuffix(";")

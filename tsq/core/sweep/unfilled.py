@@ -13,7 +13,9 @@ from tsq.core.text import suggest
 # Braces are part of the language of these programs, as in `awk {print}` or `jq {name}`.
 _USE_BRACES = {"awk", "gawk", "mawk", "jq", "yq", "perl", "sed", "xargs", "parallel"}
 # As in `{seed}`, `--seed={seed}` or `runs/{lr}-{seed}`. It is no sentence, JSON or line of code.
-_PLAIN_ARGUMENT = re.compile(r"(?:[\w.+@/-]+=)?(?P<value>(?:[\w./+:~-]|\{[\w.]+\})+)")
+_PLAIN_ARGUMENT = re.compile(r"(?:[\w.+@/-]+=)?(?P<value>(?:[\w./+:~,\[\]-]|\{[\w.]+\})+)")
+# A trainer fills these into a name such as `ckpt/{epoch}-{val_loss}` by itself.
+_OF_A_CHECKPOINT = re.compile(r"epoch|(global_)?step|rank|(val|train)_\w+")
 _KEY = re.compile(r"[A-Za-z_]\w*(?:\.\w+)*", re.ASCII)
 
 
@@ -31,10 +33,10 @@ def _unfilled_key(word: str, known: Collection[str]) -> str | None:
         return None
     value = plain["value"]
     keys = [key for key in PLACEHOLDER.findall(value) if _KEY.fullmatch(key)]
-    # A word such as `{epoch}-{step}` may well be the program's own pattern for a file's name.
-    has_one_of_tsqs = any(key in known or key.startswith("tsq.") for key in keys)
-    is_plainly_tsqs = PLACEHOLDER.fullmatch(value) or "/" in value or has_one_of_tsqs
-    return next((key for key in keys if key not in known), None) if is_plainly_tsqs else None
+    unknown = [key for key in keys if key not in known]
+    if not PLACEHOLDER.fullmatch(value):
+        unknown = [key for key in unknown if not _OF_A_CHECKPOINT.fullmatch(key)]
+    return unknown[0] if unknown else None
 
 
 def check_filled(

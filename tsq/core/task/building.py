@@ -190,6 +190,7 @@ def edited(
     argv: Sequence[str],
     snapshot: Snapshot | None,
     inherited_gpu_ids: list[str] | None,
+    inherited: Mapping[str, str],
 ) -> Task:
     """Return the task after an edit. An empty `argv` leaves its command as it is."""
     if task.waiter and _goes_elsewhere(options):
@@ -205,7 +206,7 @@ def edited(
     if not (argv or "env" in options):
         return task
     if argv:
-        task = with_pin_as_option(task, options)
+        task = with_pin_as_option(task, options, inherited)
         launchers.check(task.argv, task.gpus)
     return with_placeholders(task, keys_in([*task.argv, *task.env.values()]), has_parent=False)
 

@@ -1,9 +1,12 @@
 """Says which tasks `--once` takes to be the same."""
 
 import json
+import re
 
-from tsq.core.job.record import Snapshot, Task
+from tsq.core.job.record import Snapshot, Task, is_shell_line
 from tsq.core.task.given import original_cwd
+
+_SET_ANEW = re.compile(r"PWD|CUDA_VISIBLE_DEVICES|TSQ_.*")
 
 
 def _code_of(snapshot: Snapshot | None) -> str | None:
@@ -23,3 +26,11 @@ def identity(task: Task) -> str:
     cards = [task.gpus, vram, task.gpu_type, sorted(task.gpu_ids or ())]
     rest = [task.ram, task.slots_taken, task.backend, task.sbatch]
     return json.dumps([what, cards, rest], sort_keys=True)
+
+
+def variables_read_by(task: Task) -> list[str]:
+    """Return the variables that a shell line reads, less those that tsq or the shell sets."""
+    if not is_shell_line(task.argv) or "$" not in task.argv[-1]:
+        return []
+    names = re.findall(r"\$\{?([A-Za-z_]\w*)", task.argv[-1])
+    return [name for name in names if not _SET_ANEW.fullmatch(name) and name not in task.env]

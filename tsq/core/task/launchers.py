@@ -29,15 +29,15 @@ _DEEPSPEED_FLAGS = {
 }
 
 
-def _options(words: Sequence[str], script_flags: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _options(words: Sequence[str], stop_at_script: bool) -> Iterator[tuple[str, str]]:
     """Yield each flag in a launcher's arguments with its value, or with the word that follows.
 
-    `--num_gpus=2` and `--num-gpus 2` both give ("--num-gpus", "2"). The words after a script, or
-    after one of the `script_flags` that name a module, are not the launcher's and are left out.
+    `--num_gpus=2` and `--num-gpus 2` both give ("--num-gpus", "2"). With `stop_at_script`, the
+    words after a script or module are left out, since its options are not its launcher's.
     """
     for place, word in enumerate(words):
-        is_script = word.endswith((".py", ".sh")) and not word.startswith("-") and ":" not in word
-        if is_script or word in script_flags:
+        is_script = word.endswith((".py", ".sh")) and not word.startswith("-")
+        if stop_at_script and (is_script or word in ("-m", "--module")):
             return
         if word.startswith("-"):
             flag, equals, value = word.partition("=")
@@ -87,6 +87,8 @@ def _container(flag: str, value: str, gpus: int) -> str | None:
     if flag == "--gpus":
         advice = """use -G, and --gpus '"device={tsq.gpus}"'"""
         raise UsageError(f"a container's --gpus {shown} {_IGNORES}; {advice}")
+    if value.startswith("NVIDIA_VISIBLE_DEVICES=") and not value.endswith(("=none", "=void")):
+        raise UsageError(f"a container's {shown} {_IGNORES}; use -G, and ={{tsq.gpus}}")
     if flag == "--device" and value.startswith("nvidia.com/gpu="):
         advice = "use -G 1, and --device nvidia.com/gpu={tsq.gpus}"
         raise UsageError(f"a container's --device {shown} {_IGNORES}; {advice}")
@@ -111,9 +113,11 @@ def _warnings_for(words: Sequence[str], gpus: int) -> Iterator[str]:
     """Check one simple command, whose launcher may follow `env` or such."""
     for place, word in enumerate(words):
         if rule := _RULES.get(posixpath.basename(word)):
-            script_flags = () if rule is _container else ("-m", "--module")
-            for flag, value in _options(words[place + 1 :], script_flags):
-                if not _ITS_OWN_CARDS.search(value) and (warning := rule(flag, value, gpus)):
+            for flag, value in _options(words[place + 1 :], stop_at_script=rule is not _container):
+                if _ITS_OWN_CARDS.search(value):
+                    if rule is _container:  # Any later --gpus is that of the program inside.
+                        return
+                elif warning := rule(flag, value, gpus):
                     yield warning
             return
         if word.endswith(".py"):  # The rest are the script's own arguments.

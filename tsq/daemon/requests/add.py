@@ -31,7 +31,7 @@ from tsq.index import facts
 from tsq.index.bases import bases_for
 from tsq.index.dependencies import standing_of
 from tsq.linux import inheritance
-from tsq.protocol.messages import Add, Added, Missing
+from tsq.protocol.messages import Add, Added, FileLines, Missing
 
 # How long a queue's first add may wait to learn whether the machine has GPUs.
 _PATIENCE = 1.0
@@ -110,8 +110,10 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
     for keys in () if is_verbatim else {frozenset(base.params) for base in bases}:
         parameters = {*keys, *options.get("param", ())}
         check_filled(commands, options, parameters, bool(is_asked_as_a_sweep or members))
-    waits = asked.get("waits", ())
-    return Batch(commands, options, bases, size, task, is_sweep, given, waits, is_verbatim)
+    lines = asked.get("lines", FileLines(numbers=[], waits=[], is_strict=False))
+    return Batch(
+        commands, options, bases, size, task, is_sweep, given, submitter.env, lines, is_verbatim
+    )
 
 
 def _defaults(parts: Parts, asked: Add) -> Mapping[str, Any]:
@@ -168,11 +170,17 @@ def _check_commands(batch: Batch) -> tuple[list[Task], list[str]]:
     on_a_pin: list[str] = []
     on_a_launcher: list[str] = []
     for variant in itertools.islice(batch.variants(), None if may_differ else _COMMANDS_LOOKED_AT):
-        task = batch.task_of(variant)
+        try:
+            task = batch.task_of(variant)
+            on_a_launcher = [*on_a_launcher, *launchers.check(task.argv, task.gpus)][:1]
+        except UsageError as error:
+            numbers = batch.lines["numbers"]
+            where = f"--from: line {numbers[variant.place]}: " if numbers else ""
+            raise UsageError(f"{where}{error}") from None
         by_cards.setdefault((task.gpus, *(task.gpu_ids or ())), task)
-        if task.argv != variant.argv and task.gpus and not on_a_pin:
-            on_a_pin = [note_on_a_pin(task)]
-        on_a_launcher = [*on_a_launcher, *launchers.check(task.argv, task.gpus)][:1]
+        is_pinned = task.gpu_ids or (task.gpus and not task.traits.uses_this_machine)
+        if task.argv != variant.argv and is_pinned and not on_a_pin:
+            on_a_pin = [note_on_a_pin(task.gpus, task.gpu_ids)]
     return list(by_cards.values()), on_a_pin + on_a_launcher
 
 

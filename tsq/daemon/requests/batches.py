@@ -17,7 +17,7 @@ from tsq.index import facts
 from tsq.index.dependencies import Parents, standing_of
 from tsq.index.schema import Kind
 from tsq.index.writer import Writer
-from tsq.protocol.messages import Added
+from tsq.protocol.messages import Added, FileLines
 
 
 class Batch(NamedTuple):
@@ -30,7 +30,8 @@ class Batch(NamedTuple):
     task: Task  # What its jobs have in common.
     is_sweep: bool
     typed: Mapping[str, Any]  # The options without the defaults.
-    waits: Sequence[int]  # The places of the commands before which a job file says `wait`.
+    inherited: Mapping[str, str]  # The submitter's variables.
+    lines: FileLines  # Empty without a job file.
     is_verbatim: bool
 
     def variants(self) -> Iterator[members.Variant]:
@@ -38,7 +39,7 @@ class Batch(NamedTuple):
 
     def task_of(self, variant: members.Variant) -> Task:
         task = building.for_variant(self.task, variant)
-        return task if self.is_verbatim else with_pin_as_option(task, self.typed)
+        return task if self.is_verbatim else with_pin_as_option(task, self.typed, self.inherited)
 
     def followed(self) -> set[int]:
         """Return the jobs that `--after-each` names."""
@@ -56,7 +57,9 @@ def plan(shared: Shared, batch: Batch, parents: Collection[int], notes: list[str
             Wanted(batch.task_of(variant), variant.template.get("parent"), variant.place)
             for variant in batch.variants()
         ]
-        added["ids"] = ids_under_once(shared, wanted, parents, Stages(batch.waits), first)
+        added["ids"] = ids_under_once(
+            shared, wanted, batch.inherited, parents, Stages(batch.lines["waits"]), first
+        )
         added["count"] = max(0, max(added["ids"]) + 1 - first)
     if added["count"] and batch.task.snapshot:
         added["snapshot"] = batch.task.snapshot["name"]
@@ -68,7 +71,7 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
     new_ids = range(first, first + planned["count"])
     followers: dict[int, list[int]] = defaultdict(list)  # By the job that they follow.
     after_a_wait: dict[frozenset[int], list[int]] = defaultdict(list)  # By the jobs before it.
-    stages = Stages(batch.waits)
+    stages = Stages(batch.lines["waits"])
 
     def new_jobs() -> Iterator[tuple[int, str | None, Task]]:
         next_id = first
@@ -102,7 +105,7 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
         standing = {parent.id: standing_of(parent, "after")}
         index.dependencies.add_gate(followers[parent.id], "after", standing)
     for earlier, later in after_a_wait.items():
-        standings = admission.standings(index, sorted(earlier), "after_any")
-        index.dependencies.add_gate(later, "after_any", standings)
+        kind = "after" if batch.lines["is_strict"] else "after_any"
+        index.dependencies.add_gate(later, kind, admission.standings(index, sorted(earlier), kind))
     if followers or after_a_wait:
         index.dependencies.refresh(new_ids)

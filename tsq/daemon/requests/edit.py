@@ -61,13 +61,12 @@ def plan(parts: Parts, asked: Edit, check: Callable[[Record, Task], None]) -> It
     # That limit can be set for a sweep even when its jobs could not be added as they are today.
     needs_check = bool(argv) or options.keys() != {"max_parallel"}
 
-    @functools.cache
-    def inherited_gpu_ids(context: str) -> list[str] | None:
-        return admission.inherited_gpu_ids(contexts.load(parts.shared.home, context))
+    load_context = functools.cache(functools.partial(contexts.load, parts.shared.home))
 
     def event_for(job: Record) -> events.Edit:
-        gpu_ids = inherited_gpu_ids(job.task.context)
-        task = building.edited(job.task, options, argv, asked["snapshot"], gpu_ids)
+        context = load_context(job.task.context)
+        gpu_ids, inherited = admission.inherited_gpu_ids(context), context.env if context else {}
+        task = building.edited(job.task, options, argv, asked["snapshot"], gpu_ids, inherited)
         if job.state == "running":
             task = _while_running(parts, job, task, options)
         elif needs_check:

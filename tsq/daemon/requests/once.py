@@ -2,15 +2,16 @@
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Record, Task
 from tsq.core.sweep.stages import Stages
-from tsq.core.task.identity import identity
+from tsq.core.task.identity import identity, variables_read_by
 from tsq.daemon.requests.naming import goes_on
 from tsq.daemon.shared import Shared
+from tsq.home import contexts
 
 
 class Wanted(NamedTuple):
@@ -25,6 +26,7 @@ class _Key(NamedTuple):
     """Is equal for jobs that give the same result."""
 
     task: str
+    variables: tuple[str | None, ...]  # The values of the inherited ones that its line reads.
     parents: frozenset[int]
     server: "_Key | None"  # The same evaluation of another model is another job.
 
@@ -39,6 +41,7 @@ class _Comparer:
         self._shared, self._index = shared, shared.index
         # A whole sweep may have the same gates, or the same server.
         self._parents_behind = functools.cache(self._read_parents)
+        self._context = functools.lru_cache(functools.partial(contexts.load, shared.home))
         self._server = functools.cache(self._index.find)
         self._key_of_server = functools.cache(self._read_key_of_server)
 
@@ -58,11 +61,14 @@ class _Comparer:
         server = None if number is None else self._server(number)
         return self.key_of_job(server) if server else None
 
-    def key(self, task: Task, parents: frozenset[int]) -> _Key:
-        return _Key(identity(task), parents, self._key_of_server(task.server))
+    def key(self, task: Task, inherited: Mapping[str, str], parents: frozenset[int]) -> _Key:
+        variables = tuple(map(inherited.get, variables_read_by(task)))
+        return _Key(identity(task), variables, parents, self._key_of_server(task.server))
 
     def key_of_job(self, job: Record) -> _Key:
-        return self.key(job.shown_task, self._parents_of(job).ids)
+        task = job.shown_task
+        context = self._context(task.context) if variables_read_by(task) else None
+        return self.key(task, context.env if context else {}, self._parents_of(job).ids)
 
     def is_outdated(self, job: Record) -> bool:
         """Return whether a parent of the job, or of its server, was retried after the job began."""
@@ -82,11 +88,16 @@ class _Comparer:
 
 
 def ids_under_once(
-    shared: Shared, wanted: Sequence[Wanted], parents: Collection[int], stages: Stages, first: int
+    shared: Shared,
+    wanted: Sequence[Wanted],
+    inherited: Mapping[str, str],
+    parents: Collection[int],
+    stages: Stages,
+    first: int,
 ) -> list[int]:
     """Return an id for each job: that of an equal one which the queue has, or else a new one.
 
-    All of them wait for `parents`, and the new ids begin with `first`.
+    All of them inherit these variables and wait for `parents`, and the new ids begin with `first`.
     """
     index, comparer = shared.index, _Comparer(shared)
     known = {}
@@ -103,7 +114,7 @@ def ids_under_once(
     ids = []
     next_id = first
     for task, followed, place in wanted:
-        key = comparer.key(task, all_parents(followed, stages.parents_of_next(place)))
+        key = comparer.key(task, inherited, all_parents(followed, stages.parents_of_next(place)))
         if key not in known:
             known[key] = next_id
             next_id += 1

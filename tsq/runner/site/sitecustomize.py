@@ -98,7 +98,8 @@ def _keep_to(root: str, copy: str) -> None:
     _redirect_later_paths(root, copy)
     is_mirrored = copy.endswith(root)  # A snapshot of 0.1.0 has only the work tree itself.
     top_of_copy, top = (copy[: -len(root)], "") if is_mirrored else (copy, root)
-    __import__("tsq_write_through").install(top_of_copy, top)
+    place = top_of_copy if is_mirrored else os.path.dirname(copy)
+    __import__("tsq_write_through").install(place, top_of_copy, top)
 
 
 def _run_the_one_that_this_hides() -> None:
