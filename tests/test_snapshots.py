@@ -118,7 +118,8 @@ open("part", "w").write("4"); os.replace("part", "src/model.ckpt")
 open("log", "a").write("5"); os.rename("log", "log.1"); open("log", "a").write("6")
 open("part", "w").write("7"); os.replace("part", "new/deep/saved")
 os.symlink(os.path.abspath("new/deep"), "new/latest")
-shutil.rmtree("runs"); os.makedirs("runs/a"); os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
+shutil.rmtree("runs"); os.makedirs("runs/a")
+os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
 '"""
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from tsq.api import link, submitter
+from tsq.api import answers, link, submitter
 from tsq.api.plain import as_texts, plain
 from tsq.core import values
 from tsq.core.errors import UsageError
@@ -168,7 +168,7 @@ class Queue:
         link.call(self.home, "urgent", jobs=jobs)
 
     def rm(self, jobs: Selection) -> Removed:
-        return _removed(link.call(self.home, "rm", jobs=jobs))
+        return answers.removed(link.call(self.home, "rm", jobs=jobs))
 
     def clean(
         self,
@@ -179,7 +179,7 @@ class Queue:
         dry_run: bool = False,
     ) -> Removed:
         which = {"older_than": older_than, "state": state, "all": all}
-        return _removed(link.call(self.home, "clean", dry_run=dry_run, **which))
+        return answers.removed(link.call(self.home, "clean", dry_run=dry_run, **which))
 
     # Reading
 
@@ -249,7 +249,9 @@ class Queue:
         say: Say | None = None,
     ) -> Iterator[bytes]:
         """Yield a log in pieces, or its `path` as a line. `say` is given any notes for a person."""
-        return _bytes_in(link.stream(self.home, "log", job=job, attempt=attempt, path=path), say)
+        return answers.bytes_in(
+            link.stream(self.home, "log", job=job, attempt=attempt, path=path), say
+        )
 
     def tail(
         self,
@@ -260,13 +262,15 @@ class Queue:
         say: Say | None = None,
     ) -> Iterator[bytes]:
         """Yield the end of a log, or all of it for None, and then follow it if asked to."""
-        return _bytes_in(link.stream(self.home, "tail", job=job, lines=lines, follow=follow), say)
+        return answers.bytes_in(
+            link.stream(self.home, "tail", job=job, lines=lines, follow=follow), say
+        )
 
     def tail_each(
         self, jobs: Selection, *, lines: int = 10, follow: bool = False
     ) -> Iterator[LogLine]:
         found = link.stream(self.home, "tail_each", jobs=jobs, lines=lines, follow=follow)
-        return _log_lines(found)
+        return answers.log_lines(found)
 
     def grep(
         self,
@@ -279,7 +283,7 @@ class Queue:
     ) -> Iterator[LogLine]:
         """Yield the lines of the logs that match, at most `max_count` for each job."""
         how = {"ignore_case": ignore_case, "fixed": fixed, "max_count": max_count}
-        return _log_lines(link.stream(self.home, "grep", pattern=pattern, jobs=jobs, **how))
+        return answers.log_lines(link.stream(self.home, "grep", pattern=pattern, jobs=jobs, **how))
 
     def results(
         self,
@@ -390,23 +394,3 @@ class Queue:
 def _seconds(timeout: Duration | None) -> float | None:
     seconds: float | None = values.checked("--timeout", parse_duration, timeout)
     return seconds
-
-
-def _removed(removal: Mapping[str, Any]) -> Removed:
-    from tsq.api.tuples import Removed
-
-    return Removed(removal["ids"], removal["kept"])
-
-
-def _log_lines(found: Iterator[Mapping[str, Any]]) -> Iterator[LogLine]:
-    from tsq.api.tuples import LogLine
-
-    return (LogLine(line["id"], line["params"], line["line"]) for line in found)
-
-
-def _bytes_in(pieces: Iterator[bytes | str], say: Say | None) -> Iterator[bytes]:
-    for piece in pieces:
-        if isinstance(piece, bytes):
-            yield piece
-        elif say:
-            say(piece)

@@ -12,8 +12,8 @@ from tsq.attempt.directory import Attempt
 from tsq.home.paths import Home
 from tsq.linux.process import STDIN
 from tsq.runner import launcher
+from tsq.runner.handover import Handover
 from tsq.runner.run import run_attempt
-from tsq.runner.supervisor import Handover
 
 
 def _run_under_slurm(home: str, job: str, number: str, token: str, kill_wait: str) -> int:

@@ -17,8 +17,8 @@ from tsq.attempt.directory import Attempt
 from tsq.home.paths import Home
 from tsq.home.programs import LAUNCHER
 from tsq.linux import cgroups, process, tree
+from tsq.runner.handover import Handover
 from tsq.runner.run import run_attempt
-from tsq.runner.supervisor import Handover
 
 _MOST_DESCRIPTORS = 253  # The kernel passes no more in one message.
 _MOST_MESSAGE_BYTES = 64

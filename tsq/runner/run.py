@@ -23,9 +23,10 @@ from tsq.runner.environment import (
     wants_port,
     with_placeholders_filled,
 )
+from tsq.runner.handover import Foreground, Handover
 from tsq.runner.orphans import end_orphans
 from tsq.runner.snapshot import SnapshotUse
-from tsq.runner.supervisor import Foreground, Handover, Supervisor
+from tsq.runner.supervisor import Supervisor
 from tsq.runner.teardown import end_processes
 from tsq.runner.terminal import Console
 

@@ -5,8 +5,6 @@ import os
 import select
 import signal
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import psutil
 
@@ -23,6 +21,7 @@ from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
 from tsq.runner.background import Background
+from tsq.runner.handover import Foreground, Handover
 from tsq.runner.limits import Limits
 from tsq.runner.memory import MemoryGuard
 from tsq.runner.output import Output
@@ -52,22 +51,6 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 # These are passed on to the job. Slurm's --signal sends them, and by default they kill the runner.
 _RELAYED = (signal.SIGUSR1, signal.SIGUSR2)
 _FOR_THE_CONSOLE = (signal.SIGWINCH, signal.SIGCONT)
-
-
-class Handover(NamedTuple):
-    """What a runner is given: descriptors by the daemon, or a time limit by Slurm."""
-
-    control: int | None = None  # The runner's end of the attempt's FIFO.
-    leases: Sequence[int] = ()
-    kill_wait: float | None = None  # The seconds from Slurm's SIGTERM to its SIGKILL.
-    scope: str | None = None  # The cgroup inside which each job gets one of its own.
-
-
-class Foreground(NamedTuple):
-    """How `tsq run` ties the job to its own input and output."""
-
-    echo: bool = True  # The job's output is copied to that of `tsq run`.
-    interactive: bool = False  # The job gets a terminal of its own, linked to this one.
 
 
 def _is_in_a_step(process: psutil.Process) -> bool:

@@ -200,7 +200,7 @@ def submit(call: Call, spool: Spool) -> int:
         add(front_end)
         return 0
     from tsq.client.add import foreground
-    from tsq.runner.supervisor import Foreground
+    from tsq.runner.handover import Foreground
 
     with foreground.place_in_the_queue(home) as waiter:
         job = add({**front_end, "waiter": waiter})

@@ -25,7 +25,7 @@ def run(command: list[str] | None = takes(COMMAND), **given: Any) -> int:
       tsq run -G 1 python -m pdb train.py
     """
     from tsq.client.add import foreground  # It loads the runner.
-    from tsq.runner.supervisor import Foreground
+    from tsq.runner.handover import Foreground
 
     # A terminal for this run alone is no option of the job.
     is_interactive = os.isatty(0) and os.isatty(1) and given.pop("tty", True)

@@ -17,8 +17,8 @@ from tsq.index import ownership
 from tsq.linux import files, locks
 from tsq.protocol import verbs
 from tsq.protocol.messages import Claimed
+from tsq.runner.handover import Foreground, Handover
 from tsq.runner.run import run_attempt
-from tsq.runner.supervisor import Foreground, Handover
 
 
 @contextlib.contextmanager
