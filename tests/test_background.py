@@ -61,6 +61,18 @@ def test_its_failure_fails_the_job_once_the_rest_has_finished_and_is_retried(tsq
     assert Path("model").exists()
 
 
+def test_a_scripts_kill_excuses_its_helper_and_not_its_training(tsq):
+    Path("serve.py").write_text(
+        "import signal, sys, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1), sys.exit(1)))\n"
+        "print('step 1/2'); time.sleep(600)\n"
+    )
+    tsq.shell("python serve.py & until [ -e end ]; do sleep 0.05; done; kill $!")
+    assert tsq.end_once_sampled(1).state == "succeeded"
+    tsq.shell('sleep 600 & trap "kill $!" EXIT; python train.py 3 &')
+    assert tsq.wait(2).exit_code == 3
+
+
 def test_limits_and_kill_still_apply(tsq):
     tsq.shell("python train.py 0 &")
     pid = pid_of_training()
@@ -120,11 +132,7 @@ def test_only_what_is_idle_is_ended_after_the_quiet_seconds(tsq, make_gpus):
         tsq.shell("sleep 2; " + idle, "--gpu-ids", 0)
         tsq.shell("(while true; do date >> heartbeat; sleep 1; done) &")
         assert "was idle in the background, and was ended" in tsq.wait(4).reason
-        assert (tsq.job(4).state, tsq.wait(5).state, tsq.job(5).reason) == (
-            "succeeded",
-            "succeeded",
-            None,
-        )
+        assert (tsq.job(4).state, tsq.wait(5).state) == ("succeeded", "succeeded")
         assert [job.state for job in tsq.queue.list("1-3")] == ["running"] * 3
         connection.close()
     assert tsq.wait(2).state == "succeeded"

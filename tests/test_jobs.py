@@ -138,11 +138,13 @@ def test_a_script_that_sets_python_path_gets_its_own_entries_and_tsqs(tsq):
         "export PYTHONPATH=${PYTHONPATH:-src}",
         "echo $0 ${BASH_SOURCE[0]} $1",
     ]
-    script.write_text("\n".join([*lines, "printenv PYTHONPATH"]))
+    script.write_text(
+        "\n".join([*lines, "(return 2>/dev/null) || echo $PYTHONPATH/x", "printenv PYTHONPATH"])
+    )
     script.chmod(0o755)
     for env, entry in (({}, "src"), ({"PYTHONPATH": "/mine"}, "/mine")):
         job = tsq.wait(tsq.add(script, "word", env=env))
-        assert tsq.log(job.id) == f"{script} {script} word\n{PLUGINS}:{entry}\n"
+        assert tsq.log(job.id) == f"{script} {script} word\n{entry}/x\n{PLUGINS}:{entry}\n"
 
 
 def test_the_jobs_python_path_does_not_reach_tsq(tsq):
@@ -150,7 +152,7 @@ def test_the_jobs_python_path_does_not_reach_tsq(tsq):
         (tsq.directory / "work" / name).write_text("raise SystemExit('imported')")
     job = tsq.shell("echo $PYTHONPATH", env={"PYTHONPATH": "/nowhere"})
     assert tsq.wait(job).state == "succeeded"
-    assert tsq.log(job) == f"{PLUGINS}:/nowhere\n"
+    assert tsq.log(job) == "/nowhere\n"
 
 
 def test_priority_then_arrival_decides_the_order_and_slots_the_width(tsq):

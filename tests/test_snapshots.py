@@ -107,6 +107,21 @@ print(sorted(len(files) for _, _, files in os.walk("kept")))
 ' > walked; chmod +x run.sh
 """
 )
+MORE_TOOLS = """
+    touch -d 2020-01-03 src/c.ckpt; ls -t src/*.ckpt > order; tail -n 1 order | xargs rm
+    stat -c %s src/model.ckpt > size; grep -rl old src > holders; find -type f -name set > sets
+    mkdir -p ../stage/data; echo new > ../stage/data/new; tar cf ../d.tar -C ../stage data
+    tar xf ../d.tar; rm ../d.tar; echo more > ../stage/data/more; cp -r ../stage/data .
+    ln -s "$(dirname "$PWD")/stage" old/elsewhere; find . -name more -delete
+    ln -sfn "$PWD/runs" old/best; gzip -n src/b.ckpt; mv -t old src/model.ckpt src/b.ckpt.gz
+    mv runs kept/
+    python -c 'import os, tarfile
+os.mkdir("model"); open("model/weights", "w").close()
+with tarfile.open("m.tar", "w") as archive: archive.add("model")
+print(tarfile.open("m.tar").getnames()); os.remove("m.tar")
+for step in "123":
+    open("best.ckpt", "w").write(step); os.replace("best.ckpt", "src/c.ckpt")' > names
+"""
 PYTHON_WRITES = """python -c '
 import os, pathlib, shutil, tempfile
 os.makedirs("new/deep"); pathlib.Path("new/deep/model").write_text("1")
@@ -124,14 +139,17 @@ os.mkdir("../beside"); shutil.copy("../corpus", "../beside")
 
 
 @pytest.mark.parametrize(
-    "line", [SHELL_WRITES, TOOLS_ON_LINKS, PYTHON_WRITES], ids=["shell", "tools", "python"]
+    "line",
+    [SHELL_WRITES, TOOLS_ON_LINKS, MORE_TOOLS, PYTHON_WRITES],
+    ids=["shell", "tools", "more tools", "python"],
 )
 def test_the_work_tree_ends_as_it_would_without_a_snapshot(anywhere, line):
     tsq = anywhere
     with_one, without = tsq.directory / "with", tsq.directory / "without"
     for top in (with_one, without):
         (top / "project").mkdir(parents=True)
-        sh(f"echo corpus > ../corpus; {PROJECT}", cwd=top / "project")
+        older = "touch -d 2020-01-02 src/a.ckpt; touch -d 2020-01-04 src/b.ckpt src/c.ckpt"
+        sh(f"echo corpus > ../corpus; {PROJECT}{older}", cwd=top / "project")
     sh(line, cwd=without / "project")
     job = tsq.wait(tsq.shell(f"set -e; {line}", "--snapshot", cwd=with_one / "project"))
     assert (job.state, job.reason) == ("succeeded", None), tsq.log(job.id)
@@ -226,12 +244,11 @@ def test_later_edits_are_never_overwritten_and_both_versions_are_kept(tsq, repos
     assert (logs(tsq, "2"), Path("train.py").read_text()) == (["job\n"], "mine\n")
 
 
-def test_what_a_job_deleted_through_a_link_is_kept_until_the_job_is_removed(tsq, repository):
-    tsq.wait(tsq.shell("command -p rm -rf data", "--snapshot"))
+def test_what_a_job_only_seems_to_have_deleted_is_kept(tsq, repository):
+    assert "the job replaced data" in tsq.wait(tsq.shell("command -p rm data", "--snapshot")).reason
+    tsq("rm", 1)
     (kept,) = Path(".git/tsq-replaced").rglob("set")
     assert (Path("data").exists(), kept.read_text()) == (False, "precious\n")
-    tsq("rm", 1)
-    assert not kept.exists()
 
 
 def test_a_damaged_copy_deletes_nothing_in_the_work_tree(tsq, repository):

@@ -6,7 +6,7 @@ import pytest
 
 from tsq.core.job.background import Seen, WorkWatch, is_a_failure
 from tsq.core.job.stopping import Member
-from tsq.core.shell.scripts import stops_its_background
+from tsq.core.shell.scripts import sleeps_of_endless_loops, stops_its_background
 
 PYTHON = Member(2, 1, "python", ["python", "train.py"])
 SHELL = Member(2, 1, "bash", ["bash", "run.sh"])
@@ -74,7 +74,7 @@ def test_a_loop_that_runs_a_monitor_is_ended_but_a_script_that_goes_on_to_train_
 @pytest.mark.parametrize(("repeated", "end"), [("cp", 14), ("python", FOR_EVER)])
 def test_an_endless_loop_is_at_work_only_if_it_repeats_more_than_a_chore(repeated, end):
     def scene(second):
-        shell = Seen(SHELL, bytes_written=second, may_loop_for_ever=True)
+        shell = Seen(SHELL, bytes_written=second, endless_sleeps=["*"])
         if second % 6 == 5:
             return [shell, child(1000 + second, repeated, cpu_seconds=1)]
         return [shell, child(10 + second // 6, "sleep")]
@@ -108,3 +108,17 @@ def test_a_helper_that_the_script_has_just_killed_has_not_failed():
 )
 def test_whether_a_script_stops_its_own_background(script, expected):
     assert stops_its_background(script) == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "sleeps"),
+    [
+        ("while true; do date; sleep 5; done &\nuntil [ -f go ]; do sleep 2; done", {"5"}),
+        ("while [ 1 -eq 1 ]\ndo\n  df\n  sleep $T\ndone", {"*"}),
+        ("while sleep 9; do date; done", {"9"}),
+        ("while true; do [ -f go ] && break; sleep 2; done", set()),
+        ("# while true; do\nfor n in 1 2; do sleep 1; done", set()),
+    ],
+)
+def test_an_endless_loop_is_known_by_how_long_it_sleeps(script, sleeps):
+    assert sleeps_of_endless_loops(script) == sleeps

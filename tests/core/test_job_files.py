@@ -40,6 +40,8 @@ LIKE_BASH = {
     "sourced": 'source /dev/null\n. <(echo A=1)\neval "$(echo B=2)"\necho $A$B\n',
     "a pid that is noted": "set -u\necho a &\np=$!\nwait $p\necho b\n",
     "there and back": "cd / && pwd; cd - >/dev/null\n(cd /; export A=1; pwd)\necho b\n",
+    "a directory that is moved": "mkdir a\nmv -v a b\nls\n",
+    "a Python that does no work": "P=$(echo /usr/lib/python3.11 $(which sh))\necho $P\n",
     "an early exit": "echo a\nexit 0\necho b\n",
     "a last argument that is commented out": "echo a \\\n  # --amp\n\necho b\n",
 }

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -16,7 +16,7 @@ from tsq.core.gpu.cards import IDLE_BELOW
 from tsq.core.job import background
 from tsq.core.job.background import Seen, WorkWatch
 from tsq.core.job.stopping import SHELLS, Member
-from tsq.core.shell.scripts import has_an_endless_loop, stops_its_background
+from tsq.core.shell.scripts import sleeps_of_endless_loops, stops_its_background
 from tsq.core.text import cut_to, inert
 from tsq.home import programs
 from tsq.linux import tree
@@ -56,7 +56,7 @@ def _descriptor(pid: int, number: int) -> str:
         return ""
 
 
-def _measure(member: Member, may_loop_for_ever: bool) -> Seen:
+def _measure(member: Member, endless_sleeps: Collection[str]) -> Seen:
     process = psutil.Process(member.pid)
     with process.oneshot():
         times, counters = process.cpu_times(), process.io_counters()
@@ -72,7 +72,7 @@ def _measure(member: Member, may_loop_for_ever: bool) -> Seen:
         waits_for_a_disk=waits_for_a_disk,
         stdin=_descriptor(member.pid, 0),
         stdout=_descriptor(member.pid, 1),
-        may_loop_for_ever=may_loop_for_ever,
+        endless_sleeps=endless_sleeps,
     )
 
 
@@ -134,7 +134,10 @@ class Background:
         self._of_python: set[int] = set()  # The processes that a Python has started.
         self._watch: WorkWatch | None = None
         self._began = 0.0
-        self._loops_for_ever: dict[object, bool] = {}  # By the pid and the command of each shell.
+        self._handlers: set[int] = set()
+        self._endless_sleeps: dict[
+            object, set[str]
+        ] = {}  # By the pid and the command of each shell.
         self.failure: Failure | None = None  # The first.
         self.warning: str | None = None
 
@@ -152,13 +155,18 @@ class Background:
         if not _is_python(pid):
             self._began = time.monotonic()
             self._watch = WorkWatch(self._began, _serves)
+            # Only a process that handles SIGTERM by now can answer the script's `kill` with a code.
+            others = members_of(self._seen, signal.SIGTERM)
+            self._handlers = {each.pid for each in others if each.catches}
 
     def note_exit(self, pid: int, exit_code: int) -> None:
         """Take the exit of any other process that the runner has adopted, before that is reaped."""
         if not self._watch or self.failure or pid in self._of_python or pid in self._watch.helpers:
             return
         task = self._spec.task
-        was_told_to_stop = exit_code != 0 and stops_its_background(shell_text(task.argv, task.cwd))
+        was_told_to_stop = pid in self._handlers and stops_its_background(
+            shell_text(task.argv, task.cwd)
+        )
         if background.is_a_failure(exit_code, time.monotonic() - self._began, was_told_to_stop):
             name = psutil.Process(pid).name()
             if not background.is_helper(Member(pid, os.getpid(), name)):
@@ -194,11 +202,11 @@ class Background:
     def _see(self, member: Member) -> Seen:
         try:
             key = member.pid, tuple(member.argv)
-            if member.names & SHELLS and key not in self._loops_for_ever:
+            if member.names & SHELLS and key not in self._endless_sleeps:
                 text = shell_text(member.argv, self._spec.task.cwd)
                 text = text or shell_text(member.argv, psutil.Process(member.pid).cwd())
-                self._loops_for_ever[key] = has_an_endless_loop(text)
-            return _measure(member, self._loops_for_ever.get(key, False))
+                self._endless_sleeps[key] = sleeps_of_endless_loops(text)
+            return _measure(member, self._endless_sleeps.get(key, ()))
         except psutil.Error:  # It has gone, or has become another user's.
             return Seen(member)
 
@@ -216,10 +224,7 @@ class Background:
         if uses_a_card or any(map(_awaits_an_answer, pids)):
             watch.note_work(now)
             return True
-        if watch.suspects:
-            self.warning = (
-                f"{self._named(watch.suspects)} was idle in the background, and was ended"
-            )
+        self.warning = f"{self._named(watch.awaited)} was idle in the background, and was ended"
         self.close()
         return False
 

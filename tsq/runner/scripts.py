@@ -57,4 +57,4 @@ def with_python_path_kept(argv: Sequence[str], cwd: str, own: str, spare_file: s
     with open(os.open(spare_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(to_bytes(_OWN_FILE.sub("0", changed)))
     # After -c, the script's name is its $0 as before.
-    return [*whole[:script_at], "-c", f". {quote(spare_file)}", *whole[script_at:]]
+    return [*whole[:script_at], "-c", f'eval "$(cat {quote(spare_file)})"', *whole[script_at:]]

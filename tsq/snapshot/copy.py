@@ -108,7 +108,7 @@ class Copy:
         self.top = "" if manifest.is_mirrored else self.root
         self._top_of_copy = place if manifest.is_mirrored else self.tree
         self._untracked = set(manifest.untracked)
-        # Nothing in the work tree is deleted on tsq's own reckoning. It is moved here.
+        # What a job only seems to have deleted is moved here, and left for the user to delete.
         self.attic = f"{manifest.git_directory or place}/tsq-replaced/{os.path.basename(place)}"
 
     @classmethod

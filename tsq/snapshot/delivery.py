@@ -66,6 +66,7 @@ class Delivery:
         place = _free_name(place, "again") if os.path.lexists(place) else place
         os.makedirs(os.path.dirname(place), exist_ok=True)
         shutil.move(path, place)
+        self.notes.append(f"the job replaced {self._shown(path)}, and the old one is {place}")
 
     # What jobs have done to tsq's links, they meant to do to what those lead to.
 
@@ -101,12 +102,16 @@ class Delivery:
         # It was deleted after it was last seen, and after what has taken its place was made.
         deleted_after = max(self._ledger.linked_at, _born_at(self._copy.inside(path)))
         if os.path.islink(path) or not os.path.isdir(path):
+            inside = self._copy.inside(path)
+            is_saved_anew = os.path.isfile(inside) or os.path.islink(inside)
             if os.lstat(path).st_ctime_ns < deleted_after:
-                self._to_the_attic(path)
+                (os.unlink if is_saved_anew else self._to_the_attic)(path)
             return
         below = list(_files_below(path))
         older = [each for each in below if os.lstat(each).st_ctime_ns < deleted_after]
-        for each in [path] if older == below else older:
+        if not below:
+            shutil.rmtree(path)
+        for each in [path] if older and older == below else older:
             self._to_the_attic(each)
 
     def _repeat_changes_to_links(self, contents: Contents) -> None:
@@ -203,6 +208,12 @@ class Delivery:
             stamp(status), destination, stamp(arrived), is_appended_to, shared_inode
         )
 
+    def _remove_emptied(self, directory: str) -> None:
+        with contextlib.suppress(OSError):
+            while not os.path.lexists(self._copy.inside(directory)):
+                os.rmdir(directory)
+                directory = os.path.dirname(directory)
+
     def _repeat_removals(self, contents: Contents) -> None:
         """Remove the outputs that jobs have since deleted or renamed, such as old checkpoints."""
         copied = (self._copy.root + name for name in self._copy.manifest.untracked)
@@ -212,7 +223,8 @@ class Delivery:
             if self._copy.is_the_users(path) or last is None:
                 continue
             if path not in contents.links and last.is_untouched:
-                (os.unlink if path in self._ledger.delivered else self._to_the_attic)(last.to)
+                os.unlink(last.to)
+                self._remove_emptied(os.path.dirname(last.to))
             self._ledger.delivered.pop(path, None)
             if self._copy.name_of(path):
                 self._ledger.given_up.append(path)

@@ -6,18 +6,23 @@ import shutil
 
 from tsq.home import programs
 from tsq.snapshot.copy import Copy
-from tsq.snapshot.tools import CHANGERS, FOLLOW
+from tsq.snapshot.tools import TOOLS
 
 DIRECTORY = "tsq-tools"
 
 # A loop may run a tool very many times, so only the calls that may concern a link start a Python.
-# The last word of a cp or an mv is only where things go, if it is a directory.
+# The last word of a cp or an mv is only where things go, if it is a directory and there is no -t.
 _SCRIPT = """#!/bin/sh
+case {tool}:$PWD/ in ln:* | tar:* | du:{copy}/* | find:{copy}/* | ls:{copy}/*)
+    exec {helper} {program} "$@"
+esac
 start=$PWD left=$#
 for word do
     left=$((left - 1)) directory=${{word%/}}
+    case $word in -t | -[!-]*t | --target*) left=-1 ;; esac
     case $word in -*) continue ;; esac
     case {tool}:$left in cp:0 | mv:0) [ -d "$word" ] && continue ;; esac
+    [ {tool} = cp ] && [ -d "$word" ] && exec {helper} {program} "$@"
     if [ {tool} = mkdir ]; then
         [ -e "$word" ] && continue
     elif [ ! -L "$directory" ] && [ ! -d "$word" ]; then
@@ -43,7 +48,7 @@ def write(copy: Copy, directory: str, search_path: str) -> str:
     # A job that a snapshot job has added inherits that one's.
     others = ":".join(each for each in search_path.split(":") if not each.endswith(DIRECTORY))
     os.makedirs(directory, exist_ok=True)
-    for tool in (*CHANGERS, *FOLLOW):
+    for tool in TOOLS:
         if program := shutil.which(tool, path=others):
             script = _SCRIPT.format(
                 tool=tool,

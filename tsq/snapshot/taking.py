@@ -173,7 +173,6 @@ def discard(home: Home, name: str) -> str | None:
     for path in disposable:
         with contextlib.suppress(OSError):
             os.unlink(copy.inside(path))
-    shutil.rmtree(copy.attic, ignore_errors=True)
     # os.walk follows no link, not even one that a job has put in place of a directory.
     for directory, _, names in os.walk(copy.place, topdown=False):
         with contextlib.suppress(OSError):

@@ -46,12 +46,9 @@ def enter(
                 links.give_up_outdated(copy, contents, ledger, parents)
             links.link_new_names(copy, contents.directories, set(ledger.given_up))
             for path in appended_to:
-                is_new = not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
-                if (
-                    is_new
-                    and os.path.dirname(path) in contents.directories
-                    and not copy.name_of(path)
-                ):
+                directory = os.path.dirname(path)
+                is_in_both = directory in contents.directories and os.path.isdir(directory)
+                if is_in_both and not (os.path.lexists(path) or copy.name_of(path)):
                     copy.link(path)
             ledger = _note_links(copy, ledger._replace(running=sorted({*ledger.running, job})))
         finally:

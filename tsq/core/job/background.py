@@ -4,7 +4,7 @@
 """
 
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tsq.core.job.stopping import SHELLS, Member
@@ -62,7 +62,8 @@ class Seen(NamedTuple):
     waits_for_a_disk: bool = False
     stdin: str = ""  # Such as `pipe:[123]`.
     stdout: str = ""
-    may_loop_for_ever: bool = False  # It is a shell whose script has an endless loop.
+    # For a shell: how long the endless loops of its script sleep. "*" stands for any time.
+    endless_sleeps: Collection[str] = ()
 
 
 def is_helper(member: Member) -> bool:
@@ -94,14 +95,10 @@ class WorkWatch:
         self._cpu_seconds = self._bytes_read = 0.0  # Since the last work.
         # The shells that seem only to repeat some chore, so that what they use is no work.
         self._repeaters: set[int] = set()
+        self._endless: set[int] = set()  # Those of them that are in an endless loop.
         self._naps: dict[int, int] = {}  # Each repeater's first `sleep` since the last work.
         self.awaited: list[Member] = []  # The processes that may be at work, parents first.
         self.helpers: set[int] = set()  # The pids of all the others, as far as they were seen.
-
-    @property
-    def suspects(self) -> list[Member]:
-        """The processes that may yet have had work to do, if they are ended now."""
-        return [each for each in self.awaited if each.pid not in self._repeaters]
 
     def note_work(self, now: float) -> None:
         self._worked_at = self._quiet_since = now
@@ -121,12 +118,16 @@ class WorkWatch:
         helpers_pipes = {each.stdout for each in alone if is_helper(each.member)}
         for each in processes:
             member, shell = each.member, shells.get(each.member.parent)
-            is_in_a_loop = shell is not None and shell.may_loop_for_ever
-            if shell and (member.names & _MONITORS or (is_in_a_loop and member.name == "sleep")):
-                self._repeaters.add(member.parent)
-            is_a_chore = (
-                is_in_a_loop and member.parent in self._repeaters and member.names & _COPIERS
+            sleeps = shell.endless_sleeps if shell else ()
+            is_an_endless_sleep = member.name == "sleep" and (
+                "*" in sleeps or " ".join(member.argv[1:]) in sleeps
             )
+            if is_an_endless_sleep:
+                self._endless.add(member.parent)
+            is_in_a_loop = member.parent in self._endless
+            if is_in_a_loop or (shell and member.names & _MONITORS):
+                self._repeaters.add(member.parent)
+            is_a_chore = is_in_a_loop and member.names & _COPIERS
             is_fed_by_a_helper = each.stdin.startswith("pipe:") and each.stdin in helpers_pipes
             serves_a_helper = member.parent in self.helpers or is_fed_by_a_helper
             if is_helper(member) or is_a_chore or serves_a_helper:
@@ -156,7 +157,7 @@ class WorkWatch:
         self._earlier = by_pid
         is_at_work = False
         writers = []
-        for member in self.suspects:
+        for member in (each for each in self.awaited if each.pid not in self._repeaters):
             seen, before = by_pid[member.pid], earlier.get(member.pid, Seen(member))
             self._cpu_seconds += seen.cpu_seconds - before.cpu_seconds
             self._bytes_read += seen.bytes_read - before.bytes_read

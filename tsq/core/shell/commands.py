@@ -65,13 +65,17 @@ def commands_in(tokens: Iterable[Token]) -> Iterator[Command]:
         yield Command(words, redirections, end, "", depth > 0)
 
 
-def commands_of_line(line: str) -> list[Command]:
-    """Return the commands as far as they can be read. bash will say what is wrong with the rest."""
+def tokens_of_line(line: str) -> list[Token]:
+    """Return the tokens as far as they can be read. bash will say what is wrong with the rest."""
     tokens = []
     with contextlib.suppress(Unclosed):
         for token in Scanner(line).tokens():
             tokens.append(token)
-    return list(commands_in(tokens))
+    return tokens
+
+
+def commands_of_line(line: str) -> list[Command]:
+    return list(commands_in(tokens_of_line(line)))
 
 
 def unquoted(word: str) -> str:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Sequence
 
 from tsq.core.job.stopping import SHELLS
-from tsq.core.shell.commands import commands_of_line
+from tsq.core.shell.commands import commands_in, commands_of_line, tokens_of_line
 
-_ENDLESS_LOOP = re.compile(
-    r"\b(?:while\s+(?:true|:|sleep|\[+ (?:1|true) \]+|\(\( ?1 ?\)\))|until\s+false)\W"
-)
+# A test with no variable, substitution or file in it always gives the same answer.
+_ALWAYS = re.compile(r"true|:|false|sleep .*|\[+ [\w\s=!]*(-(eq|ne|lt|gt) \d+ )?\]+|\(\( ?1 ?\)\)")
 
 
 def place_of_script(argv: Sequence[str]) -> int | None:
@@ -35,8 +34,26 @@ def interpreter_of(text: str) -> list[str] | None:
     return words if any(posixpath.basename(word) in SHELLS for word in words) else None
 
 
-def has_an_endless_loop(text: str) -> bool:
-    return _ENDLESS_LOOP.search(text) is not None
+def sleeps_of_endless_loops(text: str) -> set[str]:
+    """Return how long the script's endless loops sleep, by which their shells can be told.
+
+    For a time that is not plain, it has "*". A loop with a `break` or an `exit` is not endless.
+    """
+    tokens = tokens_of_line(text)
+    found = set()
+    loops = []  # Where each loop that is still open began.
+    for place, token in enumerate(tokens):
+        if token.text in ("while", "until", "for"):
+            loops.append(place)
+        elif token.text == "done" and loops:
+            loop = tokens[loops.pop() : place]
+            commands = [[word.text for word in each.words] for each in commands_in(loop)]
+            condition, *_ = commands or [[]]
+            may_end = any(words[:1] in (["break"], ["exit"], ["return"]) for words in commands)
+            if _ALWAYS.fullmatch(" ".join(condition)) and not may_end:
+                times = (" ".join(words[1:]) for words in commands if words[:1] == ["sleep"])
+                found |= {"*" if "$" in each else each for each in times}
+    return found
 
 
 def stops_its_background(text: str) -> bool:

@@ -23,7 +23,8 @@ _CHANGING_COMMAND = re.compile(
 )
 # A script, or one of these, may do real work. Each job would do that again.
 _DOES_WORK = re.compile(
-    r"\b(?:python[\d.]*|bash|sh|torchrun|make|sbatch|tee|curl|wget)\b(?! -c)|[(`]\./"
+    r"[(`|;&] ?(?:\./|(?:\S*/)?(?:python[\d.]*|bash|sh|torchrun|make|sbatch|tee|curl|wget) )"
+    r"(?!-c|--version)"
 )
 _CHANGING_VARIABLE = re.compile(r"\$\{RANDOM\}|\$RANDOM\b|(?<=[(+*%/ -])RANDOM(?= ?[)+*%/-])|\$\$")
 
@@ -74,7 +75,7 @@ class Setup:
                     fault = f"would give each job another {text[start:end]:.40}; {RUN_IT_WHOLE}"
                     raise BadLine(line.number, fault)
                 spans.append((start, end))
-            elif _DOES_WORK.search(re.sub(r"(which|-v) \S+|[\w.]+\.(ba)?sh", "", text[start:end])):
+            elif _DOES_WORK.search(text, start, end):
                 fault = f"would have each job run {text[start:end]:.40} again; {RUN_IT_WHOLE}"
                 raise BadLine(line.number, fault)
         for start, end in spans if self._evaluate else ():
@@ -127,6 +128,19 @@ class Setup:
                 return
             if step.sets is None or reads_it.search(step.text):
                 return
+
+    def forget_directories(self, chore: Line) -> None:
+        """Stop making again the directories that this line moves or deletes."""
+        gone: set[str] = set()
+        for command in chore.commands:
+            words = [word.rstrip("/") for word in roles.arguments_of(command)]
+            gone.update({"mv": words[:-1], "rm": words, "rmdir": words}.get(command.program, ()))
+
+        def makes_one(step: _Step) -> bool:
+            made = re.fullmatch(r"mkdir -p (\S+?)/? \|\| exit", step.text)
+            return made is not None and made[1] in gone
+
+        self._steps = [step for step in self._steps if not makes_one(step)]
 
     def before(self, job: str) -> str:
         """Return the shell line of a job, with the set-up before it."""

@@ -109,6 +109,7 @@ class _Reader:
             raise BadLine(line.number, f"is over the limit of {MAX_JOBS:,} jobs in one sweep")
         if roles.is_a_chore(line):
             self._chores.append(len(self._jobs))
+            self._setup.forget_directories(line)
         elif self._first_hidden is None and _hides_its_output(line):
             self._first_hidden = line.number
         self._jobs.append(job)

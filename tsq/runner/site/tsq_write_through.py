@@ -13,6 +13,8 @@ import functools
 import io
 import os
 import shutil
+import stat
+import threading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +26,21 @@ if TYPE_CHECKING:
 _LINK_MARK = "/./"  # As in tsq/snapshot/copy.py.
 # These are taken over below, and this module needs them as they were.
 _unlink, _symlink, _replace, _scandir = os.unlink, os.symlink, os.replace, os.scandir
-_islink, _rmtree = os.path.islink, shutil.rmtree
+_lstat, _rmtree = os.lstat, shutil.rmtree
+
+
+class _State(threading.local):
+    is_resolving = False  # `realpath` is at work, and must see the links.
+
+
+_state = _State()
+
+
+def _islink(path: "Any") -> bool:
+    try:
+        return stat.S_ISLNK(_lstat(path).st_mode)
+    except OSError:
+        return False
 
 
 class _Wrapper:
@@ -39,6 +55,8 @@ class _Wrapper:
         is_relative_to_a_descriptor = any(
             name.endswith("dir_fd") and value is not None for name, value in keywords.items()
         )
+        if not arguments and "path" in keywords:
+            arguments = (keywords.pop("path"),)
         if is_relative_to_a_descriptor or not arguments:
             return self._original(*arguments, **keywords)
         return self._replacement(self._original, *arguments, **keywords)
@@ -183,8 +201,8 @@ class _Mirror:
         (target,) = rest
         moved = self._link(source)
         is_from_the_work_tree = moved or not self._locate(source)
-        destination = (
-            (self._new_name(target) or self._link(target)) if is_from_the_work_tree else None
+        destination = self._link(target) or (
+            self._new_name(target) if is_from_the_work_tree else None
         )
         if moved and not destination and self._locate(target):  # It replaces what is frozen.
             moved = None
@@ -209,8 +227,20 @@ class _Mirror:
                 target = self._top + inside[len(self._top_of_copy) :]
         original(target, *arguments, **keywords)
 
-    def islink(self, original: "Any", path: "Any") -> bool:
-        return bool(original(path)) and not self._link(path)
+    def lstat(self, original: "Any", path: "Any", **keywords: "Any") -> "Any":
+        status = original(path, **keywords)
+        if stat.S_ISLNK(status.st_mode) and not _state.is_resolving:
+            found = self._link(path)
+            return original(found[1]) if found else status
+        return status
+
+    def realpath(self, original: "Any", *arguments: "Any", **keywords: "Any") -> "Any":
+        """Resolve to the work tree's own path, which stays right when the copy has gone."""
+        was_resolving, _state.is_resolving = _state.is_resolving, True
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            _state.is_resolving = was_resolving
 
     def scandir(self, original: "Any", path: "Any") -> "Any":
         is_a_path = isinstance(path, (str, bytes, os.PathLike))
@@ -241,7 +271,8 @@ def install(place: str, top_of_copy: str, top: str) -> None:
         (os, "replace", mirror.rename),
         (os, "symlink", mirror.symlink),
         (os, "scandir", mirror.scandir),
-        (os.path, "islink", mirror.islink),
+        (os, "lstat", mirror.lstat),
+        (os.path, "realpath", mirror.realpath),
         (shutil, "rmtree", mirror.rmtree),
         (io, "open", mirror.open),
     ]
