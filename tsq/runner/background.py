@@ -26,6 +26,7 @@ from tsq.runner.teardown import members_of
 _PROBE_SECONDS = 20
 _EVENTFD_BYTES = 8
 _MOST_NAMED = 3
+_PYTHONS_THAT_RUN_A_SHELL = ("conda", "mamba")  # As in `conda run bash run.sh`.
 
 
 class Failure(NamedTuple):
@@ -134,10 +135,9 @@ class Background:
         self._of_python: set[int] = set()  # The processes that a Python has started.
         self._watch: WorkWatch | None = None
         self._began = 0.0
-        self._handlers: set[int] = set()
-        self._endless_sleeps: dict[
-            object, set[str]
-        ] = {}  # By the pid and the command of each shell.
+        self._handlers: set[int] = set()  # Those that handled SIGTERM as the shell exited.
+        # By the pid and the command of each shell.
+        self._endless_sleeps: dict[object, set[str]] = {}
         self.failure: Failure | None = None  # The first.
         self.warning: str | None = None
 
@@ -152,7 +152,7 @@ class Background:
 
     def note_main_exit(self, pid: int) -> None:
         """Take the exit with 0 of the job's main process, before that is reaped."""
-        if not _is_python(pid):
+        if not _is_python(pid) or psutil.Process(pid).name() in _PYTHONS_THAT_RUN_A_SHELL:
             self._began = time.monotonic()
             self._watch = WorkWatch(self._began, _serves)
             # Only a process that handles SIGTERM by now can answer the script's `kill` with a code.

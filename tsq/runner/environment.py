@@ -106,9 +106,8 @@ def _add_to_python(env: _Variables, task: Task) -> None:
     if task.snapshot:
         env["TSQ_SNAPSHOT"], env["TSQ_WORK_TREE"] = task.snapshot["path"], task.snapshot["root"]
     elif submitters_copy and not task.cwd.startswith(submitters_copy):
-        env["TSQ_SNAPSHOT"] = (
-            None  # A job that a snapshot job added shares its copy only inside it.
-        )
+        # A job that a snapshot job added shares its copy only inside it.
+        env["TSQ_SNAPSHOT"] = None
     own = python_path(in_a_snapshot=bool(env.get("TSQ_SNAPSHOT")))
     entries = (env.get("PYTHONPATH") or "").split(":")
     others = [each for each in entries if each not in python_path(in_a_snapshot=True)]

@@ -25,22 +25,13 @@ _MONITORS = {
 # These only serve others, so nothing waits for them.
 _HELPERS = {
     *_MONITORS,
-    *("tensorboard", "tensorboard.main", "jupyter", "jupyter-lab", "jupyter-notebook"),
+    *("tensorboard", "tensorboard.main", "jupyter-lab", "jupyter-notebook"),
     *("tail", "sleep", "Xvfb", "ssh-agent", "gpg-agent", "dbus-daemon", "torch_shm_manag"),
 }
 # In an endless loop, these only keep a copy of the job's files somewhere.
 _COPIERS = {
-    "cp",
-    "rsync",
-    "scp",
-    "rclone",
-    "aws",
-    "gsutil",
-    "gcloud",
-    "s5cmd",
-    "tar",
-    "curl",
-    "wandb",
+    *("cp", "rsync", "scp", "rclone", "tar", "curl"),
+    *("aws", "gsutil", "gcloud", "s5cmd", "wandb"),
 }
 _RESOURCE_TRACKER = "from multiprocessing.resource_tracker import"
 # The work of these is done by processes that are not the job's own, so it cannot be seen.

@@ -92,14 +92,13 @@ def places_that_set(start: str, words: Sequence[str]) -> Iterator[int]:
     """Yield the place of each word that begins as in `NAME=`, and is no argument of a program."""
     may_assign = True
     for place, word in enumerate(words):
+        is_being_unset = words[place - 1 : place] == ["-u"]  # As in `env -u NAME`.
         if ASSIGNMENT.match(word):
             if may_assign and word.startswith(start):
                 yield place
         elif word.endswith((".py", ".sh")):  # The rest are the script's own arguments.
             return
-        elif not (
-            word.startswith("-") or words[place - 1 : place] == ["-u"]
-        ):  # As in `env -u NAME`.
+        elif not word.startswith("-") and not is_being_unset:
             may_assign = posixpath.basename(word) in _PREFIXES
 
 
