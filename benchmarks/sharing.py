@@ -1,4 +1,4 @@
-"""Five users on 8 cards for ten days.
+"""Seven users on 8 cards for ten days.
 
 A queue acts at once when its own job ends, and otherwise only at its next poll.
 """
@@ -12,7 +12,7 @@ from benchmarks import simulation
 from tests.support.server import Server
 from tsq.core.schedule.needs import Need
 from tsq.core.settings import GpuSettings
-from tsq.core.units import HOUR, MINUTE
+from tsq.core.units import GIB, HOUR, MINUTE
 
 POLL = GpuSettings().poll
 ONE, TWO, FOUR = Need(1), Need(2), Need(4)
@@ -22,8 +22,16 @@ BACKLOGGED = {
     "long jobs": (20, [ONE], HOUR, 4 * HOUR),
     "one- and two-card jobs": (50, [ONE, ONE, TWO], 5 * MINUTE, 2 * HOUR),
     "four-card jobs": (10, [FOUR], 30 * MINUTE, 2 * HOUR),
+    "shared jobs": (100, [Need(1, 6 * GIB), Need(1, 12 * GIB)], 5 * MINUTE, 20 * MINUTE),
 }
 OCCASIONAL = len(BACKLOGGED)  # Adds one job every few hours.
+FILLER = OCCASIONAL + 1  # Has a backlog of preemptible jobs.
+HABITS = [
+    *BACKLOGGED.values(),
+    (0, [ONE], 5 * MINUTE, HOUR),
+    (16, [ONE._replace(preemptible=True)], HOUR, 4 * HOUR),
+]
+SECONDS_TO_SAVE = 20
 
 
 def _length(chance, least, most):
@@ -48,25 +56,31 @@ def _idle_in_one_queue(started):
 
 
 def run(seed, duration):
-    """Each backlogged user's part of an equal share; and the idle shares of card time."""
+    """Each backlogged user's part of an equal share, and the parts of all card time that were idle.
+
+    Those are: in all; apart from the preemptible jobs; and in one queue with the ordinary jobs.
+    """
     chance, server = random.Random(seed), Server(simulation.CARDS)
     seconds, started, used = {}, [], Counter()
-    phases = [chance.uniform(0, POLL) for _ in range(OCCASIONAL + 1)]
+    phases = [chance.uniform(0, POLL) for _ in HABITS]
 
     def add(uid):
-        _, needs, *lengths = [*BACKLOGGED.values(), (0, [ONE], 5 * MINUTE, HOUR)][uid]
+        _, needs, *lengths = HABITS[uid]
         seconds[server.add(uid, chance.choice(needs))] = _length(chance, *lengths)
 
-    for uid, (backlog, *_) in enumerate(BACKLOGGED.values()):
+    for uid, (backlog, _, least, most) in enumerate(HABITS):
+        server.usual_seconds[uid] = math.sqrt(least * most)  # The median.
         for _ in range(backlog):
             add(uid)
         server.publish(uid)
     events = [(0, "turn", 0), (0, "add", OCCASIONAL)]
-    polls, idle_since, handovers = set(), 0.0, 0.0
+    polls, stopping = set(), set()
     while server.now < duration:
         moment, what, who = heapq.heappop(events)
-        for uid in server.lines:
-            used[uid] += server.held(uid) * (moment - server.now)
+        if what == "end" and who not in server.running:  # It was preempted.
+            continue
+        for job in server.running.values():
+            used[job.uid] += job.share * len(job.cards) * (moment - server.now)
         server.advance(moment)
         for uid, posted in server.notices.items():
             server.notices[uid] = posted._replace(mean=round(server.means[uid], 3))
@@ -74,21 +88,26 @@ def run(seed, duration):
             add(who)
             heapq.heappush(events, (moment + chance.expovariate(1 / (3 * HOUR)), "add", who))
         elif what == "end":
-            who, idle_since = server.running.pop(who).uid, moment
+            who = server.running.pop(who).uid
         polls.discard((moment, who))
-        starts = server.cycle(who).starts
-        for job, need, _ in starts:
+        plan = server.cycle(who)
+        for job in set(plan.preempt) - stopping:
+            stopping.add(job)
+            heapq.heappush(events, (moment + SECONDS_TO_SAVE, "end", job))
+        for job, need, _ in plan.starts:
             heapq.heappush(events, (moment + seconds[job], "end", job))
-            started.append((need, seconds[job]))
-            handovers += need.gpus * (moment - idle_since) if what == "turn" else 0
+            if who != FILLER:
+                started.append((need, seconds[job]))
             if who != OCCASIONAL:
                 add(who)
-        for uid, phase in enumerate(phases) if starts or what != "turn" or not moment else ():
+        has_news = plan.starts or what != "turn" or not moment
+        for uid, phase in enumerate(phases) if has_news else ():
             at = phase + POLL * (math.floor((moment - phase) / POLL + 1e-6) + 1)
             if (at, uid) not in polls:
                 polls.add((at, uid))
                 heapq.heappush(events, (at, "turn", uid))
-    total, equal = simulation.CARDS * server.now, (used.total() - used[OCCASIONAL]) / OCCASIONAL
+    total = simulation.CARDS * server.now
+    equal = sum(used[uid] for uid in range(OCCASIONAL)) / OCCASIONAL
     shares = {name: used[uid] / equal for uid, name in enumerate(BACKLOGGED)}
-    gathering = 1 - (used.total() + handovers) / total
-    return shares, handovers / total, gathering, _idle_in_one_queue(started)
+    idle = 1 - used.total() / total
+    return shares, idle, idle + used[FILLER] / total, _idle_in_one_queue(started)

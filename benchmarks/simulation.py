@@ -7,8 +7,9 @@ from collections import defaultdict, deque
 
 from tsq.core.gpu.cards import Card, Reading
 from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB, HOUR, MINUTE

@@ -208,11 +208,11 @@ def fairness(scale):
     for name in sharing.BACKLOGGED:
         shares = [each[0][name] for each in runs]
         result = f"{min(shares):.0%} to {max(shares):.0%} of an equal share"
-        yield f"Five users: the one with {name}", result, "90% to 110%"
-    handovers, gathering, alone = (mean(each[part] for each in runs) for part in (1, 2, 3))
-    yield "Five users: cards idle at handovers", f"{handovers:.2%}", "2%"
-    result = f"{gathering:.1%}; in one queue {alone:.1%}"
-    yield "Five users: cards idle while gathered", result, "5 points more"
+        yield f"Seven users: the one with {name}", result, "90% to 110%"
+    idle, unfilled, alone = (mean(each[part] for each in runs) for part in (1, 2, 3))
+    yield "Seven users: idle cards", f"{idle:.1%}", "5%"
+    result = f"{unfilled:.1%}; in one queue {alone:.1%}"
+    yield "Seven users: cards with no ordinary job", result, "5 points more"
 
 
 def auto_vram(scale):

@@ -145,6 +145,27 @@ def test_a_map_that_raises_cancels_what_has_not_started(tsq):
     assert [job.state for job in tsq.queue.list("3-4")] == ["cancelled"] * 2
 
 
+def test_futures_say_so_when_the_daemon_was_stopped(tsq, caplog):
+    gate = tsq.gate()
+    futures = Executor().submit_each(os.system, [gate.line, "true"])
+    tsq.started(1)
+    tsq("daemon", "stop")
+    until(lambda: "run tsq daemon start" in caplog.text)
+    gate.open()
+    tsq("daemon", "start")
+    assert [each.result(PATIENCE) for each in futures] == [0, 0]
+
+
+def test_a_preempted_call_can_be_cancelled_while_it_waits(tsq, make_gpus):
+    make_gpus(1)
+    future = Executor(gpus=1, preemptible=True).submit(os.system, "sleep 600")
+    until(future.running)
+    assert not future.cancel()
+    tsq.started(tsq.add("-G", 1, "sleep", "600"))
+    until(lambda: not future.running())
+    assert (future.cancel(), future.cancelled(), tsq.job(1).state) == (True, True, "cancelled")
+
+
 def test_futures_survive_a_daemon_crash(tsq):
     gate = tsq.gate()
     futures = Executor().submit_each(os.system, [gate.line, "exit 1"])

@@ -9,6 +9,9 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
+import pytest
+
 from tests.support import nvml
 from tests.support.harness import until
 
@@ -72,7 +75,7 @@ def test_a_newcomer_gets_the_next_card_and_then_an_equal_share(tsq, share):
 
 def test_a_preemptible_job_gives_way_and_comes_back(tsq, share):
     other = share(3)
-    tsq.settings("[gpu]\npoll = 0.1\nmax = 1")
+    tsq.settings("[gpu]\npoll = 0.1\nmax = 1\npreempt_pause = 0")
     tsq("add", "--preemptible", *SLEEPS)
     until(lambda: len(running(tsq)) == 3)
     assert [(user.gpus, user.preemptible) for user in tsq.queue.users()] == [(0, 3)]
@@ -88,6 +91,55 @@ def test_a_preemptible_job_gives_way_and_comes_back(tsq, share):
     until(lambda: tsq.job(3).attempt == 2)
     assert [each["cause"] for each in tsq.json("show", 3)["attempts"]] == ["preempted", None]
     assert (tsq.job(1).attempt, tsq.job(2).attempt) == (1, 1)
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_a_newcomer_starts_soon_behind_a_sweep_of_short_shared_jobs(tsq, share, gpus):
+    other = share(4)
+    tsq("add", "--vram", "7G", "--param", "n=1..900", "--shell", "sleep $((3 + {n} % 3))")
+    tsq.wait(13)
+    passed_before = len(tsq.queue.ids(state="succeeded"))
+    other.started(other.add("-G", gpus, "sleep", "600"))
+    assert len(tsq.queue.ids(state="succeeded")) < passed_before + 60  # Those of 20 seconds.
+
+
+def test_a_runner_brings_back_a_killed_daemon_so_that_its_job_gives_way(tsq, share):
+    other = share(1)
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    tsq.kill_daemon()
+    assert other.wait(other.add("-G", 1, "true"), timeout=60).state == "succeeded"
+
+
+def test_others_are_told_whose_daemon_was_stopped(tsq, share):
+    other = share(1)
+    tsq.started(tsq.add("-G", 1, "--preemptible", "sleep", "600"))
+    tsq("daemon", "stop")
+    other.says(other.add("-G", 1, "true"), "root's daemon is away")
+    assert re.search(r"(?m)^root .* daemon away$", other("users").stdout)
+
+
+def test_a_promise_of_host_memory_binds_another_user(tsq, share):
+    other = share(1)
+    most = psutil.virtual_memory().available * 6 // 10
+    tsq.started(tsq.add("--ram", most, "sleep", "600"))
+    tsq("daemon", "stop")
+    other.says(other.add("--ram", most, "true"), "some is promised to root")
+    tsq("kill", 1)
+    assert other.wait(1).state == "succeeded"
+
+
+def test_each_user_sees_the_others_true_hours_and_who_is_outside_tsq(tsq, share):
+    other = share(3)
+    job = other.wait(other.add("-G", 2, "sleep", "1"))
+    other("clean", "--all")
+    other("daemon", "stop")
+    post(other, "bad", "[]").rename("leases/hours-bad")
+    nvml.FakeGpus(Path("nvml"), 3).use(2, os.getpid(), 5 * nvml.GIB)
+    by_name = {user["user"]: user for user in tsq.json("users", "--since", "30d")}
+    assert by_name["nobody"]["gpu_hours"] * 3600 == pytest.approx(2 * job.seconds, abs=0.05)
+    shown = tsq("users").stdout
+    assert re.search(r"(?m)^root +0 \+1 outside tsq .* GPU 2$", shown)
+    assert re.search(rf"GPU 2: pid {os.getpid()}, \S+, 5G, outside tsq", shown)
 
 
 def test_a_killed_daemon_costs_one_short_pause(tsq, share):

@@ -48,10 +48,10 @@ def test_a_sweep_takes_whole_cards_until_one_has_ended_and_is_then_packed(tsq, m
     assert tsq.json("clone", 3, "--dry-run")[0]["options"]["vram"] == "auto"
 
 
-def test_a_steady_job_makes_room_for_commands_that_differ_only_in_numbers(tsq, make_gpus):
+def test_a_steady_job_makes_room_for_commands_that_differ_only_in_their_seed(tsq, make_gpus):
     gpus = make_gpus(1, "steady_after = 0.5")
-    for seconds in (600, 601, 602):
-        tsq.add("--vram", "auto", "sleep", seconds)
+    for seed in (1, 2, 3):
+        tsq.shell(f"exec sleep 600 # --seed {seed}", "--vram", "auto")
     use(tsq, gpus, 1, GIB // 2)
     until(lambda: tsq.job(1).seconds > 2)
     assert tsq.queue.ids(state="running") == [1]

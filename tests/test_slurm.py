@@ -282,3 +282,9 @@ cat out/model
     tsq("release", "1-2")
     assert [job.state for job in tsq.wait("1-2")] == ["succeeded"] * 2
     assert tsq.log(2) == Path("src/out/model").read_text() == "v1\n"
+
+
+def test_exec_runs_on_the_jobs_node_with_its_cards(tsq, cluster):
+    line = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $PWD $OWN"
+    tsq.prints(tsq.shell(f"{line}; sleep 600", *SLURM, "-G", 1, "-e", "OWN=1"), "\n")
+    assert tsq("exec", 1, "--", "sh", "-c", line).stdout == tsq.log(1)

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.conftest import install, made_once
-from tests.support.harness import ROOT, Tsq
+from tests.support.harness import PATIENCE, ROOT, Tsq
+from tests.test_neighbours import ALONE
 from tsq import TsqError, __version__
 
 FIRST, SECOND = RELEASES = "8e81055", "a8d89b0"
@@ -154,3 +156,21 @@ def test_a_neighbour_who_has_not_upgraded_shares_no_card(tsq, old, only_reading,
         each("wait", "s")
     assert {user["user"]: user["gpus"] for user in other.json("users")}["root"] == 1
     assert version_of_daemon(tsq) == "0.1.0"
+
+
+def test_a_neighbour_on_the_last_release_shares_no_card_and_reads_the_notices(
+    tsq, needs, make_gpus
+):
+    make_gpus(1)
+    Path(os.environ["TSQ_SITE_CONFIG"]).write_text(
+        "[gpu]\nguaranteed = 1\nshort = { gpus = 0, timeout = 1 }"
+    )
+    neighbour = Tsq(tsq.directory, tsq.directory / "neighbour")
+    neighbour.program = released(SECOND, needs) / ".venv/bin/tsq"
+    tsq.started(tsq.add("-G", 1, "--preemptible", "--ram", "50M", "sleep", "600"))
+    for each in (neighbour, tsq):
+        each("add", "-G", 1, "-n", "s", "--param", "n=1..8", "--shell", ALONE)
+    assert neighbour.spawn("wait", "s").wait(PATIENCE) == 0
+    tsq("wait", "s")
+    assert tsq.queue.show(1)["attempts"][0]["cause"] == "preempted"
+    assert "publishes no hours" in tsq("users", "--since", "1d").stderr

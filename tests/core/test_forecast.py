@@ -7,9 +7,10 @@ import pytest
 from tsq.core.gpu.cards import Card
 from tsq.core.schedule.estimates import Estimate, Times
 from tsq.core.schedule.forecast import RunningJob, WaitingJob, forecast
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.machine import Resident, fit_together, idle_offer, with_tenants
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.units import GIB
 

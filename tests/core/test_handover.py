@@ -2,8 +2,9 @@
 
 from tsq.core.schedule import waits
 from tsq.core.schedule.handover import plan_starts
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import ALONE, Waiting
 
 ON_SLURM = Need(gpus=8, slots=4, backend="slurm")

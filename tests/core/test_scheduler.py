@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from tsq.core.gpu.cards import Card, GpuProcess, Reading
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
 from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB
@@ -106,12 +107,9 @@ machines = st.builds(
     Machine,
     st.lists(st.sampled_from([0] * 8 + [4 * GIB, 20 * GIB, *UNHEALTHY]), min_size=1, max_size=6),
     st.builds(
-        Policy,
+        lambda slots, reserve_after, max_cards: Policy(slots, reserve_after, max_cards),
         slots=st.integers(1, 3),
         reserve_after=st.sampled_from([0, 5]),
-        gpu_trouble=st.none(),
-        site_max=st.just(math.inf),
-        groups=st.just({}),
         max_cards=st.sampled_from([math.inf, math.inf, 2, 4]),
     ),
 )

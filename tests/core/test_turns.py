@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from tests.support.server import Server
 from tsq.core.fairness import neighbours, notice
 from tsq.core.fairness.neighbours import Lease
-from tsq.core.fairness.notice import Listed, Notice, Posted
+from tsq.core.fairness.notice import Listed, Notice, Overrun, Posted
 from tsq.core.fairness.turns import Holder, Lapses, Neighbours, Reprieve, User, Want
 from tsq.core.schedule.needs import Group, Need
-from tsq.core.schedule.pool import Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.units import GIB, HOUR
 
 ONE, FOUR, HALF = Need(1), Need(4), Need(1, 12 * GIB)
@@ -85,6 +85,72 @@ def test_shared_cards_are_drained_for_an_overdue_job_of_another_user():
     server.settle()
     end(server, *(number for number, run in server.running.items() if run.cards == ["GPU-0"]))
     assert job in server.running
+
+
+def behind_a_sweep(need):
+    """Returns after how many seconds a second user's job starts behind shared 4-second jobs."""
+    server = Server(4)
+    server.usual_seconds[1] = 4
+    server.add(1, Need(1, 7 * GIB), 9999)
+    server.settle()
+    for place, (job, run) in enumerate(server.running.items()):
+        server.running[job] = run._replace(started_at=-place / 3)
+    job = server.add(2, need)
+    while job not in server.running:
+        server.advance(server.now + 1 / 3)
+        end(server, *(n for n, run in server.running.items() if server.now - run.started_at >= 4))
+        assert server.now < 60
+    return server.now
+
+
+@pytest.mark.parametrize("need", [ONE, FOUR, Need(1, 20 * GIB)])
+def test_short_shared_jobs_are_drained_within_seconds(need):
+    assert behind_a_sweep(need) < 10
+
+
+def test_cards_are_not_kept_while_that_would_cost_more_than_the_wait():
+    server = Server(2)
+    server.usual_seconds[1] = HOUR / 2
+    server.add(1, ONE)
+    server.settle()
+    server.add(2, Need(2))
+    passer = server.add(3, ONE)
+    server.settle()
+    assert passer in server.running
+    # A card would now idle for 10 minutes, and two cards' worth of work has waited for 20.
+    server.advance(HOUR / 3)
+    del server.running[passer]
+    late = server.add(3, ONE)
+    server.settle()
+    assert (late in server.running, "kept for user2" in server.reasons[3][0]) == (False, True)
+
+
+def test_the_card_that_should_empty_first_is_the_one_that_is_drained():
+    server = Server(2)
+    server.add(3, HALF._replace(gpu_ids=("0",)))
+    server.usual_seconds[1] = 4
+    server.add(1, HALF, 50)
+    server.settle()
+    job = server.add(2, ONE)
+    server.advance(3)
+    server.settle()
+    end(server, *(n for n, run in server.running.items() if run.uid == 1))
+    assert server.running[job].cards == ["GPU-1"]
+
+
+def test_no_cards_are_kept_for_a_user_who_would_lose_the_turn_once_they_were_empty():
+    server = busy(4)
+    server.means[2] = 1.5
+    wide = server.add(2, FOUR)
+    server.advance(HOUR / 100)
+    server.policies[2] = Policy(1, reserve_after=0)
+    server.settle()
+    end(server, 1, 2, 3)
+    assert (server.held(1), server.reasons[2][0].startswith("it is user1's turn")) == (4, True)
+    server.advance(4 * HOUR)
+    server.settle()
+    end(server, *server.running)
+    assert [*server.running] == [wide]
 
 
 def test_two_wide_jobs_do_not_block_each_other():
@@ -227,16 +293,17 @@ def test_held_cards_are_counted_from_the_leases_and_a_users_queues_as_one():
 
 
 GOOD = Notice(1, 0.5, [Want(1, 0, ["GPU-0"], 5)], 2, 3, [Listed(1, ["GPU-0"], 5, "name", 9)])
+GOOD = GOOD._replace(overruns=[Overrun(1, "GPU-0", 5, 2, 1)])
 JUNK = st.sampled_from(
     [None, True, -1, 10**400, math.nan, math.inf, "x", [], [[]], [1], {}, 0, 2**49]
 )
 
 
-@given(st.sampled_from(["", "wants", "jobs"]), st.data())
+@given(st.sampled_from(["", "wants", "jobs", "overruns"]), st.data())
 def test_a_notice_with_any_value_is_ignored_or_harmless(part, data):
     assert notice.decode(GOOD.encode()) == GOOD
     fields = json.loads(GOOD.encode())
-    kind = {"": Notice, "wants": Want, "jobs": Listed}[part]
+    kind = {"": Notice, "wants": Want, "jobs": Listed, "overruns": Overrun}[part]
     (fields[part][0] if part else fields)[data.draw(st.sampled_from(kind._fields))] = data.draw(
         JUNK
     )

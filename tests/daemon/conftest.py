@@ -39,3 +39,14 @@ def with_cards(machine):
         return machine.new_queue("ann")
 
     return make
+
+
+@pytest.fixture
+def share(machine):
+    """Gives the machine so many cards, and returns the queues of two users."""
+
+    def make(cards):
+        machine.install_cards(cards)
+        return machine.new_queue("ann"), machine.new_queue("bob")
+
+    return make

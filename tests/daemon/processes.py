@@ -1,5 +1,6 @@
 """Stand-ins for the processes that the daemon starts. They speak the real protocols."""
 
+import itertools
 import json
 import os
 import socket
@@ -10,6 +11,7 @@ from tsq.core.job.record import Outcome
 from tsq.core.stored import pack_all
 
 MOST_DESCRIPTORS = 16
+UNUSED_PIDS = itertools.count(2**22 + 1)  # Above the kernel's highest.
 
 
 class Process:
@@ -48,7 +50,9 @@ class Runner:
     def __init__(self, attempt, descriptors):
         self.attempt, self._descriptors = attempt, descriptors
         self._started_at, self._stop = time.time(), None
-        attempt.mark_started(Started(self._started_at, reads_stop=True, reads_limits=True))
+        self.pid = next(UNUSED_PIDS)
+        started = Started(self._started_at, runner_pid=self.pid, reads_stop=True, reads_limits=True)
+        attempt.mark_started(started)
 
     @property
     def stop(self):

@@ -14,6 +14,7 @@ import subprocess
 import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from tests.daemon.processes import Launcher, Probe, Process, Runner
@@ -22,14 +23,15 @@ from tsq import Queue, TsqError, UsageError
 from tsq.attempt.directory import Attempt
 from tsq.client import connection
 from tsq.core.gpu.cards import GpuProcess, Reading, Scan
-from tsq.daemon import loop, shared
+from tsq.daemon import host_memory, loop, shared
 from tsq.daemon.socket import Message
 from tsq.daemon.wakeups import Wakeups
 from tsq.home import presence
 from tsq.protocol import wire
-from tsq.sharing import leases, notices
+from tsq.sharing import leases, notices, postings
 
 CARD_SIZE = 24 * nvml.GIB
+HOST_MEMORY = 23 * nvml.GIB
 SECONDS_PER_CYCLE = 0.001
 MOST_CYCLES_IN_A_ROW = 100
 FIRST_UID = 5000
@@ -121,6 +123,17 @@ class RigQueue(Queue):
     def cancel(self, job):
         self.kill(job)
         self.obey(job)
+
+    def use(self, job, size):
+        """Has a job use so much of its first card, which a scan has yet to show."""
+        card, runner = self.index.job(job).launch.gpus[0], self.runners[job].pid
+        others = [each for each in self.machine.cards[card].processes if each.runner != runner]
+        own = [GpuProcess(runner, size, uid=self.uid, runner=runner)] if size else []
+        self.machine.set_processes(card, others + own)
+
+    def run_out_of_memory(self, job):
+        self.use(job, 0)
+        self.fail(job, cause="cuda_oom", reason="CUDA out of memory", blame="job")
 
     def serve(self, job, port=8000):
         """Makes a server ready. Only a look at its files tells the daemon, so time passes."""
@@ -222,14 +235,18 @@ class Machine:
         patch.setattr(connection, "exchange", self._exchange)
         patch.setattr(presence, "daemon_pid", lambda home: os.getpid())
         patch.setattr(leases, "user_name", self._user_name)
+        memory = SimpleNamespace(available=HOST_MEMORY - nvml.GIB)
+        patch.setattr(psutil, "virtual_memory", lambda: memory)
+        for module in (shared, host_memory):
+            patch.setattr(module, "total_memory", lambda: HOST_MEMORY)
         self._stamp_notices(patch)
 
     def _stamp_notices(self, patch):
         """The kernel would give each notice the real time and the real user."""
-        publish, read = notices.Publisher.publish, notices.Reader.read
+        post, read = postings.Poster.post, notices.Reader.read
 
-        def publish_stamped(publisher, content):
-            publish(publisher, content)
+        def post_stamped(publisher, content):
+            post(publisher, content)
             os.utime(f"{self.lease_directory}/{publisher.name}", (self.now, self.now))
             self._notice_owners[publisher.name] = os.geteuid()
 
@@ -237,7 +254,7 @@ class Machine:
             found = read(reader).items()
             return {name: each._replace(uid=self._notice_owners[name]) for name, each in found}
 
-        patch.setattr(notices.Publisher, "publish", publish_stamped)
+        patch.setattr(postings.Poster, "post", post_stamped)
         patch.setattr(notices.Reader, "read", read_stamped)
         # A listing that seemed costly would be put off, and a new notice seen late.
         patch.setattr(time, "process_time", lambda: 0.0)
@@ -265,8 +282,17 @@ class Machine:
 
     def use_card(self, card, size):
         """Has a process use so much of a card. With 0, none does."""
-        processes = [GpuProcess(os.getpid(), size)] if size else []
+        self.set_processes(card, [GpuProcess(os.getpid(), size)] if size else [])
+
+    def set_processes(self, card, processes):
+        size = sum(each.memory for each in processes)
         self.set_card(card, processes=processes, memory_used=size, memory_free=CARD_SIZE - size)
+
+    def site_settings(self, text):
+        (self.directory / "site.toml").write_text(text)
+        for queue in self._awake():
+            queue.cycle()
+        self.settle()
 
     def new_queue(self, user):
         queue = RigQueue(self, user, FIRST_UID + len(self._queues))

@@ -41,12 +41,13 @@ def queue(with_cards):
     return queue
 
 
-def test_a_preempted_job_comes_back_without_a_hook_a_delay_or_a_retry(queue):
+def test_a_preempted_job_comes_back_without_a_hook_or_a_retry(machine, queue):
     queue.put(gpus=0, after=1)
     queue.put(gpus=2)
     queue.obey(1)
     assert queue.states() == ["queued", "queued", "running"]
     queue.end(3)
+    machine.pass_time(22)
     assert (queue.running(), queue.causes(1)) == ([1], ["preempted", None])
     assert (queue.hooks, queue.index.job(1).retried) == ([], 0)
 
@@ -125,3 +126,63 @@ def test_a_job_that_no_notice_ever_lists_only_delays_a_preemption(machine, queue
     machine.pass_time(Reprieve.LONGEST + 3)
     queue.obey(1)
     assert queue.running() == [2]
+
+
+def test_six_short_runs_cost_one_preemption_and_the_wait_grows(machine, with_cards):
+    queue = with_cards(1)
+    queue.sweep_of(3, gpus=1, preemptible=True, name="spare")
+
+    def debug_for(seconds):
+        job = queue.put(gpus=1)
+        for each in queue.stopping():
+            queue.obey(each)
+        machine.pass_time(seconds)
+        queue.end(job)
+
+    debug_for(1)
+    assert "was preempted, and waits until" in queue.reason(1)
+    assert "after a preemption" in queue.reason(2)
+    for _ in range(5):
+        machine.pass_time(15)
+        debug_for(30)
+    machine.pass_time(22)
+    assert (queue.running(), queue.causes(1)) == ([1], ["preempted", None])
+    debug_for(1)
+    machine.pass_time(35)
+    assert queue.running() == []
+    machine.pass_time(8)
+    assert queue.running() == [1]
+    assert queue.report("spare")["groups"][0]["preemptions"] == 2
+    assert "cancelled" not in str(queue.show(1)["history"])
+
+
+@pytest.mark.parametrize("holding", [{"slots": 1}, {"group": "g"}, {"ram": "20G"}])
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_it_yields_whatever_it_holds(machine, with_cards, holding, gpus):
+    queue = with_cards(2)
+    queue.sweep_of(2, gpus=1, preemptible=True, **holding)
+    queue.put(gpus=gpus, **holding)
+    machine.pass_time(1)
+    queue.obey(1)
+    machine.pass_time(60)
+    assert (queue.running(), queue.stopping()) == ([3], [])
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_it_yields_host_memory_to_another_user(machine, share, gpus):
+    ann, bob = share(3)
+    ann.sweep_of(2, gpus=1, preemptible=True, ram="20G")
+    bob.put(gpus=gpus, ram="20G")
+    machine.pass_time(3)
+    ann.obey(1)
+    machine.pass_time(60)
+    assert (ann.running(), bob.running()) == ([], [1])
+
+
+def test_no_memory_is_yielded_to_a_job_that_has_no_card(machine, share):
+    ann, bob = share(2)
+    bob.put(gpus=1)
+    ann.put(gpus=1, preemptible=True, ram="20G")
+    bob.put(gpus=2, ram="20G")
+    machine.pass_time(10)
+    assert (ann.running(), ann.stopping()) == ([1], [])

@@ -155,12 +155,64 @@ def test_a_server_waits_for_what_its_clients_wait_for(machine, with_cards):
     queue.put(gpus=1, hold=True)
     queue.put(gpus=0, needs=1, after=2)
     queue.release(1)
-    assert "no room for job 2" in queue.reason(1)
+    assert "until one of its clients could start" in queue.reason(1)
     queue.release(2)
     queue.end(2)
     machine.pass_time(3)
     queue.serve(1)
     assert queue.running() == [1, 3]
+
+
+def test_a_server_waits_while_it_would_leave_no_room_for_a_parent_of_one_client(with_cards):
+    queue = with_cards(2)
+    server(queue, gpus=2, hold=True)
+    queue.put(gpus=1, hold=True)
+    queue.put(gpus=0, needs=1, after=2)
+    queue.put(gpus=0, needs=1)
+    queue.release(1)
+    assert "no room for job 2" in queue.reason(1)
+
+
+def test_a_server_takes_no_card_while_its_client_is_behind_a_download(machine, with_cards):
+    queue = with_cards(1)
+    queue.put(gpus=0)
+    server(queue, gpus=1, hold=True)
+    queue.put(gpus=0, needs=2)
+    queue.put(gpus=0)
+    queue.release(2)
+    queue.put(gpus=1)
+    assert queue.running() == [1, 5]
+    queue.end(5)
+    queue.end(1)
+    assert (queue.running(), "kept for job 3" in queue.reason(4)) == ([2], True)
+    queue.serve(2)
+    assert queue.running() == [2, 3]
+
+
+def test_no_slot_is_kept_for_the_client_of_a_server_that_has_no_card(with_cards):
+    queue = with_cards(1)
+    queue.put(gpus=1)
+    server(queue, gpus=1)
+    queue.put(gpus=0, needs=2)
+    queue.put(gpus=0)
+    assert queue.running() == [1, 4]
+
+
+def test_a_server_that_started_too_soon_gives_its_card_to_a_job_that_wants_it(machine, with_cards):
+    queue = with_cards(1)
+    queue.put(gpus=0)
+    server(queue, gpus=1)
+    queue.serve(2)
+    queue.put(gpus=0, needs=2)
+    machine.pass_time(10)
+    assert queue.stopping() == []
+    queue.put(gpus=1)
+    queue.obey(2)
+    assert queue.running() == [1, 4]
+    queue.end(4)
+    queue.end(1)
+    queue.serve(2)
+    assert queue.running() == [2, 3]
 
 
 def test_a_client_may_not_wait_for_a_job_that_its_running_server_keeps_out(with_cards):

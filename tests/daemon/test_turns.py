@@ -2,21 +2,14 @@
 
 import pytest
 
+from tests.daemon.rig import refusal
 from tsq.core.fairness.notice import Notice
 from tsq.core.fairness.turns import Lapses, Want
+from tsq.core.units import DAY, HOUR
 from tsq.sharing import notices
 
 # In so many seconds, each daemon that has GPU jobs has looked at the other's notice and acted.
 A_LOOK = 2.5
-
-
-@pytest.fixture
-def share(machine):
-    def make(cards):
-        machine.install_cards(cards)
-        return machine.new_queue("ann"), machine.new_queue("bob")
-
-    return make
 
 
 def test_a_newcomer_gets_the_next_card_and_then_an_equal_share(machine, share):
@@ -126,6 +119,80 @@ def test_a_preemptible_job_gives_way_to_another_user_and_comes_back(machine, sha
     machine.pass_time(A_LOOK)
     assert (ann.running(), ann.stopping(), bob.running()) == ([1, 2], [], [1])
     bob.end(1)
-    machine.pass_time(A_LOOK)
+    machine.pass_time(20 + A_LOOK)
     assert (ann.running(), ann.causes(3)) == ([1, 2, 3], ["preempted", None])
     assert (ann.job(1).attempt, ann.job(2).attempt) == (1, 1)
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+@pytest.mark.parametrize("is_a_sweep", [True, False])
+def test_a_newcomer_starts_within_seconds_behind_short_shared_jobs(
+    machine, share, gpus, is_a_sweep
+):
+    ann, bob = share(4)
+    ann.pause()
+    for _ in range(1 if is_a_sweep else 60):
+        ann.sweep_of(60, vram="7G") if is_a_sweep else ann.put(vram="7G")
+    ann.resume()
+
+    def end_the_oldest():
+        machine.pass_time(1 / 3)
+        for job in ann.running():
+            # The first twelve end one after another, so that no card empties by chance.
+            if machine.now - ann.index.job(job).launch.at >= (
+                4 if job > 12 else 2 + job * 5 % 12 / 3
+            ):
+                ann.end(job)
+
+    for _ in range(15):
+        end_the_oldest()
+    bob.put(gpus=gpus)
+    added_at = machine.now
+    while not bob.running():
+        end_the_oldest()
+        assert machine.now < added_at + 10
+
+
+def test_time_without_a_daemon_counts_by_the_jobs_own_times(machine, share):
+    ann, bob = share(2)
+    ann.put(gpus=2)
+    machine.pass_time(A_LOOK)
+    ann.is_frozen = True
+    machine.now += 4 * HOUR
+    half_life_of_two_cards = pytest.approx(5.77, abs=0.01)
+    assert [(user.gpu_hours, user.away) for user in bob.users()] == [(half_life_of_two_cards, True)]
+    bob.put(gpus=1)
+    assert "ann's daemon is away" in bob.reason(1)
+    bob.kill(1)
+
+    ann.end(1)
+    machine.now += 4 * HOUR
+    ann.is_frozen = False
+    machine.pass_time(A_LOOK)
+    assert [2 * user.gpu_hours for user in bob.users()] == [half_life_of_two_cards]
+
+
+def hours_since(queue, since):
+    return sum(user.gpu_hours for user in queue.users(since=since))
+
+
+def test_true_hours_count_each_job_by_its_share_and_outlast_clean(machine, with_cards):
+    queue = with_cards(4)
+    queue.put(gpus=2)
+    queue.put(vram="6G")
+    queue.put(gpus=1, preemptible=True)
+    machine.now += 10 * HOUR
+    for job in (1, 2, 3):
+        queue.end(job)
+    assert hours_since(queue, "30d") == pytest.approx(32.5, abs=0.001)
+    assert hours_since(queue, "90m") == pytest.approx(3.25 * 1.5, abs=0.001)
+    queue.clean(all=True)
+    machine.now += 5 * DAY
+    queue.put(gpus=1)
+    machine.now += HOUR / 2
+    queue.end(4)
+    assert (hours_since(queue, "4d"), hours_since(queue, "90d")) == pytest.approx(
+        (0.5, 33), abs=0.001
+    )
+    assert queue.sql("SELECT count(*) < 50 FROM gpu_time") == [(True,)]
+    assert "90 days" in refusal(queue.users, since="91d")

@@ -80,6 +80,24 @@ def test_a_framework_saves_and_resumes(tsq, make_gpus, line, ranks):
     check_that_it_resumes(tsq, ranks)
 
 
+def test_the_trainer_resumes_from_before_a_save_that_was_cut_short(tsq):
+    tsq.add("-e", "SLOW_SAVE_IN=2", "python", "with_transformers.py")
+    await_output(tsq, "step 5 on")
+    kill(tsq)
+    tsq("retry", 1)
+    until(lambda: tsq.job(1).attempt == 2)
+    await_output(tsq, " on 1 ranks")
+    resumed_at = steps(tsq, 1)[0]
+    tsq("kill", 1)
+    await_output(tsq, "saving")
+    tsq("kill", "--grace", 1, 1)
+    assert "its save was cut short" in tsq.wait(1).reason
+    assert len(list(Path("runs/baseline").glob("checkpoint-*"))) == 2
+    tsq("retry", 1)
+    assert tsq.wait(1, timeout=SLOW).state == "succeeded", tsq.log(1)
+    assert steps(tsq, 1)[0] == resumed_at
+
+
 def test_lightning_gets_two_ranks_and_resumes_under_slurm(tsq, cluster):
     tsq.add(*SLURM, "-G", 2, "python", "with_lightning.py", 2)
     check_that_it_resumes(tsq, 2)
@@ -95,7 +113,7 @@ def test_the_manuals_lines_are_those_that_are_tested():
 
 def test_lightning_preempted_twice_by_another_user_loses_no_step(tsq, share):
     scripts = Path.cwd()
-    other = share(1)
+    other = share(1, "preempt_pause = 0")
     tsq.add("-G", 1, "--preemptible", "--cwd", scripts, "python", "preempted_lightning.py")
     for attempt in (1, 2):
         until(lambda n=attempt: tsq.job(1).attempt == n and "step" in tsq.log(1), SLOW)

@@ -13,9 +13,11 @@ from tsq.core.fairness.notice import Listed, Notice, Posted
 from tsq.core.fairness.turns import mean_after
 from tsq.core.gpu.cards import Card, Reading, lease_units
 from tsq.core.gpu.occupancy import OtherLeases, Tenant, make_offer
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import unleased
-from tsq.core.schedule.pool import Occupant, Policy, Pool
+from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, schedule, wants
 from tsq.core.settings import GpuSettings
 from tsq.core.units import GIB, HOUR
@@ -43,6 +45,7 @@ class Server:
         self.lines = defaultdict(lambda: defaultdict(deque))
         self.policies = defaultdict(lambda: Policy(1, HOUR))
         self.means = defaultdict(float)
+        self.usual_seconds = {}  # How long each user's queue expects its jobs to take.
 
     def add(self, uid, need, count=1):
         for _ in range(count):
@@ -86,6 +89,7 @@ class Server:
                 at + need.seconds if need.seconds else None,
                 need.vram,
                 need.preemptible,
+                likely_end=at + self.usual_seconds[uid] if uid in self.usual_seconds else None,
             )
             for owner, job, need, cards, at in self.running.values()
             if owner == uid
@@ -106,7 +110,9 @@ class Server:
             need: [*itertools.islice(line, 32)] for need, line in self.lines[uid].items() if line
         }
         running = [
-            Occupant(run.need, run.started_at) for run in self.running.values() if run.uid == uid
+            Occupant(run.need, run.started_at, job=run.job)
+            for run in self.running.values()
+            if run.uid == uid
         ]
         return lines, running, self._offers(uid), self.policies[uid]
 

@@ -6,6 +6,7 @@ import re
 import select
 import subprocess
 import termios
+import time
 
 from tests.support.harness import PATIENCE
 
@@ -47,8 +48,9 @@ class Terminal:
         return data
 
     def expect(self, text, times=1):
+        give_up_at = time.monotonic() + PATIENCE  # A line that is redrawn never stops coming.
         while self.plain.count(text) < times:
-            assert self._read(), self.plain
+            assert self._read() and time.monotonic() < give_up_at, self.plain
 
     def type(self, keys):
         os.write(self._keyboard, keys.encode())

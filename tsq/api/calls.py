@@ -87,7 +87,7 @@ def _params_of(call: Call, names: Sequence[str], fixed: Mapping[str, Any]) -> di
 
 
 def _key(call: bytes) -> str:
-    """Return a hash in digits, so that all the calls of a function are one family."""
+    """Return a hash in digits, so that the calls of a function differ only in numbers."""
     return str(int.from_bytes(hashlib.blake2b(call, digest_size=8).digest()))
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from tsq.api import calls, link
 from tsq.api.queue import Queue
 from tsq.api.records import Job
-from tsq.api.waiting import pause_after
+from tsq.api.waiting import Absence, pause_after
 from tsq.core.errors import TsqError
 
 _Value = TypeVar("_Value")
@@ -22,14 +22,22 @@ class Future(concurrent.futures.Future[_Value]):
     def __init__(self, watcher: "Watcher", job_id: int) -> None:
         super().__init__()
         self._watcher, self.job_id = watcher, job_id
+        # The base class could never leave its own running state, as a preempted job does.
+        self.job_runs = False
+
+    def running(self) -> bool:
+        return self.job_runs and not self.done()
 
     def cancel(self) -> bool:
-        """Cancel the job too, unless it has started. `Queue.kill` ends one that has."""
+        """Cancel the job too, unless it is running. `Queue.kill` ends one that is."""
         self._watcher.cancel([self])
         return self.cancelled()
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]} job={self.job_id}>"
+        text = super().__repr__()[:-1]
+        return (
+            f"{text.replace('pending', 'running') if self.running() else text} job={self.job_id}>"
+        )
 
 
 class Watcher:
@@ -38,6 +46,8 @@ class Watcher:
         # Whoever takes a future out of this table completes it, and does so without the lock.
         self._open: dict[int, list[Future[Any]]] = {}
         self._may_be_held = set[int]()  # Failures, which the daemon may have yet to count.
+        self._running = set[int]()  # As of the last look.
+        self._absence = Absence()
         self._lock = threading.RLock()
         self._news = threading.Event()
         self._thread: threading.Thread | None = None
@@ -68,13 +78,9 @@ class Watcher:
             thread.join()
 
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
-        """Cancel those of these futures whose jobs have not started."""
+        """Cancel those of these futures whose jobs are waiting."""
         with self._lock:
-            asked = {
-                future
-                for future in futures
-                if future in self._open.get(future.job_id, ()) and not future.running()
-            }
+            asked = {future for future in futures if future in self._open.get(future.job_id, ())}
             # Under `once`, equal calls share a job, which goes on while any of them wants it.
             still_wanted = {
                 job: [future for future in self._open[job] if future not in asked]
@@ -82,8 +88,13 @@ class Watcher:
             }
             unwanted = sorted(job for job, others in still_wanted.items() if not others)
             gone = set(link.call(self._home, "cancel_waiting", ids=unwanted) if unwanted else ())
-            cancelled = [each for each in asked if each.job_id in gone or still_wanted[each.job_id]]
-            self._open |= {job: others for job, others in still_wanted.items() if others}
+            cancelled = [
+                future
+                for future in asked
+                if future.job_id in gone or (still_wanted[future.job_id] and not future.running())
+            ]
+            for future in cancelled:
+                self._open[future.job_id].remove(future)
             for job in gone:
                 del self._open[job]
             self._news.set()
@@ -94,11 +105,13 @@ class Watcher:
     def _look(self, ids: Sequence[int]) -> list[int]:
         """Mark the futures whose jobs run, and return the ids of the jobs that have not ended."""
         seen = link.call(self._home, "look", ids=ids)
+        self._absence.note(seen)
+        running = set(seen["running"])
         with self._lock:
-            for job in seen["running"]:
+            for job in running | self._running:
                 for future in self._open.get(job, ()):
-                    if not future.running():
-                        future.set_running_or_notify_cancel()
+                    future.job_runs = job in running
+            self._running = running
         return list(seen["left"])
 
     def _complete(self, number: int, job: Job | None) -> None:

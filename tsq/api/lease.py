@@ -13,7 +13,7 @@ from typing import Any
 
 from tsq.api import calls, link
 from tsq.api.records import Gpu, GpuReport, Job, JobError
-from tsq.api.waiting import pause_after
+from tsq.api.waiting import Absence, pause_after
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import FINAL, WAITING
 from tsq.core.text import count
@@ -72,10 +72,11 @@ def _job(home: Home, number: int) -> Job:
 
 def _await_turn(home: Home, number: int) -> dict[str, Any]:
     """Wait until the job runs, and return what it was given."""
-    began, has_said_why = time.monotonic(), False
+    began, has_said_why, absence = time.monotonic(), False, Absence()
     while (held := link.call(home, "lease", job=number, revive_daemon=True))["state"] != "running":
         if held["state"] in FINAL:
             raise JobError.of(_job(home, number))
+        absence.note(held)
         waited = time.monotonic() - began
         if waited > _SAY_WHY_AFTER and not has_said_why and (why := _job(home, number).reason):
             calls.log.warning("tsq: job %d: %s", number, why)

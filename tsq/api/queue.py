@@ -354,6 +354,12 @@ class Queue:
 
         return lease(self.home, options)
 
+    def exec(self, job: Selector, command: Command = ()) -> int:
+        """Run a command, or else your shell, beside a running job. Return its exit status."""
+        from tsq.api.beside import run_beside
+
+        return run_beside(self.home, job, submitter.words_of(command))
+
     # The queue as a whole
 
     def pause(self, *, group: str | None = None) -> None:
@@ -372,17 +378,18 @@ class Queue:
 
     # The machine
 
-    def gpu_report(self, *, routine: bool = False) -> GpuReport:
+    def gpu_report(self, *, routine: bool = False, since: Duration | None = None) -> GpuReport:
         """Return the cards and their users. A `routine` look does not hurry a failing driver."""
         from tsq.api.records import GpuReport
 
-        return GpuReport.from_fields(link.call(self.home, "gpus", routine=routine))
+        period = {} if since is None else {"since": since}
+        return GpuReport.from_fields(link.call(self.home, "gpus", routine=routine, **period))
 
     def gpus(self) -> List[Gpu]:
         return self.gpu_report().gpus
 
-    def users(self) -> List[User]:
-        return self.gpu_report().users
+    def users(self, *, since: Duration | None = None) -> List[User]:
+        return self.gpu_report(since=since).users
 
     def enable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
         link.call(self.home, "switch_gpus", gpus=gpu, enabled=True)

@@ -106,6 +106,7 @@ class Gpu(_Record):
     since: str | None
     mend: str | None = None
     holders: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    outside: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,8 +118,11 @@ class User(_Record):
     gpus: float
     preemptible: float
     waiting: int
-    gpu_hours: float
+    gpu_hours: float | None
     next: bool
+    outside: list[int] = dataclasses.field(default_factory=list)
+    idle: list[int] = dataclasses.field(default_factory=list)
+    away: bool = False
 
 
 class GpuReport(NamedTuple):

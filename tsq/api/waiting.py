@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tsq.api import link
 from tsq.core.errors import WaitTimeout
@@ -12,11 +12,33 @@ from tsq.home.paths import Home
 from tsq.linux import lineage
 
 _QUICKEST_POLL, _USUAL_POLL, _SLOWEST_POLL = 0.002, 0.25, 2
+_LONGEST_RESTART = 2
+_NO_DAEMON = "the daemon is not running, so no job starts; run tsq daemon start"
 
 
 class Progress(NamedTuple):
     waited_for: list[int]
     left: list[int]  # The jobs that have not ended.
+    seen: Mapping[str, Any]  # All that the look has found.
+
+
+class Absence:
+    """Tells a Python program once if its jobs wait for a daemon that someone has stopped."""
+
+    def __init__(self) -> None:
+        self._since = math.inf
+        self._has_said_so = False
+
+    def note(self, seen: Mapping[str, Any]) -> None:
+        if not seen.get("needs_a_daemon"):  # An older tsq command does not tell.
+            self._since, self._has_said_so = math.inf, False
+            return
+        self._since = min(self._since, time.monotonic())
+        if not self._has_said_so and time.monotonic() - self._since > _LONGEST_RESTART:
+            import logging  # It is slow to import.
+
+            self._has_said_so = True
+            logging.getLogger("tsq").warning("tsq: %s", _NO_DAEMON)
 
 
 def pause_after(waited: float, cost: float) -> float:
@@ -45,7 +67,7 @@ def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Itera
         waited_for = sorted({*bare["unanswered"], *seen["left"]}.difference(bare["cancelled"]))
     while True:
         pause = pause_after(looked_at - began, cost=time.monotonic() - looked_at)
-        yield Progress(waited_for, seen["left"])
+        yield Progress(waited_for, seen["left"], seen)
         if not seen["left"]:
             link.call(home, "note_answered", ids=waited_for)
             return
@@ -59,7 +81,9 @@ def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Itera
 
 def wait_for(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
     """Return the ids that were waited for, once those jobs have ended."""
+    absence = Absence()
     for progress in looks(home, ids, timeout):
+        absence.note(progress.seen)
         waited_for = progress.waited_for
     return waited_for
 
@@ -67,7 +91,9 @@ def wait_for(home: Home, ids: Sequence[int] | None, timeout: float | None) -> li
 def endings(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[list[int]]:
     """Yield the ids of the jobs that have ended since the last look."""
     reported = set[int]()
-    for waited_for, left in looks(home, ids, timeout):
+    absence = Absence()
+    for waited_for, left, seen in looks(home, ids, timeout):
+        absence.note(seen)
         if ended := sorted(set(waited_for).difference(left, reported)):
             reported.update(ended)
             yield ended

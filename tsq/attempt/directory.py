@@ -80,6 +80,7 @@ class Live(NamedTuple):
     progress: Sequence[Any] | None = None
     memory: int = 0  # The bytes of host memory that the job holds now, if it has a `--ram`.
     background: str | None = None  # What it waits for, once its shell has exited.
+    is_saving: bool = False  # It is being stopped, and writes a save.
 
 
 class Summary(NamedTuple):
@@ -101,7 +102,8 @@ class Summary(NamedTuple):
 def limits_of(task: Task) -> dict[str, Any]:
     """Return the fields of a task that an edit can change while the attempt runs."""
     # An older runner refuses the whole file if `notify` is null, and no runner reads it.
-    return {name: getattr(task, name) for name in (*LIVE_FIELDS, "vram") if name != "notify"}
+    fields = (*LIVE_FIELDS, "vram", "has_own_grace")
+    return {name: getattr(task, name) for name in fields if name != "notify"}
 
 
 class Attempt:
@@ -260,6 +262,11 @@ class Attempt:
                 return os.fstat(marker.fileno()).st_mtime
         except FileNotFoundError:
             return None
+
+    def last_written_at(self) -> float:
+        """Return when a runner last wrote the log or a report, or 0 if it never has."""
+        paths = filter(os.path.exists, [self.log, f"{self.path}/live.json"])
+        return max(map(os.path.getmtime, paths), default=0)
 
     def live(self) -> Live:
         """Return the runner's latest report, or an empty one if there is none that can be read."""

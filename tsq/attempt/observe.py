@@ -39,6 +39,8 @@ def lost(attempt: Attempt, cause: Cause, reason: str) -> Outcome:
     outcome = Outcome("lost", time.time(), cause, reason, pid=live.pid, usage=live.usage)
     if started is None:
         return outcome
+    if cause == "reboot" and started.at:  # The machine may have been down for days.
+        outcome = outcome._replace(elapsed=max(0, attempt.last_written_at() - started.at))
     return outcome._replace(started_at=started.at, host=started.host, runner_pid=started.runner_pid)
 
 

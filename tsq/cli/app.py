@@ -15,7 +15,7 @@ from tsq.version import __version__
 # The headings of `tsq --help`, each with its commands.
 PURPOSES = {
     "Queue jobs": "add run clone retry",
-    "Watch them": "list top tail wait",
+    "Watch them": "list top tail wait exec",
     "See how they went": "report results show log grep",
     "Steer them": "kill requeue signal hold release urgent edit rm clean",
     "Share the machine": "gpus users slots groups",

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from tsq.api.records import Gpu, GpuReport, User
 from tsq.cli import table
-from tsq.core.text import count, name_jobs
-from tsq.core.units import GIB, as_clock, format_duration, format_soon
+from tsq.core.text import count, inert, name_jobs
+from tsq.core.units import GIB, as_clock, format_duration, format_size, format_soon
 
 _BAR_CELLS = 10
 _BRIEF_NAME_WIDTH = 10
+_IDLE_SHOWN_AFTER = 60  # Seconds. Any job is idle while it loads.
 
 
 class GpuCells(NamedTuple):
@@ -54,6 +55,10 @@ def _details(holder: Mapping[str, Any]) -> str:
         text += f", until {_soon(holder['latest_end'])} at the latest"
     if holder["preemptible"]:
         text += ", preemptible"
+    if holder["idle_since"] and time.time() - _timestamp(holder["idle_since"]) >= _IDLE_SHOWN_AFTER:
+        text += f", idle for {_time_since(holder['idle_since'])}"
+    if holder["away"]:
+        text += ", its daemon is away"
     return text
 
 
@@ -87,8 +92,12 @@ def _user_cells(user: User) -> list[str]:
     gpus = f"{user.gpus:.3g}"
     if user.preemptible:
         gpus += f" +{user.preemptible:.3g} preemptible"
-    turn = "next" if user.next else ""
-    return [user.user, gpus, f"{user.waiting:,}", f"{user.gpu_hours:.1f}", turn]
+    if user.outside:
+        gpus += f" +{len(user.outside)} outside tsq"
+    hours = "?" if user.gpu_hours is None else f"{user.gpu_hours:,.1f}"
+    idle = "GPU " + ",".join(map(str, user.idle)) if user.idle else ""
+    turn = "next" if user.next else "daemon away" if user.away else ""
+    return [user.user, gpus, f"{user.waiting:,}", hours, idle, turn]
 
 
 def _job_lines(user: User, gpus: Sequence[Gpu]) -> Iterator[str]:
@@ -101,16 +110,32 @@ def _job_lines(user: User, gpus: Sequence[Gpu]) -> Iterator[str]:
                 cards_by_job.setdefault(job, []).append(str(gpu.index))
     for job, cards in cards_by_job.items():
         yield f"  GPU {','.join(cards)}: {job}"
+    yield from _outsider_lines(user.uid, gpus)
+
+
+def _outsider_lines(uid: int | None, gpus: Sequence[Gpu]) -> Iterator[str]:
+    for gpu in gpus:
+        for each in gpu.outside:
+            if each["uid"] == uid:
+                memory = format_size(each["memory"]) if each["memory"] else None
+                words = filter(None, [f"pid {each['pid']}", each["program"], memory, "outside tsq"])
+                yield inert(f"  GPU {gpu.index}: {', '.join(words)}")
 
 
 def user_lines(report: GpuReport) -> Iterator[str]:
     """Yield the table of `tsq users`, with each user's jobs under their row."""
-    rows = [["USER", "GPUS", "WAITING", "GPU HOURS", "TURN"], *map(_user_cells, report.users)]
+    rows = [
+        ["USER", "GPUS", "WAITING", "GPU HOURS", "IDLE", "TURN"],
+        *map(_user_cells, report.users),
+    ]
     header, *lines = table.render_whole(rows, begins_with_id_and_state=False)
     yield header
     for user, line in zip(report.users, lines, strict=True):
         yield line
         yield from _job_lines(user, report.gpus)
+    if unknown := list(_outsider_lines(None, report.gpus)):
+        yield "(in another container)"
+        yield from unknown
 
 
 def memory_bar(gpu: Gpu) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Each is a function of this name, in the module of `commands/` that its first word names.
 COMMANDS = (
-    *("add", "run", "clone", "retry", "list", "top", "tail", "wait"),
+    *("add", "run", "clone", "retry", "list", "top", "tail", "wait", "exec"),
     *("report", "results", "show", "log", "grep"),
     *("kill", "requeue", "signal", "hold", "release", "urgent", "edit", "rm", "clean"),
     *("gpus", "gpus_disable", "gpus_enable", "users", "slots", "groups", "pause", "resume"),

@@ -30,7 +30,7 @@ def _fail(error: Exception) -> int:
     command = sys.argv[1] if len(sys.argv) > 1 else None
     if command == "grep":  # Its 1 means that nothing matched.
         return 2
-    if command in ("wait", "run"):
+    if command in ("wait", "run", "exec"):
         return 125  # These pass on a job's own status, so tsq needs one that jobs rarely use.
     return 1
 

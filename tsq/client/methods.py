@@ -52,6 +52,8 @@ METHODS = {
     "returned": "read.calls",
     "held_sweeps": "read.calls",
     "lease": "read.calls",
+    "plan_exec": "beside",
+    "end_exec": "beside",
     "look": "wait",
     "begin_bare_wait": "wait",
     "note_answered": "wait",

@@ -8,6 +8,7 @@ from tsq.attempt.observe import observe
 from tsq.core.errors import NewerFormat, TsqError
 from tsq.core.job.record import Record, Running
 from tsq.core.job.states import State
+from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
 
@@ -30,8 +31,13 @@ def coming_change(home: Home, index: Reader, job: Record) -> "Change | None":
         return None
     # Imported late, as `tail` and `list` seldom get this far.
     from tsq.core.job.changes import Change
+    from tsq.core.job.events import Finish
+    from tsq.core.job.retries import may_be_a_neighbours_fault
     from tsq.core.job.step import Facts, step
 
+    is_in_doubt = isinstance(event, Finish) and may_be_a_neighbours_fault(job, event.outcome)
+    if is_in_doubt and not job.task.waiter and presence.daemon_pid(home) is not None:
+        return None  # The daemon is about to look at its cards, and may start it again.
     change = step(job, event, Facts(index.cards()), time.time())
     assert isinstance(change, Change)
     return change

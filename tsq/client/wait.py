@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TypedDict
 
+from tsq.attempt import awaited
 from tsq.client.daemon import revive
 from tsq.client.index import read_index
 from tsq.client.requests import ask
@@ -23,6 +24,7 @@ class Look(TypedDict):
     running: list[int]  # Those of them that run.
     new: list[int]  # Those from `new_from` on, whether or not they have ended.
     next_id: int
+    needs_a_daemon: bool  # Some have yet to start, and no daemon runs.
 
 
 def look(
@@ -40,12 +42,18 @@ def look(
     with read_index(home) as index:
         new = [] if new_from is None else index.ids_from(new_from)
         left = index.unfinished() if ids is None else index.among([*ids, *new], IS_UNFINISHED)
+        if ids is None and (this_job := awaited.enclosing(home)):
+            left = [job for job in left if job != this_job.job]  # It would wait for itself.
         watched = set(left)
         started = [current(home, index, job) for job in index.running() if job.id in watched]
         next_id = index.fact(facts.NEXT_ID)
     ended = {job.id for job in started if job.outcome}
+    left = [job for job in left if job not in ended]
+    some_wait = bool(set(left).difference(job.id for job in started if job.state == "running"))
+    awaited.note(home, left)
     return {
-        "left": [job for job in left if job not in ended],
+        "left": left,
+        "needs_a_daemon": some_wait and presence.daemon_pid(home) is None,
         "running": [job.id for job in started if shown_state(home, job) == "running"],
         "new": new,
         "next_id": next_id,

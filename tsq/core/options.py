@@ -232,7 +232,7 @@ _ROWS = [
            "The signal that asks the job to stop (TERM).",
            group=LIMITS, setting=True, live=True, local_only=True),
     Option("--grace D", DURATION,
-           "Time to save its work after that signal (30s).",
+           "Time to save its work after that signal (30s, and up to 10m while it writes).",
            group=LIMITS, setting=True, live=True),
     Option("--max-log SIZE", Kind(values.log_size, format_size),
            "Keep the start and the end of a log that outgrows this.",

@@ -12,6 +12,7 @@ from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
 
 _SHORTEST_INTERVAL = 0.01
+_SITES_ALONE = ("guaranteed", "short", "max_timeout")
 
 
 def _interval(value: object) -> float:
@@ -19,6 +20,19 @@ def _interval(value: object) -> float:
     if seconds < _SHORTEST_INTERVAL:
         raise ValueError(f"{value!r} is too short")
     return seconds
+
+
+class Short(NamedTuple):
+    """So many cards are kept for jobs whose time limit is at most `timeout`."""
+
+    gpus: int = 0
+    timeout: float = 0
+
+
+def _short(value: object) -> Short:
+    if not isinstance(value, dict) or value.keys() != set(Short._fields):
+        raise ValueError(f'{value!r} is not of the form {{ gpus = 1, timeout = "30m" }}')
+    return Short(values.integer(0)(value["gpus"]), _interval(value["timeout"]))
 
 
 Duration = Annotated[float, parse_duration]
@@ -41,6 +55,11 @@ class GpuSettings(NamedTuple):
     recover_after: Interval = 10 * MINUTE
     poll: Interval = 3
     probe_timeout: Interval = 30
+    preempt_pause: Duration = 20
+    # Only the site's file may have these.
+    guaranteed: Annotated[int | None, values.integer(0)] = None
+    short: Annotated[Short, _short] = Short()
+    max_timeout: Annotated[float | None, _interval] = None
 
 
 class NotifySettings(NamedTuple):
@@ -121,6 +140,8 @@ def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[s
                 if is_shared and not suggestion:  # It is not just a known key misspelt.
                     continue
                 raise TsqError(f"{where} is not a setting{suggestion}")
+            if key in _SITES_ALONE and not is_shared:
+                raise TsqError(f"{where} is a rule for all users; it goes in the site's settings")
             try:
                 parsed[section][key] = parsers[key](value)
             except ValueError as error:

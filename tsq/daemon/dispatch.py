@@ -7,45 +7,37 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import psutil
-
-from tsq.attempt.directory import Attempt
 from tsq.attempt.log import SPARE_ROOM
 from tsq.core.backends import BackendName
+from tsq.core.fairness.notice import Notice
 from tsq.core.fairness.turns import Neighbours, Reprieve
-from tsq.core.gpu.occupancy import Offer
 from tsq.core.job import events
 from tsq.core.job.record import Record, Stop
 from tsq.core.schedule import waits
-from tsq.core.schedule.handover import plan_starts
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Policy
 from tsq.core.schedule.scheduler import ALONE, MAX_STARTS, Plan
 from tsq.core.units import MIB
+from tsq.daemon import planning
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
+from tsq.daemon.early_servers import EarlyServers, Review
+from tsq.daemon.gpus.crowding import Crowding
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.neighbourhood import Neighbourhood
+from tsq.daemon.host_memory import HostMemory, with_ram
+from tsq.daemon.lending import find_loan
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.publishing import Publisher, Situation
 from tsq.daemon.scheduler_input import (
     WaitingLines,
-    needs_of_stand_ins,
-    occupant_of,
     with_auto_vram,
 )
 from tsq.daemon.shared import Shared
 from tsq.daemon.starting import Starter
 from tsq.index import facts
-from tsq.index.lines import STAND_IN
 from tsq.linux import files
 
 _LEAST_FREE_SPACE = SPARE_ROOM + MIB
-# So many lines of each kind are read at first. Only these have cards kept for them, and most
-# machines have no more cards than that.
-_FIRST_DEPTH = 8
-# If that was too few, so many times as many are read.
-_DEPTH_FACTOR = 4
 _PAUSE_AFTER_A_FAILED_START = 0.05
 # When a job with `--stagger` last started.
 _STAGGERED_AT = facts.Fact("staggered_at", float, 0.0)
@@ -66,13 +58,6 @@ class _GpuJobs(NamedTuple):
     of_other_queues: list[tuple[int, int, str]]  # The uid, the job's id and the card.
 
 
-def _must_read_more_lines(lines: WaitingLines, plan: Plan) -> bool:
-    """Return whether a job that the scheduler saw only as a stand-in might be able to start."""
-    if not needs_of_stand_ins(lines):
-        return False
-    return bool(plan.preempt) or any(start.job == STAND_IN for start in plan.starts)
-
-
 class Dispatcher:
     """Runs the scheduler once in each cycle, and carries out its plan."""
 
@@ -83,12 +68,16 @@ class Dispatcher:
         lifecycle: Lifecycle,
         backends: Mapping[BackendName, Backend],
         local: LocalBackend,
+        crowding: Crowding,
     ) -> None:
+        self._crowding = crowding
         self._shared = shared
         self._fleet = fleet
         self._lifecycle = lifecycle
         self._local = local
-        self.starter = Starter(shared, fleet, lifecycle, backends)
+        self._memory = HostMemory(shared, fleet.lease_directory)
+        self._early_servers = EarlyServers(shared)
+        self.starter = Starter(shared, fleet, lifecycle, backends, self._memory)
         self.neighbourhood = Neighbourhood(shared, fleet)
         self._publisher = Publisher(shared, fleet, self.neighbourhood)
         self._reprieve = Reprieve()
@@ -103,35 +92,61 @@ class Dispatcher:
         if next_delay_ends_at is not None:
             self._shared.wakeups.wake_in(next_delay_ends_at - now)
 
-        front = self._read_front(_FIRST_DEPTH)
+        front = self._read_front(planning.FIRST_DEPTH)
+        running = self._shared.index.running()
+        servers = self._early_servers.review(front.lines, running)
+        lines = planning.without_early_servers(front.lines, servers)
         gpu_lines = {
             need: jobs
-            for need, jobs in front.lines.items()
+            for need, jobs in lines.items()
             if need.gpus and need.traits.uses_this_machine
         }
-        running = self._shared.index.running()
-        needs_cards = bool(gpu_lines) or any(job.task.preemptible for job in running)
-        situation = self._look_around(front.lines, running, needs_cards)
+        involves_ram = any(need.ram for need in lines) or bool(with_ram(running))
+        situation = self._look_around(gpu_lines, running, involves_ram, servers)
         have_gpu_jobs_changed = self._note_gpu_jobs(gpu_lines, situation)
 
-        lines, plan = self._plan(front.lines, situation, needs_cards, now)
+        lines, plan = planning.make_plan(
+            lines, lambda depth: self._read_front(depth).lines, situation, servers
+        )
+        plan = self._with_borrowers(plan, situation)
         self.neighbourhood.note_turns(plan.offered, situation.neighbours)
         started = self._carry_out(plan)
         # In an older reading, a job that has just ended looks like a stranger on its card.
         is_scan_current = self._fleet.survey.fresh and not have_gpu_jobs_changed
         self._preempt(plan.preempt, situation.neighbours, is_scan_current)
+        self._put_back_servers(servers.to_put_back, plan, situation.neighbours)
 
         plan.reasons.update(front.kept_back)
+        for need in front.lines.keys() - lines.keys() if servers.too_early else ():
+            plan.reasons[need] = waits.NoClientCanStart()
         self._publisher.publish_reasons(lines, plan.reasons)
         if lines or running:
             self._publisher.publish_machine(situation)
-        if self.gpus_in_use or self.neighbourhood.has_news_out:
-            self._publisher.publish_notice_after_cycle(gpu_lines, situation, plan, started)
+        if self.gpus_in_use or involves_ram or self.neighbourhood.has_news_out:
+            news = self._news(plan, involves_ram)
+            self._publisher.publish_notice_after_cycle(gpu_lines, situation, plan, started, news)
+
+    def _news(self, plan: Plan, involves_ram: bool) -> Notice:
+        """Return the fields of the notice that are about neither cards nor turns."""
+        return Notice(
+            overruns=self._crowding.own_overruns(),
+            ram_used=self._memory.used if involves_ram else 0,
+            ram_wanted=plan.ram_want.size if plan.ram_want else 0,
+            ram_wanted_since=plan.ram_want.since if plan.ram_want else 0,
+        )
 
     def _read_front(self, depth: int) -> _Front:
         """Read the first `depth` lines of each kind, and note any trouble that stops them all."""
         index = self._shared.index
-        found = {} if index.fact(facts.PAUSED) else index.lines.front(depth)
+        front = self._sort_out({} if index.fact(facts.PAUSED) else index.lines.front(depth))
+        self.trouble = self._find_trouble() if front.lines else None
+        if self.trouble:
+            self._shared.wakeups.wake_in(1)
+            return front._replace(lines={})
+        return front
+
+    def _sort_out(self, found: WaitingLines) -> _Front:
+        """Set apart the lines that may not start whatever is free, and size the others."""
         lines = {}
         kept_back: dict[Need, waits.Wait] = {}
         for need, jobs in found.items():
@@ -141,10 +156,6 @@ class Dispatcher:
                 kept_back[need] = waits.Staggered(need.stagger)
             elif need.waiter is None or need.waiter in self._local.waiters:
                 lines[need] = jobs
-        self.trouble = self._find_trouble() if lines else None
-        if self.trouble:
-            self._shared.wakeups.wake_in(1)
-            return _Front({}, kept_back)
         return _Front(with_auto_vram(lines, self._shared, self._fleet), kept_back)
 
     def _must_stagger(self, need: Need) -> bool:
@@ -163,35 +174,27 @@ class Dispatcher:
         return self.starter.trouble
 
     def _look_around(
-        self, lines: WaitingLines, running: Sequence[Record], needs_cards: bool
+        self,
+        gpu_lines: WaitingLines,
+        running: Sequence[Record],
+        involves_ram: bool,
+        servers: Review,
     ) -> Situation:
         """Gather what the scheduler must know of the machine and of the other queues on it."""
-        offers: list[Offer] = []
-        neighbours = ALONE
-        if needs_cards:
-            # The offers come first, so that each lease which keeps a card from being offered has
-            # a known holder.
-            offers = self._fleet.offers(running)
-            neighbours = self.neighbourhood.look(running)
-        return Situation(running, offers, self._policy(lines, running), neighbours)
-
-    def _policy(self, lines: WaitingLines, running: Sequence[Record]) -> Policy:
         # A settings file that cannot be read might have kept this queue off some cards.
         gpu_trouble = self._shared.settings_error or self._fleet.survey.trouble
         policy = self._shared.policy._replace(gpu_trouble=gpu_trouble)
-        if not any(need.ram for need in lines):
-            return policy
-        self._shared.wakeups.wake_in(1)  # Nothing wakes the daemon when memory comes free.
-        return policy._replace(ram=self._ram_for_jobs(running))
-
-    def _ram_for_jobs(self, running: Sequence[Record]) -> int:
-        """Return the memory that is available, plus what running jobs use of their `--ram`."""
-        taken = 0
-        for job in running:
-            if job.task.ram and job.task.traits.uses_this_machine:
-                in_use = Attempt.of(self._shared.home, job).live().memory
-                taken += min(job.task.ram, in_use)
-        return int(psutil.virtual_memory().available) + taken
+        may_give_way = servers.to_put_back or any(job.task.preemptible for job in running)
+        if not (gpu_lines or involves_ram or may_give_way):
+            return Situation(running, [], policy, ALONE)
+        # The offers come first, so that each lease which keeps a card from being offered has a
+        # known holder.
+        offers = self._fleet.offers(running)
+        neighbours = self.neighbourhood.look(running)
+        policy = policy._replace(resting=self._fleet.rests.resting(neighbours.holders))
+        if involves_ram or neighbours.ram_wants:
+            policy = self._memory.in_policy(policy, running, self.neighbourhood.posted)
+        return Situation(running, offers, policy, neighbours)
 
     def _note_gpu_jobs(self, gpu_lines: WaitingLines, situation: Situation) -> bool:
         """Return whether the GPU jobs of any queue have changed since the last cycle.
@@ -214,22 +217,17 @@ class Dispatcher:
         self.gpus_in_use = bool(gpu_jobs.waiting or gpu_jobs.running)
         return have_changed
 
-    def _plan(
-        self, lines: WaitingLines, situation: Situation, needs_cards: bool, now: float
-    ) -> tuple[WaitingLines, Plan]:
-        """Run the scheduler, on ever more lines until no stand-in matters to its plan.
-
-        Return the lines that it saw last, and that plan.
-        """
-        running, offers, policy, neighbours = situation
-        occupants = [occupant_of(job) for job in running] if lines or needs_cards else []
-        depth = _FIRST_DEPTH
-        while True:
-            plan = plan_starts(lines, occupants, offers, policy, now, neighbours)
-            if not _must_read_more_lines(lines, plan):
-                return lines, plan
-            depth *= _DEPTH_FACTOR
-            lines = self._read_front(depth).lines
+    def _with_borrowers(self, plan: Plan, situation: Situation) -> Plan:
+        """If nothing else can start, let in the jobs for which a running job waits."""
+        lack_slots = (
+            isinstance(why, waits.NoSlots | waits.SlotsKept) for why in plan.reasons.values()
+        )
+        if plan.starts or not any(lack_slots):
+            return plan
+        loan = find_loan(self._shared, situation.running)
+        if loan is None:
+            return plan
+        return planning.with_borrowers(plan, loan, self._sort_out(loan.lines).lines, situation)
 
     def _carry_out(self, plan: Plan) -> set[int]:
         """Make the plan's starts, up to the first that fails, and return the jobs that started.
@@ -264,7 +262,17 @@ class Dispatcher:
         if not is_scan_current:
             self._fleet.survey.want()
             return
-        stop = Stop("preempted, as another job needed its GPU", "preempted")
+        stop = Stop("preempted, to make room for another job", "preempted")
         for job in jobs:
             self._lifecycle.move(job, events.AskToStop(stop))
             self._shared.log_on_commit("job %d is preempted", job.id)
+
+    def _put_back_servers(
+        self, servers: Sequence[Record], plan: Plan, neighbours: Neighbours
+    ) -> None:
+        """Take the cards from servers whose clients cannot start, if any job waits for a card."""
+        is_wanted_here = any(isinstance(why, waits.NoCards) for why in plan.reasons.values())
+        if is_wanted_here or any(user.wants for user in neighbours.others):
+            stop = Stop("put back until one of its clients could start", "requeued")
+            for server in servers:
+                self._lifecycle.move(server, events.AskToStop(stop))

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from tsq.core.gpu import overruns
 from tsq.core.gpu.cards import IDLE_BELOW, Card, Reading, lost_card
 from tsq.core.job import events
 from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.schedule import peaks
 from tsq.core.schedule.needs import Need
 from tsq.core.units import GIB, format_duration, format_size
+from tsq.daemon.gpus.crowding import Crowding
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.sizing import note_peak
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.shared import Shared
 from tsq.index import facts
+from tsq.sharing import leases
 
 _MILLIJOULES_PER_JOULE = 1000
 
@@ -37,7 +40,10 @@ class _Sample(NamedTuple):
 class GpuUseWatch:
     """Records each running job's use of its cards, and stops a job whose card is lost or idle."""
 
-    def __init__(self, shared: Shared, fleet: Fleet, lifecycle: Lifecycle) -> None:
+    def __init__(
+        self, shared: Shared, fleet: Fleet, lifecycle: Lifecycle, crowding: Crowding
+    ) -> None:
+        self._crowding = crowding
         self._shared = shared
         self._fleet = fleet
         self._lifecycle = lifecycle
@@ -47,10 +53,14 @@ class GpuUseWatch:
         """Go through the jobs on this machine with the scan that has just arrived."""
         idle_before = self._idle_since
         self._idle_since = {}
+        shared_cards = set[str]()
         for job in self._shared.index.running():
+            if job.launch and job.task.vram:
+                shared_cards.update(job.launch.gpu_uuids)
             if job.task.traits.uses_this_machine:
                 idle_since = idle_before.get((job.id, job.attempt), time.monotonic())
                 self._shared.try_for(job.id, partial(self._review, job, idle_since))
+        self._crowding.look_at_others(sorted(shared_cards))
 
     def _review(self, job: Record, idle_since: float) -> None:
         assert isinstance(job.phase, Running) and job.launch
@@ -62,14 +72,18 @@ class GpuUseWatch:
             idle_seconds = time.monotonic() - idle_since
         note = sample.trespass or self._warning(job, sample.memory or 0, idle_seconds)
         use = self._with_energy(job, _with_sample(job.phase.gpu_use, sample))
+        if use:
+            since = (use.idle_since or time.time()) if sample.looks_idle else None
+            use = use._replace(idle_since=since)
         lacks_a_peak = job.task.vram_auto and not (use and use.peak_vram)
         if lacks_a_peak and any(map(_is_untraceable, sample.readings)):
             note = note or peaks.CANNOT_MEASURE
             self._shared.index.add_event(job.id, peaks.CANNOT_MEASURE, once=True)
         job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
+        outgrown = self._check_share(job)
         if use and job.task.vram_auto:
             job = self._learn_size(job, use, sample.readings)
-        if stop := self._reason_to_stop(job, idle_seconds):
+        if stop := self._reason_to_stop(job, idle_seconds) or outgrown:
             self._lifecycle.move(job, events.AskToStop(stop))
 
     def _take_sample(self, job: Record) -> _Sample:
@@ -106,6 +120,28 @@ class GpuUseWatch:
         ]
         return sum(figures) if figures else None
 
+    def _check_share(self, job: Record) -> Stop | None:
+        """Note each card on which the job is over its share.
+
+        Return a stop if that share was tsq's own guess, and its neighbours pay for the mistake.
+        """
+        assert job.launch
+        stop, share = None, job.task.vram
+        for card in self._fleet.cards:
+            reading = self._fleet.readings.get(card.uuid)
+            if not (reading and card.uuid in job.launch.shared_cards(job.task)):
+                continue
+            used = self._memory_used(job, card, reading) or 0
+            if not overruns.is_over(used, share):
+                continue
+            self._crowding.note_own(job, card.uuid, used)
+            leased = leases.holdings(self._fleet.lease_directory, card.uuid).units
+            may_go = job.task.vram_auto and not (job.stop or job.task.waiter)
+            if may_go and overruns.costs_others(used, share, reading, leased):
+                grew = f"grew to {format_size(used)}, from a guess of {format_size(share)}"
+                stop = Stop(f"put back to get more GPU memory, as it {grew}", "requeued")
+        return stop
+
     def _learn_size(self, job: Record, use: GpuUse, readings: Sequence[Reading]) -> Record:
         """Note the peak of a job with `--vram auto`, and return the job as it is afterwards.
 
@@ -119,7 +155,9 @@ class GpuUseWatch:
         vram = Need.of(job.task, job.batch).sized(index.fact(facts.PEAKS), self._fleet.cards).vram
         can_share = all(vram < reading.capacity and not reading.exclusive for reading in readings)
         if vram and can_share:
-            return self._lifecycle.move(job, events.Shrink(vram))
+            shrunk = self._lifecycle.move(job, events.Shrink(vram))
+            self._fleet.accounts.count_shrinking(job, shrunk)
+            return shrunk
         return job
 
     def _with_energy(self, job: Record, use: GpuUse | None) -> GpuUse | None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tsq.attempt.directory import Attempt
-from tsq.core.job.record import Record
+from tsq.core.job.record import Outcome, Record
 from tsq.core.secrets import secrets_in
 from tsq.core.text import inert
 from tsq.core.units import MINUTE
@@ -71,12 +71,20 @@ class Hooks:
         """Queue what the job's `--on-finish` and `--notify` ask for."""
         if job.task.on_finish:
             self._queue_on_finish(job)
+        is_announced_alone = job.task.notify and not job.sweep
+        if job.outcome and job.outcome.is_save_cut_short and not is_announced_alone:
+            self.save_cut_short(job, job.outcome)
         if not job.task.notify:
             return
         if not job.sweep:
             self._queue_message(messages.of_an_ending(self._shared.home, job))
         elif self._shared.index.batch_is_finished(job.batch):
             self._announce_sweep(job, "ended")
+
+    def save_cut_short(self, job: Record, outcome: Outcome) -> None:
+        """Announce that a job's checkpoint may be broken. That is trouble, like being stuck."""
+        if self._shared.settings.notify.urls and not job.task.is_muted:
+            self._queue_message(messages.of_a_cut_save(self._shared.home, job, outcome))
 
     def _queue_on_finish(self, job: Record) -> None:
         assert job.outcome

@@ -1,5 +1,6 @@
 """Stores the changes that `step` decides, and performs their effects."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import assert_never
@@ -138,6 +139,11 @@ class Lifecycle:
                 self._index.archive(job.id, number, launch, outcome)
             case changes.CountRun(outcome):
                 self._fleet.count_run(before, outcome)
+            case changes.Rest(cards):
+                if seconds := self._fleet.rests.note_preemption(cards):
+                    self.move(job, events.Postpone(time.time() + seconds, why=None))
+            case changes.AnnounceCutSave(outcome):
+                self._hooks.save_cut_short(before, outcome)
             case changes.RunHooks():
                 self._hooks.job_ended(job)
             case changes.SettleDependents():

@@ -13,6 +13,7 @@ from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.gpu_use import GpuUseWatch
+from tsq.daemon.gpus.crowding import Crowding
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.hooks import Hooks
 from tsq.daemon.lifecycle import Lifecycle
@@ -58,8 +59,9 @@ class Daemon:
         local = LocalBackend(shared, fleet)
         self._backends: dict[BackendName, Backend] = {"local": local, "slurm": SlurmBackend(shared)}
         self._lifecycle = lifecycle = Lifecycle(shared, fleet, self._hooks, self._backends)
-        self._gpu_use = GpuUseWatch(shared, fleet, lifecycle)
-        self._dispatcher = Dispatcher(shared, fleet, lifecycle, self._backends, local)
+        self._crowding = crowding = Crowding(shared, fleet)
+        self._gpu_use = GpuUseWatch(shared, fleet, lifecycle, crowding)
+        self._dispatcher = Dispatcher(shared, fleet, lifecycle, self._backends, local, crowding)
         self._parts = Parts(shared, fleet, lifecycle, self._backends, local)
 
         self._is_stopping = self._has_taken_over = False
@@ -86,6 +88,7 @@ class Daemon:
             if self._shared.is_retiring and not self._shared.index.has_work():
                 break
         self._dispatcher.neighbourhood.withdraw()
+        self._fleet.accounts.post()
         presence.mark_stopped(self._home)
         self._supervision.tell("STOPPING=1")
         log.info("stopped; running jobs go on")
@@ -129,13 +132,17 @@ class Daemon:
     def _take_over(self) -> None:
         """Finish what the last daemon may have been cut off in."""
         self._lifecycle.resend_limits()
+        self._fleet.accounts.open_if_new()
         unfinished.finish(self._parts)
         self._shared.on_commit(lambda: setattr(self, "_has_taken_over", True))
+
+    def _reconcile(self) -> None:
+        reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher, self._crowding)
 
     def _make_changes(self, requests: Sequence[Request]) -> list[Callable[[], None]]:
         """Carry out requests that change jobs, and return the replies that are yet to be sent."""
         with self._transaction_for(requests):
-            reconcile(self._shared, self._backends, self._lifecycle, self._dispatcher)
+            self._reconcile()
         replies = []
         for request in filter(_is_unanswered, requests):
             with self._refusing_on_failure([request]):
@@ -148,7 +155,7 @@ class Daemon:
         if self._fleet.collect():
             self._gpu_use.review()
         self._fleet.collect_trials()
-        reconcile(shared, self._backends, self._lifecycle, self._dispatcher)
+        self._reconcile()
         for request in filter(_is_unanswered, requests):
             if reply := handlers.handle(self._parts, request, shared.all_or_nothing()):
                 shared.on_commit(reply)
@@ -156,6 +163,7 @@ class Daemon:
             self._lifecycle.skip_what_cannot_run()
             self._dispatcher.dispatch()
         self._fleet.keep_up_trials(self._dispatcher.gpus_in_use)
+        self._fleet.accounts.keep_up()
         self._hooks.keep_up()
         for backend in self._backends.values():
             shared.on_commit(backend.end_cycle)

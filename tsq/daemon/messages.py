@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.metrics import metrics_of
-from tsq.core.job.record import Record
+from tsq.core.job.record import Outcome, Record
 from tsq.core.results import report
 from tsq.core.text import assignments, cut_to, inert
 from tsq.core.units import format_duration, format_figure
@@ -60,6 +60,10 @@ def of_an_ending(home: Home, job: Record) -> Message:
 
 def of_a_stuck_job(home: Home, job: Record, how: str, why: str) -> Message:
     return _about(home, job, f"looks {how}", why)
+
+
+def of_a_cut_save(home: Home, job: Record, outcome: Outcome) -> Message:
+    return _about(home, job, "could not finish its save", outcome.reason)
 
 
 def of_a_sweep(home: Home, index: Reader, member: Record, what: str) -> Message | None:

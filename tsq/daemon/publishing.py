@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from tsq.core.fairness.notice import Notice
 from tsq.core.fairness.turns import Neighbours
 from tsq.core.gpu.cards import LEASE_UNIT
 from tsq.core.gpu.occupancy import Offer
@@ -11,7 +12,8 @@ from tsq.core.job.record import Record
 from tsq.core.schedule import waits
 from tsq.core.schedule.handover import on_this_machine
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Policy, Pool
+from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Plan
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.neighbourhood import Neighbourhood
@@ -77,16 +79,30 @@ class Publisher:
                 if offer.usable and not offer.foreign
             }
         settings = self._shared.settings.gpu
-        machine = facts.Machine(cards, settings.max, settings.reserve_after, total_memory())
+        machine = facts.Machine(
+            cards,
+            settings.max,
+            settings.reserve_after,
+            total_memory(),
+            settings.guaranteed,
+            settings.max_timeout,
+            situation.policy.rules.short_cards,
+            settings.short.timeout,
+        )
         self._shared.index.set_fact(facts.MACHINE, machine)
 
     def publish_notice_after_cycle(
-        self, gpu_lines: WaitingLines, situation: Situation, plan: Plan, started: Collection[int]
+        self,
+        gpu_lines: WaitingLines,
+        situation: Situation,
+        plan: Plan,
+        started: Collection[int],
+        news: Notice,
     ) -> None:
         """Have the notice brought up to date, once the starts of this cycle are committed."""
         lines = self._lacking_only_cards(gpu_lines, plan, started)
         is_outdated = bool(started or plan.preempt)
-        self._shared.after_cycle(lambda: self._publish_notice(lines, situation, is_outdated))
+        self._shared.after_cycle(lambda: self._publish_notice(lines, situation, is_outdated, news))
 
     def _lacking_only_cards(
         self, gpu_lines: WaitingLines, plan: Plan, started: Collection[int]
@@ -108,7 +124,9 @@ class Publisher:
             lines[need] = [waiting for waiting in jobs if waiting.job not in left_out]
         return lines
 
-    def _publish_notice(self, lines: WaitingLines, situation: Situation, is_outdated: bool) -> None:
+    def _publish_notice(
+        self, lines: WaitingLines, situation: Situation, is_outdated: bool, news: Notice
+    ) -> None:
         """Publish the notice. If jobs were started or preempted, first look at the cards again."""
         running, offers, policy, neighbours = situation
         if is_outdated:
@@ -116,4 +134,4 @@ class Publisher:
             offers = self._fleet.offers(running) if lines else []
         occupants = on_this_machine([occupant_of(job) for job in running])
         pool = Pool(occupants, offers, policy, neighbours, time.time())
-        self._neighbourhood.publish(lines, running, pool, neighbours)
+        self._neighbourhood.publish(lines, running, pool, neighbours, news)

@@ -9,10 +9,12 @@ from functools import partial
 from tsq.core.backends import BackendName
 from tsq.core.job import events
 from tsq.core.job.record import Record, Stop
+from tsq.core.job.retries import may_be_a_neighbours_fault
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.dispatch import Dispatcher
+from tsq.daemon.gpus.crowding import Crowding
 from tsq.daemon.lifecycle import Lifecycle
-from tsq.daemon.shared import Shared
+from tsq.daemon.shared import NotYet, Shared
 from tsq.index import facts
 from tsq.linux import files, locks
 
@@ -22,12 +24,18 @@ def reconcile(
     backends: Mapping[BackendName, Backend],
     lifecycle: Lifecycle,
     dispatcher: Dispatcher,
+    crowding: Crowding,
 ) -> None:
     """Record what has become of each running job, and pass on any request that it stop."""
 
     def look_at(job: Record) -> None:
         backend = backends[job.task.backend]
         news = backend.observe(job)
+        if isinstance(news, events.Finish) and may_be_a_neighbours_fault(job, news.outcome):
+            try:
+                news = events.Finish(crowding.judge(job, news.outcome), news.launch)
+            except NotYet:
+                return
         moved = lifecycle.move(job, news) if news else job
         if isinstance(news, events.Finish):
             dispatcher.starter.note_success()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from tsq.core.job.record import Record
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant
 from tsq.core.schedule.scheduler import Waiting
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
@@ -19,7 +19,7 @@ def occupant_of(job: Record) -> Occupant:
     """Describe a running job to the scheduler."""
     assert job.launch
     server = job.id if job.task.ready else None
-    return Occupant(Need.of(job.task, job.batch), job.launch.at, job.batch, server)
+    return Occupant(Need.of(job.task, job.batch), job.launch.at, job.batch, server, job.id)
 
 
 def needs_of_stand_ins(lines: WaitingLines) -> set[Need]:

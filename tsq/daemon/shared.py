@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tsq.core.errors import TsqError
-from tsq.core.schedule.pool import Policy
+from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.site_rules import rules_of
 from tsq.core.settings import Settings
 from tsq.daemon.wakeups import Wakeups
 from tsq.home import paths, settings
@@ -73,6 +74,7 @@ class Shared:
             groups=self.index.fact(facts.GROUPS),
             ram=total_memory(),
             keeps_order=self.settings.gpu.allow is not None,
+            rules=rules_of(self.settings.site.gpu, self.index.cards()),
         )
 
     def retire(self) -> None:

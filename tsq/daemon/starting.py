@@ -13,6 +13,7 @@ from tsq.core.schedule.placement import shares
 from tsq.core.schedule.scheduler import Start
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.gpus.fleet import Fleet
+from tsq.daemon.host_memory import HostMemory
 from tsq.daemon.lifecycle import Lifecycle
 from tsq.daemon.servers import Servers
 from tsq.daemon.shared import Shared
@@ -39,7 +40,9 @@ class Starter:
         fleet: Fleet,
         lifecycle: Lifecycle,
         backends: Mapping[BackendName, Backend],
+        memory: HostMemory,
     ) -> None:
+        self._memory = memory
         self._shared = shared
         self._fleet = fleet
         self._lifecycle = lifecycle
@@ -99,12 +102,14 @@ class Starter:
                 return
         launch = self._describe_launch(job, start)
         leases = self._fleet.lease(start.job, start.need, start.offers)
-        if leases is None:  # Another queue was quicker.
+        needs_ram = job.task.ram and job.task.traits.uses_this_machine
+        promises = self._memory.promise(job.task.ram) if needs_ram else []
+        if leases is None or promises is None:  # Another queue was quicker.
             return
         attempt = next_attempt(self._shared.home, job)
         auto_vram = start.need.vram if start.need.family else None
         job = self._lifecycle.move(job, events.Start(launch, attempt, auto_vram))
-        self._backends[job.task.backend].start(job, leases)
+        self._backends[job.task.backend].start(job, leases + promises)
         self._shared.wakeups.wake_in(1)
 
     def _describe_launch(self, job: Record, start: Start) -> Launch:

@@ -47,6 +47,27 @@ def start_daemon(home: Home) -> None:
         _start_directly(home)
 
 
+def _leave_to_a_child() -> None:
+    if os.fork():
+        os._exit(0)
+
+
+def start_as_an_orphan(home: Home) -> None:
+    """Have a daemon started by a process that is no child of this one, and do not wait for it."""
+    if has_service(home):
+        systemctl("start", "--no-block", UNIT)
+        return
+    subprocess.run(
+        programs.command("tsq.daemon", "--detach"),
+        env=programs.daemon_environment(home),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=_leave_to_a_child,
+    )
+
+
 def _start_service(home: Home) -> None:
     try:
         systemctl("start", UNIT)

@@ -5,6 +5,7 @@ to itself is declared there. The keys and the field names are part of the index'
 """
 
 import math
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tsq.core.gpu.cards import Card
@@ -30,6 +31,10 @@ class Machine(NamedTuple):
     max_cards: int | None = None
     reserve_after: float = HOUR
     ram: float = math.inf
+    guaranteed: int | None = None
+    max_timeout: float | None = None
+    short_cards: Sequence[str] = ()
+    short_timeout: float = 0
 
 
 # It only rises, so an id is never used twice.

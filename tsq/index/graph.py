@@ -84,6 +84,23 @@ class Graph:
         """
         return self._column(sql, server, limit)
 
+    def first_free_client(self, server: int) -> int | None:
+        """Return the first in the queue of the server's clients that wait for nothing but it."""
+        other_gates = """
+            SELECT 1 FROM dependencies AS its CROSS JOIN gates AS other ON other.id = its.gate
+            WHERE its.job = jobs.id AND other.kind != 'needs' AND other.status != 'met'
+        """
+        sql = f"""
+            SELECT job FROM {_GATES_OF_PARENTS}
+            CROSS JOIN dependencies ON dependencies.gate = gates.id
+            CROSS JOIN jobs ON jobs.id = job
+            WHERE parent = ? AND kind = 'needs' AND +state = 'queued' AND not_before IS NULL
+                AND NOT EXISTS ({other_gates})
+            ORDER BY priority DESC, position LIMIT 1
+        """
+        found = self._column(sql, server)
+        return found[0] if found else None
+
     def clients_among(self, ids: Collection[int]) -> list[int]:
         """Return those of these jobs that need a server."""
         sql = f"SELECT job FROM {_GATES_OF_JOBS} WHERE job IN {LISTED} AND kind = 'needs'"

@@ -10,6 +10,7 @@ import sqlite3
 from collections import defaultdict
 from typing import Any
 
+from tsq.core.job.record import Task
 from tsq.core.schedule.needs import Need
 from tsq.core.stored import unpack
 from tsq.core.text import from_spans
@@ -60,6 +61,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     new_key = functools.cache(_new_key)
     connection.create_function("new_key", 1, new_key)
     connection.execute("UPDATE jobs SET need = new_key(need)")
+    _work_out_keys_again(connection)
     SnapshotUses(connection).note(facts.get("snapshots_noted", 0), facts.get("next_id", 1))
 
     connection.execute("DELETE FROM facts")
@@ -142,6 +144,18 @@ def _new_key(key: str) -> str:
         return unpack(Need, dict(zip(_NEED_FIELDS, fields, strict=False))).key
     except (ValueError, TypeError):
         return key  # The daemon works a damaged key out again from the job's task.
+
+
+def _work_out_keys_again(connection: sqlite3.Connection) -> None:
+    """Format 1 had other families, and its keys told neither a job's grace nor a server."""
+    sql = """
+        SELECT id, batch, task FROM jobs
+        WHERE instr(need, '"family"') OR instr(need, '"seconds"') OR instr(task, '"ready"')
+    """
+    for job, batch, text in connection.execute(sql).fetchall():
+        if task := rows.load(Task, text):
+            key = Need.of(task, batch).key
+            connection.execute("UPDATE jobs SET need = ? WHERE id = ?", (key, job))
 
 
 def _new_facts(old: dict[str, Any], requests_handled: int) -> dict[str, Any]:

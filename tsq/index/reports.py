@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from tsq.core.job.record import Launch, Record, Running, cards_held
+from tsq.core.job.record import Launch, Outcome, Record, Running, cards_held
 from tsq.core.job.states import State
 from tsq.core.results import report
 from tsq.core.units import HOUR
@@ -17,6 +17,7 @@ class _Attempt(NamedTuple):
     launch: Launch | None  # None if it has had no cards.
     seconds: float
     joules: float | None
+    outcome: Outcome | None = None
 
 
 def _attempts(index: Reader, job: Record, state: State, now: float) -> list[_Attempt]:
@@ -25,12 +26,14 @@ def _attempts(index: Reader, job: Record, state: State, now: float) -> list[_Att
     attempts_in_row = 1 if job.launch else 0
     if job.attempt > attempts_in_row:
         for _, launch, outcome in index.earlier_attempts(job.id):
-            attempts.append(_Attempt(launch, outcome.seconds or 0, outcome.usage.get("energy")))
+            attempts.append(
+                _Attempt(launch, outcome.seconds or 0, outcome.usage.get("energy"), outcome)
+            )
     # A job that waits in Slurm's queue has been launched, but has no cards yet.
     counted_launch = None if state == "queued" else job.launch
     if job.outcome:
         joules = job.outcome.usage.get("energy")
-        attempts.append(_Attempt(counted_launch, job.outcome.seconds or 0, joules))
+        attempts.append(_Attempt(counted_launch, job.outcome.seconds or 0, joules, job.outcome))
     elif isinstance(job.phase, Running):
         joules = job.phase.gpu_use.energy if job.phase.gpu_use else None
         attempts.append(_Attempt(counted_launch, now - job.phase.launch.at, joules))
@@ -53,14 +56,18 @@ def groups_of(
     memory_by_card = {card.uuid: card.memory_total for card in index.cards()}
     now = time.time()
 
-    def with_figures(job: Record) -> tuple[Record, State, float, float | None]:
+    def entry_of(job: Record) -> report.Entry:
         state = state_of(job)
-        gpu_hours = 0.0
-        joules = None
-        for attempt in _attempts(index, job, state, now):
-            gpu_hours += _gpu_hours(job, attempt, memory_by_card)
-            if attempt.joules is not None:
-                joules = (joules or 0) + attempt.joules
-        return job, state, gpu_hours, joules
+        attempts = _attempts(index, job, state, now)
+        energies = [each.joules for each in attempts if each.joules is not None]
+        outcomes = [each.outcome for each in attempts if each.outcome]
+        return report.Entry(
+            job,
+            state,
+            gpu_hours=sum(_gpu_hours(job, each, memory_by_card) for each in attempts),
+            joules=sum(energies) if energies else None,
+            preemptions=sum(each.cause == "preempted" for each in outcomes),
+            has_a_cut_save=any(each.is_save_cut_short for each in outcomes),
+        )
 
-    return report.groups(map(with_figures, jobs))
+    return report.groups(map(entry_of, jobs))

@@ -192,6 +192,13 @@ CREATE TABLE rounds (                   -- the adds that a name selects together
 ) WITHOUT ROWID
 
 CREATE INDEX rounds_by_first ON rounds (name, first)
+
+CREATE TABLE gpu_time (                 -- of the attempts that have ended; it outlasts their jobs
+    start INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    gpu_seconds REAL NOT NULL,
+    PRIMARY KEY (start, length)
+) WITHOUT ROWID
 """
 
 

@@ -21,6 +21,7 @@ from tsq.index import likeness, rows, schema
 from tsq.index.access import check_format, translate
 from tsq.index.dependencies import Dependencies
 from tsq.index.facts import Fact, Value
+from tsq.index.gpu_time import GpuTime
 from tsq.index.lines import Lines
 from tsq.index.reader import Reader
 from tsq.index.schema import GIVEN, IS_UNFINISHED, LISTED, UNFOLDED
@@ -29,6 +30,7 @@ from tsq.linux import files
 
 _FOLD_ABOVE = 10
 _REQUESTS_KEPT = 2000
+_BEFORE_ALL_OTHERS = -(2**40)  # Those that are put first keep their order among themselves.
 
 # A log of this many pages is copied into the index, and then written from its start again.
 _WAL_PAGES = 256
@@ -91,6 +93,7 @@ class Writer(Reader):
             raise translate(home, error) from None
         self._set_room_aside()
         self.dependencies = Dependencies(self._connection)
+        self.gpu_time = GpuTime(self._connection)
         self.lines = Lines(self._connection)
         self.snapshots = SnapshotUses(self._connection)
 
@@ -155,7 +158,11 @@ class Writer(Reader):
     # Jobs
 
     def insert(
-        self, jobs: Iterable[tuple[int, str | None, Task]], size: int, **shared: Any
+        self,
+        jobs: Iterable[tuple[int, str | None, Task]],
+        size: int,
+        goes_first: bool = False,
+        **shared: Any,
     ) -> None:
         """Store one batch, given each job's id, name and task, and the columns that they share."""
         batch = shared["batch"]
@@ -165,7 +172,7 @@ class Writer(Reader):
         common = [rows.store(value) for value in shared.values()]
 
         def row(job: int, name: str | None, task: Task) -> list[Any]:
-            position = job
+            position = _BEFORE_ALL_OTHERS + job if goes_first else job
             own = [job, position, name, *_task_columns(task, batch).values()]
             return [*map(rows.store, own), *common]
 

@@ -188,6 +188,16 @@ class Gpus(TypedDict):
     routine: bool  # Such a look, as `top` takes every second, respects the probe's back-off.
 
 
+class Outsider(TypedDict):
+    """A process that computes on a card, and belongs to no job."""
+
+    user: str | None  # These two are None if it is in another container.
+    uid: int | None
+    pid: int
+    program: str | None
+    memory: int | None
+
+
 class GpuFields(TypedDict):
     index: int | None
     uuid: str | None
@@ -200,6 +210,7 @@ class GpuFields(TypedDict):
     jobs: list[int]
     since: str | None
     mend: str | None
+    outside: list[Outsider]
 
 
 class GpuReport(TypedDict):

@@ -20,7 +20,6 @@ from tsq.home.programs import MARK, TOKEN, python_path
 from tsq.runner import shared_environment
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
-_TORCHRUNS_OWN_GRACE = 30
 # JAX and TensorFlow would take most of the card at once.
 _TAKE_MEMORY_AS_NEEDED = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -79,8 +78,7 @@ def with_placeholders_filled(
 def _add_defaults(env: _Variables, task: Task) -> None:
     """Set the variables that suit the task's options, unless the submitter has set them."""
     wanted = shared_environment.default_variables(task, {**env, **task.env})
-    if task.grace != _TORCHRUNS_OWN_GRACE:
-        wanted[_TORCHRUN_GRACE] = str(math.ceil(task.grace))
+    wanted[_TORCHRUN_GRACE] = str(math.ceil(task.longest_grace))
     if task.vram or task.vram_auto:
         wanted |= _TAKE_MEMORY_AS_NEEDED
     defaults = {name: value for name, value in wanted.items() if name not in env}

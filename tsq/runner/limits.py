@@ -12,6 +12,8 @@ from tsq.runner.matching import Matcher
 
 # After a match, the job has so long to finish its traceback and exit by itself.
 _LAST_WORDS_SECONDS = 2.0
+# Someone at a terminal is warned so many seconds before a time limit, or halfway to a short one.
+_WARNINGS_AHEAD = (600, 60)
 _MEND = "have it print (for Lightning, add TQDMProgressBar), or use --tty or a longer --stall"
 
 
@@ -39,6 +41,7 @@ class Limits:
         self._silent_since: float | None = None
         self._written_before_silence = 0.0
         self._writes_files = False
+        self._warned_of: set[tuple[float, float]] = set()  # Each time limit, and how long before.
 
     def change(self, task: Task) -> None:
         """Take on an edited task's limits. A new pattern applies only to later output."""
@@ -81,6 +84,20 @@ class Limits:
             return None
         limit = format_duration(self._task.stall)
         return f"writes files but prints nothing, so --stall will stop it after {limit}; {_MEND}"
+
+    def time_warning(self, job: int) -> str | None:
+        """Return a warning that the time limit is near, if one has become due."""
+        limit = self._task.timeout
+        left = self._began + limit - time.monotonic()
+        aheads = (min(ahead, limit / 2) for ahead in _WARNINGS_AHEAD)
+        due = {(limit, ahead) for ahead in aheads if 0 < left <= ahead}
+        if due <= self._warned_of:
+            return None
+        self._warned_of |= due
+        return (
+            f"job {job} reaches its time limit in {format_duration(math.ceil(left))}, and is then "
+            f"ended; for more, run tsq edit {job} --timeout {format_duration(2 * limit)}"
+        )
 
     def next_stop(self, last_output_at: float) -> DueStop:
         """Return the stop of the limit that will be reached first, if the job goes on as it is."""

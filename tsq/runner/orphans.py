@@ -9,7 +9,7 @@ from tsq.attempt.observe import WENT_DOWN, lost
 from tsq.core.job.record import Outcome
 from tsq.linux import tree
 from tsq.linux.machine import boot_id
-from tsq.runner.teardown import end_processes, is_part_of, is_tsq
+from tsq.runner.teardown import Grace, end_processes, is_part_of, is_tsq
 
 
 class _Orphans:
@@ -23,7 +23,7 @@ class _Orphans:
         self._token = spec.launch.token
         self._pipes = set(started.pipes)
         self._live = live
-        self._deadline = time.monotonic() + spec.task.grace
+        self._grace = Grace.starting_now(spec.task.grace, spec.task.longest_grace)
         self._known: set[psutil.Process] = set()
 
     def _belongs(self, candidate: psutil.Process) -> bool:
@@ -38,8 +38,11 @@ class _Orphans:
         self._known = set(found)
         return found
 
-    def grace_deadline(self) -> float:
-        return self._deadline
+    def grace(self) -> Grace:
+        return self._grace
+
+    def note_saving(self) -> None:
+        pass  # Its last report stays as the dead runner left it.
 
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -50,8 +53,9 @@ def end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
     if spec.launch.boot != boot_id():  # Nothing is left, and its pids are others' by now.
         return lost(attempt, "reboot", WENT_DOWN)
     orphans = _Orphans(spec, started, attempt.live())
-    leftovers = end_processes(orphans, spec.task.stop_signal, main_pid=None)
+    teardown = end_processes(orphans, spec.task.stop_signal, main_pid=None)
     # A marker without a runner's pid is one that the daemon wrote, in a directory that it remade.
     what = "its runner died" if started.runner_pid else "its directory was deleted while it ran"
     reason = f"{what}, so its exit code is not known"
-    return lost(attempt, "runner_died", reason)._replace(leftovers=leftovers)
+    outcome = lost(attempt, "runner_died", reason)._replace(leftovers=teardown.leftovers)
+    return teardown.added_to(outcome)

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 
 from tsq import worktree
 from tsq.attempt.directory import Attempt, Spec, Started
-from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Context, Outcome, Stop
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.text import inert
-from tsq.home import contexts, presence
+from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import RUNNER, python_path
-from tsq.home.startup import start_daemon
 from tsq.linux import process
 from tsq.linux.machine import host_name
 from tsq.runner import scripts, spawn
@@ -25,6 +23,7 @@ from tsq.runner.environment import (
 )
 from tsq.runner.handover import Foreground, Handover
 from tsq.runner.orphans import end_orphans
+from tsq.runner.revival import Reviver
 from tsq.runner.snapshot import SnapshotUse
 from tsq.runner.supervisor import Supervisor
 from tsq.runner.teardown import end_processes
@@ -75,8 +74,7 @@ def _run_or_clean_up(
     # After a signal the machine may be going down, which is no time to start anything.
     if outcome is None or outcome.interrupted:
         return outcome
-    if spec.task.traits.uses_this_machine and attempt.is_in_place():
-        _revive_daemon(attempt, spec)
+    Reviver(attempt, spec).at_the_end()
     return outcome
 
 
@@ -93,10 +91,13 @@ def _run(
             return None
         attempt.set_room_aside()
         _execute(attempt, spec, handover, supervisor, snapshot, foreground)
-        leftovers = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
+        teardown = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
         supervisor.output.drain()
         supervisor.summariser.update(supervisor.output.tail, is_over=True)
-        outcome = snapshot.end(_outcome(supervisor, started, leftovers))
+        outcome = _outcome(supervisor, started, teardown.leftovers)
+        if supervisor.stop or supervisor.saw_ctrl_c:
+            outcome = teardown.added_to(outcome)
+        outcome = snapshot.end(outcome)
         _publish(attempt, outcome, handover)
         if supervisor.console:  # Once that is closed, the terminal adds carriage returns again.
             supervisor.output.finish_echo()
@@ -198,7 +199,7 @@ def _start(spec: Spec, context: Context, setup: spawn.Setup, console: Console | 
     return console.job_pid
 
 
-def _outcome(supervisor: Supervisor, started: Started, leftovers: list[str]) -> Outcome:
+def _outcome(supervisor: Supervisor, started: Started, leftovers: Sequence[str]) -> Outcome:
     """Return how the attempt ended, once all its processes have."""
     exit_code = killed_by = None
     if supervisor.exit_code is not None and supervisor.exit_code < 0:
@@ -258,15 +259,3 @@ def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
     if handover.control is not None:
         attempt.remove_control()
         os.close(handover.control)  # This wakes the daemon.
-
-
-def _revive_daemon(attempt: Attempt, spec: Spec) -> None:
-    """Start a daemon if the last one crashed, so that the queue goes on with nobody there."""
-    home = attempt.home
-    if presence.autostart_allowed() and presence.has_crashed(home):
-        context = contexts.load(home, spec.task.context)
-        if context and context.env.get("TSQ_AUTOSTART") != "0":
-            try:
-                start_daemon(home)
-            except TsqError:
-                pass  # The next command meets the same error, and has someone to tell.

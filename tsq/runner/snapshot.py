@@ -63,6 +63,13 @@ class SnapshotUse:
         argv = redirect.in_command(copy, task.argv, env.get("HOME", "~"))
         return spec._replace(task=task._replace(argv=argv)), env
 
+    def variables_beside(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables for another command in the copy, which the job has prepared."""
+        if not (self._copy and os.path.isdir(self._tools)):
+            return dict(env)
+        env = redirect.in_variables(self._copy, env)
+        return env | {"PATH": f"{self._tools}:{env.get('PATH', os.defpath)}"}
+
     def keep_up(self) -> None:
         if self._guard:
             self._guard.restore_if_changed()

@@ -26,9 +26,10 @@ from tsq.runner.limits import Limits
 from tsq.runner.memory import MemoryGuard
 from tsq.runner.output import Output
 from tsq.runner.pace import Pacer
+from tsq.runner.revival import Reviver
 from tsq.runner.snapshot import SnapshotUse
 from tsq.runner.summary import Summariser
-from tsq.runner.teardown import LEFTOVER_GRACE, is_tsq
+from tsq.runner.teardown import LEFTOVER_GRACE, Grace, is_tsq
 from tsq.runner.terminal import Console
 from tsq.runner.usage import Usage
 from tsq.runner.waits import Wait, handle_ready
@@ -118,7 +119,9 @@ class Supervisor:
         self.stop_signal = spec.task.stop_signal
         self.interrupted = False  # The runner itself was told to end.
         self._got_ctrl_c = False
-        self._grace_deadline = math.inf
+        self._grace = Grace()
+        self._is_saving = False
+        self._reviver = Reviver(attempt, spec)
         self._look_for_stop_at = 0.0
 
         self._began = uptime()
@@ -156,11 +159,21 @@ class Supervisor:
         self.background.note_parents(found)
         return found
 
-    def grace_deadline(self) -> float:
-        return self._grace_deadline
+    def grace(self) -> Grace:
+        return self._grace
 
-    def _end_grace_within(self, grace: float) -> None:
-        self._grace_deadline = min(self._grace_deadline, time.monotonic() + grace)
+    def note_saving(self) -> None:
+        if self.stop and not self._is_saving:
+            self._is_saving = True
+            self._report()
+
+    def _limit_grace(self, exactly: float | None) -> None:
+        """End the grace within so many seconds, or for None within the task's own grace."""
+        own = self.task.grace, self.task.longest_grace
+        grace = (
+            Grace.starting_now(*own) if exactly is None else Grace.starting_now(exactly, exactly)
+        )
+        self._grace = self._grace.or_sooner(grace)
 
     def _take_edits(self) -> bool:
         """Take on the limits that `tsq edit` has changed, and return whether there were any."""
@@ -182,7 +195,7 @@ class Supervisor:
         self._take_edits()
         if self._goes_on:
             self.stop = stop
-        self._end_grace_within(self.task.grace if stop.grace is None else stop.grace)
+        self._limit_grace(stop.grace)
 
     def _reap(self) -> None:
         """Reap every child that has exited, and note the main process's status if it is one."""
@@ -303,6 +316,7 @@ class Supervisor:
             progress=list(self._progress.progress(time.monotonic())),
             memory=self.usage.memory if self.memory.limit else 0,
             background=self.background.note,
+            is_saving=self._is_saving,
         )
         try:
             if self._is_under_slurm:
@@ -352,6 +366,9 @@ class Supervisor:
                 self.request_stop(due.stop)
         elif now >= self._sample_at:
             self._sample()
+            self._reviver.keep_up()
+            if self.console and (warning := self.limits.time_warning(self._attempt.job)):
+                self.console.say(warning)
             longest = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
             self._interval = min(2 * self._interval, longest)
             self._sample_at = time.monotonic() + self._interval
@@ -396,5 +413,4 @@ class Supervisor:
             self._outwait_background()
         self.background.close()
         if not self.stop:  # After a Ctrl-C, the processes that are left may still be saving.
-            grace = self.task.grace if self.saw_ctrl_c else min(self.task.grace, LEFTOVER_GRACE)
-            self._end_grace_within(grace)
+            self._limit_grace(None if self.saw_ctrl_c else min(self.task.grace, LEFTOVER_GRACE))

@@ -4,16 +4,19 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import psutil
 
 from tsq.attempt.directory import Live
+from tsq.core.job.record import DEFAULT_GRACE, Outcome
 from tsq.core.job.stopping import Member, first_to_ask
 from tsq.core.text import inert
+from tsq.core.units import format_duration
 from tsq.home.programs import MARK, TOKEN
 from tsq.linux import tree
+from tsq.runner.saving import SaveWatch
 
 # The grace of processes that outlive the job's own exit, such as a TensorBoard.
 LEFTOVER_GRACE = 2.0
@@ -26,6 +29,44 @@ _DRAIN_SECONDS = 1.0
 # The pause between two looks at what is left doubles, from the first of these to the second.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
 _MOST_LEFTOVERS_NAMED = 20
+_STILL_WRITING = 10.0  # A job that wrote within so many seconds was in the middle of its save.
+_LEAST_GRACE = 0.5  # Whoever gives less wants no save.
+
+
+class Grace(NamedTuple):
+    """When what is left of a job is killed, on the monotonic clock."""
+
+    ends_at: float = math.inf
+    ends_at_latest: float = math.inf  # If it is still writing a save.
+
+    @classmethod
+    def starting_now(cls, seconds: float, longest: float) -> "Grace":
+        return cls(time.monotonic() + seconds, time.monotonic() + longest)
+
+    def or_sooner(self, other: "Grace") -> "Grace":
+        return Grace(*map(min, self, other))
+
+    def deadline(self, wrote_at: float | None) -> float:
+        """Return when it ends for a job that last wrote then. Each write starts it again."""
+        if wrote_at is None:
+            return self.ends_at
+        return min(max(self.ends_at, wrote_at + DEFAULT_GRACE), self.ends_at_latest)
+
+
+class Teardown(NamedTuple):
+    """How the ending of a job's processes went."""
+
+    # What `tsq show` names: those that had to be killed, and then others besides the main one.
+    leftovers: Sequence[str] = ()
+    cut_short: str | None = None  # If it was killed in the middle of its answer to the signal.
+    was_saving: bool = False
+
+    def added_to(self, outcome: Outcome) -> Outcome:
+        """Return the outcome of a job that was stopped, with what its grace was too short for."""
+        reason = "; ".join(filter(None, [outcome.reason, self.cut_short])) or None
+        return outcome._replace(
+            reason=reason, cut_short=self.cut_short, is_save_cut_short=self.was_saving
+        )
 
 
 class Ending(Protocol):
@@ -34,8 +75,11 @@ class Ending(Protocol):
     def processes(self) -> list[psutil.Process]:
         """Return the job's processes as they are now, parents first."""
 
-    def grace_deadline(self) -> float:
-        """Return when the grace ends, on the monotonic clock. A second `kill` may advance it."""
+    def grace(self) -> Grace:
+        """Return the grace as it stands. A second `kill` may shorten it."""
+
+    def note_saving(self) -> None:
+        """Take the news that the job is writing a save."""
 
     def pause(self, seconds: float) -> None:
         """Wait for at most so long, reading the job's output meanwhile."""
@@ -88,6 +132,9 @@ class _Asker:
         # The pids that caught the signal, and what those have started since, such as an upload.
         self._saving: set[int] = set()
         self._ask_all_at = -math.inf
+
+    def has_a_handler_among(self, processes: Iterable[psutil.Process]) -> bool:
+        return any(each.pid in self._saving for each in processes)
 
     def _ask(self, processes: Iterable[psutil.Process]) -> None:
         unasked = [each for each in dict.fromkeys(processes) if each not in self._asked]
@@ -157,27 +204,46 @@ def _kill(processes: list[psutil.Process]) -> None:
     tree.send(processes, signal.SIGKILL)
 
 
-def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> list[str]:
+def _describe_cut(save: SaveWatch, had_a_handler: bool, seconds: float) -> str | None:
+    """Say what a job was killed in the middle of, so many seconds after it got its signal."""
+    after = f"after {format_duration(round(seconds))}"
+    if save.wrote_at is None:
+        return f"it had not exited {after}, and was killed" if had_a_handler else None
+    if time.monotonic() - save.wrote_at < _STILL_WRITING:
+        return f"its save was cut short {after}"
+    return f"it was killed {after}, so its save may have been cut short"
+
+
+def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> Teardown:
     """Ask a job's processes to stop, wait out the grace, and kill those that are left.
 
     Every descendant is waited for, since a wrapping shell dies at once while its child still
     writes a checkpoint, and torchrun puts each worker in a session of its own.
-
-    Returns the leftovers that `tsq show` names: the processes that had to be killed, and then the
-    others besides the main one.
     """
     found = _remaining(ending)
     if not found:
-        return []
+        return Teardown()
+    began = time.monotonic()
     names = {each.pid: tree.describe(each) for each in found if each.pid != main_pid}
-    asker = _Asker(found, stop_signal)
+    save, asker = SaveWatch(found), _Asker(found, stop_signal)
+
+    def keep_up(left: list[psutil.Process]) -> None:
+        asker.ask_those_due(left)
+        save.look(left)
+        if save.wrote_at is not None:
+            ending.note_saving()
+
     asker.ask_those_due(found)
     tree.send(found, signal.SIGCONT)  # A suspended process could not act on the signal.
-    stubborn = _wait(ending, ending.grace_deadline, asker.ask_those_due)
+    stubborn = _wait(ending, lambda: ending.grace().deadline(save.wrote_at), keep_up)
+    seconds, cut_short = time.monotonic() - began, None
+    if stubborn and seconds >= _LEAST_GRACE:
+        cut_short = _describe_cut(save, asker.has_a_handler_among(stubborn), seconds)
     leftovers = {each.pid: f"{tree.describe(each)}, by SIGKILL" for each in stubborn}
     give_up_at = time.monotonic() + _KILL_PATIENCE
     for survivor in _wait(ending, lambda: give_up_at, _kill):
         leftovers[survivor.pid] = f"{tree.describe(survivor)}, which survived SIGKILL"
     for pid, name in names.items():
         leftovers.setdefault(pid, name)
-    return [inert(text) for text in leftovers.values()][:_MOST_LEFTOVERS_NAMED]
+    named = [inert(text) for text in leftovers.values()][:_MOST_LEFTOVERS_NAMED]
+    return Teardown(named, cut_short, was_saving=bool(cut_short and save.wrote_at))

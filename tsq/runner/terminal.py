@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from tsq.linux import files, tree
-from tsq.linux.process import STDIN
+from tsq.linux.process import STDERR, STDIN
 from tsq.runner.waits import Wait, Waits
 
 _ROWS_AND_COLUMNS = 40, 120
@@ -136,6 +136,11 @@ class Console:
             elif self._users_modes is None:
                 self._users_modes = termios.tcgetattr(STDIN)
                 tty.setraw(STDIN, termios.TCSADRAIN)
+
+    def say(self, message: str) -> None:
+        """Tell the user something on a line of its own, which is no part of the job's log."""
+        with contextlib.suppress(OSError):
+            os.write(STDERR, f"\a\r\ntsq: {message}\r\n".encode())
 
     def _give_keyboard_back(self) -> None:
         modes = self._users_modes

@@ -115,12 +115,12 @@ def guard_directory(path: str) -> int | None:
     return descriptor
 
 
-def _open(path: str, uuid: str) -> int:
-    """Open a card's lease file, and make it if it is missing.
+def open_file(path: str, name: str) -> int:
+    """Open a file to lock, such as that named by a card's UUID, and make it if it is missing.
 
     Anyone may have put anything here, so this follows no link and accepts only a plain file.
     """
-    name = uuid.replace("/", "_")
+    name = name.replace("/", "_")
     with directory(path) as parent:
         _make_public(name, parent)
         flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -151,7 +151,7 @@ def take(path: str, uuid: str, job: int, units: int, capacity: int) -> int | Non
     Return a descriptor, or None if too few units are free. The lease lasts until every process
     that has the descriptor has closed it.
     """
-    descriptor = _open(path, uuid)
+    descriptor = open_file(path, uuid)
     # The signature comes first, so that nobody finds units without an owner.
     signature = _signature_of(Owner(os.getuid(), job))
     locks.lock_range(descriptor, start=signature, length=1, shared=True)
@@ -173,7 +173,7 @@ def shrink(descriptor: int, units: int) -> None:
 
 def holdings(path: str, uuid: str) -> Holdings:
     """Return how much of a card is leased, and by whom. This takes no lock."""
-    descriptor = _open(path, uuid)
+    descriptor = open_file(path, uuid)
     try:
         unit_ranges = locks.locked_ranges(descriptor, 0, WHOLE, _MOST_LOCKS)
         signatures = locks.locked_ranges(

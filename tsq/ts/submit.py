@@ -204,5 +204,6 @@ def submit(call: Call, spool: Spool) -> int:
 
     with foreground.place_in_the_queue(home) as waiter:
         job = add({**front_end, "waiter": waiter})
-        foreground.run_when_due(home, job, Foreground(echo="-n" in call.flags))
+        if claim := foreground.wait_until_due(home, job):
+            foreground.run(claim, Foreground(echo="-n" in call.flags))
     return conclude(spool, spool.queue.job(job))

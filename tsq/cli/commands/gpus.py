@@ -4,6 +4,7 @@ from tsq import console
 from tsq.api.queue import Queue
 from tsq.cli import cards
 from tsq.cli.grammar import JSON, takes
+from tsq.home.paths import site_settings_path
 
 _CARDS = takes("GPU...", "Indices or UUIDs.")
 
@@ -22,8 +23,11 @@ def gpus(as_json: bool = JSON) -> None:
 
 
 def gpus_disable(chosen: list[str] = _CARDS) -> None:
-    """Start nothing new on these GPUs."""
+    """Start none of your jobs on these GPUs."""
     Queue().disable_gpu(chosen)
+    console.say(
+        f"this binds only your queue; for all users, set [gpu] allow in {site_settings_path()}"
+    )
 
 
 def gpus_enable(chosen: list[str] = _CARDS) -> None:

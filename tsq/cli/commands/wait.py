@@ -1,14 +1,12 @@
 """`tsq wait`."""
 
-import os
-import sys
 import time
 from collections.abc import Iterable, Sequence
 
 from tsq import console
 from tsq.api import waiting
 from tsq.api.queue import Queue
-from tsq.cli import table
+from tsq.cli import live_line, table
 from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes
 from tsq.cli.listing import progress_text
 from tsq.cli.notes import NO_DAEMON, mention_left_out
@@ -28,7 +26,6 @@ _FAILURES_NAMED = 5
 _CHECK_DAEMON_EVERY = 5  # Seconds.
 _DAEMON_ANSWERS_WITHIN = 2  # Seconds.
 _STATUS_UNKNOWN = 125
-_CLEAR_TO_END_OF_LINE = "\x1b[K"
 
 
 def wait(
@@ -69,11 +66,11 @@ def _wait_with_display(home: Home, ids: Sequence[int] | None, timeout: float | N
     """Wait for these jobs, or until the queue is empty. Return the ids waited for."""
     display = _Display(home)
     try:
-        for waited_for, left in waiting.looks(home, ids, timeout):
+        for waited_for, left, _ in waiting.looks(home, ids, timeout):
             if left:
                 display.update(waited_for, left)
     finally:
-        display.clear()
+        live_line.clear()
     return waited_for
 
 
@@ -83,7 +80,6 @@ class _Display:
     def __init__(self, home: Home) -> None:
         self._home, self._began = home, time.monotonic()
         self._check_at = self._began + _CHECK_DAEMON_EVERY
-        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._complaint: str | None = None
 
     def _check_daemon(self) -> None:
@@ -93,7 +89,7 @@ class _Display:
         elif not connection.is_responsive(self._home, _DAEMON_ANSWERS_WITHIN):
             complaint = connection.HUNG
         if complaint and complaint != self._complaint:
-            self.clear()
+            live_line.clear()
             console.say(complaint)
         self._complaint = complaint
         self._check_at = time.monotonic() + _CHECK_DAEMON_EVERY
@@ -101,7 +97,7 @@ class _Display:
     def update(self, waited: Sequence[int], left: Sequence[int]) -> None:
         if time.monotonic() > self._check_at:
             self._check_daemon()
-        if not self._on_terminal:
+        if not live_line.is_possible():
             return
         jobs = waits.in_progress(self._home, left)
         waited = list({*waited, *left})  # It also outwaits the cancelled jobs that still stop.
@@ -110,16 +106,7 @@ class _Display:
         notes = (f"{job.id}: {progress_text(job) or job.reason or job.state}" for job in jobs)
         bar = table.bar(filled, _BAR_CELLS)
         elapsed = format_duration(int(time.monotonic() - self._began))
-        line = f"{bar} {done}/{len(waited)} {elapsed}  {' · '.join(notes)}"
-        width = console.terminal_width(sys.stderr.fileno()) or console.USUAL_WIDTH
-        self._draw(table.clip(line, width - 1))  # A full line would wrap.
-
-    def _draw(self, line: str) -> None:
-        print(f"\r{line}{_CLEAR_TO_END_OF_LINE}", end="", file=sys.stderr, flush=True)
-
-    def clear(self) -> None:
-        if self._on_terminal:
-            self._draw("")
+        live_line.draw(f"{bar} {done}/{len(waited)} {elapsed}  {' · '.join(notes)}")
 
 
 def report_failures(jobs: Iterable[Row]) -> int:

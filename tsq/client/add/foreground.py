@@ -6,8 +6,10 @@ That takes over its signals and its children, so it is for commands and not for 
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from tsq.attempt import awaited
 from tsq.attempt.directory import Attempt
 from tsq.client import connection
 from tsq.client.daemon import revive
@@ -16,9 +18,10 @@ from tsq.home.paths import Home
 from tsq.index import ownership
 from tsq.linux import files, locks
 from tsq.protocol import verbs
-from tsq.protocol.messages import Claimed
 from tsq.runner.handover import Foreground, Handover
 from tsq.runner.run import run_attempt
+
+_TICK = 0.5
 
 
 @contextlib.contextmanager
@@ -40,27 +43,45 @@ def place_in_the_queue(home: Home) -> Iterator[str]:
         os.close(lock)
 
 
-def run_when_due(home: Home, job: int, how: Foreground) -> None:
-    """Wait until the job may start, and run it. Return early if it ends without having run."""
-    claimed, descriptors = _claim(home, job)
-    if "attempt" not in claimed:
-        return
-    lock, control, *leases = descriptors
-    attempt = Attempt(home, job, claimed["attempt"])
-    try:
-        run_attempt(attempt, Handover(control, leases), foreground=how)
-    except OSError as error:
-        raise TsqError(f"cannot run job {job}: {error}") from None
-    finally:
-        os.close(lock)
+class Claim(NamedTuple):
+    """What the daemon has handed over, so that this process can be the job's runner."""
+
+    attempt: Attempt
+    descriptors: list[int]
 
 
-def _claim(home: Home, job: int) -> tuple[Claimed, list[int]]:
-    """Wait for the daemon's answer, however many daemons come and go meanwhile."""
+def wait_until_due(
+    home: Home, job: int, meanwhile: Callable[[], None] = lambda: None
+) -> Claim | None:
+    """Wait for the job's turn, however many daemons come and go. Return None if it ends first.
+
+    `meanwhile` is called about twice a second.
+    """
+
+    def keep_waiting() -> bool:
+        awaited.note(home, [job])
+        meanwhile()
+        return True
+
     request = connection.encode(verbs.CLAIM({"job": job}))
     while True:
         try:
-            return connection.exchange(home, request, None)
+            claimed, descriptors = connection.exchange(home, request, _TICK, keep_waiting)
         except (connection.NoDaemon, connection.Interrupted):
             revive(home)
-            time.sleep(0.1)
+            keep_waiting()
+            time.sleep(_TICK / 5)
+            continue
+        if "attempt" not in claimed:
+            return None
+        return Claim(Attempt(home, job, claimed["attempt"]), descriptors)
+
+
+def run(claim: Claim, how: Foreground) -> None:
+    lock, control, *leases = claim.descriptors
+    try:
+        run_attempt(claim.attempt, Handover(control, leases), foreground=how)
+    except OSError as error:
+        raise TsqError(f"cannot run job {claim.attempt.job}: {error}") from None
+    finally:
+        os.close(lock)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
+from tsq.attempt import awaited
 from tsq.attempt.directory import Attempt
 from tsq.client.daemon import revive
 from tsq.client.index import read_index
@@ -10,6 +11,7 @@ from tsq.client.read.rows import Viewer
 from tsq.client.status import current
 from tsq.core.errors import TsqError
 from tsq.core.job.states import State
+from tsq.home import presence
 from tsq.home.paths import Home
 
 
@@ -48,6 +50,7 @@ class Lease(TypedDict):
     is_stopping: bool
     gpu_uuids: list[str]
     visible_devices: str
+    needs_a_daemon: bool
 
 
 def lease(home: Home, *, job: int, revive_daemon: bool = False) -> Lease:
@@ -56,6 +59,8 @@ def lease(home: Home, *, job: int, revive_daemon: bool = False) -> Lease:
         revive(home)
     with read_index(home) as index:
         record = current(home, index, index.job(job))
+    if record.state == "queued":
+        awaited.note(home, [job])
     launch, ending = record.launch, record.stop or record.outcome
     return {
         "state": record.state,
@@ -63,5 +68,6 @@ def lease(home: Home, *, job: int, revive_daemon: bool = False) -> Lease:
         "ending": ending.reason if ending else None,
         "is_stopping": record.stop is not None,
         "gpu_uuids": list(launch.gpu_uuids) if launch else [],
+        "needs_a_daemon": record.state == "queued" and presence.daemon_pid(home) is None,
         "visible_devices": (launch.visible_devices or "") if launch else "",
     }

@@ -22,7 +22,7 @@ from tsq.index.schema import UNFOLDED
 if TYPE_CHECKING:
     from tsq.core.gpu.occupancy import Offer
     from tsq.core.schedule.forecast import RunningJob, WaitingJob
-    from tsq.core.schedule.pool import Policy
+    from tsq.core.schedule.policy import Policy
 
 _MOST_SINGLES = 200  # Queued jobs that are not part of a long sweep.
 _MOST_SWEEPS = 50
@@ -239,7 +239,7 @@ class Forecast:
         from tsq.core.schedule.forecast import forecast
 
         running, waiting = list(self._running_jobs(spans)), list(self._waiting_jobs())
-        idle, policy = _empty_machine(self._index)
+        idle, policy = empty_machine(self._index)
         return forecast(running, waiting, idle, policy, self._now)
 
 
@@ -252,10 +252,10 @@ def _blocks(rest: _Rest, model: "WaitingJob") -> Iterator["WaitingJob"]:
         yield model._replace(place=model.place._replace(job=block_id), takes=takes)
 
 
-def _empty_machine(index: Reader) -> tuple[list["Offer"], "Policy"]:
+def empty_machine(index: Reader) -> tuple[list["Offer"], "Policy"]:
     """Return the usable cards with nothing on them, and the limits, as the daemon has told them."""
     from tsq.core.schedule.machine import idle_offer
-    from tsq.core.schedule.pool import Policy
+    from tsq.core.schedule.policy import Policy, SiteRules
 
     machine = index.fact(facts.MACHINE)
     cards = [card for card in index.cards() if not (card.disabled or card.fault)]
@@ -270,6 +270,12 @@ def _empty_machine(index: Reader) -> tuple[list["Offer"], "Policy"]:
         max_cards=math.inf if machine.max_cards is None else machine.max_cards,
         groups=index.fact(facts.GROUPS),
         ram=machine.ram,
+        rules=SiteRules(
+            math.inf if machine.guaranteed is None else machine.guaranteed,
+            machine.max_timeout or math.inf,
+            machine.short_cards,
+            machine.short_timeout,
+        ),
     )
     return offers, policy
 

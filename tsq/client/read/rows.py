@@ -70,7 +70,7 @@ def _progress_of(attempt: Attempt, live: Live) -> _StatedProgress:
 def _note_on_running(job: Record, phase: Running, live: Live) -> str | None:
     """Return the most pressing thing to say of a running job, if there is anything."""
     if phase.stop:
-        return f"stopping: {phase.stop.reason}"
+        return f"{'saving' if live.is_saving else 'stopping'}: {phase.stop.reason}"
     for note in (live.stuck, live.silent, live.warning, phase.note, live.background):
         if note:
             return note
@@ -133,6 +133,10 @@ class Viewer:
         is_next = line not in self._reasons or line.key in self.index.fact(facts.STARTING)
         return is_next and not self._why_not_in_line(job, job.phase)
 
+    def is_in_line(self, job: Record) -> bool:
+        """Return whether a job waits, and only the machine keeps it from starting."""
+        return isinstance(job.phase, Pending) and not self._why_not_in_line(job, job.phase)
+
     def _name_parents(self, parents: list[int]) -> str:
         """Name these jobs. A sweep behind a gate shares one long list, which is named only once."""
         if parents is not self._last_parents:
@@ -154,10 +158,25 @@ class Viewer:
             return f"waits for {self._name_parents(open_parents)}"
         if phase.not_before and phase.not_before > time.time():
             when = format_clock(phase.not_before)
+            if (last := self._last_ending(job)) and last.cause == "preempted":
+                return f"was preempted, and waits until {when}"
             if job.retried:
                 return f"retry {job.retried} of {job.task.retries} at {when}"
             return f"starts at {when}"
         return self.standstill
+
+    def _last_ending(self, job: Record) -> Outcome | None:
+        """Return how the attempt before the one that the job's row describes has ended."""
+        has_earlier = job.attempt > (1 if job.launch else 0)
+        earlier = self.index.earlier_attempts(job.id) if has_earlier else []
+        return earlier[-1][2] if earlier else None
+
+    def _with_cut_save(self, job: Record, reason: str | None) -> str | None:
+        """Say so if the job resumes from a save that was cut short, or is going to."""
+        last = None if job.outcome else self._last_ending(job)
+        if not (last and last.is_save_cut_short):
+            return reason
+        return "; ".join(filter(None, ["its last save was cut short", reason]))
 
     def _reason(self, job: Record, state: State, live: Live) -> str | None:
         match job.phase:
@@ -203,7 +222,7 @@ class Viewer:
             ending = job.outcome or _NO_OUTCOME
             progress = _StatedProgress()
         expected = None if job.outcome or job.state == "held" else self.forecast.of(job)
-        reason = self._reason(job, state, live)
+        reason = self._with_cut_save(job, self._reason(job, state, live))
         return Row(job, state, reason, ending, progress.fraction, progress.seconds_left, expected)
 
     def rows(self, records: Iterable[Record]) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from tsq.client.read.rows import Viewer
 from tsq.client.status import coming_change, pick_one
 from tsq.core.errors import NewerFormat
 from tsq.core.job.record import Launch, Outcome, Record, Task, command_line
+from tsq.core.job.states import PUT_BACK
 from tsq.core.task.given import options_of
 from tsq.core.text import json_safe
 from tsq.core.units import format_time
@@ -66,6 +67,7 @@ def _attempt_fields(home: Home, job: Record, launched: _Launched) -> dict[str, A
         "state": outcome.state if outcome else "running",
         "cause": outcome.cause if outcome else None,
         "reason": outcome.reason if outcome else None,
+        "save_cut_short": bool(outcome and outcome.is_save_cut_short),
         "exit_code": outcome.exit_code if outcome else None,
         "signal": outcome.signal if outcome else None,
         "gpus": list(launch.gpus),
@@ -93,6 +95,8 @@ def _history(
         outcomes.append(job.outcome)
     for outcome in outcomes:
         event = f"{outcome.state}: {outcome.reason}" if outcome.reason else outcome.state
+        if outcome.cause in PUT_BACK and outcome.reason:  # Nobody has cancelled the job.
+            event = outcome.reason
         moments.append((outcome.ended_at, event))
     moments.sort(key=lambda moment: moment[0])
     return [{"at": format_time(at), "event": event} for at, event in moments]

@@ -6,10 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.fairness.notice import Listed, Notice, Posted
-from tsq.core.fairness.turns import Holder, Neighbours, User, Want, weight
-
-# Sums of shares are rounded to so many digits, so that equal loads compare as equal.
-_LOAD_DIGITS = 6
+from tsq.core.fairness.turns import (
+    LOAD_DIGITS,
+    Holder,
+    Neighbours,
+    RamWant,
+    User,
+    Want,
+    mean_after,
+    weight,
+)
 
 
 class Lease(NamedTuple):
@@ -82,6 +88,10 @@ def _described(holder: Holder, listing: _Listing, is_ours: bool) -> Holder:
         is_stopping=job.is_stopping,
         is_lasting=job.is_server,
         is_ours=is_ours,
+        is_away=listing.posted.is_away and not is_ours,
+        likely_end=job.likely_end or math.inf,
+        idle_since=job.idle_since,
+        ram=job.ram,
     )
 
 
@@ -113,14 +123,26 @@ def users(
         found[uid] = User(
             uid=uid,
             name=name_of(uid),
-            held=round(cards_by_uid.get(uid, 0.0), _LOAD_DIGITS),
-            mean=math.fsum(queue.mean for queue in queues),
+            held=round(cards_by_uid.get(uid, 0.0), LOAD_DIGITS),
+            mean=math.fsum(_mean_of(queue, held) for queue in queues),
             wants=[] if uid in passed_over else wants,
             room=sum(math.inf if notice.room is None else notice.room for notice in waiting_queues),
             waiting=sum(notice.waiting for notice in waiting_queues),
             weight=weight(wants[0], taken_cards) if wants else 1,
         )
     return found
+
+
+def _mean_of(queue: Posted, held: Sequence[Holder]) -> float:
+    """Return a queue's mean number of cards.
+
+    If no daemon keeps the figure up, the jobs that still have leases have counted all the while.
+    """
+    if queue.is_fresh:
+        return queue.notice.mean
+    listed = {(queue.uid, job.id, job.started_at) for job in queue.notice.jobs}
+    cards = sum(holder.share for holder in held if holder.key in listed)
+    return mean_after(queue.notice.mean, cards, seconds=queue.age)
 
 
 def _longest_waiting_first(queues: Iterable[Posted]) -> list[Notice]:
@@ -149,6 +171,15 @@ def neighbours(
         for queue in posted:
             if queue.uid == own.uid and queue.is_fresh:
                 wants_of_other_queues += queue.notice.wants
+    ram_wants = [
+        RamWant(name_of(queue.uid), queue.notice.ram_wanted, queue.notice.ram_wanted_since)
+        for queue in posted
+        if queue.notice.ram_wanted and not queue.is_away
+    ]
     return Neighbours(
-        me, others=list(by_uid.values()), holders=held, other_queues=wants_of_other_queues
+        me,
+        others=list(by_uid.values()),
+        holders=held,
+        other_queues=wants_of_other_queues,
+        ram_wants=sorted(ram_wants, key=lambda want: want.since),
     )

@@ -2,14 +2,14 @@
 
 A notice is a stranger's input, so every value is checked and capped. It holds no command, path or
 environment. Other versions of tsq read it too, so the names and defaults of the fields of `Notice`,
-`Listed` and `Want` must never change.
+and of the records in it, must never change.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tsq.core.fairness.turns import Want, mean_after
+from tsq.core.fairness.turns import Want
 from tsq.core.stored import pack, unpack
 from tsq.core.text import inert
 from tsq.core.units import KIB
@@ -18,6 +18,7 @@ FORMAT = 1
 MOST_BYTES = 256 * KIB
 MOST_WANTS = 16
 MOST_JOBS = 512
+MOST_OVERRUNS = 16
 LONGEST_NAME = 60
 _MOST_CARDS = 256
 _MOST_JOBS_OF_A_WANT = 32
@@ -43,6 +44,19 @@ class Listed(NamedTuple):
     is_preemptible: bool = False
     is_stopping: bool = False
     is_server: bool = False
+    likely_end: float | None = None  # By its progress, or by earlier jobs of its program.
+    idle_since: float | None = None  # Since when it has left its cards idle.
+    ram: int = 0
+
+
+class Overrun(NamedTuple):
+    """A job that has lately used more of a card than its share. It may have gone since."""
+
+    job: int
+    card: str
+    at: float
+    used: int
+    share: int
 
 
 class Notice(NamedTuple):
@@ -54,6 +68,12 @@ class Notice(NamedTuple):
     room: float | None = None  # How many more cards its limits allow. None without a limit.
     waiting: int = 0  # How many of its jobs wait for cards.
     jobs: Sequence[Listed] = ()
+    overruns: Sequence[Overrun] = ()
+    ram_used: int = 0  # How much of the host memory that its jobs were promised they have taken.
+    ram_wanted: int = 0  # The `--ram` of a job that lacks nothing else.
+    ram_wanted_since: float = 0
+    is_withdrawn: bool = False  # Its daemon was stopped.
+    has_hours: bool = False  # The queue also publishes its GPU hours. Release 0.1 does not.
 
     @property
     def patience(self) -> float:
@@ -64,6 +84,7 @@ class Notice(NamedTuple):
         fields = {"format": FORMAT, **self._asdict()}
         fields["wants"] = [pack(want) for want in self.wants]
         fields["jobs"] = [pack(job) for job in self.jobs]
+        fields["overruns"] = [pack(overrun) for overrun in self.overruns]
         return json.dumps(fields).encode()
 
 
@@ -80,11 +101,9 @@ class Posted(NamedTuple):
         return self.age <= self.notice.patience
 
     @property
-    def mean(self) -> float:
-        """Return the queue's mean number of cards. It fades once no daemon keeps it up."""
-        if self.is_fresh:
-            return self.notice.mean
-        return mean_after(self.notice.mean, held=0, seconds=self.age)
+    def is_away(self) -> bool:
+        """Return whether no daemon looks after the queue's jobs."""
+        return self.notice.is_withdrawn or not self.is_fresh
 
 
 def decode(content: bytes) -> Notice | None:
@@ -99,6 +118,7 @@ def decode(content: bytes) -> Notice | None:
             mean=min(notice.mean, _MOST_CARDS),
             wants=[_decode_want(fields) for fields in notice.wants[:MOST_WANTS]],
             jobs=[_decode_job(fields) for fields in notice.jobs[:MOST_JOBS]],
+            overruns=[_decode_overrun(fields) for fields in notice.overruns[:MOST_OVERRUNS]],
         )
     except (ValueError, RecursionError):
         return None
@@ -118,13 +138,22 @@ def _decode_job(fields: object) -> Listed:
     job = unpack(Listed, fields)
     _check_numbers(job)
     _check_cards(job.cards)
-    if max(job.started_at, job.ends_at or 0) > _LATEST_TIME:
+    if (
+        max(job.started_at, job.ends_at or 0, job.likely_end or 0, job.idle_since or 0)
+        > _LATEST_TIME
+    ):
         raise ValueError("it is not a time")
     if not job.name:
         return job
     valid_unicode = job.name[:LONGEST_NAME].encode(errors="replace").decode()
     # Escapes make it longer, so it is cut again.
     return job._replace(name=inert(valid_unicode)[:LONGEST_NAME])
+
+
+def _decode_overrun(fields: object) -> Overrun:
+    overrun = unpack(Overrun, fields)
+    _check_numbers(overrun)
+    return overrun
 
 
 def _check_numbers(values: Iterable[object]) -> None:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tsq.core.units import HOUR, MINUTE
 
 HALF_LIFE = 4 * HOUR  # Use of a card this long ago counts half as much as use now.
+# Sums of shares are rounded to so many digits, so that equal loads compare as equal.
+LOAD_DIGITS = 6
 _LEEWAY_PER_CARD = 0.06
 _MOST_LEEWAY = 0.2
 
@@ -43,11 +45,27 @@ class Holder(NamedTuple):
     # It is a server, or its queue takes no turns. So nobody can count on having its card next.
     is_lasting: bool = False
     is_ours: bool = False  # It is this queue's, and not merely this user's.
+    is_away: bool = False  # No daemon looks after it.
+    likely_end: float = math.inf
+    idle_since: float | None = None
+    ram: int = 0
+
+    def expected_end(self, now: float) -> float:
+        """Return when it should end. One that is late is taken to need as long again."""
+        return min(now + abs(self.likely_end - now), max(now, self.ends_at))
 
     @property
     def key(self) -> tuple[int, int, float | None]:
         """Return what identifies the job, which is the same on each of its cards."""
         return self.uid, self.job, self.started_at
+
+
+class RamWant(NamedTuple):
+    """A job of another queue that lacks nothing but host memory."""
+
+    user: str
+    size: int
+    since: float  # The earliest goes first.
 
 
 class Rank(NamedTuple):
@@ -94,6 +112,7 @@ class Neighbours(NamedTuple):
     others: Sequence[User] = ()
     holders: Sequence[Holder] = ()
     other_queues: Sequence[Want] = ()  # What this user's other queues wait for.
+    ram_wants: Sequence[RamWant] = ()  # The longest waiting first.
 
     @property
     def may_count_a_job_twice(self) -> bool:

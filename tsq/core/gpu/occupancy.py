@@ -138,6 +138,19 @@ def make_offer(
     )
 
 
+def outsiders(reading: Reading, offer: Offer, settings: BusyRules) -> list[GpuProcess]:
+    """Return the processes that compute on a card, and that no queue has started."""
+    return [
+        process
+        for process in reading.processes
+        if process.runner is None
+        and not (_is_of_a_tenant(process, offer.tenants) or _is_desktop(process, reading))
+        and process.program not in (settings.ignore or ())
+        # In a container, the processes of the card's jobs cannot be told from others.
+        and (process.uid is not None or offer.state != "leased")
+    ]
+
+
 def _is_of_a_tenant(process: GpuProcess, tenants: Sequence[Tenant]) -> bool:
     return any(tenant.owns(process) for tenant in tenants)
 

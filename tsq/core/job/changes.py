@@ -44,6 +44,20 @@ class CountRun:
 
 
 @dataclass(frozen=True)
+class Rest:
+    """Have a preempted job wait a little, and leave the cards that it had to others meanwhile."""
+
+    cards: Sequence[str]
+
+
+@dataclass(frozen=True)
+class AnnounceCutSave:
+    """Send a message about a job that is put back, and whose save was cut short."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
 class SettleDependents:
     """Tell the jobs that depend on this one that it has ended, or that it will run again."""
 
@@ -108,7 +122,7 @@ class Note:
 Effect = (
     SendStop | SendLimits | Archive | DiscardAttempt | CountRun | SettleDependents
     | UnskipDependents | CheckParents | TellClients | ReviewServer | CountFailure | ForgetFailures
-    | RunHooks | DeleteFiles | Note
+    | RunHooks | DeleteFiles | Note | Rest | AnnounceCutSave
 )  # fmt: skip
 
 

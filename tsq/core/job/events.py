@@ -16,10 +16,10 @@ class Start:
 
 @dataclass(frozen=True)
 class Postpone:
-    """The job could not be launched. It waits `until` then, and others may pass it."""
+    """The job waits `until` then, as when it could not be launched. Others may pass it."""
 
     until: float
-    why: str
+    why: str | None
 
 
 @dataclass(frozen=True)

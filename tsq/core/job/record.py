@@ -12,6 +12,9 @@ from tsq.core.job.calls import function_of
 from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import assignments, quote
 
+DEFAULT_GRACE = 30
+# With the default grace, a job that is still writing a save has up to so many seconds.
+LONGEST_SAVE = 600
 SHELL = ("bash", "-o", "pipefail", "-c")
 # In the line of a job from a `--from` file, these surround the set-up that comes before its own.
 SETUP_BEGINS, SETUP_ENDS = "{ ", "; }; "
@@ -92,7 +95,8 @@ class Task(NamedTuple):
     fail_on: str = ""
     fail_fast: bool = False
     stop_signal: int = 15
-    grace: float = 30
+    grace: float = DEFAULT_GRACE
+    has_own_grace: bool = False  # It was given, even if it equals the default.
     max_log: int = 0
     tty: bool = False
     on_finish: str = ""
@@ -101,6 +105,7 @@ class Task(NamedTuple):
     sbatch: Sequence[str] | None = None
     snapshot: Snapshot | None = None
     template: Template | None = None
+    is_from_a_file: bool = False  # It is a line of a `--from` file.
     has_placeholders: bool = False  # Else a `{tsq.id}` is text, as it is for task-spooler.
     waiter: str | None = None  # The lock that `tsq run` holds while it waits.
     holder: int = 0  # For a lease: the pid that uses its cards, and is no part of the job.
@@ -116,6 +121,12 @@ class Task(NamedTuple):
         if self.slots is not None:
             return self.slots
         return 0 if self.gpus and not self.group else 1
+
+    @property
+    def longest_grace(self) -> float:
+        """How long it may take to save when it is stopped. A grace that was given is exact."""
+        is_default = self.grace == DEFAULT_GRACE and not self.has_own_grace
+        return LONGEST_SAVE if is_default else self.grace
 
     @property
     def command(self) -> str:
@@ -157,6 +168,10 @@ class Launch(NamedTuple):
     server_port: int | None = None  # That of the server which it needs.
     # For a job with a snapshot that waits for others, whose outputs it must see: their snapshots.
     parents_snapshots: Sequence[str] | None = None
+
+    def shared_cards(self, task: Task) -> list[str]:
+        """Return the cards of which it has only a part."""
+        return [uuid for uuid in self.gpu_uuids if task.vram and uuid not in self.whole]
 
 
 def cards_held(task: Task, launch: Launch, memory: Mapping[str, int | None]) -> float:
@@ -216,6 +231,9 @@ class Outcome(NamedTuple):
     blame: Blame | None = None
     interrupted: bool = False  # The runner itself was told to end.
     elapsed: float | None = None  # By a clock that nobody sets.
+    cut_short: str | None = None  # What its grace was too short for, in words for its reason.
+    is_save_cut_short: bool = False
+    crowded_out: bool = False  # It ran out of GPU memory while a neighbour was over its share.
 
     @property
     def seconds(self) -> float | None:
@@ -232,6 +250,7 @@ class GpuUse(NamedTuple):
     samples: int = 0
     energy: float | None = None  # In joules.
     peaked_at: float | None = None  # When `peak_vram` last grew by much.
+    idle_since: float | None = None  # Since when all its cards have been idle.
 
     @property
     def figures(self) -> dict[str, float | None]:

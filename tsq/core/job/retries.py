@@ -8,6 +8,7 @@ from tsq.core.job.states import FAILURES
 from tsq.core.units import MINUTE
 
 _LONGEST_DELAY = 10 * MINUTE
+_MARGIN = 1.25  # A job that was stopped as it grew may not have reached its peak.
 _MOST_DOUBLINGS = 16  # Far past the longest delay. Without it, the power would overflow in the end.
 
 
@@ -22,16 +23,18 @@ def was_given_too_little(job: Record, outcome: Outcome, cards: Sequence[Card]) -
 
     That failure is tsq's own, so the job runs again without spending a retry.
     """
-    if not job.task.vram_auto or job.stop or not _shares_a_card(job):
+    if outcome.cause != "cuda_oom" or not job.task.vram_auto or job.stop or not _shares_a_card(job):
         return False
     return with_more_room(job.task, outcome, cards).vram > job.task.vram
 
 
 def _shares_a_card(job: Record) -> bool:
-    launch = job.launch
-    if launch is None or not job.task.vram:
-        return False
-    return any(uuid not in launch.whole for uuid in launch.gpu_uuids)
+    return bool(job.launch and job.launch.shared_cards(job.task))
+
+
+def may_be_a_neighbours_fault(job: Record, outcome: Outcome) -> bool:
+    """Return whether only a look at the job's cards can tell what follows this outcome."""
+    return outcome.cause == "cuda_oom" and bool(job.launch and job.launch.gpu_uuids)
 
 
 def retry_delay(retried: int) -> float:
@@ -44,15 +47,22 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
     """Return the task for the attempt that follows this outcome.
 
     A shared job that ran out of CUDA memory asks for twice as much. Once that would fill the
-    largest cards that it may use, it asks for those whole. Any other task is unchanged.
+    largest cards that it may use, it asks for those whole. One that outgrew the guess of
+    `--vram auto` asks for a margin above its peak. Any other task is unchanged.
     """
-    if not task.vram or outcome.cause != "cuda_oom":
+    peak = int(outcome.usage.get("peak_vram") or 0)
+    wanted = task.vram
+    if outcome.cause == "cuda_oom" and not outcome.crowded_out:
+        wanted = 2 * task.vram
+    if task.vram_auto and peak > task.vram:
+        wanted = max(wanted, int(peak * _MARGIN))
+    if not task.vram or wanted == task.vram:
         return task
     sizes = _sizes_largest_first(task, cards)
     # A job on several cards gets the same on each, so the smallest of them sets the limit.
     most = min(sizes[: task.gpus], default=0)
-    if 2 * task.vram < most:
-        return task._replace(vram=2 * task.vram)
+    if wanted < most:
+        return task._replace(vram=wanted)
     # Without a size, it could land on a smaller card than the one that it outgrew.
     has_smaller_cards = min(sizes, default=0) < most
     if task.vram_auto or has_smaller_cards:

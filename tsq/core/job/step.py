@@ -260,10 +260,17 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         if outcome.state != "lost":
             outcome = _as_stopped(outcome, stop)
         put_back = Pending(now, held=stop.hold)
+        if stop.cause == "preempted":
+            effects.append(changes.Rest(launch.gpu_uuids))
+        if outcome.is_save_cut_short:
+            effects.append(changes.AnnounceCutSave(outcome))
         return _queue_again(job, Ended(outcome, launch), put_back, facts, *effects)
     if stop and outcome.cause in PUT_BACK:  # A kill or a dismissal outranked the requeue.
         outcome = _as_stopped(outcome, stop)
 
+    if outcome.crowded_out and not (stop or job.task.waiter):
+        note = Note("it runs again, and spends no retry, as a neighbour left it too little memory")
+        return _queue_again(job, Ended(outcome, launch), Pending(now), facts, *effects, note)
     if retries.was_given_too_little(job, outcome, facts.cards):
         note = Note("it ran out of memory while it shared a GPU, so it gets more")
         return _queue_again(job, Ended(outcome, launch), Pending(now), facts, *effects, note)
@@ -286,7 +293,8 @@ def _with_news_of_cards(outcome: Outcome, phase: Running, facts: Facts) -> Outco
 
 
 def _as_stopped(outcome: Outcome, stop: Stop) -> Outcome:
-    return outcome._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
+    reason = "; ".join(filter(None, [stop.reason, outcome.cut_short]))
+    return outcome._replace(state=stop.state, cause=stop.cause, reason=reason)
 
 
 def _end(job: Record, outcome: Outcome, launch: Launch | None, *effects: Effect) -> Change:

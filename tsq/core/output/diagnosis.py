@@ -19,7 +19,14 @@ _ORDINARY_SIGNALS = range(1, 32)
 _CODES_OF_A_BAD_COMMAND = (2, 126, 127)
 # Some libraries abort or crash when an allocation fails.
 _SIGNALS_AFTER_OOM = (signal.SIGABRT, signal.SIGSEGV)
-_BYTES_SEARCHED_FOR_A_SIGKILL = 8192
+_LAST_BYTES_SEARCHED = 8192
+_NOBODY_TYPES = "it stopped in a debugger, where nobody can type; to debug it, use tsq run"
+_DEBUGGER_QUITS = re.compile(
+    rb"""(?mx)
+    ^ (?:\[rank\d+\]:\ )? (?:bdb\.)? BdbQuit \s* $    # Up to Python 3.13.
+    | ^ (?:\(Pdb\+*\)|ipdb>) \s* (?:Quitting\ pdb.*|Exiting\ Debugger\.)? \s* \Z
+    """
+)
 
 
 def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outcome:
@@ -29,6 +36,9 @@ def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outc
     """
     if stop and stop.cause != "fatal_output":
         return ending._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
+    if not (stop or task.waiter) and _ends_in_a_debugger(output):
+        # `python -m pdb` then exits with 0, though the program has not run.
+        return ending._replace(state="failed", reason=_NOBODY_TYPES, blame="job")
     if ending.exit_code == 0 and not stop:
         return ending._replace(state="succeeded")
 
@@ -50,8 +60,14 @@ def shows_a_sigkill(ending: Outcome, output: bytes) -> bool:
     """Tell whether SIGKILL ended the job, or a child that a shell, launcher or DataLoader ran."""
     if ending.signal == signal.SIGKILL or ending.exit_code == _SHELL_SIGNAL_BASE + signal.SIGKILL:
         return True
-    last_output = output[-_BYTES_SEARCHED_FOR_A_SIGKILL:]
+    last_output = output[-_LAST_BYTES_SEARCHED:]
     return bool(re.search(rb"\bKilled\b|SIGKILL|exitcode ?: -9\b", last_output))
+
+
+def _ends_in_a_debugger(output: bytes) -> bool:
+    """Tell whether a debugger has asked for a command, found no keyboard, and quit."""
+    end = output[-_LAST_BYTES_SEARCHED:]
+    return b"db" in end and bool(_DEBUGGER_QUITS.search(end))
 
 
 def _is_gpu_oom(task: Task, error: Finding) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tsq.core.job.record import Outcome, Record
 from tsq.core.job.states import FAILURES, FINAL, State
-from tsq.core.text import assignments, inert, name_some_jobs
+from tsq.core.text import assignments, count, inert, name_some_jobs
 from tsq.core.units import format_energy
 
 _ORDER_OF_STATES: tuple[State, ...] = (*FINAL, "running", "queued", "held")
@@ -28,6 +28,17 @@ class Failure(NamedTuple):
     params: Mapping[str, str]
 
 
+class Entry(NamedTuple):
+    """One job, with what all its attempts add up to."""
+
+    job: Record
+    state: State  # As the report shows it.
+    gpu_hours: float
+    joules: float | None
+    preemptions: int
+    has_a_cut_save: bool
+
+
 class Group(NamedTuple):
     """What became of the jobs of one sweep, or of one name."""
 
@@ -37,6 +48,8 @@ class Group(NamedTuple):
     failures: list[Failure]  # The commonest comes first.
     gpu_hours: float
     energy: float | None  # In joules, of the attempts that had whole cards.
+    preemptions: int
+    saves_cut_short: list[int]  # The jobs of which one was.
 
     @property
     def tally(self) -> str:
@@ -53,8 +66,14 @@ class _Totals:
         self._failures: dict[str, Failure] = {}
         self._gpu_hours = 0.0
         self._energy: float | None = None
+        self._preemptions = 0
+        self._saves_cut_short: list[int] = []
 
-    def add(self, job: Record, state: State, gpu_hours: float, joules: float | None) -> None:
+    def add(self, entry: Entry) -> None:
+        job, state, gpu_hours, joules, preemptions, has_a_cut_save = entry
+        self._preemptions += preemptions
+        if has_a_cut_save:
+            self._saves_cut_short.append(job.id)
         self._ids.append(job.id)
         self._states[state] += 1
         self._gpu_hours += gpu_hours
@@ -70,7 +89,16 @@ class _Totals:
     def as_group(self, name: str | None) -> Group:
         states = {state: self._states[state] for state in _ORDER_OF_STATES if self._states[state]}
         failures = sorted(self._failures.values(), key=lambda each: len(each.ids), reverse=True)
-        return Group(name, self._ids, states, failures, self._gpu_hours, self._energy)
+        return Group(
+            name,
+            self._ids,
+            states,
+            failures,
+            self._gpu_hours,
+            self._energy,
+            self._preemptions,
+            self._saves_cut_short,
+        )
 
 
 def _reason(outcome: Outcome) -> str:
@@ -79,14 +107,11 @@ def _reason(outcome: Outcome) -> str:
     return outcome.reason or outcome.state
 
 
-def groups(jobs: Iterable[tuple[Record, State, float, float | None]]) -> list[Group]:
-    """Sum up jobs by sweep or name.
-
-    Give the oldest job first, each with the state that it shows, its GPU hours and its joules.
-    """
+def groups(entries: Iterable[Entry]) -> list[Group]:
+    """Sum up jobs by sweep or name. Give the oldest first."""
     by_name: defaultdict[str | None, _Totals] = defaultdict(_Totals)
-    for job, state, gpu_hours, joules in jobs:
-        by_name[job.sweep or job.name].add(job, state, gpu_hours, joules)
+    for entry in entries:
+        by_name[entry.job.sweep or entry.job.name].add(entry)
     return [totals.as_group(name) for name, totals in by_name.items()]
 
 
@@ -96,7 +121,11 @@ def lines(found: Sequence[Group]) -> Iterator[str]:
     width = min(max(map(len, names), default=0), _WIDEST_NAME)
     indent = " " * (width + 4)
     for name, group in zip(names, found, strict=True):
-        yield f"{name:<{width}}  {group.tally}"
+        preemptions = f"; {count(group.preemptions, 'preemption')}" if group.preemptions else ""
+        yield f"{name:<{width}}  {group.tally}{preemptions}"
+        if group.saves_cut_short:
+            jobs = name_some_jobs(group.saves_cut_short, _ID_RANGES_SHOWN)
+            yield f"{indent}a save was cut short: {jobs}"
         for line in _failure_lines(group.failures):
             yield indent + line
     hours = sum(group.gpu_hours for group in found)

@@ -11,7 +11,8 @@ from tsq.core.schedule import placement, waits
 from tsq.core.schedule.needs import Need
 
 Offers = Mapping[str, Offer]  # By UUID.
-Chooser = Callable[[Offers], list[Offer] | waits.Wait]  # Picks a job's cards, or says why not.
+# Picks a job's cards, or says why it must wait. It is told which jobs are taken to have gone.
+Chooser = Callable[[Offers, Sequence[Holder]], list[Offer] | waits.Wait]
 Promise = Callable[[Offer], Offer]  # Returns a card as it will be with one more job on it.
 
 
@@ -27,6 +28,7 @@ class Gathering(NamedTuple):
 
     cards: frozenset[str]
     ready_at: float  # Infinite when a job in its way has no time limit.
+    idle_seconds: float  # The cards' time that keeping them should waste. Infinite if unknown.
 
 
 class Reservation(NamedTuple):
@@ -43,7 +45,8 @@ class Reservation(NamedTuple):
 class _Vacancy(NamedTuple):
     """When a card will have room for a job. The best sorts first."""
 
-    at: float
+    expected_at: float
+    at: float  # At the latest.
     in_use: float  # How much of the card must be given up first.
     uuid: str
 
@@ -93,13 +96,10 @@ class Board:
         self._promises = defaultdict[str, list[Promise]](list)
         # A job on several cards has a holder on each, and is preempted only once.
         one_for_each_job = {holder.key: holder for holder in holders if holder.is_preemptible}
-        self._preemptible = sorted(one_for_each_job.values(), key=_preemption_order)
+        self.preemptible = sorted(one_for_each_job.values(), key=_preemption_order)
+        self.knows_an_end = any(holder.expected_end(now) < math.inf for holder in holders)
         self.victims: list[Holder] = []
         self.reservations: list[Reservation] = []
-
-    @property
-    def has_preemptible(self) -> bool:
-        return bool(self._preemptible)
 
     def _offers_without(self, more_victims: Sequence[Holder]) -> dict[str, Offer]:
         """Return the cards as they would be without the victims so far, and these too."""
@@ -114,7 +114,7 @@ class Board:
 
     def find(self, choose: Chooser, may_preempt: bool) -> Found | waits.Wait:
         """Find cards for a job, preempting no more than it takes, or say why it must wait."""
-        answer = choose(self.offers)
+        answer = choose(self.offers, self.victims)
         if isinstance(answer, list):
             return Found(answer, victims=[])
         if not may_preempt:
@@ -123,16 +123,16 @@ class Board:
 
     def _find_by_preempting(self, choose: Chooser) -> Found | None:
         """Suppose that every preemptible job goes, then spare each one that need not."""
-        victims = [holder for holder in self._preemptible if holder not in self.victims]
+        victims = [holder for holder in self.preemptible if holder not in self.victims]
         if not victims:
             return None
-        cards = choose(self._offers_without(victims))
+        cards = choose(self._offers_without(victims), [*self.victims, *victims])
         if not isinstance(cards, list):
             return None
         found = Found(cards, victims)
         for spared in reversed(victims):
             fewer = [victim for victim in found.victims if victim != spared]
-            cards = choose(self._offers_without(fewer))
+            cards = choose(self._offers_without(fewer), [*self.victims, *fewer])
             if isinstance(cards, list):
                 found = Found(cards, fewer)
         return found
@@ -179,7 +179,7 @@ class Board:
         """Return when this card will have room for the job, or None if that may be never."""
         uuid = offer.card.uuid
         if placement.obstacle(need, offer) is None:
-            return _Vacancy(self._now, in_use=0, uuid=uuid)
+            return _Vacancy(self._now, self._now, in_use=0, uuid=uuid)
 
         staying = [holder for holder in self._holders[uuid] if not holder.is_preemptible]
         theirs = [holder for holder in staying if not holder.is_ours]
@@ -195,7 +195,33 @@ class Board:
         ends += [holder.ends_at for holder in theirs]
         last_end = max(ends, default=math.inf)
         in_use = sum(holder.share for holder in staying) or len(offer.tenants)
-        return _Vacancy(max(last_end, self._now), in_use, uuid)
+        at = max(last_end, self._now)
+        return _Vacancy(min(at, self._room_expected_at(need, offer, staying)), at, in_use, uuid)
+
+    def _room_expected_at(self, need: Need, offer: Offer, holders: Sequence[Holder]) -> float:
+        """Return when enough of a card's jobs should have ended to leave room for this one."""
+        gone = set()
+        for holder in sorted(holders, key=lambda holder: holder.expected_end(self._now)):
+            if holder.expected_end(self._now) == math.inf:
+                break
+            gone.add(holder.key)
+            emptier = _cleared(offer, holders, gone)._replace(utilization=None)
+            if placement.obstacle(need, emptier) is None:
+                return holder.expected_end(self._now)
+        return math.inf
+
+    def _idle_seconds(self, cards: Collection[str], until: float) -> float:
+        """Return how much of these cards' time is wasted if no job starts on them until then."""
+        if until == math.inf:
+            return math.inf
+        idle = len(cards) * (until - self._now)
+        for holder in self.ordinary_holders(cards):
+            idle -= holder.share * (min(holder.expected_end(self._now), until) - self._now)
+        return idle
+
+    def ordinary_holders(self, cards: Iterable[str]) -> list[Holder]:
+        holders = (holder for uuid in cards for holder in self._holders[uuid])
+        return [holder for holder in holders if not holder.is_preemptible]
 
     def soonest(
         self, need: Need, cards: Iterable[str], servers: Collection[int]
@@ -205,7 +231,7 @@ class Board:
         A card that is kept for another job is left out. So is one that a server holds, since the
         server's clients may need what would be kept.
         """
-        offers = self._offers_without(self._preemptible) if self._preemptible else self.offers
+        offers = self._offers_without(self.preemptible) if self.preemptible else self.offers
         kept = {uuid for reservation in self.reservations for uuid in reservation.cards}
         vacancies = []
         for uuid in cards:
@@ -217,4 +243,6 @@ class Board:
             return None
         best = sorted(vacancies)[: need.gpus]
         ready_at = max((vacancy.at for vacancy in best), default=self._now)
-        return Gathering(frozenset(vacancy.uuid for vacancy in best), ready_at)
+        expected_at = max((vacancy.expected_at for vacancy in best), default=self._now)
+        uuids = frozenset(vacancy.uuid for vacancy in best)
+        return Gathering(uuids, ready_at, self._idle_seconds(uuids, expected_at))

@@ -7,12 +7,15 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from tsq.core.fairness.turns import Holder, Neighbours
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule.estimates import Estimate, Span
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.machine import Resident, with_tenants
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
-from tsq.core.schedule.scheduler import Start, Waiting, schedule
+from tsq.core.schedule.placement import share_of
+from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.scheduler import ALONE, Start, Waiting, schedule
 
 
 class WaitingJob(NamedTuple):
@@ -115,11 +118,23 @@ class _Future:
             occupants.append(Occupant(resident.need, resident.started_at, resident.batch, server))
         return occupants
 
+    def _holders(self) -> list[Holder]:
+        """Describe the jobs on the cards as a notice would, with when each should end."""
+        holders = []
+        for job, resident in self._residents.items():
+            for uuid in self._idle.keys() & (resident.cards or ()):
+                share = share_of(resident.need, self._idle[uuid])
+                end = self.spans[job].end
+                holders.append(Holder(0, job, uuid, share, is_ours=True, likely_end=end))
+        return holders
+
     def _start_what_fits(self) -> None:
         """Run the scheduler until every line is held up. One pass starts only so many jobs."""
         while self._lines:
             offers = list(self._offers.values())
-            plan = schedule(self._lines, self._occupants(), offers, self._policy, self._now)
+            # Only with several lines can one job pass another, so that cards may be kept.
+            known = Neighbours(holders=self._holders()) if len(self._lines) > 1 else ALONE
+            plan = schedule(self._lines, self._occupants(), offers, self._policy, self._now, known)
             for start in plan.starts:
                 self._start(start)
             are_all_held_up = self._lines.keys() <= plan.reasons.keys()

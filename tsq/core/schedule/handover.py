@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from tsq.core.fairness.turns import Neighbours
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import waits
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import MAX_STARTS, Plan, Start, Waiting, schedule
 
 Lines = Mapping[Need, Sequence[Waiting]]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tsq.core.gpu.cards import LEASE_UNIT, Card, lease_units
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
-from tsq.core.schedule.pool import Occupant, Policy
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.scheduler import Waiting, schedule
 
 

@@ -2,32 +2,17 @@
 
 import json
 import math
-import re
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Task
+from tsq.core.schedule.families import family_of
 from tsq.core.schedule.peaks import Peaks
 from tsq.core.stored import pack, unpack
-from tsq.core.text import to_bytes
 
-
-def is_swept(task: Task) -> bool:
-    """Return whether parameters were filled into the task, and do not merely label it."""
-    return bool(task.params and task.template)
-
-
-def family_of(task: Task, batch: int) -> str:
-    """Return a key for the jobs that `--vram auto` sizes alike.
-
-    Jobs are one family when one sweep made them, or their commands differ only in numbers.
-    """
-    if is_swept(task):
-        return f"sweep {batch}"
-    return "command " + str(zlib.crc32(to_bytes(re.sub(r"[\d.]+", "", task.cwd + task.command))))
+_ANY_FAMILY = "any"  # No peak is ever known for it, so it takes whole cards.
 
 
 class Group(NamedTuple):
@@ -61,6 +46,8 @@ class Need(NamedTuple):
     least_vram: int = 0  # And the least that this may be.
     holder: int = 0
     stagger: float = 0
+    grace: float = 0  # The part of `seconds` that comes after its time limit.
+    is_server: bool = False
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -82,6 +69,8 @@ class Need(NamedTuple):
             task.vram if task.vram_auto else 0,
             task.holder,
             float(task.stagger),
+            float(task.timeout and task.grace),
+            bool(task.ready),
         )
 
     @classmethod
@@ -106,8 +95,11 @@ class Need(NamedTuple):
     @property
     def kind(self) -> "Need":
         """This need without its sizes: whether it needs memory is kept, and how much is not."""
-        vram = 0 if self.family else min(self.vram, 1)
-        return self._replace(vram=vram, seconds=0, ram=min(self.ram, 1))
+        if self.family:
+            kind = self._replace(vram=0, least_vram=0, family=_ANY_FAMILY)
+        else:
+            kind = self._replace(vram=min(self.vram, 1))
+        return kind._replace(seconds=0, ram=min(self.ram, 1))
 
     def sized(self, peaks: Mapping[str, Peaks], cards: Sequence[Card]) -> "Need":
         """Return this need with the memory that `--vram auto` gives it now.
@@ -125,6 +117,15 @@ class Need(NamedTuple):
 
     def accepts(self, card: Card) -> bool:
         return card.suits(self.gpu_ids, self.gpu_type)
+
+    @property
+    def timeout(self) -> float:
+        return self.seconds - self.grace if self.seconds else math.inf
+
+    @property
+    def is_for_a_person(self) -> bool:
+        """Whether someone waits for it in a terminal or a notebook."""
+        return bool(self.waiter or self.holder)
 
     @property
     def traits(self) -> Traits:

@@ -55,7 +55,7 @@ def memory_needed(outcome: Outcome, given: int) -> int:
     """Return how much GPU memory an attempt has shown that it needs."""
     peak = int(outcome.usage.get("peak_vram") or 0)
     # One that ran out needed at least what it was given, which spares the rest of its family.
-    least = given if outcome.cause == "cuda_oom" else 0
+    least = given if outcome.cause == "cuda_oom" and not outcome.crowded_out else 0
     return max(peak, least)
 
 

@@ -1,59 +1,21 @@
-"""Tracks this queue's slots, host memory and cards as one pass of the scheduler fills them."""
+"""Finds each job its slots, host memory and cards, within the limits, during one pass."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
-from tsq.core.fairness.turns import Neighbours
+from tsq.core.fairness.turns import Holder, Neighbours
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.board import Board, Found, Gathering, Offers, Reservation
+from tsq.core.schedule.host import Host, Occupant
 from tsq.core.schedule.needs import Group, Need
+from tsq.core.schedule.policy import Policy
 from tsq.core.schedule.rivals import Rivals
 
 # A job that has run for this many times `reserve_after` is not expected to end soon.
 _PATIENCE = 2
-
-
-class Occupant(NamedTuple):
-    """A job that is running."""
-
-    need: Need
-    started_at: float
-    batch: int | None = None  # Its need lacks this if its sweep got a limit after it started.
-    server: int | None = None  # Its own id, if it is a server. It stays until its clients have run.
-
-    @property
-    def ends_at(self) -> float:
-        return self.need.ends_at(self.started_at)
-
-
-class Policy(NamedTuple):
-    """The settings and limits that the scheduler keeps to."""
-
-    slots: int
-    reserve_after: float  # A job that has waited for so many seconds is overdue.
-    max_cards: float = math.inf
-    max_submitted: float = math.inf
-    gpu_trouble: str | None = None  # Why no job may have a card now.
-    site_max: float = math.inf  # For all of the user's queues, and preemptible jobs too.
-    groups: Mapping[str, Group] = {}
-    ram: float = math.inf  # What this queue's jobs may have between them.
-    keeps_order: bool = False  # The user has chosen the order in which cards are taken.
-
-    def slots_of(self, group: str) -> int:
-        """Return how many slots a group has. The group "" has the queue's own."""
-        if not group:
-            return self.slots
-        return self.groups.get(group, Group()).slots
-
-
-def _job_kept_for(reservation: Reservation) -> int:
-    """Return the job for which slots or host memory are kept. Other users keep only cards."""
-    assert isinstance(reservation.owner, waits.Kept)
-    return reservation.owner.job
 
 
 class Pool:
@@ -73,7 +35,6 @@ class Pool:
     ) -> None:
         self.policy = policy
         self._now = now
-        self._running = list(running)
         self._running_by_batch = Counter(job.batch or job.need.batch for job in running)
         self._servers = {job.server: job.need for job in running if job.server is not None}
 
@@ -90,15 +51,12 @@ class Pool:
         }
         self._do_others_wait = any(user.wants for user in neighbours.others)
 
+        self._ram_wants = neighbours.ram_wants
+        self._users_away = {holder.card: holder.user for holder in holders if holder.is_away}
+
+        self.host = Host(running, policy, neighbours.ram_wants)
         self.board = Board(offers, holders, now)
         self.rivals = Rivals(neighbours, self.board, self._servers, self._site_limit)
-
-    def _free_slots(self, group: str) -> int:
-        taken = sum(job.need.slots for job in self._running if job.need.group == group)
-        return self.policy.slots_of(group) - taken
-
-    def _free_ram(self) -> float:
-        return self.policy.ram - sum(job.need.ram for job in self._running)
 
     def room_for(self, need: Need) -> float:
         """Return how many such jobs could start if there were cards enough."""
@@ -108,9 +66,9 @@ class Pool:
         if need.max_parallel:
             room = need.max_parallel - self._running_by_batch[need.batch]
         if need.slots:
-            room = min(room, self._free_slots(need.group) / need.slots)
+            room = min(room, self.host.free_slots(need.group, self.board.preemptible) / need.slots)
         if need.ram:
-            room = min(room, self._free_ram() / need.ram)
+            room = min(room, self.host.free_ram(self.board.preemptible) / need.ram)
         return room
 
     def _cards_of_ordinary_jobs(self, offers: Offers) -> set[str]:
@@ -134,8 +92,13 @@ class Pool:
         """Return how many more cards ordinary jobs may take. Preemptible ones would give way."""
         in_use = self._cards_of_ordinary_jobs(self.board.offers)
         by_queue = self.policy.max_cards - len(in_use)
-        by_site = self.policy.site_max - len(in_use | self._cards_of_ordinary_siblings)
+        by_site = self._most_by_site - len(in_use | self._cards_of_ordinary_siblings)
         return min(by_queue, by_site)
+
+    @property
+    def _most_by_site(self) -> float:
+        """Return how many cards the site allows the ordinary jobs of all this user's queues."""
+        return min(self.policy.site_max, self.policy.rules.guaranteed)
 
     def _barrier(self, need: Need) -> waits.Wait | None:
         """Return what would hold the job back however many cards and slots were free."""
@@ -145,109 +108,169 @@ class Pool:
             return waits.SweepLimit(need.max_parallel)
         if need.gpus and self.policy.gpu_trouble:
             return waits.GpuTrouble(self.policy.gpu_trouble)
+        if not self.policy.rules.lets_last(need):
+            return waits.TooLong(self.policy.rules.max_timeout)
         return None
 
-    def _lack_of_slots(self, need: Need) -> waits.Wait | None:
-        if not need.slots:
+    def _lack_on_host(self, need: Need, since: float, gone: Sequence[Holder]) -> waits.Wait | None:
+        if not (need.slots or need.ram):
             return None
-        free = self._free_slots(need.group)
-        if need.slots > free:
-            total = self.policy.slots_of(need.group)
-            return waits.NoSlots(need.slots, taken=total - free, total=total, group=need.group)
         binding = self.board.binding_reservations(need)
-        reservations = [kept for kept in binding if kept.slots and kept.group == need.group]
-        if need.slots > free - sum(kept.slots for kept in reservations):
-            return waits.SlotsKept(_job_kept_for(reservations[0]))
-        return None
+        no_slots = self.host.lack_of_slots(need, gone, binding)
+        return no_slots or self.host.lack_of_ram(need, since, gone, binding)
 
-    def _lack_of_ram(self, need: Need) -> waits.Wait | None:
-        if not need.ram:
-            return None
-        free = self._free_ram()
-        if need.ram > free:
-            return waits.NoRam(need.ram)
-        reservations = [kept for kept in self.board.binding_reservations(need) if kept.ram]
-        if need.ram > free - sum(kept.ram for kept in reservations):
-            return waits.NoRam(need.ram, kept_for=_job_kept_for(reservations[0]))
-        return None
-
-    def place(self, need: Need, may_preempt: bool) -> Found | waits.Wait:
-        """Return the cards that the job could have, or why it must wait."""
-        why = self._barrier(need) or self._lack_of_slots(need) or self._lack_of_ram(need)
-        if why:
+    def place(self, need: Need, since: float, may_preempt: bool) -> Found | waits.Wait:
+        """Return the cards that a job could have and who must go first, or why it must wait."""
+        may_preempt = may_preempt and not need.preemptible
+        could_go = self.board.preemptible if may_preempt else self.board.victims
+        if why := self._barrier(need) or self._lack_on_host(need, since, could_go):
             return why
-        if not need.gpus:
-            return Found(cards=[], victims=[])
 
-        self.rivals.play_until_my_turn()
-        choose = partial(self._choose_cards, need)
-        if need.preemptible:
-            return self.board.find(choose, may_preempt=False)
+        def choose(offers: Offers, gone: Sequence[Holder]) -> list[Offer] | waits.Wait:
+            cards = self._choose_cards(need, offers)
+            if isinstance(cards, list) and could_go:
+                return self._lack_on_host(need, since, gone) or cards
+            return cards
+
+        if need.gpus:
+            self.rivals.play_until_my_turn()
         found = self.board.find(choose, may_preempt)
-        if isinstance(found, waits.NoCards):
-            return found._replace(turn=self.rivals.whose_turn)
+        if isinstance(found, waits.NoCards) and not need.preemptible:
+            away = {self._users_away.get(card.uuid) for card, _ in found.obstacles}
+            return found._replace(turn=self.rivals.whose_turn, away=sorted(filter(None, away)))
         return found
 
+    def has_cards_for(self, need: Need) -> bool:
+        """Return whether the job could have its cards, if need be by preempting."""
+        if need.gpus:
+            self.rivals.play_until_my_turn()
+        found = self.board.find(lambda offers, _: self._choose_cards(need, offers), True)
+        return isinstance(found, Found)
+
     def _choose_cards(self, need: Need, offers: Offers) -> list[Offer] | waits.Wait:
+        if not need.gpus:
+            return []
         candidates = (offer for offer in offers.values() if need.accepts(offer.card))
         obstacles = self.board.obstacles(need, candidates)
+        if self.policy.rules.short_cards or self.policy.resting:
+            obstacles = [
+                (offer, self.policy.rule_against(need, offer.card) or why)
+                for offer, why in obstacles
+            ]
         fitting = [offer for offer, why in obstacles if not why]
         if len(fitting) < need.gpus:
             by_card = [(offer.card, why) for offer, why in obstacles]
             return waits.NoCards(need.gpus, would_share=bool(need.vram), obstacles=by_card)
         return self._choose_within_limits(need, fitting, offers)
 
-    def _choose_within_limits(
-        self, need: Need, fitting: Sequence[Offer], offers: Offers
-    ) -> list[Offer] | waits.CardLimit:
-        """Choose among the cards that fit, or say which limit on cards leaves too few."""
+    def _limits(self, need: Need, offers: Offers) -> dict[waits.Setting, placement.Limit]:
+        """Return the limits on cards that bind the job, by the setting that gives each."""
         # Cards that are kept for this queue's overdue jobs count as in use already.
         kept: set[str] = set()
         for reservation in self.board.binding_reservations(need):
             if isinstance(reservation.owner, waits.Kept):
                 kept |= reservation.cards
-        site_limit = placement.Limit(self._cards_of_user(offers) | kept, self.policy.site_max)
-        limits = [site_limit]
+        limits: dict[waits.Setting, placement.Limit] = {
+            "site max": placement.Limit(self._cards_of_user(offers) | kept, self.policy.site_max)
+        }
         if not need.preemptible:
-            in_use = self._cards_of_ordinary_jobs(offers)
-            limits.append(placement.Limit(in_use | kept, self.policy.max_cards))
+            in_use = self._cards_of_ordinary_jobs(offers) | kept
+            of_user = in_use | self._cards_of_ordinary_siblings
+            limits["guaranteed"] = placement.Limit(of_user, self.policy.rules.guaranteed)
+            limits["max"] = placement.Limit(in_use, self.policy.max_cards)
+        return limits
 
-        chosen = placement.choose(need, fitting, limits, self.policy.keeps_order)
-        if len(chosen) == need.gpus:
-            return chosen
-        if len(placement.choose(need, fitting, [site_limit])) < need.gpus:
-            return waits.CardLimit(int(self.policy.site_max), is_the_sites=True)
-        return waits.CardLimit(int(self.policy.max_cards))
+    def _choose_within_limits(
+        self, need: Need, fitting: Sequence[Offer], offers: Offers
+    ) -> list[Offer] | waits.CardLimit:
+        """Choose among the cards that fit, or say which limit on cards leaves too few."""
+        limits = self._limits(need, offers)
+        rules = self.policy.rules
+        # A short job leaves the other cards to those that may have no others.
+        for_short_jobs = [offer for offer in fitting if offer.card.uuid in rules.short_cards]
+        choices = (
+            [for_short_jobs, fitting] if for_short_jobs and rules.is_short(need) else [fitting]
+        )
+        for choice in choices:
+            chosen = placement.choose(need, choice, [*limits.values()], self.policy.keeps_order)
+            if len(chosen) == need.gpus:
+                return chosen
+        for setting, limit in limits.items():
+            if len(placement.choose(need, fitting, [limit])) < need.gpus:
+                return waits.CardLimit(int(limit.most), setting)
+        setting = min(limits, key=lambda each: limits[each].most)  # Only together are they short.
+        return waits.CardLimit(int(limits[setting].most), setting)
 
     def take(self, job: int, need: Need, found: Found) -> bool:
         """Give the job what it needs. Return False if it must wait for preempted jobs to go."""
+        has_room_on_host = not self.board.victims or self.host.has_room_now(need)
         self._running_by_batch[need.batch] += 1
-        self._running.append(Occupant(need, self._now))
-        if not need.gpus:
-            return True
-        self.rivals.count_as_mine(sum(placement.share_of(need, offer) for offer in found.cards))
-        return self.board.give(found, partial(placement.move_in, need, job=job, now=self._now))
+        self.host.add(Occupant(need, self._now))
+        if need.gpus:
+            self.rivals.count_as_mine(need, found.cards)
+        move_in = partial(placement.move_in, need, job=job, now=self._now)
+        return self.board.give(found, move_in) and has_room_on_host
 
-    def reserve(self, job: int, need: Need) -> None:
-        """Keep for an overdue job the cards, slots and host memory that come free soonest."""
+    def yield_ram(self) -> None:
+        """Preempt the jobs whose host memory the ordinary jobs of other queues wait for."""
+        for want in self._ram_wants:
+            found = self.board.find(partial(self._room_for_ram, want.size), may_preempt=True)
+            if isinstance(found, Found):
+                self.board.give(found, promise=lambda offer: offer)
+
+    def _room_for_ram(
+        self, size: int, offers: Offers, gone: Sequence[Holder]
+    ) -> list[Offer] | waits.Wait:
+        return [] if size <= self.host.free_ram(gone) else waits.NoRam(size)
+
+    def _gathering(self, need: Need) -> Gathering | None:
+        """Return the cards that would be kept for the job, or None if none would."""
         if self._barrier(need) or not self._fits_beside_servers(need):
-            return
-        cards = (uuid for uuid, offer in self.board.offers.items() if need.accepts(offer.card))
-        gathering = self.board.soonest(need, cards, self._servers)
+            return None
+        cards = (uuid for uuid in self.board.offers if self.may_use(need, uuid))
+        return self.board.soonest(need, cards, self._servers)
+
+    def may_use(self, need: Need, uuid: str) -> bool:
+        card = self.board.offers[uuid].card
+        return need.accepts(card) and self.policy.rules.lets_use(need, uuid)
+
+    def is_worth_clearing_cards(self, need: Need, since: float) -> bool:
+        """Return whether the job's wait has cost more than keeping cards idle for it would.
+
+        A person's time is always worth more.
+        """
+        if not need.gpus or need.is_for_a_person:
+            return bool(need.gpus)
+        gathering = self._gathering(need) if self.board.knows_an_end else None
         if gathering is None:
-            return
+            return False
+        cards = sum(placement.share_of(need, self.board.offers[uuid]) for uuid in gathering.cards)
+        return cards * (self._now - since) >= gathering.idle_seconds
+
+    def reserve(self, job: int, need: Need, cards_only: bool) -> str | None:
+        """Keep for an overdue job the cards, slots and host memory that come free soonest.
+
+        If that would be in vain, return the name of the user whose turn comes first.
+        """
+        gathering = self._gathering(need)
+        if gathering is None:
+            return None
         # Other users' queues work out what this one keeps, and they know only of `soonest`.
-        if gathering.ready_at == math.inf and need.gpus > 1 and not self._do_others_wait:
+        is_unknown = gathering.idle_seconds == math.inf
+        if is_unknown and need.gpus > 1 and not self._do_others_wait:
             gathering = self._cards_of_one_job(need) or gathering
-        reservation = Reservation(
-            owner=waits.Kept(job),
-            cards=gathering.cards,
-            ready_at=max(gathering.ready_at, self._slots_and_ram_free_at(need)),
-            slots=need.slots,
-            group=need.group,
-            ram=need.ram,
-        )
+        if overtaker := self.rivals.overtaker(gathering.cards):
+            return overtaker.name
+        reservation = Reservation(waits.Kept(job), gathering.cards, gathering.ready_at)
+        if not cards_only:
+            reservation = reservation._replace(
+                ready_at=max(gathering.ready_at, self.host.free_at(need, self._now)),
+                slots=need.slots,
+                group=need.group,
+                ram=need.ram,
+            )
         self.board.reservations.append(reservation)
+        return None
 
     def _fits_beside_servers(self, need: Need) -> bool:
         """Return whether the limits would let the job start once only servers are left.
@@ -267,7 +290,7 @@ class Pool:
             for tenant in offer.tenants
             if tenant.job in self._servers
         }
-        by_site = self.policy.site_max - len(self._cards_of_ordinary_siblings)
+        by_site = self._most_by_site - len(self._cards_of_ordinary_siblings)
         most_cards = min(self.policy.max_cards, by_site)
         return need.gpus <= most_cards - len(cards_of_servers)
 
@@ -284,25 +307,7 @@ class Pool:
                 if not tenant.vram and tenant.started_at > oldest_start:
                     cards_by_job[tenant.job].append(uuid)
         for cards in sorted(cards_by_job.values(), key=len):
-            accepted = (uuid for uuid in cards if need.accepts(self.board.offers[uuid].card))
+            accepted = (uuid for uuid in cards if self.may_use(need, uuid))
             if gathering := self.board.soonest(need, accepted, self._servers):
                 return gathering
         return None
-
-    def _slots_and_ram_free_at(self, need: Need) -> float:
-        """Return when the running jobs' time limits will have freed enough of both for the job."""
-        moment = self._now
-        if not need.slots and not need.ram:
-            return moment
-        slots = self._free_slots(need.group)
-        ram = self._free_ram()
-        for job in sorted(self._running, key=lambda job: job.ends_at):
-            has_slots = not need.slots or slots >= need.slots
-            has_ram = not need.ram or ram >= need.ram
-            if has_slots and has_ram:
-                break
-            moment = job.ends_at
-            ram += job.need.ram
-            if job.need.group == need.group:
-                slots += job.need.slots
-        return moment

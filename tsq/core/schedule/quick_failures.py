@@ -4,13 +4,13 @@ This is guesswork, for where the canary gives no verdict. It is worked out afres
 so it lifts as soon as its evidence fails, and a user's broken sweep leaves no mark on a card.
 """
 
-import zlib
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tsq.core.job.calls import is_call
 from tsq.core.job.record import Outcome, Record
-from tsq.core.schedule.needs import family_of
+from tsq.core.schedule.families import hash_of, program_of
 from tsq.core.units import HOUR, MINUTE, format_clock
 
 QUICK = MINUTE  # A job that lasts this long shows that its cards work.
@@ -37,13 +37,11 @@ def _verdict(outcome: Outcome | None, seconds: float) -> Verdict:
 
 
 def _family_hash(job: Record) -> int:
-    """Return a number that like jobs share: those of one sweep, or of one family."""
-    # Each `submit` of a call is a sweep of its own, so calls go by their family.
+    """Return a number that a sweep's jobs share, as do commands that differ only in numbers."""
+    # Each `submit` of a call is a sweep of its own, so calls go by their command.
     if job.sweep and not is_call(job.task.argv):
-        family = str(job.batch)
-    else:
-        family = family_of(job.task, job.batch)
-    return zlib.crc32(family.encode())
+        return hash_of(str(job.batch))
+    return hash_of(re.sub(r"[\d.]+", "", job.task.cwd + job.task.command))
 
 
 class Run(NamedTuple):
@@ -54,6 +52,7 @@ class Run(NamedTuple):
     started_at: float
     seconds: float
     verdict: Verdict
+    program: int = 0  # Its hash.
 
     @classmethod
     def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
@@ -66,6 +65,7 @@ class Run(NamedTuple):
             started_at=job.launch.at,
             seconds=seconds,
             verdict=_verdict(outcome, seconds),
+            program=hash_of(program_of(job.task)),
         )
 
     @property

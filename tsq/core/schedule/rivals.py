@@ -1,10 +1,11 @@
 """Plays out what the queues of other users will do with the cards, when it is their turn."""
 
 import math
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from tsq.core.fairness.turns import Neighbours, Rank, User, Want
+from tsq.core.fairness.turns import LOAD_DIGITS, Holder, Neighbours, Rank, User, Want
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import placement, waits
 from tsq.core.schedule.board import Board, Found, Offers, Reservation
@@ -35,6 +36,7 @@ class Rivals:
         self._me = neighbours.me
         self._wants_of_my_other_queues = neighbours.other_queues
         self._waiting = [user for user in neighbours.others if user.wants]
+        self._placed = defaultdict[tuple[int, str], float](float)  # By uid and card, on paper.
         self.offered: set[int] = set()  # The users for whom cards lie ready.
         self.whose_turn = self._name_the_turn()
 
@@ -48,9 +50,40 @@ class Rivals:
         first = self._next_user()
         return f"{first.name}'s" if first.rank < self._me.rank else "your"
 
-    def count_as_mine(self, cards: float) -> None:
+    def _count(self, user: User, need: Need, cards: Sequence[Offer]) -> User:
+        """Return the user with one more job, on these cards."""
+        taken = 0.0
+        for offer in cards:
+            share = placement.share_of(need, offer)
+            self._placed[user.uid, offer.card.uuid] += share
+            taken += share
+        return user._replace(held=user.held + taken, room=user.room - taken)
+
+    def count_as_mine(self, need: Need, cards: Sequence[Offer]) -> None:
         """Add cards that this queue has just taken to its user's load."""
-        self._me = self._me._replace(held=self._me.held + cards)
+        self._me = self._count(self._me, need, cards)
+
+    def _rank_without(self, user: User, cards: Collection[str]) -> Rank:
+        """Return the user's rank as it will be once their jobs have left these cards."""
+        holders = self._board.ordinary_holders(cards)
+        leaving = sum(holder.share for holder in holders if holder.uid == user.uid)
+        leaving += sum(self._placed[user.uid, uuid] for uuid in cards)
+        return user._replace(held=round(user.held - leaving, LOAD_DIGITS)).rank
+
+    def overtaker(self, cards: Collection[str], user: User | None = None) -> User | None:
+        """Return whose turn would come before this user's, if these cards were cleared for them.
+
+        Clearing cards lowers the load of those who had them. To keep the cards would be in vain
+        if one of those then took them back. Without a `user`, it is this queue's.
+        """
+        user = user or self._me
+        rank = self._rank_without(user, cards)
+        for other in (*self._waiting, self._me):
+            could_use_them = any(not set(cards).isdisjoint(want.cards) for want in other.wants)
+            comes_later = other.uid != user.uid and other.rank > user.rank
+            if could_use_them and comes_later and self._rank_without(other, cards) < rank:
+                return other
+        return None
 
     def play_until_my_turn(self) -> None:
         """Let each user who ranks before this one take or keep cards."""
@@ -89,17 +122,16 @@ class Rivals:
                 self._reserve(user, need, want)
             return user._replace(wants=later_wants)
 
-        taken = sum(placement.share_of(need, offer) for offer in found.cards)
         are_free_now = self._board.give(found, partial(placement.promise, need, user=user.name))
         if are_free_now:
             self.offered.add(user.uid)
         wants = later_wants
         if want.jobs > 1:
             wants = [want._replace(jobs=want.jobs - 1), *later_wants]
-        return user._replace(held=user.held + taken, room=user.room - taken, wants=wants)
+        return self._count(user, need, found.cards)._replace(wants=wants)
 
     def _choose_cards(
-        self, user: User, need: Need, want: Want, offers: Offers
+        self, user: User, need: Need, want: Want, offers: Offers, gone: Sequence[Holder]
     ) -> list[Offer] | waits.Wait:
         candidates = (offers[uuid] for uuid in want.cards if uuid in offers)
         fitting = [offer for offer, why in self._board.obstacles(need, candidates) if not why]
@@ -113,6 +145,7 @@ class Rivals:
     def _reserve(self, user: User, need: Need, want: Want) -> None:
         """Keep for the user's overdue job the cards that come free soonest."""
         cards = [uuid for uuid in want.cards if uuid in self._board.offers]
-        if gathering := self._board.soonest(need, cards, self._servers):
+        gathering = self._board.soonest(need, cards, self._servers)
+        if gathering and not self.overtaker(gathering.cards, user):
             owner = waits.KeptForUser(user.name)
             self._board.reservations.append(Reservation(owner, gathering.cards, gathering.ready_at))

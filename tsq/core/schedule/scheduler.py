@@ -4,13 +4,15 @@ import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tsq.core.fairness.turns import Neighbours, Want
+from tsq.core.fairness.turns import Neighbours, RamWant, Want
 from tsq.core.gpu.occupancy import Offer
 from tsq.core.schedule import waits
 from tsq.core.schedule.board import Found
+from tsq.core.schedule.host import Occupant
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import fits_once_tenants_leave
-from tsq.core.schedule.pool import Occupant, Policy, Pool
+from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.pool import Pool
 
 # Keeps each cycle of the daemon short, so that requests are answered in between.
 MAX_STARTS = 32
@@ -50,6 +52,7 @@ class Plan(NamedTuple):
     reasons: dict[Need, waits.Wait]  # Why each line that was held up waits.
     preempt: list[int]  # This queue's jobs that are in the way of an ordinary one.
     offered: set[int]  # The other users for whom cards were left.
+    ram_want: RamWant | None = None  # The first ordinary job that lacks only host memory.
 
 
 class _Head(NamedTuple):
@@ -60,7 +63,7 @@ class _Head(NamedTuple):
     rest: Iterator[Waiting]
 
 
-def _is_overdue(job: Waiting, policy: Policy, now: float) -> bool:
+def _has_waited_long(job: Waiting, policy: Policy, now: float) -> bool:
     return now - job.since >= policy.reserve_after
 
 
@@ -97,6 +100,7 @@ class _Pass:
         self._heads: list[_Head] = []  # In rank order.
         self.starts: list[Start] = []
         self.reasons: dict[Need, waits.Wait] = {}
+        self.ram_want: RamWant | None = None
 
     def go_through(self, lines: Mapping[Need, Iterable[Waiting]]) -> None:
         """Start jobs in rank order. A job that must wait holds up only its own line."""
@@ -119,7 +123,7 @@ class _Pass:
 
     def _try_to_place(self, head: _Head, may_preempt: bool) -> waits.Wait | None:
         """Place the job and move its line up, or else return why it must wait."""
-        found = self._pool.place(head.need, may_preempt)
+        found = self._pool.place(head.need, head.first.since, may_preempt)
         if not isinstance(found, Found):
             return found
         self._heads.remove(head)
@@ -128,14 +132,31 @@ class _Pass:
             self.starts.append(Start(head.first.job, head.need, found.cards))
         else:
             self.reasons[head.need] = waits.Preempting()
+            self._note_ram_want(head)
         self._add_head(head.need, head.rest)
         return None
 
+    def _note_ram_want(self, head: _Head) -> None:
+        if head.need.ram and not head.need.preemptible and not self.ram_want:
+            self.ram_want = RamWant("", head.need.ram, self._pool.host.ram_turn(head.first.since))
+
     def _hold_up(self, head: _Head, why: waits.Wait) -> None:
         """Note why a line waits, and keep room for its first job if that is overdue."""
+        if not head.need.preemptible:
+            if isinstance(why, waits.NoRam) and self._pool.has_cards_for(head.need):
+                self._note_ram_want(head)
+            overtaker = self._keep_room(head, lacks_cards=isinstance(why, waits.NoCards))
+            if overtaker and isinstance(why, waits.NoCards):
+                why = why._replace(turn=f"{overtaker}'s")
         self.reasons.setdefault(head.need, why)
-        if _is_overdue(head.first, self._policy, self._now) and not head.need.preemptible:
-            self._pool.reserve(head.first.job, head.need)
+
+    def _keep_room(self, head: _Head, lacks_cards: bool) -> str | None:
+        """Return what `Pool.reserve` does, if the job is overdue."""
+        if _has_waited_long(head.first, self._policy, self._now):
+            return self._pool.reserve(head.first.job, head.need, cards_only=False)
+        if lacks_cards and self._pool.is_worth_clearing_cards(head.need, head.first.since):
+            return self._pool.reserve(head.first.job, head.need, cards_only=True)
+        return None
 
 
 def schedule(
@@ -156,14 +177,16 @@ def schedule(
     this_pass = _Pass(pool, now)
     this_pass.go_through(ordinary)
     # Even if no preemptible job waits, one that runs may be in another user's way.
-    if (preemptible or pool.board.has_preemptible) and len(this_pass.starts) < MAX_STARTS:
+    if (preemptible or pool.board.preemptible) and len(this_pass.starts) < MAX_STARTS:
         pool.rivals.play_all()
+        pool.yield_ram()
         this_pass.go_through(preemptible)
     return Plan(
         starts=this_pass.starts,
         reasons=this_pass.reasons,
         preempt=[victim.job for victim in pool.board.victims if victim.is_ours],
         offered=pool.rivals.offered,
+        ram_want=this_pass.ram_want,
     )
 
 
@@ -185,14 +208,18 @@ def wants(
             for offer in usable
             if need.accepts(offer.card) and fits_once_tenants_leave(need, offer)
         ]
+        rules = pool.policy.rules
+        cards = [uuid for uuid in cards if rules.lets_use(need, uuid)]
+        cards.sort(key=lambda uuid: uuid not in rules.short_cards)
         could_start = int(min(len(lines[need]), pool.room_for(need)))
         if could_start > 0 and len(cards) >= need.gpus:
+            is_overdue = _has_waited_long(first, pool.policy, now)
             found[need] = Want(
                 gpus=need.gpus,
                 vram=need.vram,
                 cards=cards,
                 since=first.since,
-                is_overdue=_is_overdue(first, pool.policy, now),
+                is_overdue=is_overdue or pool.is_worth_clearing_cards(need, first.since),
                 jobs=could_start,
                 seconds=need.seconds,
                 is_auto=bool(need.family),

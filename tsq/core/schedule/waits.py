@@ -5,7 +5,7 @@ They are not dataclasses, which `list` cannot afford to import for its forecast.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tsq.core.gpu.cards import Card, CardState
 from tsq.core.text import count, name_jobs, quote
@@ -67,7 +67,22 @@ class KeptForUser(NamedTuple):
         return f"kept for {self.user}"
 
 
-Obstacle = Unusable | TooSmall | Saturated | Tenanted | Taken | Kept | KeptForUser
+class KeptForShortJobs(NamedTuple):
+    timeout: float
+
+    def __str__(self) -> str:
+        return f"kept for a --timeout up to {format_duration(self.timeout)} ([gpu] short)"
+
+
+class Resting:
+    def __str__(self) -> str:
+        return "left free for a while, after a preemption"
+
+
+Obstacle = (
+    Unusable | TooSmall | Saturated | Tenanted | Taken | Kept | KeptForUser | KeptForShortJobs
+    | Resting
+)  # fmt: skip
 
 # What keeps a job waiting.
 
@@ -79,6 +94,7 @@ class NoCards(NamedTuple):
     would_share: bool
     obstacles: Sequence[tuple[Card, Obstacle | None]]
     turn: str | None = None  # As in "your", where other users wait too.
+    away: Sequence[str] = ()  # The users who have jobs on these cards, and no daemon.
 
     def __str__(self) -> str:
         """Describe every card in one sentence, with what tsq cannot free before what it can."""
@@ -96,6 +112,8 @@ class NoCards(NamedTuple):
         parts = []
         if self.turn:
             parts.append(f"it is {self.turn} turn next")
+        for user in self.away:
+            parts.append(f"{user}'s daemon is away")
         if self.wanted > 1:
             free = sum(1 for _, obstacle in self.obstacles if not obstacle)
             parts.append(f"needs {self.wanted} GPUs, {free} free")
@@ -119,14 +137,30 @@ class GpuTrouble(NamedTuple):
         return self.trouble
 
 
+Setting = Literal["max", "site max", "guaranteed"]
+
+
 class CardLimit(NamedTuple):
     most: int
-    is_the_sites: bool = False
+    setting: Setting = "max"
 
     def __str__(self) -> str:
-        if self.is_the_sites:
-            return f"each user may hold {count(self.most, 'GPU')} (the site's [gpu] max)"
-        return f"this queue may hold {count(self.most, 'GPU')} ([gpu] max)"
+        cards = count(self.most, "GPU")
+        if self.setting == "site max":
+            return f"each user may hold {cards} (the site's [gpu] max)"
+        if self.setting == "guaranteed":
+            return f"beyond {cards}, a job must be --preemptible (the site's [gpu] guaranteed)"
+        return f"this queue may hold {cards} ([gpu] max)"
+
+
+class TooLong(NamedTuple):
+    most: float
+
+    def __str__(self) -> str:
+        return (
+            f"needs a --timeout of at most {format_duration(self.most)}, or --preemptible "
+            "(the site's [gpu] max_timeout)"
+        )
 
 
 def group_flag(group: str) -> str:
@@ -157,12 +191,16 @@ class NoSlots(NamedTuple):
 
 class NoRam(NamedTuple):
     wanted: int | None  # None for jobs of many sizes.
-    kept_for: int | None = None
+    kept: Kept | KeptForUser | None = None
+    promised_to: Sequence[str] = ()  # Other users, whose jobs have been promised some.
 
     def __str__(self) -> str:
-        kept = "" if self.kept_for is None else f", which is kept for job {self.kept_for}"
         size = "" if self.wanted is None else f"{format_size(self.wanted)} of "
-        return f"waits for {size}host memory{kept}"
+        if self.kept:
+            return f"waits for {size}host memory, which is {self.kept}"
+        if self.promised_to:
+            return f"waits for {size}host memory; some is promised to {', '.join(self.promised_to)}"
+        return f"waits for {size}host memory"
 
 
 class SlotsKept(NamedTuple):
@@ -170,6 +208,13 @@ class SlotsKept(NamedTuple):
 
     def __str__(self) -> str:
         return f"slots are kept for job {self.job}, which has waited long"
+
+
+class SlotsKeptForClient(NamedTuple):
+    job: int
+
+    def __str__(self) -> str:
+        return f"a slot is kept for job {self.job}, whose server is starting"
 
 
 class SweepLimit(NamedTuple):
@@ -203,7 +248,13 @@ class Staggered(NamedTuple):
         return f"--stagger keeps starts {format_duration(self.seconds)} apart"
 
 
+class NoClientCanStart:
+    def __str__(self) -> str:
+        return "takes no GPU until one of its clients could start"
+
+
 Wait = (
     NoCards | GpuTrouble | CardLimit | NoSlots | SlotsKept | SweepLimit | SubmissionLimit
-    | LastCheck | Suspended | Preempting | GroupPaused | NoRam | Staggered
+    | LastCheck | Suspended | Preempting | GroupPaused | NoRam | Staggered | TooLong
+    | NoClientCanStart | SlotsKeptForClient
 )  # fmt: skip

@@ -68,6 +68,8 @@ def with_options(task: Task, options: Mapping[str, Any]) -> Task:
         fields |= {"vram": 0, "vram_auto": True}
     elif "vram" in fields:
         fields["vram_auto"] = False
+    if "grace" in fields:
+        fields["has_own_grace"] = True
     return task._replace(**fields)
 
 

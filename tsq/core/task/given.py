@@ -27,6 +27,8 @@ def original_cwd(task: Task) -> str:
 def options_of(task: Task) -> dict[str, Any]:
     """Return the task's options that are not at their defaults."""
     options = {name: value for name, value in pack(task).items() if name in COPIED}
+    if task.has_own_grace:
+        options["grace"] = task.grace
     if task.vram_auto:
         options["vram"] = values.AUTO
     return options

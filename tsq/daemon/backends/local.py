@@ -108,7 +108,8 @@ class LocalBackend:
     def start(self, job: Record, leases: Sequence[int]) -> None:
         attempt = Attempt.of(self._shared.home, job)
         lock = attempt.create(Spec.of(job, self._shared.settings.notify.stuck_after))
-        where = f" on GPU {','.join(map(str, job.launch.gpus))}" if leases and job.launch else ""
+        gpus = job.launch.gpus if job.launch else ()
+        where = f" on GPU {','.join(map(str, gpus))}" if gpus else ""
         self._shared.log_on_commit("job %d starts%s", job.id, where)
         waiter = self.waiters.get(job.task.waiter) if job.task.waiter else None
         self._hand_over(job, attempt, lock, leases, waiter)

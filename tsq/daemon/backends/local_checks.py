@@ -5,6 +5,7 @@ from collections.abc import Collection
 from tsq.core.errors import TsqError
 from tsq.core.job.record import Task
 from tsq.core.schedule.peaks import CANNOT_MEASURE
+from tsq.core.schedule.site_rules import objection
 from tsq.core.schedule.waits import group_flag
 from tsq.core.task.building import gpu_shortage
 from tsq.core.text import count
@@ -25,6 +26,9 @@ def admit(
     shortage = gpu_shortage(task, fleet.cards, shared.settings, is_inherited)
     if task.gpus and shortage:
         return _refuse_if_sure(fleet, request, shortage)
+    allowed = [card for card in fleet.cards if shared.settings.allows(card)]
+    if why := objection(task, shared.policy.rules, allowed):
+        raise TsqError(why)
     if task.vram_auto and _cannot_measure_any_card(fleet):
         return [CANNOT_MEASURE]
     return []

@@ -149,7 +149,7 @@ class SlurmBackend:
             attempt.write_stop(job.stop)
         except OSError:
             return 0
-        grace = job.task.grace if job.stop.grace is None else job.stop.grace
+        grace = job.task.longest_grace if job.stop.grace is None else job.stop.grace
         return grace + _SECONDS_TO_NOTICE
 
     def end_cycle(self) -> None:

@@ -17,6 +17,8 @@ from tsq.core.schedule.machine import idle_offer
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
 from tsq.core.units import HOUR
+from tsq.daemon.gpus.accounts import Accounts
+from tsq.daemon.gpus.rests import Rests
 from tsq.daemon.gpus.sizing import note_peak
 from tsq.daemon.gpus.survey import Survey
 from tsq.daemon.gpus.trials import Trials
@@ -70,6 +72,8 @@ class Fleet:
         self.survey = Survey(shared)
         self.readings: dict[str, Reading] = {}  # From the latest scan, by the card's UUID.
         self.lease_directory = paths.lease_directory()
+        self.accounts = Accounts(shared, self.lease_directory)
+        self.rests = Rests(shared)
         self.trials = Trials(shared, hooks, self.lease_directory)
         self._uncommitted_scan: Scan | None = None
 
@@ -118,7 +122,7 @@ class Fleet:
         """Put these cards back into use, and forget all that spoke against them."""
         self.trials.drop(uuids)
         self.save(health.enable(self.cards, uuids))
-        kept = [run for run in self._runs() if set(run.cards).isdisjoint(uuids)]
+        kept = [run for run in self.runs() if set(run.cards).isdisjoint(uuids)]
         self._shared.index.set_fact(_RUNS, kept)
         self._shared.on_commit(self.survey.forgive)
 
@@ -127,13 +131,16 @@ class Fleet:
             [card._replace(disabled=True) if card.uuid in uuids else card for card in self.cards]
         )
 
-    def _runs(self) -> list[quick_failures.Run]:
+    def runs(self) -> list[quick_failures.Run]:
+        """Return the latest attempts that have ended on any card, oldest first."""
         return self._shared.index.fact(_RUNS)
 
     def count_run(self, job: Record, outcome: Outcome) -> None:
-        """Take an attempt that has ended as evidence about its cards and its family's peak."""
+        """Count an attempt's time, and take it as evidence of its cards and its family's peak."""
+        assert job.launch
+        self.accounts.count_attempt(job.task, job.launch, outcome)
         run = quick_failures.Run.of(job, outcome, outcome.ended_at)
-        self._shared.index.set_fact(_RUNS, [*self._runs(), run][-_RUNS_KEPT:])
+        self._shared.index.set_fact(_RUNS, [*self.runs(), run][-_RUNS_KEPT:])
         # The probe may hold the Xid that this job died of.
         self.survey.want()
         if run.is_suspect:
@@ -152,7 +159,7 @@ class Fleet:
         self.trials.notice_resume(cards)
         in_use = [uuid for uuid, reading in self.readings.items() if reading.processes]
         for uuid in self.trials.collect(cards, in_use):
-            self._shared.index.set_fact(_RUNS, quick_failures.without_card(self._runs(), uuid))
+            self._shared.index.set_fact(_RUNS, quick_failures.without_card(self.runs(), uuid))
             self.survey.want()
 
     def keep_up_trials(self, is_wanted: bool) -> None:
@@ -223,7 +230,7 @@ class Fleet:
         fault_times = [
             card.since for card in cards if card.since and (card.fault or now - card.since < HOUR)
         ]
-        runs = self._runs() + [quick_failures.Run.of(job, None, now) for job in running]
+        runs = self.runs() + [quick_failures.Run.of(job, None, now) for job in running]
         reasons = quick_failures.quarantines(
             [card.uuid for card in cards], runs, max(fault_times, default=None), now
         )

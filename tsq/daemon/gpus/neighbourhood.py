@@ -7,43 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tsq.core.fairness import notice
 from tsq.core.fairness.neighbours import neighbours as work_out_neighbours
-from tsq.core.fairness.notice import Listed, Notice, Posted
-from tsq.core.fairness.turns import Lapses, Neighbours, mean_after
+from tsq.core.fairness.notice import Notice, Posted
+from tsq.core.fairness.turns import Lapses, Neighbours
 from tsq.core.gpu.occupancy import Offer
-from tsq.core.job.record import Record, cards_held
+from tsq.core.job.record import Record
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import unleased
 from tsq.core.schedule.pool import Pool
 from tsq.core.schedule.scheduler import Waiting, wants
 from tsq.daemon.gpus.fleet import Fleet
+from tsq.daemon.gpus.listing import Lister
 from tsq.daemon.shared import Shared, log
 from tsq.index.facts import Fact
 from tsq.sharing import leases, notices
 
 # The name of this queue's notice, so that a new daemon takes it over.
 _NOTICE = Fact("notice", str, "")
-
-
-def _listed(job: Record) -> Listed:
-    assert job.launch
-    ends_at = Need.of(job.task, job.batch).ends_at(job.launch.at)
-    return Listed(
-        id=job.id,
-        cards=job.launch.gpu_uuids,
-        started_at=job.launch.at,
-        name=job.public_name and job.public_name[: notice.LONGEST_NAME],
-        ends_at=None if ends_at == math.inf else ends_at,
-        vram=job.task.vram,
-        is_preemptible=job.task.preemptible,
-        is_stopping=job.stop is not None,
-        is_server=bool(job.task.ready),
-    )
-
-
-def _listed_jobs(running: Sequence[Record]) -> list[Listed]:
-    """Describe the jobs that have cards, as many as a notice may list."""
-    on_cards = [job for job in running if job.launch and job.launch.gpu_uuids]
-    return [_listed(job) for job in on_cards[: notice.MOST_JOBS]]
 
 
 class Neighbourhood:
@@ -55,25 +34,27 @@ class Neighbourhood:
         self._reader = notices.Reader(fleet.lease_directory)
         earlier_name = shared.index.fact(_NOTICE) or None
         self._publisher = notices.Publisher(fleet.lease_directory, earlier_name)
-        earlier = self._publisher.earlier()
-        self._published = earlier.notice._replace(mean=earlier.mean) if earlier else Notice()
+        self._lister = Lister(shared, fleet)
+        self._published = Notice(has_hours=True)
         self._published_at = -math.inf
-        # How many cards this queue had had lately, and had then, when that was last worked out.
-        self._mean = self._published.mean
-        self._cards_in_use = 0.0
-        self._mean_updated_at = time.monotonic()
+        self.posted: list[Posted] = []  # The other queues' notices, as of the last look.
         self._lapses = Lapses()
         self._patience: dict[int, float] = {}  # The seconds that each user has to take a turn.
         self._usable: list[Offer] = []  # The cards as they would be without other queues' leases.
         self._last_complaint = ""
 
+    def read_notices(self) -> list[Posted]:
+        found = self._reader.read()
+        return [queue for name, queue in found.items() if name != self._publisher.name]
+
     def look(self, running: Sequence[Record]) -> Neighbours:
         """Read the leases and the notices, and return who has cards and who waits for them."""
-        posted = [
-            queue for name, queue in self._reader.read().items() if name != self._publisher.name
-        ]
+        self.posted = posted = self.read_notices()
         self._shared.index.set_fact(_NOTICE, self._publisher.name)
-        own = Posted(os.geteuid(), self._published._replace(jobs=_listed_jobs(running)), age=0)
+        if time.monotonic() > self._published_at + self._published.patience:
+            self._published = self._published._replace(mean=self._fleet.accounts.mean(running))
+        listed = self._lister.listed(running)
+        own = Posted(os.geteuid(), self._published._replace(jobs=listed), age=0)
         leases_by_card = leases.on_cards(self._fleet.lease_directory, self._memory_by_card())
         self._patience = {queue.uid: queue.notice.patience for queue in posted if queue.is_fresh}
         now = time.monotonic()
@@ -99,53 +80,49 @@ class Neighbourhood:
                 unleased(offer) if offer.card.uuid in leased else offer for offer in offers
             ]
 
-    def _update_mean(self, running: Sequence[Record]) -> None:
-        """Bring this queue's recent use of cards up to date. Preemptible jobs do not count."""
-        now = time.monotonic()
-        self._mean = mean_after(self._mean, self._cards_in_use, now - self._mean_updated_at)
-        self._mean_updated_at = now
-        memory = self._memory_by_card()
-        self._cards_in_use = sum(
-            cards_held(job.task, job.launch, memory)
-            for job in running
-            if job.launch and job.task.traits.uses_this_machine and not job.task.preemptible
-        )
-
     def publish(
         self,
         lines: Mapping[Need, Sequence[Waiting]],
         running: Sequence[Record],
         pool: Pool,
         neighbours: Neighbours,
+        news: Notice,
     ) -> None:
-        """Write the notice, if it has changed or is due to show that the daemon lives."""
+        """Write the notice, if it has changed or is due to show that the daemon lives.
+
+        `news` has the fields that are about neither cards nor turns.
+        """
         self._note_usable(pool.board.offers.values(), neighbours)
         wants_by_need = wants(lines, pool, self._usable, time.time())
         poll = min(self._shared.settings.gpu.poll, notice.SLOWEST_POLL)
-        new = self._published._replace(
+        new = news._replace(
+            has_hours=True,
+            mean=self._published.mean,
+            waiting=self._published.waiting,
             poll=poll,
             wants=list(wants_by_need.values())[: notice.MOST_WANTS],
             room=None if pool.spare_cards == math.inf else max(0, pool.spare_cards),
-            jobs=_listed_jobs(running),
+            jobs=self._lister.listed(running),
         )
         if new != self._published or time.monotonic() >= self._published_at + poll:
-            self._update_mean(running)
             kinds = {need.kind for need in wants_by_need}
             waiting = sum(self._shared.index.lines.length(kind) for kind in kinds)
-            self._write(new._replace(mean=self._mean, waiting=waiting))
+            self._write(new._replace(mean=self._fleet.accounts.mean(running), waiting=waiting))
         # Nothing wakes this daemon when another queue's job ends.
         self._shared.wakeups.wake_in(min(poll, 1))
 
     @property
     def has_news_out(self) -> bool:
         """Return whether this queue's notice says anything that may have to be taken back."""
-        return bool(self._published.wants or self._published.jobs)
+        said = self._published
+        return bool(said.wants or said.jobs or said.ram_wanted or said.ram_used or said.overruns)
 
     def withdraw(self) -> None:
         """Tell the others that this daemon stops, and so will neither start nor preempt a job."""
         if self.has_news_out:
             jobs = [job._replace(is_preemptible=False) for job in self._published.jobs]
-            self._write(self._published._replace(wants=(), waiting=0, jobs=jobs))
+            no_wishes = self._published._replace(wants=(), waiting=0, ram_wanted=0)
+            self._write(no_wishes._replace(jobs=jobs, is_withdrawn=True))
 
     def _write(self, new: Notice) -> None:
         self._published = new

@@ -1,7 +1,7 @@
 """Remembers how much GPU memory each family of `--vram auto` jobs has used."""
 
 from tsq.core.job.record import Record
-from tsq.core.schedule.needs import family_of, is_swept
+from tsq.core.schedule.families import family_of, is_swept
 from tsq.core.schedule.peaks import faded, learn
 from tsq.index import facts
 from tsq.index.writer import Writer

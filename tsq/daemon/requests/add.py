@@ -105,14 +105,25 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
     if not asked.get("verbatim"):
         task = _with_placeholders(task, commands, options, members, like)
     task = building.apply(task, options, admission.inherited_gpu_ids(submitter))
-    task = task._replace(**asked.get("front_end", {}))
+    task = task._replace(is_from_a_file=len(commands) > 1, **asked.get("front_end", {}))
     is_verbatim = asked.get("verbatim", False)
     for keys in () if is_verbatim else {frozenset(base.params) for base in bases}:
         parameters = {*keys, *options.get("param", ())}
         check_filled(commands, options, parameters, bool(is_asked_as_a_sweep or members))
     lines = asked.get("lines", FileLines(numbers=[], waits=[], is_strict=False))
+    site = parts.shared.settings.site.gpu
     return Batch(
-        commands, options, bases, size, task, is_sweep, given, submitter.env, lines, is_verbatim
+        commands=commands,
+        options=options,
+        bases=bases,
+        size=size,
+        task=task,
+        is_sweep=is_sweep,
+        typed=given,
+        inherited=submitter.env,
+        lines=lines,
+        is_verbatim=is_verbatim,
+        site=site,
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.core.job.record import Task
+from tsq.core.schedule.site_rules import with_default_timeout
+from tsq.core.settings import GpuSettings
 from tsq.core.sweep import members
 from tsq.core.sweep.stages import Stages
 from tsq.core.task import building
@@ -33,13 +35,22 @@ class Batch(NamedTuple):
     inherited: Mapping[str, str]  # The submitter's variables.
     lines: FileLines  # Empty without a job file.
     is_verbatim: bool
+    site: GpuSettings
 
     def variants(self) -> Iterator[members.Variant]:
         return members.expand(self.commands, self.options, self.bases)
 
     def task_of(self, variant: members.Variant) -> Task:
         task = building.for_variant(self.task, variant)
-        return task if self.is_verbatim else with_pin_as_option(task, self.typed, self.inherited)
+        if not self.is_verbatim:
+            task = with_pin_as_option(task, self.typed, self.inherited)
+        return with_default_timeout(task, self.site)
+
+    @property
+    def is_for_a_person(self) -> bool:
+        """Whether someone waits for the cards, in `tsq run` or for a lease."""
+        is_attended = bool(self.task.waiter or self.task.holder)
+        return is_attended and self.task.gpus > 0 and not self.is_verbatim
 
     def followed(self) -> set[int]:
         """Return the jobs that `--after-each` names."""
@@ -87,6 +98,9 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
                 after_a_wait[before_a_wait].append(number)
             yield number, variant.name, batch.task_of(variant)
 
+    priority = options.get("priority", 0)
+    if batch.is_for_a_person and "priority" not in batch.typed:
+        priority = max(priority, index.top_priority())
     index.set_fact(facts.NEXT_ID, new_ids.stop)
     index.insert(
         new_jobs(),
@@ -94,7 +108,8 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
         batch=first,
         state="held" if options.get("hold") else "queued",
         sweep=options.get("name", f"sweep-{first}") if batch.is_sweep else None,
-        priority=options.get("priority", 0),
+        goes_first=batch.is_for_a_person,
+        priority=priority,
         created_at=time.time(),
         not_before=options.get("at"),
     )

@@ -9,6 +9,8 @@ from tsq.core.errors import TsqError
 from tsq.core.job import events
 from tsq.core.job.record import Record, Task
 from tsq.core.options import OPTIONS, parse_options
+from tsq.core.schedule.site_rules import objection, with_default_timeout
+from tsq.core.schedule.waits import CardLimit
 from tsq.core.sweep.members import fill_name
 from tsq.core.task import building
 from tsq.daemon.requests import admission, naming
@@ -67,6 +69,7 @@ def plan(parts: Parts, asked: Edit, check: Callable[[Record, Task], None]) -> It
         context = load_context(job.task.context)
         gpu_ids, inherited = admission.inherited_gpu_ids(context), context.env if context else {}
         task = building.edited(job.task, options, argv, asked["snapshot"], gpu_ids, inherited)
+        task = with_default_timeout(task, parts.shared.settings.site.gpu)
         if job.state == "running":
             task = _while_running(parts, job, task, options)
         elif needs_check:
@@ -98,4 +101,23 @@ def _while_running(parts: Parts, job: Record, edited: Task, options: Mapping[str
             raise TsqError(f"an earlier tsq runs job {job.id}, so its limits cannot change")
     admission.check_can_notify(parts, edited)
     fields = options.keys() & Task._fields
-    return job.task._replace(**{name: getattr(edited, name) for name in fields})
+    if "grace" in fields:
+        fields.add("has_own_grace")
+    task = job.task._replace(**{name: getattr(edited, name) for name in fields})
+    if options.keys() & {"timeout", "preemptible"} and task.traits.uses_this_machine:
+        _check_site_rules(parts, job, task)
+    return task
+
+
+def _check_site_rules(parts: Parts, job: Record, task: Task) -> None:
+    """Refuse an edit of a running job after which it could not have got the cards that it has."""
+    assert job.launch
+    rules = parts.shared.policy.rules
+    its_cards = [card for card in parts.fleet.cards if card.uuid in job.launch.gpu_uuids]
+    if why := objection(task, rules, its_cards):
+        raise TsqError(why)
+    if job.task.preemptible and not task.preemptible:
+        ordinary = [each for each in parts.index.running() if not each.task.preemptible]
+        cards = {uuid for each in (job, *ordinary) if each.launch for uuid in each.launch.gpu_uuids}
+        if len(cards) > rules.guaranteed:
+            raise TsqError(str(CardLimit(int(rules.guaranteed), "guaranteed")))

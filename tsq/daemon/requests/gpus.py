@@ -1,33 +1,47 @@
 """`gpus`, `gpus enable` and `gpus disable`."""
 
 from tsq.core.errors import TsqError
+from tsq.core.gpu.cards import Reading
 from tsq.core.gpu.health import UNNAMED
-from tsq.core.gpu.occupancy import Offer
+from tsq.core.gpu.occupancy import Offer, outsiders
 from tsq.core.units import format_time
-from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.gpus.trials import Trial
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
-from tsq.protocol.messages import GpuFields, GpuReport, Gpus, Nothing, SwitchGpus
+from tsq.protocol.messages import GpuFields, GpuReport, Gpus, Nothing, Outsider, SwitchGpus
 
 
 def gpus(parts: Parts, request: Request, asked: Gpus) -> GpuReport:
     fleet, survey = parts.fleet, parts.fleet.survey
     is_current = survey.await_reading(request.arrived_at, despite_backoff=not asked["routine"])
     trouble = survey.trouble or (None if is_current else "NVML is slow to answer")
+    fleet.accounts.keep_up(at_once=True)
     offers = fleet.offers(parts.index.running())
     offers.sort(key=lambda offer: (offer.card.index is None, offer.card.index))
     return {
-        "gpus": [_describe(fleet, offer, trouble) for offer in offers],
+        "gpus": [_describe(parts, offer, trouble) for offer in offers],
         "trouble": trouble,
         "no_driver": bool(survey.scan and survey.scan.no_driver),
         "lease_directory": fleet.lease_directory,
     }
 
 
-def _describe(fleet: Fleet, offer: Offer, trouble: str | None) -> GpuFields:
+def _outsiders(parts: Parts, offer: Offer, reading: Reading) -> list[Outsider]:
+    return [
+        {
+            "user": process.user,
+            "uid": process.uid,
+            "pid": process.pid,
+            "program": process.program,
+            "memory": process.memory,
+        }
+        for process in outsiders(reading, offer, parts.shared.settings.gpu)
+    ]
+
+
+def _describe(parts: Parts, offer: Offer, trouble: str | None) -> GpuFields:
     """Describe one card. With `trouble`, its last reading is too old to show."""
-    card = offer.card
+    card, fleet = offer.card, parts.fleet
     reading = None if trouble else fleet.readings.get(card.uuid)
     if trouble and offer.usable:
         offer = offer._replace(state="unknown", reason=trouble)
@@ -45,6 +59,7 @@ def _describe(fleet: Fleet, offer: Offer, trouble: str | None) -> GpuFields:
         "jobs": [tenant.job for tenant in offer.tenants],
         "since": format_time(since) if since else None,
         "mend": card.mend if card.fault else trial.mend,
+        "outside": _outsiders(parts, offer, reading) if reading else [],
     }
 
 

@@ -1,0 +1,113 @@
+"""`exec`: works out how to run a command beside a job, and ends it when the job has ended."""
+
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+import psutil
+
+from tsq.attempt.directory import Attempt, Live, Summary
+from tsq.client.index import read_index
+from tsq.client.status import current, pick_one, shown_state
+from tsq.core.errors import TsqError
+from tsq.home import contexts
+from tsq.home.paths import Home
+from tsq.home.programs import TOKEN
+from tsq.linux import tree
+from tsq.runner.environment import environment, with_placeholders_filled
+from tsq.runner.snapshot import SnapshotUse
+from tsq.runner.teardown import is_part_of, is_tsq
+
+# These describe the terminal and the login of whoever is typing now.
+_THE_CALLERS = (
+    "TERM",
+    "COLORTERM",
+    "TMUX",
+    "TMUX_PANE",
+    "STY",
+    "DISPLAY",
+    "SSH_AUTH_SOCK",
+    "SSH_TTY",
+)
+# The job has its port and its result file in use.
+_THE_JOBS_ALONE = ("TSQ_RESULT", "MASTER_PORT", "PET_MASTER_PORT")
+_GRACE = 5
+
+
+class ExecPlan(TypedDict):
+    job: int
+    attempt: int
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    token: str  # In the environment of all that it starts.
+
+
+def plan_exec(
+    home: Home,
+    *,
+    job: int | str,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    has_terminal: bool,
+) -> ExecPlan:
+    """Return how to run the command with a running job's directory, variables and cards."""
+    with read_index(home) as index:
+        record = current(home, index, pick_one(index, job))
+    attempt = Attempt.of(home, record)
+    if (state := shown_state(home, record)) != "running":
+        raise TsqError(
+            f"job {record.id} is not running, but {state}; for a shell, use tsq run bash"
+        )
+    spec = attempt.spec()
+    context = contexts.load(home, spec.task.context) if spec else None
+    if not (spec and context):
+        raise TsqError(f"the files of job {record.id} in {attempt.path} cannot be read")
+
+    port = (attempt.summary() or Summary()).port
+    is_elsewhere = spec.task.traits.has_own_queue
+    # On a node, srun adds the variables that name the job's cards.
+    here = spec._replace(task=spec.task._replace(backend="local"))
+    variables = environment(here, context, port, home)
+    if spec.task.has_placeholders:
+        _, variables = with_placeholders_filled(spec, variables, port)
+    variables = SnapshotUse(home, spec).variables_beside(variables)
+    for name in (*_THE_CALLERS, *_THE_JOBS_ALONE):
+        variables.pop(name, None)
+    variables |= {name: env[name] for name in _THE_CALLERS if name in env}
+    variables[TOKEN] = token = os.urandom(16).hex()
+
+    argv = list(command)
+    if is_elsewhere:
+        variables.pop("CUDA_VISIBLE_DEVICES", None)
+        argv = [*_srun(attempt, has_terminal), *command]
+    return {
+        "job": record.id,
+        "attempt": record.attempt,
+        "argv": argv,
+        "cwd": spec.task.cwd,
+        "env": variables,
+        "token": token,
+    }
+
+
+def _srun(attempt: Attempt, has_terminal: bool) -> list[str]:
+    words = ["srun", f"--jobid={attempt.slurm_id()}", "--overlap", "--nodes=1", "--ntasks=1"]
+    return [*words, "--export=ALL", *(["--pty"] if has_terminal else [])]
+
+
+def end_exec(home: Home, *, token: str, pid: int) -> None:
+    """Hang up on all that a command beside a job has started, and kill what stays."""
+
+    def processes() -> list[psutil.Process]:
+        found = tree.search(lambda each: each.pid == pid or is_part_of(each, token, Live()), is_tsq)
+        return list(filter(tree.is_alive, found))
+
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
+        tree.send(processes(), number)
+    give_up_at = time.monotonic() + _GRACE
+    while processes() and time.monotonic() < give_up_at:
+        time.sleep(0.05)
+    tree.send(processes(), signal.SIGKILL)

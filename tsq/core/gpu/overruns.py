@@ -1,0 +1,58 @@
+"""Finds who uses more of a card than their share."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from tsq.core.fairness.turns import Holder
+from tsq.core.gpu.cards import LEASE_UNIT, GpuProcess, Reading, lease_units
+
+
+def is_over(used: int, share: int) -> bool:
+    """Return whether this is more than the lease for such a share covers."""
+    return used > lease_units(share) * LEASE_UNIT
+
+
+def costs_others(used: int, share: int, reading: Reading, leased_units: int) -> bool:
+    """Return whether a job has taken memory that was promised to the others on its card.
+
+    `leased_units` are those of all the leases on the card.
+    """
+    promised_to_others = (leased_units - lease_units(share)) * LEASE_UNIT
+    is_crowded = promised_to_others > 0 and used + promised_to_others > reading.capacity
+    return is_crowded and is_over(used, share)
+
+
+def of_other_users(
+    reading: Reading, holders: Sequence[Holder], uid: int
+) -> Mapping[int, tuple[int, int]]:
+    """Return what each other user who is over their share of a card uses, and that share.
+
+    Which of a user's jobs a process belongs to can be seen only by that user's daemon.
+    """
+    shares, used = Counter[int](), Counter[int | None]()
+    for holder in holders:
+        shares[holder.uid] += (
+            round(holder.share * lease_units(reading.memory_total or 0)) * LEASE_UNIT
+        )
+    for process in reading.processes:
+        used[process.uid] += process.memory or 0
+    return {
+        other: (used[other], share)
+        for other, share in shares.items()
+        if other != uid and used[other] > share + LEASE_UNIT
+    }
+
+
+def squatter(reading: Reading, promised: int, least: int) -> GpuProcess | None:
+    """Return a process outside tsq without which a job would have had what it was promised.
+
+    The reading is one from after the job's end. A process must use more than `least` to count.
+    """
+    outside = [
+        process
+        for process in reading.processes
+        if process.compute and process.uid is not None and process.runner is None
+    ]
+    largest = max(outside, key=lambda process: process.memory or 0, default=None)
+    is_short = (reading.memory_free or 0) < min(promised, reading.capacity) - least
+    return largest if largest and is_short and (largest.memory or 0) > least else None
