@@ -221,6 +221,22 @@ os.system(f"echo {{version}} >> table.csv")
     assert sorted(Path("table.csv").read_text().split()) == ["0", "1", "a"]
 
 
+def test_snapshots_that_end_together_lose_none_of_each_others_lines(tsq, repository):
+    names = [f"table{number}.csv" for number in range(300)]
+    for name in names:
+        Path(name).write_text("head\n")
+    subprocess.run(["git", "add", *names], check=True)
+    gate = tsq.gate()
+    for job in (1, 2):
+        line = f"for f in table?*.csv; do echo {job} >> $f; done; echo made; {gate.line}"
+        tsq.prints(tsq.shell(line, "--snapshot", "-N", 0), "made")
+    gate.open()
+    tsq.wait("1-2")
+    assert {frozenset(Path(name).read_text().split()) for name in names} == {
+        frozenset(["head", "1", "2"])
+    }
+
+
 def test_the_shells_of_two_snapshots_add_to_one_new_file(anywhere, repository):
     tsq = anywhere
     gate = tsq.gate()

@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -211,4 +212,15 @@ class Copy:
         with open(files.create(f"{self.place}.lock", os.O_RDWR), "rb") as lock:
             with contextlib.suppress(OSError):  # A cluster's filesystem may have no locks.
                 fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def delivering(self, path: str) -> Iterator[None]:
+        """Keep the other snapshots from this file of the work tree.
+
+        Two that both found it unchanged would both replace it, and one's version would be lost.
+        """
+        with open(files.create(f"{os.path.dirname(self.place)}.lock", os.O_RDWR), "r+b") as lock:
+            with contextlib.suppress(OSError):
+                fcntl.lockf(lock, fcntl.LOCK_EX, 1, zlib.crc32(os.fsencode(path)))
             yield

@@ -251,7 +251,8 @@ class Delivery:
             is_delivered = last is not None and list(last.written) == stamp(status)
             if not (is_delivered or self._copy.is_as_copied(path, status)):
                 try:
-                    self._deliver_file(path, status)
+                    with self._copy.delivering(path):
+                        self._deliver_file(path, status)
                 except FileNotFoundError:
                     if os.path.lexists(self._copy.inside(path)):
                         raise  # Otherwise it was a temporary file of another job.
