@@ -64,6 +64,7 @@ def main():
         flatness.watching(scale),
         flatness.bulk_changes(scale),
         flatness.many_lines(scale),
+        flatness.many_files(scale),
         flatness.large_index(scale),
         targets.blocked(scale),
         targets.bulk_add(scale, tsp_add),

@@ -1,12 +1,14 @@
 """What must not grow with the work. Each function yields a label, a result and a target."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import subprocess
 import sys
 import time
 from statistics import median
+from string import ascii_lowercase
 
 from benchmarks.queues import Tsq, simulated_gpus
 from benchmarks.targets import against_python, cpu_seconds
@@ -116,6 +118,29 @@ def many_lines(scale):
             continue
         result = f"{seconds * 1000:.1f} ms, {seconds / uniform:.1f} x a uniform queue's"
         yield f"A cycle with 2,000 waiting jobs that differ in `{flag}`", result, "3 x"
+
+
+def _drain_a_file(scale, *options):
+    """Returns how many of a long file's jobs run in a second, and the longest add meanwhile."""
+    with simulated_gpus(4) as variables, Tsq(**variables) as queue:
+        names = ("".join(letters) for letters in itertools.product(ascii_lowercase, repeat=4))
+        lines = [f"true {name}.jpg\n" for name in itertools.islice(names, scale(20_000))]
+        (queue.directory / "jobs").write_text("".join(lines))
+        queue.run(*queue.add, *options, "--from", "jobs")
+        began, adds = time.monotonic(), []
+        for _ in range(scale(20)):
+            time.sleep(0.5)
+            adds.append(queue.run(*queue.add, "--hold", "true"))
+        started = len(os.listdir(queue.directory / "queue/jobs"))
+        return started / (time.monotonic() - began), max(adds)
+
+
+def many_files(scale):
+    whole, _ = _drain_a_file(scale, "-G", "1")
+    auto, longest_add = _drain_a_file(scale, "--vram", "auto")
+    result = f"{auto:.0f} jobs/s, {auto / whole:.2f} x the speed with `-G 1`"
+    yield "Draining 20,000 lines with `--vram auto`", result, "0.5 x or more"
+    yield "An `add` meanwhile, at worst", f"{longest_add:.2f} s", "0.3 s"
 
 
 def _peak_memory(queue, *argv):

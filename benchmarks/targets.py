@@ -204,7 +204,7 @@ def experiments(scale):
 
 
 def fairness(scale):
-    runs = [sharing.run(seed, scale(10) * DAY) for seed in range(scale(3))]
+    runs = [sharing.run(seed, scale(3) * DAY) for seed in range(scale(3))]
     for name in sharing.BACKLOGGED:
         shares = [each[0][name] for each in runs]
         result = f"{min(shares):.0%} to {max(shares):.0%} of an equal share"

@@ -156,6 +156,16 @@ def test_futures_say_so_when_the_daemon_was_stopped(tsq, caplog):
     assert [each.result(PATIENCE) for each in futures] == [0, 0]
 
 
+def test_a_daemon_that_is_started_to_cancel_a_job_does_not_start_it_first(tsq):
+    gate = tsq.gate()
+    first, second = Executor().submit_each(os.system, [gate.line, "true"])
+    tsq.started(1)
+    tsq("daemon", "stop")
+    gate.open()
+    first.result(PATIENCE)
+    assert (second.cancel(), tsq.job(2).started_at) == (True, None)
+
+
 def test_a_preempted_call_can_be_cancelled_while_it_waits(tsq, make_gpus):
     make_gpus(1)
     future = Executor(gpus=1, preemptible=True).submit(os.system, "sleep 600")

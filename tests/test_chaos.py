@@ -182,7 +182,7 @@ def check(queue, acknowledged, starts):
 def test_no_promise_is_broken_by_random_kills(tsq, share):
     if KILLS > USUAL_KILLS:
         signal.alarm(0)  # A long run may take more than the time that each test has.
-    acknowledged = {tsq: {}, share(4, "reserve_after = 5\n"): {}}
+    acknowledged = {tsq: {}, share(4, "reserve_after = 5\npreempt_pause = 0\n"): {}}
     for name in ("started", "collided", *(f"card{card}" for card in range(4))):
         Path(name).touch()
         Path(name).chmod(0o666)

@@ -65,7 +65,7 @@ def test_a_job_in_a_terminal_is_not_requeued(tsq):
 
 
 def test_an_ordinary_job_preempts_one_of_its_own_queue(tsq, make_gpus):
-    make_gpus(1)
+    make_gpus(1, "preempt_pause = 0")
     tsq.prints(tsq.shell(TRAINER, "-G", 1, "--preemptible", "-p", 9), "ready")
     assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
     assert (tsq.wait(1).state, tsq.job(1).attempt) == ("succeeded", 2)

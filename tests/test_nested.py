@@ -38,3 +38,26 @@ def test_a_job_that_adds_one_and_does_not_wait_keeps_its_slot(tsq):
 
 def test_a_bare_wait_in_a_job_does_not_wait_for_that_job(tsq):
     assert tsq.wait(tsq.shell("tsq add false; tsq wait")).exit_code == 1
+
+
+SERVER = "sh -c 'echo up; sleep 600'"
+
+
+def test_a_job_may_start_a_server_and_wait_for_its_client(tsq, make_gpus):
+    make_gpus(1)
+    adds = f"s=$(tsq add -G 1 --hold --ready up {SERVER}); c=$(tsq add --needs $s true)"
+    assert tsq.wait(tsq.shell(f"{adds}; tsq release $s; tsq wait $c")).state == "succeeded"
+
+
+def test_a_server_may_wait_for_a_job_while_it_loads(tsq, make_gpus):
+    make_gpus(1)
+    tsq.shell(f"tsq run -G 0 true && {SERVER}", "-G", 1, "--hold", "--ready", "up")
+    client = tsq.add("--needs", 1, "true")
+    tsq("release", 1)
+    assert tsq.wait(client).state == "succeeded"
+
+
+def test_a_preemptible_job_is_not_preempted_by_its_own_calls(tsq, make_gpus):
+    make_gpus(1)
+    job = tsq.wait(tsq.python(CALLS, "-G", 1, "-N", 1, "--preemptible"))
+    assert (job.state, job.attempt) == ("succeeded", 1)

@@ -48,9 +48,9 @@ def test_a_lease_goes_ahead_of_its_owners_jobs(tsq, make_gpus):
 def test_run_warns_before_its_time_limit(tsq):
     with Terminal(tsq.program, "run", "--timeout", "1h", "sh", "-c", "echo up; read x") as terminal:
         terminal.expect("up")
-        tsq("edit", 1, "--timeout", "20s")
+        tsq("edit", 1, "--timeout", "14s")
         terminal.expect("job 1 reaches its time limit in ")
-        terminal.expect("run tsq edit 1 --timeout 40s")
+        terminal.expect("tsq edit 1 --timeout")
         terminal.type("\n")
         terminal.read_to_end()
     assert "time limit" not in tsq.log(1)
@@ -61,6 +61,12 @@ def test_a_debugger_in_a_queued_job_fails_it_and_names_tsq_run(tsq, words):
     Path("train.py").write_text("def train():\n    breakpoint()\n    print('done')\ntrain()\n")
     job = tsq.wait(tsq.add(sys.executable, *words))
     assert (job.state, job.reason.endswith("use tsq run")) == ("failed", True)
+
+
+def test_a_program_that_pdb_runs_to_its_end_has_succeeded(tsq):
+    Path("train.py").write_text("print('done')")
+    job = tsq.wait(tsq.add(sys.executable, "-m", "pdb", "-c", "continue", "train.py"))
+    assert (job.state, "(Pdb)" in tsq.log(1)) == ("succeeded", True)
 
 
 def test_exec_has_the_jobs_directory_variables_and_cards(tsq, make_gpus, either_link):
@@ -92,6 +98,24 @@ def test_a_shell_beside_a_job_outlasts_ctrl_c_and_ends_with_the_job(tsq, monkeyp
         tsq("kill", 1)
         assert "job 1 has ended" in terminal.read_to_end()
     assert not alive(int(Path("pid").read_text()))
+
+
+def test_what_a_command_has_left_beside_a_job_ends_with_the_job_too(tsq):
+    gate = tsq.gate()
+    tsq.started(tsq.add(*gate.argv))
+    pid = int(tsq("exec", 1, "--", "sh", "-c", "setsid sleep 600 >/dev/null 2>&1 & echo $!").stdout)
+    assert alive(pid)
+    gate.open()
+    assert (tsq.wait(1).state, alive(pid)) == ("succeeded", False)
+
+
+def test_an_interactive_shell_is_hung_up_on_and_need_not_be_killed(tsq):
+    with Terminal(tsq.program, "run", "--grace", "1h", "bash", "--norc") as terminal:
+        terminal.type("echo in $TSQ_JOB_ID\n")
+        terminal.expect("in 1")
+        tsq("kill", 1)
+        terminal.read_to_end()
+    assert tsq.job(1).state == "cancelled"
 
 
 def test_disable_says_that_it_binds_one_queue(tsq, make_gpus):

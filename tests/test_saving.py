@@ -4,10 +4,13 @@ import sys
 from pathlib import Path
 
 TRAINER = """
-import signal, sys, time
+import signal, sqlite3, sys, time
 how, seconds, stopped = sys.argv[1], float(sys.argv[2]), []
 signal.signal(signal.SIGTERM, lambda *_: stopped.append(time.monotonic()))
 log = open(f"{how}.log", "w", buffering=1)
+early = open("early", "wb", buffering=0) if how == "already-open" else None
+tracker = sqlite3.connect("mlflow.db", isolation_level=None) if how == "only-logs" else None
+tracker and tracker.execute("CREATE TABLE metrics (value)")
 print("ready")
 while not stopped:
     time.sleep(0.05)
@@ -17,7 +20,10 @@ while time.monotonic() < stopped[0] + seconds:
     if how == "shards":
         with open(f"shard-{time.monotonic()}", "wb") as shard:
             shard.write(bytes(20_000))
-    time.sleep(0.1)
+    early and early.write(bytes(50_000))
+    if tracker:
+        tracker.execute("INSERT INTO metrics VALUES (1)")
+    time.sleep(1 if tracker else 0.1)
 print("saved")
 """
 
@@ -35,14 +41,15 @@ def test_the_default_grace_lasts_while_a_save_is_written_and_a_given_one_is_exac
     start(tsq, "only-logs", 600)
     start(tsq, "one-file", 600, "--grace", "30s")
     start(tsq, "one-file", 600)
+    start(tsq, "already-open", 36)
     tsq("edit", 5, "--grace", "30s")
-    tsq("kill", "1-5")
+    tsq("kill", "1-6")
     tsq.says(1, "saving: cancelled by tsq kill")
-    jobs = tsq.wait("1-5", timeout=90)
-    assert ["saved" in tsq.log(job.id) for job in jobs] == [True, True, False, False, False]
+    jobs = tsq.wait("1-6", timeout=90)
+    assert ["saved" in tsq.log(job.id) for job in jobs] == [True, True, False, False, False, True]
     endings = [job.reason.removeprefix("cancelled by tsq kill").split(" after ")[0] for job in jobs]
-    assert endings == ["", "", "; it had not exited", *["; its save was cut short"] * 2]
-    assert tsq.json("clone", 4, "--dry-run")[0]["options"] == {"grace": 30}
+    assert endings == ["", "", "; it had not exited", *["; its save was cut short"] * 2, ""]
+    assert tsq.json("clone", 4, "--dry-run")[0]["options"]["grace"] == 30
     assert "grace" not in tsq.json("clone", 1, "--dry-run")[0]["options"]
 
 

@@ -3,6 +3,8 @@
 import pytest
 
 from tsq.core.gpu.cards import Card
+from tsq.core.job.record import SHELL, Task
+from tsq.core.schedule.families import family_of
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.peaks import Peaks, faded, learn
 
@@ -30,3 +32,24 @@ def test_the_headroom_never_rules_out_a_card(peaks, sizes, gpus, expected):
     need = Need(gpus, family="f")
     sized = need.sized({"f": Peaks(*peaks)} if peaks else {}, cards)
     assert (sized.vram, sized.key) == (expected, need.key)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_alike"),
+    [
+        ("python embed.py a.jpg", "N=2 python embed.py --fast b/c.png", True),
+        ("cd x && ./embed a", "cd y && ./embed b", True),
+        ("uv run embed a.jpg", "uv run embed b.jpg", True),
+        ("cd x && ./train a", "cd x && ./embed a", False),
+        ("source env.sh && python train.py", "source env.sh && python embed.py", False),
+        (
+            "python -m torch.distributed.run train.py",
+            "python -m torch.distributed.run eval.py",
+            False,
+        ),
+        ("uv run train", "uv run embed", False),
+    ],
+)
+def test_the_lines_of_a_file_are_one_family_if_they_run_one_program(one, other, are_alike):
+    tasks = (Task([*SHELL, line], "/", "", is_from_a_file=True) for line in (one, other))
+    assert (len({family_of(task, batch=1) for task in tasks}) == 1) == are_alike

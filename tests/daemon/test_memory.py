@@ -57,6 +57,31 @@ def test_the_victim_runs_again_and_names_its_neighbour(machine, crowded, has_gon
     assert (job.outcome, job.retried, job.task.vram) == (None, 0, 12 * GIB)
 
 
+def test_of_jobs_that_outgrow_together_the_newest_go(machine, share):
+    ann, bob = share(1)
+    ann.sweep_of(6, vram="auto")
+    ann.use(1, 2 * GIB)
+    machine.pass_time(A_SCAN)
+    ann.use(1, 0)
+    ann.end(1)
+    bob.put(vram="12G")
+    for job in range(2, 7):
+        ann.use(job, int(2.9 * GIB))
+    machine.pass_time(2 * A_SCAN)
+    assert ann.stopping() == [6]
+
+
+def test_the_job_that_took_the_memory_blames_nobody(machine, share):
+    ann, bob = share(1)
+    ann.put(vram="2G")
+    bob.put(vram="4G")
+    ann.use(1, 3 * GIB)
+    bob.use(1, 21 * GIB)
+    machine.pass_time(A_SCAN)
+    bob.run_out_of_memory(1)
+    assert (bob.job(1).state, bob.reason(1)) == ("failed", "CUDA out of memory")
+
+
 def test_a_job_among_honest_neighbours_has_itself_to_blame(machine, crowded):
     ann, bob = crowded
     ann.use(2, 2 * GIB)
@@ -143,3 +168,16 @@ def test_memory_that_a_long_job_keeps_from_one_user_is_not_kept_from_others(mach
     machine.pass_time(3)
     cy.put(ram="1G")
     assert (bob.running(), cy.running()) == ([], [1])
+
+
+def test_two_streams_of_small_jobs_do_not_keep_out_a_large_one(machine):
+    ann, bob, cy = (machine.new_queue(user) for user in ("ann", "bob", "cy"))
+    for queue in (ann, bob):
+        queue.sweep_of(9, ram="4G")
+    cy.put(ram="20G")
+    for queue in (ann, bob, ann, bob):
+        machine.pass_time(2)
+        for job in queue.running():
+            queue.end(job)
+    machine.pass_time(2)
+    assert cy.running() == [1]

@@ -128,9 +128,10 @@ def test_a_job_that_no_notice_ever_lists_only_delays_a_preemption(machine, queue
     assert queue.running() == [2]
 
 
-def test_six_short_runs_cost_one_preemption_and_the_wait_grows(machine, with_cards):
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_six_short_runs_cost_one_preemption_and_the_wait_grows(machine, with_cards, jobs):
     queue = with_cards(1)
-    queue.sweep_of(3, gpus=1, preemptible=True, name="spare")
+    queue.sweep_of(jobs, gpus=1, preemptible=True, name="spare")
 
     def debug_for(seconds):
         job = queue.put(gpus=1)
@@ -141,7 +142,7 @@ def test_six_short_runs_cost_one_preemption_and_the_wait_grows(machine, with_car
 
     debug_for(1)
     assert "was preempted, and waits until" in queue.reason(1)
-    assert "after a preemption" in queue.reason(2)
+    assert jobs == 1 or "after a preemption" in queue.reason(2)
     for _ in range(5):
         machine.pass_time(15)
         debug_for(30)

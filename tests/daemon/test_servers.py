@@ -189,6 +189,15 @@ def test_a_server_takes_no_card_while_its_client_is_behind_a_download(machine, w
     assert queue.running() == [2, 3]
 
 
+def test_nor_if_its_client_ranks_before_the_download(with_cards):
+    queue = with_cards(1)
+    queue.put(gpus=0)
+    server(queue, gpus=1, hold=True)
+    queue.put(gpus=0, needs=2, priority=5)
+    queue.release(2)
+    assert queue.running() == [1]
+
+
 def test_no_slot_is_kept_for_the_client_of_a_server_that_has_no_card(with_cards):
     queue = with_cards(1)
     queue.put(gpus=1)

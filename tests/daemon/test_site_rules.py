@@ -43,7 +43,7 @@ def test_cards_are_kept_for_short_jobs_and_preemptible_ones_may_fill_them(machin
 
 def test_max_timeout_is_the_longest_time_limit_and_the_default(machine, with_cards):
     queue = with_cards(1)
-    queue.put(gpus=1, hold=True)
+    queue.put(gpus=1, hold=True, timeout="2d")
     machine.site_settings("[gpu]\nmax_timeout = '24h'")
     queue.release(1)
     assert "[gpu] max_timeout" in queue.reason(1)
@@ -55,6 +55,16 @@ def test_max_timeout_is_the_longest_time_limit_and_the_default(machine, with_car
     queue.edit(2, timeout=0)
     queue.edit(3, preemptible=False)
     assert [queue.index.job(job).task.timeout for job in (2, 3)] == [24 * 3600] * 2
+
+
+def test_the_rules_also_bind_a_retry_of_an_older_job(machine, with_cards):
+    queue = with_cards(3)
+    for gpus in (1, 2):
+        queue.fail(queue.put(gpus=gpus), blame="job")
+    machine.site_settings("[gpu]\nmax_timeout = '24h'\nguaranteed = 1")
+    assert "job 2 could never start" in refusal(queue.retry, 2)
+    queue.retry(1)
+    assert (queue.running(), queue.index.job(1).task.timeout) == ([1], 24 * 3600)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.daemon.rig import refusal
+from tsq.attempt.directory import Live
 from tsq.core.fairness.notice import Notice
 from tsq.core.fairness.turns import Lapses, Want
 from tsq.core.units import DAY, HOUR
@@ -196,3 +197,22 @@ def test_true_hours_count_each_job_by_its_share_and_outlast_clean(machine, with_
     )
     assert queue.sql("SELECT count(*) < 50 FROM gpu_time") == [(True,)]
     assert "90 days" in refusal(queue.users, since="91d")
+
+
+@pytest.mark.parametrize("was_preemptible", [False, True])
+def test_an_edit_of_preemptible_leaves_the_past_as_it_was(machine, with_cards, was_preemptible):
+    queue = with_cards(2)
+    queue.put(gpus=2, preemptible=was_preemptible)
+    machine.now += 4 * HOUR
+    queue.edit(1, preemptible=not was_preemptible)
+    queue.end(1)
+    expected = 0 if was_preemptible else 5.77
+    assert sum(user.gpu_hours for user in queue.users()) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_job_with_no_end_of_steps_leaves_its_queues_notice_readable(machine, share):
+    ann, bob = share(1)
+    ann.sweep_of(2, gpus=1)
+    ann.runners[1].attempt.write_live(Live(progress=[0.0, 10**12]))
+    machine.pass_time(2 * A_LOOK)
+    assert [user.waiting for user in bob.users()] == [1]

@@ -11,7 +11,6 @@ from tsq.api import calls, link
 from tsq.core.errors import TsqError
 from tsq.home.paths import Home
 
-_POLL = 0.5
 _SHELL_SIGNAL_BASE = 128
 
 
@@ -29,14 +28,6 @@ def _keys_left_to_the_command() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _still_runs(home: Home, job: int, attempt: int) -> bool:
-    try:
-        now = link.call(home, "lease", job=job)
-    except TsqError:
-        return False  # It has been removed.
-    return bool(now["state"] == "running" and now["attempt"] == attempt)
-
-
 def run_beside(home: Home, job: object, words: Sequence[str]) -> int:
     """Run the command, or for none the user's shell, and return its status as a shell gives it."""
     command = list(words) or [os.environ.get("SHELL") or "bash"]
@@ -47,11 +38,7 @@ def run_beside(home: Home, job: object, words: Sequence[str]) -> int:
             process = subprocess.Popen(plan["argv"], cwd=plan["cwd"], env=plan["env"])
         except OSError as error:
             raise TsqError(f"cannot run {error.filename}: {error.strerror}") from None
-        while process.poll() is None and _still_runs(home, plan["job"], plan["attempt"]):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL)
-        if process.poll() is None:
-            calls.log.warning("tsq: job %d has ended, so what runs beside it ends too", plan["job"])
-            link.call(home, "end_exec", token=plan["token"], pid=process.pid)
         status = process.wait()
+    if status and link.call(home, "has_ended_exec", job=plan["job"], attempt=plan["attempt"]):
+        calls.log.warning("tsq: job %d has ended, and so has what ran beside it", plan["job"])
     return status if status >= 0 else _SHELL_SIGNAL_BASE - status

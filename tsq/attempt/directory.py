@@ -263,11 +263,6 @@ class Attempt:
         except FileNotFoundError:
             return None
 
-    def last_written_at(self) -> float:
-        """Return when a runner last wrote the log or a report, or 0 if it never has."""
-        paths = filter(os.path.exists, [self.log, f"{self.path}/live.json"])
-        return max(map(os.path.getmtime, paths), default=0)
-
     def live(self) -> Live:
         """Return the runner's latest report, or an empty one if there is none that can be read."""
         try:

@@ -1,5 +1,6 @@
 """Tells what has become of a running job. The daemon and every client ask the one `observe`."""
 
+import os
 import time
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -33,14 +34,20 @@ class Seen(NamedTuple):
         return Finish(self.outcome) if self.outcome else NeverRan()
 
 
-def lost(attempt: Attempt, cause: Cause, reason: str) -> Outcome:
+def _last_written_at(attempt: Attempt) -> float:
+    """Return when a runner last wrote the log or a report, or 0 if it never has."""
+    paths = filter(os.path.exists, [attempt.log, f"{attempt.path}/live.json"])
+    return max(map(os.path.getmtime, paths), default=0)
+
+
+def lost(attempt: Attempt, cause: Cause, reason: str, *, has_just_ended: bool = False) -> Outcome:
     """Return a `lost` outcome, with all that is known of an attempt whose runner left none."""
     started, live = attempt.started(), attempt.live()
     outcome = Outcome("lost", time.time(), cause, reason, pid=live.pid, usage=live.usage)
     if started is None:
         return outcome
-    if cause == "reboot" and started.at:  # The machine may have been down for days.
-        outcome = outcome._replace(elapsed=max(0, attempt.last_written_at() - started.at))
+    if started.at and not has_just_ended:  # The machine or the daemon may have been down for days.
+        outcome = outcome._replace(elapsed=max(0, _last_written_at(attempt) - started.at))
     return outcome._replace(started_at=started.at, host=started.host, runner_pid=started.runner_pid)
 
 

@@ -1,24 +1,20 @@
-"""`exec`: works out how to run a command beside a job, and ends it when the job has ended."""
+"""`exec`: works out how to run a command beside a job. The job's runner ends it with the job."""
 
 import os
-import signal
-import time
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
-import psutil
-
-from tsq.attempt.directory import Attempt, Live, Summary
+from tsq.attempt.directory import Attempt, Summary
 from tsq.client.index import read_index
 from tsq.client.status import current, pick_one, shown_state
 from tsq.core.errors import TsqError
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import TOKEN
-from tsq.linux import tree
+from tsq.linux import files
+from tsq.runner import beside
 from tsq.runner.environment import environment, with_placeholders_filled
 from tsq.runner.snapshot import SnapshotUse
-from tsq.runner.teardown import is_part_of, is_tsq
 
 # These describe the terminal and the login of whoever is typing now.
 _THE_CALLERS = (
@@ -33,7 +29,6 @@ _THE_CALLERS = (
 )
 # The job has its port and its result file in use.
 _THE_JOBS_ALONE = ("TSQ_RESULT", "MASTER_PORT", "PET_MASTER_PORT")
-_GRACE = 5
 
 
 class ExecPlan(TypedDict):
@@ -42,7 +37,6 @@ class ExecPlan(TypedDict):
     argv: list[str]
     cwd: str
     env: dict[str, str]
-    token: str  # In the environment of all that it starts.
 
 
 def plan_exec(
@@ -77,7 +71,8 @@ def plan_exec(
     for name in (*_THE_CALLERS, *_THE_JOBS_ALONE):
         variables.pop(name, None)
     variables |= {name: env[name] for name in _THE_CALLERS if name in env}
-    variables[TOKEN] = token = os.urandom(16).hex()
+    variables[TOKEN] = beside.token_for(spec)
+    os.close(files.create(beside.marker_of(attempt)))
 
     argv = list(command)
     if is_elsewhere:
@@ -89,7 +84,6 @@ def plan_exec(
         "argv": argv,
         "cwd": spec.task.cwd,
         "env": variables,
-        "token": token,
     }
 
 
@@ -98,16 +92,6 @@ def _srun(attempt: Attempt, has_terminal: bool) -> list[str]:
     return [*words, "--export=ALL", *(["--pty"] if has_terminal else [])]
 
 
-def end_exec(home: Home, *, token: str, pid: int) -> None:
-    """Hang up on all that a command beside a job has started, and kill what stays."""
-
-    def processes() -> list[psutil.Process]:
-        found = tree.search(lambda each: each.pid == pid or is_part_of(each, token, Live()), is_tsq)
-        return list(filter(tree.is_alive, found))
-
-    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT):
-        tree.send(processes(), number)
-    give_up_at = time.monotonic() + _GRACE
-    while processes() and time.monotonic() < give_up_at:
-        time.sleep(0.05)
-    tree.send(processes(), signal.SIGKILL)
+def has_ended_exec(home: Home, *, job: int, attempt: int) -> bool:
+    """Return whether that attempt's runner has ended what ran beside it."""
+    return not os.path.exists(beside.marker_of(Attempt(home, job, attempt)))

@@ -53,7 +53,7 @@ METHODS = {
     "held_sweeps": "read.calls",
     "lease": "read.calls",
     "plan_exec": "beside",
-    "end_exec": "beside",
+    "has_ended_exec": "beside",
     "look": "wait",
     "begin_bare_wait": "wait",
     "note_answered": "wait",

@@ -58,6 +58,11 @@ class _GpuJobs(NamedTuple):
     of_other_queues: list[tuple[int, int, str]]  # The uid, the job's id and the card.
 
 
+def _may_need_a_loan(lines: WaitingLines, running: Sequence[Record]) -> bool:
+    has_servers = any(job.task.ready for job in running)
+    return has_servers or any(need.slots or need.is_server for need in lines)
+
+
 class Dispatcher:
     """Runs the scheduler once in each cycle, and carries out its plan."""
 
@@ -94,7 +99,8 @@ class Dispatcher:
 
         front = self._read_front(planning.FIRST_DEPTH)
         running = self._shared.index.running()
-        servers = self._early_servers.review(front.lines, running)
+        loan = find_loan(self._shared, running if _may_need_a_loan(front.lines, running) else ())
+        servers = self._early_servers.review(front.lines, running, loan)
         lines = planning.without_early_servers(front.lines, servers)
         gpu_lines = {
             need: jobs
@@ -103,12 +109,14 @@ class Dispatcher:
         }
         involves_ram = any(need.ram for need in lines) or bool(with_ram(running))
         situation = self._look_around(gpu_lines, running, involves_ram, servers)
+        situation = situation._replace(lenders=loan.lenders)
         have_gpu_jobs_changed = self._note_gpu_jobs(gpu_lines, situation)
 
         lines, plan = planning.make_plan(
             lines, lambda depth: self._read_front(depth).lines, situation, servers
         )
-        plan = self._with_borrowers(plan, situation)
+        if loan.lines and not plan.starts:
+            plan = planning.with_borrowers(plan, loan, self._sort_out(loan.lines).lines, situation)
         self.neighbourhood.note_turns(plan.offered, situation.neighbours)
         started = self._carry_out(plan)
         # In an older reading, a job that has just ended looks like a stranger on its card.
@@ -128,7 +136,9 @@ class Dispatcher:
 
     def _news(self, plan: Plan, involves_ram: bool) -> Notice:
         """Return the fields of the notice that are about neither cards nor turns."""
+        with_promises = with_ram(self._shared.index.running()) if involves_ram else []
         return Notice(
+            ram_held_since=min((job.launch.at for job in with_promises if job.launch), default=0),
             overruns=self._crowding.own_overruns(),
             ram_used=self._memory.used if involves_ram else 0,
             ram_wanted=plan.ram_want.size if plan.ram_want else 0,
@@ -183,15 +193,16 @@ class Dispatcher:
         """Gather what the scheduler must know of the machine and of the other queues on it."""
         # A settings file that cannot be read might have kept this queue off some cards.
         gpu_trouble = self._shared.settings_error or self._fleet.survey.trouble
-        policy = self._shared.policy._replace(gpu_trouble=gpu_trouble)
+        resting = self._fleet.rests.resting()
+        policy = self._shared.policy._replace(gpu_trouble=gpu_trouble, resting=resting)
         may_give_way = servers.to_put_back or any(job.task.preemptible for job in running)
-        if not (gpu_lines or involves_ram or may_give_way):
+        if not (gpu_lines or involves_ram or may_give_way or resting):
             return Situation(running, [], policy, ALONE)
         # The offers come first, so that each lease which keeps a card from being offered has a
         # known holder.
         offers = self._fleet.offers(running)
         neighbours = self.neighbourhood.look(running)
-        policy = policy._replace(resting=self._fleet.rests.resting(neighbours.holders))
+        self._fleet.rests.watch(resting, neighbours.holders)
         if involves_ram or neighbours.ram_wants:
             policy = self._memory.in_policy(policy, running, self.neighbourhood.posted)
         return Situation(running, offers, policy, neighbours)
@@ -216,18 +227,6 @@ class Dispatcher:
         self._gpu_jobs = gpu_jobs
         self.gpus_in_use = bool(gpu_jobs.waiting or gpu_jobs.running)
         return have_changed
-
-    def _with_borrowers(self, plan: Plan, situation: Situation) -> Plan:
-        """If nothing else can start, let in the jobs for which a running job waits."""
-        lack_slots = (
-            isinstance(why, waits.NoSlots | waits.SlotsKept) for why in plan.reasons.values()
-        )
-        if plan.starts or not any(lack_slots):
-            return plan
-        loan = find_loan(self._shared, situation.running)
-        if loan is None:
-            return plan
-        return planning.with_borrowers(plan, loan, self._sort_out(loan.lines).lines, situation)
 
     def _carry_out(self, plan: Plan) -> set[int]:
         """Make the plan's starts, up to the first that fails, and return the jobs that started.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tsq.core.gpu import overruns
-from tsq.core.gpu.cards import IDLE_BELOW, Card, Reading, lost_card
+from tsq.core.gpu.cards import IDLE_BELOW, LEASE_UNIT, Card, Reading, lease_units, lost_card
 from tsq.core.job import events
 from tsq.core.job.record import GpuUse, Record, Running, Stop
 from tsq.core.schedule import peaks
@@ -53,14 +53,11 @@ class GpuUseWatch:
         """Go through the jobs on this machine with the scan that has just arrived."""
         idle_before = self._idle_since
         self._idle_since = {}
-        shared_cards = set[str]()
         for job in self._shared.index.running():
-            if job.launch and job.task.vram:
-                shared_cards.update(job.launch.gpu_uuids)
             if job.task.traits.uses_this_machine:
                 idle_since = idle_before.get((job.id, job.attempt), time.monotonic())
                 self._shared.try_for(job.id, partial(self._review, job, idle_since))
-        self._crowding.look_at_others(sorted(shared_cards))
+        self._check_shares()
 
     def _review(self, job: Record, idle_since: float) -> None:
         assert isinstance(job.phase, Running) and job.launch
@@ -80,10 +77,9 @@ class GpuUseWatch:
             note = note or peaks.CANNOT_MEASURE
             self._shared.index.add_event(job.id, peaks.CANNOT_MEASURE, once=True)
         job = self._lifecycle.move(job, events.Observe(note, gpu_use=use))
-        outgrown = self._check_share(job)
         if use and job.task.vram_auto:
             job = self._learn_size(job, use, sample.readings)
-        if stop := self._reason_to_stop(job, idle_seconds) or outgrown:
+        if stop := self._reason_to_stop(job, idle_seconds):
             self._lifecycle.move(job, events.AskToStop(stop))
 
     def _take_sample(self, job: Record) -> _Sample:
@@ -120,27 +116,40 @@ class GpuUseWatch:
         ]
         return sum(figures) if figures else None
 
-    def _check_share(self, job: Record) -> Stop | None:
-        """Note each card on which the job is over its share.
-
-        Return a stop if that share was tsq's own guess, and its neighbours pay for the mistake.
-        """
-        assert job.launch
-        stop, share = None, job.task.vram
+    def _check_shares(self) -> None:
+        """Note who is over their share of each card that a job of this queue shares."""
+        running = self._shared.index.running()
+        running.sort(key=lambda job: job.launch.at if job.launch else 0)
+        shared_cards = []
         for card in self._fleet.cards:
-            reading = self._fleet.readings.get(card.uuid)
-            if not (reading and card.uuid in job.launch.shared_cards(job.task)):
-                continue
-            used = self._memory_used(job, card, reading) or 0
-            if not overruns.is_over(used, share):
-                continue
-            self._crowding.note_own(job, card.uuid, used)
-            leased = leases.holdings(self._fleet.lease_directory, card.uuid).units
-            may_go = job.task.vram_auto and not (job.stop or job.task.waiter)
-            if may_go and overruns.costs_others(used, share, reading, leased):
-                grew = f"grew to {format_size(used)}, from a guess of {format_size(share)}"
-                stop = Stop(f"put back to get more GPU memory, as it {grew}", "requeued")
-        return stop
+            jobs = [
+                job
+                for job in running
+                if job.launch and card.uuid in job.launch.shared_cards(job.task)
+            ]
+            if jobs and (reading := self._fleet.readings.get(card.uuid)):
+                shared_cards.append(card.uuid)
+                self._shared.try_for(jobs[0].id, partial(self._check_card, card, reading, jobs))
+        self._crowding.look_at_others(shared_cards)
+
+    def _check_card(self, card: Card, reading: Reading, jobs: Sequence[Record]) -> None:
+        """Put back the jobs that have outgrown a guess at the cost of their neighbours."""
+        uses = []
+        for job in jobs:
+            used, share = self._memory_used(job, card, reading) or 0, job.task.vram
+            may_go = job.task.vram_auto and not job.task.waiter
+            uses.append(overruns.Use(job.id, used, share, may_go))
+            if overruns.is_over(used, share):
+                self._crowding.note_own(job, card.uuid, used)
+        if not any(use.may_go and overruns.is_over(use.used, use.share) for use in uses):
+            return
+        units = leases.holdings(self._fleet.lease_directory, card.uuid).units
+        units -= sum(lease_units(use.share) for use in uses)
+        for use in overruns.to_put_back(uses, reading, max(0, units) * LEASE_UNIT):
+            grew = f"grew to {format_size(use.used)}, from a guess of {format_size(use.share)}"
+            stop = Stop(f"put back to get more GPU memory, as it {grew}", "requeued")
+            if not (job := self._shared.index.job(use.job)).stop:
+                self._lifecycle.move(job, events.AskToStop(stop))
 
     def _learn_size(self, job: Record, use: GpuUse, readings: Sequence[Reading]) -> Record:
         """Note the peak of a job with `--vram auto`, and return the job as it is afterwards.
@@ -155,9 +164,7 @@ class GpuUseWatch:
         vram = Need.of(job.task, job.batch).sized(index.fact(facts.PEAKS), self._fleet.cards).vram
         can_share = all(vram < reading.capacity and not reading.exclusive for reading in readings)
         if vram and can_share:
-            shrunk = self._lifecycle.move(job, events.Shrink(vram))
-            self._fleet.accounts.count_shrinking(job, shrunk)
-            return shrunk
+            return self._lifecycle.move(job, events.Shrink(vram))
         return job
 
     def _with_energy(self, job: Record, use: GpuUse | None) -> GpuUse | None:

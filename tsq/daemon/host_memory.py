@@ -4,14 +4,14 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import psutil
 
 from tsq.attempt.directory import Attempt
 from tsq.core.fairness.notice import Posted
 from tsq.core.job.record import Record
-from tsq.core.schedule.policy import Policy
+from tsq.core.schedule.policy import Policy, RamPromise
 from tsq.core.units import MIB
 from tsq.daemon.shared import Shared
 from tsq.linux.machine import total_memory
@@ -41,7 +41,7 @@ class HostMemory:
             return Counter()  # A job without a card must run even where no lease can be taken.
 
     def in_policy(
-        self, policy: Policy, running: Sequence[Record], others: Iterable[Posted]
+        self, policy: Policy, running: Sequence[Record], others: Sequence[Posted]
     ) -> Policy:
         """Return the policy with what this queue's jobs may have between them.
 
@@ -60,13 +60,19 @@ class HostMemory:
         self.used = taken // _STEP * _STEP
         of_others = +promised  # Without the counts that are no longer positive.
         taken_by_others = Counter[int]()
-        for queue in others:
-            taken_by_others[queue.uid] += queue.notice.ram_used
+        held_since: dict[int, float] = {}
+        for uid, notice, _ in others:
+            taken_by_others[uid] += notice.ram_used
+            if notice.ram_held_since:
+                held_since[uid] = min(notice.ram_held_since, held_since.get(uid, math.inf))
         yet_to_take = (of_others - taken_by_others).total()
         return policy._replace(
             ram=int(psutil.virtual_memory().available) + taken - yet_to_take,
             ram_turn_at=self._had_its_turn_at,
-            ram_promised_to=sorted(map(leases.user_name, of_others))[:3],
+            ram_promises=[
+                RamPromise(leases.user_name(uid), size, held_since.get(uid, 0))
+                for uid, size in of_others.items()
+            ],
         )
 
     def promise(self, size: int) -> list[int] | None:

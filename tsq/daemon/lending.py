@@ -4,9 +4,9 @@ A job that submits calls and waits for their values would otherwise wait for its
 Only the jobs that it waits for may borrow, or the next such job would start and wait as well.
 """
 
-import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+import bisect
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.attempt import awaited
@@ -17,14 +17,16 @@ from tsq.core.schedule.scheduler import MAX_STARTS, Waiting
 from tsq.daemon.shared import Shared
 from tsq.index.schema import IS_READY
 
-# Only a job that has run for so many seconds is asked, which spares a stream of short ones.
-_LEAST_AGE = 0.2
 _LOOK_EVERY = 0.5
 
 
 class Loan(NamedTuple):
+    """The running jobs that wait for others, and what that lets those others have."""
+
+    lenders: set[int]
     slots: Counter[str]  # By group.
-    lines: dict[Need, list[Waiting]]  # The jobs that may use them.
+    awaited: set[int]  # With all that those wait for in turn.
+    lines: dict[Need, list[Waiting]]  # Those of them that are ready, and need slots.
 
 
 def waiting_of(job: Record) -> Waiting:
@@ -32,22 +34,29 @@ def waiting_of(job: Record) -> Waiting:
     return Waiting((-job.priority, job.position), job.id, job.phase.since)
 
 
-def find_loan(shared: Shared, running: Sequence[Record]) -> Loan | None:
-    """Return the slots of the running jobs that wait, with the jobs that they wait for."""
-    slots, ids = Counter[str](), set[int]()
+def find_loan(shared: Shared, running: Sequence[Record]) -> Loan:
+    loan = Loan(set(), Counter(), set(), {})
     for job in running:
-        is_old_enough = job.launch and time.time() - job.launch.at > _LEAST_AGE
-        has_slots = job.task.slots_taken and job.task.traits.uses_this_machine
-        if is_old_enough and has_slots and (its_ids := awaited.read(Attempt.of(shared.home, job))):
-            slots[job.task.group] += job.task.slots_taken
-            ids.update(its_ids)
-    if not ids:
-        return None
+        # A server may have no slot, but one is kept for its client while it loads.
+        may_lend = (job.task.slots_taken or job.task.ready) and job.task.traits.uses_this_machine
+        if may_lend and (ids := awaited.read(Attempt.of(shared.home, job))):
+            loan.lenders.add(job.id)
+            loan.slots[job.task.group] += job.task.slots_taken
+            loan.awaited.update(ids)
+    if not loan.awaited:
+        return loan
     shared.wakeups.wake_in(_LOOK_EVERY)
     index = shared.index
-    ready = index.among(sorted(ids | index.graph.open_ancestors(ids)), IS_READY)
-    lines = defaultdict[Need, list[Waiting]](list)
-    for job in index.jobs(ready[:MAX_STARTS]):
+    loan.awaited.update(index.graph.open_ancestors(loan.awaited))
+    for job in index.jobs(index.among(sorted(loan.awaited), IS_READY)[:MAX_STARTS]):
         if job.task.slots_taken and job.task.traits.uses_this_machine:
-            lines[Need.of(job.task, job.batch)].append(waiting_of(job))
-    return Loan(slots, {need: sorted(jobs) for need, jobs in lines.items()})
+            bisect.insort(loan.lines.setdefault(Need.of(job.task, job.batch), []), waiting_of(job))
+    return loan
+
+
+def note_added(shared: Shared, env: Mapping[str, str], ids: Sequence[int]) -> None:
+    """Take a preemptible job to wait for the jobs that it has added, or they would preempt it."""
+    attempt = awaited.enclosing(shared.home, env)
+    job = shared.index.find(attempt.job) if attempt else None
+    if attempt and job and job.state == "running" and job.task.preemptible:
+        awaited.write(attempt, [*awaited.read(attempt), *ids])

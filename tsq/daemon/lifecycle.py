@@ -179,6 +179,8 @@ class Lifecycle:
             case changes.SendStop():
                 self._shared.on_commit(partial(self._backends[job.task.backend].stop, job))
             case changes.SendLimits():
+                if job.launch and job.launch.gpu_uuids:
+                    self._fleet.accounts.count_change(before, job)
                 self._shared.on_commit(partial(self._send_limits, job))
             case changes.DiscardAttempt(number):
                 self._shared.on_commit(partial(self._discard, job.id, number))

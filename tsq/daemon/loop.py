@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from tsq.core.backends import BackendName
@@ -35,6 +36,7 @@ from tsq.version import __version__
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _LONGEST_TROUBLE = 500
+_FIRST_REQUEST_WITHIN = 1  # Seconds.
 
 
 def _is_unanswered(request: Request) -> bool:
@@ -78,20 +80,26 @@ class Daemon:
     def serve(self) -> None:
         log.info("tsq %s serves %s", __version__, self._home.path)
         self._supervision.tell(f"READY=1\nSTATUS=Serving {self._home.path!a}")
-        while True:
-            self._shared.wakeups.sleep()
-            if self._is_stopping:
-                break
+        self._await_first_request()
+        while not self._is_stopping:
             self._check_index_is_there()
             self.cycle(self._listener.requests())
             self._supervision.keep_up(self._shared.wakeups)
             if self._shared.is_retiring and not self._shared.index.has_work():
                 break
+            self._shared.wakeups.sleep()
         self._dispatcher.neighbourhood.withdraw()
         self._fleet.accounts.post()
         presence.mark_stopped(self._home)
         self._supervision.tell("STOPPING=1")
         log.info("stopped; running jobs go on")
+
+    def _await_first_request(self) -> None:
+        """Start no job before the request for which this daemon was started. It may be a `kill`."""
+        give_up_at = time.monotonic() + _FIRST_REQUEST_WITHIN
+        while not (self._is_stopping or self._listener.requests() or time.monotonic() > give_up_at):
+            self._shared.wakeups.wake_in(give_up_at - time.monotonic())
+            self._shared.wakeups.sleep()
 
     def refuse_all(self, error: TsqError) -> None:
         for request in self._listener.requests():

@@ -22,8 +22,10 @@ _DEPTH_FACTOR = 4
 
 
 def _run_scheduler(lines: WaitingLines, situation: Situation) -> Plan:
-    running, offers, policy, neighbours = situation
+    running, offers, policy, neighbours, lenders = situation
     occupants = [occupant_of(job) for job in running] if lines or offers else []
+    # To preempt a job for the slot that it would lend would only start it all over again.
+    occupants = [each._replace(job=None) if each.job in lenders else each for each in occupants]
     return plan_starts(lines, occupants, offers, policy, time.time(), neighbours)
 
 
@@ -51,9 +53,10 @@ def _plan_with_servers(lines: WaitingLines, situation: Situation, servers: Revie
         clients = {server: client for server, client in clients.items() if server in coming_up}
         plan = _run_scheduler(_with_clients(lines, clients), situation)
     on_paper = {client.id for client in clients.values()}
-    for start in plan.starts:
-        if start.job in on_paper and isinstance(plan.reasons.get(start.need), waits.NoSlots):
-            plan.reasons[start.need] = waits.SlotsKeptForClient(start.job)
+    kept_for = {start.need.group: start.job for start in plan.starts if start.job in on_paper}
+    for need, why in plan.reasons.items():
+        if isinstance(why, waits.NoSlots) and need.group in kept_for:
+            plan.reasons[need] = waits.SlotsKeptForClient(kept_for[need.group])
     return plan._replace(starts=[start for start in plan.starts if start.job not in on_paper])
 
 

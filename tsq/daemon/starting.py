@@ -11,6 +11,7 @@ from tsq.core.job import events
 from tsq.core.job.record import Launch, Record
 from tsq.core.schedule.placement import shares
 from tsq.core.schedule.scheduler import Start
+from tsq.core.schedule.site_rules import with_default_timeout
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.host_memory import HostMemory
@@ -100,6 +101,9 @@ class Starter:
                 why = f"this server would leave no room for job {other}, which must run first"
                 self._lifecycle.move(job, events.Postpone(time.time() + _SERVERS_PAUSE, why))
                 return
+        task = with_default_timeout(job.task, self._shared.settings.site.gpu)
+        if task != job.task:  # The job is older than the site's rule.
+            job = self._lifecycle.move(job, events.Edit(task, "--timeout, by [gpu] max_timeout"))
         launch = self._describe_launch(job, start)
         leases = self._fleet.lease(start.job, start.need, start.offers)
         needs_ram = job.task.ram and job.task.traits.uses_this_machine

@@ -78,7 +78,8 @@ def with_placeholders_filled(
 def _add_defaults(env: _Variables, task: Task) -> None:
     """Set the variables that suit the task's options, unless the submitter has set them."""
     wanted = shared_environment.default_variables(task, {**env, **task.env})
-    wanted[_TORCHRUN_GRACE] = str(math.ceil(task.longest_grace))
+    if task.gpus or task.has_own_grace:
+        wanted[_TORCHRUN_GRACE] = str(math.ceil(task.longest_grace))
     if task.vram or task.vram_auto:
         wanted |= _TAKE_MEMORY_AS_NEEDED
     defaults = {name: value for name, value in wanted.items() if name not in env}

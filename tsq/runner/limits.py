@@ -96,7 +96,7 @@ class Limits:
         self._warned_of |= due
         return (
             f"job {job} reaches its time limit in {format_duration(math.ceil(left))}, and is then "
-            f"ended; for more, run tsq edit {job} --timeout {format_duration(2 * limit)}"
+            f"ended; tsq edit {job} --timeout changes that"
         )
 
     def next_stop(self, last_output_at: float) -> DueStop:

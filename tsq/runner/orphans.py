@@ -57,5 +57,5 @@ def end_orphans(attempt: Attempt, spec: Spec, started: Started) -> Outcome:
     # A marker without a runner's pid is one that the daemon wrote, in a directory that it remade.
     what = "its runner died" if started.runner_pid else "its directory was deleted while it ran"
     reason = f"{what}, so its exit code is not known"
-    outcome = lost(attempt, "runner_died", reason)._replace(leftovers=teardown.leftovers)
-    return teardown.added_to(outcome)
+    outcome = lost(attempt, "runner_died", reason, has_just_ended=bool(teardown.leftovers))
+    return teardown.added_to(outcome._replace(leftovers=teardown.leftovers))

@@ -16,6 +16,7 @@ from tsq.home.programs import RUNNER, python_path
 from tsq.linux import process
 from tsq.linux.machine import host_name
 from tsq.runner import scripts, spawn
+from tsq.runner.beside import end_beside
 from tsq.runner.environment import (
     environment,
     wants_port,
@@ -69,6 +70,7 @@ def _run_or_clean_up(
         return None  # Under Slurm no lock shows that the earlier runner is dead.
     else:
         outcome = end_orphans(attempt, spec._replace(task=attempt.edited(spec.task)), started)
+        end_beside(attempt, spec)
         outcome = SnapshotUse(attempt.home, spec).end(outcome)
         _publish(attempt, outcome, handover)
     # After a signal the machine may be going down, which is no time to start anything.
@@ -91,7 +93,13 @@ def _run(
             return None
         attempt.set_room_aside()
         _execute(attempt, spec, handover, supervisor, snapshot, foreground)
-        teardown = end_processes(supervisor, supervisor.stop_signal, supervisor.pid)
+        teardown = end_processes(
+            supervisor,
+            supervisor.stop_signal,
+            supervisor.pid,
+            has_console=supervisor.console is not None,
+        )
+        end_beside(attempt, spec)
         supervisor.output.drain()
         supervisor.summariser.update(supervisor.output.tail, is_over=True)
         outcome = _outcome(supervisor, started, teardown.leftovers)

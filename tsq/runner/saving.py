@@ -1,7 +1,7 @@
 """Tells whether a job that was asked to stop is writing a save.
 
 A job that ignores the signal goes on writing too, but only its logs. So the files that were open
-when the stop began do not count, unless the job writes far more than any log takes.
+when the stop began do not count, unless they grow far faster than a log does.
 """
 
 import contextlib
@@ -9,22 +9,31 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import psutil
 
 from tsq.core.units import KIB, MIB
 
 _LEAST_TO_NEW_FILES = 32 * KIB
+_LEAST_TO_OLD_FILES = MIB
+# A tracker's database rewrites many pages for each row, and opens a new journal each time.
+_LEAST_BESIDE_A_DATABASE = 4 * MIB
+_DATABASES = (".db", ".sqlite", ".sqlite3", "-journal", "-wal", "-shm")
 # This counts all that is written, so also to an upload, or to a filesystem that has no pages.
 _LEAST_TO_ANYTHING = 32 * MIB
 _LOOK_EVERY = 0.25
 _NOT_ON_A_DISK = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
-_FileId = tuple[int, int]
+
+class _File(NamedTuple):
+    identity: tuple[int, int]
+    size: int
+    is_a_database: bool
 
 
-def _files_being_written(pid: int) -> Iterator[tuple[_FileId, int]]:
-    """Yield each regular file that the process has open for writing, with its size."""
+def _files_being_written(pid: int) -> Iterator[_File]:
+    """Yield each regular file that the process has open for writing."""
     with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
         for entry in entries:
             with contextlib.suppress(OSError):
@@ -34,7 +43,8 @@ def _files_being_written(pid: int) -> Iterator[tuple[_FileId, int]]:
                 if is_for_writing and target[0] == "/" and not target.startswith(_NOT_ON_A_DISK):
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
-                        yield (status.st_dev, status.st_ino), status.st_size
+                        is_a_database = target.removesuffix(" (deleted)").endswith(_DATABASES)
+                        yield _File((status.st_dev, status.st_ino), status.st_size, is_a_database)
 
 
 class SaveWatch:
@@ -44,12 +54,13 @@ class SaveWatch:
         self.wrote_at: float | None = None  # When it was last seen to save, on the monotonic clock.
         self._looked_at = 0.0
         self._counters: dict[psutil.Process, tuple[int, int]] = {}
-        self._old_sizes: dict[_FileId, int] = {}
+        self._old_sizes: dict[tuple[int, int], int] = {}
+        self._has_a_database = False
         for process in processes:
-            self._old_sizes.update(_files_being_written(process.pid))
+            self._old_sizes.update(each[:2] for each in _files_being_written(process.pid))
             self._count(process)
         # What it has written since it was last seen to save.
-        self._to_new_files = self._to_anything = 0
+        self._to_disk = self._to_old_files = self._to_anything = 0
 
     def _count(self, process: psutil.Process) -> tuple[int, int]:
         """Return the bytes that a process has written since the last call: to disk, and in all."""
@@ -69,17 +80,24 @@ class SaveWatch:
         has_a_new_file = False
         for process in processes:
             to_disk, in_all = self._count(process)
-            self._to_new_files += to_disk
+            self._to_disk += to_disk
             self._to_anything += in_all
-            for file, size in _files_being_written(process.pid):
-                if file in self._old_sizes:
-                    self._to_new_files -= max(0, size - self._old_sizes[file])
-                    self._old_sizes[file] = size
+            for file in _files_being_written(process.pid):
+                if file.is_a_database:
+                    self._has_a_database = True
+                elif file.identity in self._old_sizes:
+                    self._to_old_files += max(0, file.size - self._old_sizes[file.identity])
+                    self._old_sizes[file.identity] = file.size
                 else:
                     has_a_new_file = True
-        has_written = (
-            self._to_new_files >= _LEAST_TO_NEW_FILES or self._to_anything >= _LEAST_TO_ANYTHING
-        )
-        if has_a_new_file or has_written:
+        if has_a_new_file or self._has_written_enough():
             self.wrote_at = now
-            self._to_new_files = self._to_anything = 0
+            self._to_disk = self._to_old_files = self._to_anything = 0
+
+    def _has_written_enough(self) -> bool:
+        least = _LEAST_BESIDE_A_DATABASE if self._has_a_database else _LEAST_TO_NEW_FILES
+        return (
+            self._to_disk - self._to_old_files >= least
+            or self._to_old_files >= _LEAST_TO_OLD_FILES
+            or self._to_anything >= _LEAST_TO_ANYTHING
+        )

@@ -20,6 +20,7 @@ from tsq.core.units import format_size
 from tsq.linux import tree
 from tsq.linux.machine import uptime
 from tsq.linux.process import SignalPipe
+from tsq.runner import signals
 from tsq.runner.background import Background
 from tsq.runner.handover import Foreground, Handover
 from tsq.runner.limits import Limits
@@ -47,12 +48,6 @@ _KEYBOARD_INTERVAL = 0.1
 # systemd signals one cgroup after another, so a job may exit with 0 before its runner is signalled.
 _BETWEEN_CGROUPS = 0.05
 
-_INTERRUPTS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-# These are passed on to the job. Slurm's --signal sends them, and by default they kill the runner.
-_RELAYED = (signal.SIGUSR1, signal.SIGUSR2)
-_FOR_THE_CONSOLE = (signal.SIGWINCH, signal.SIGCONT)
-
 
 def _is_in_a_step(process: psutil.Process) -> bool:
     """Return whether srun started this process for the Slurm job that the runner is in.
@@ -61,15 +56,6 @@ def _is_in_a_step(process: psutil.Process) -> bool:
     """
     in_step = tree.variable(process, "SLURM_STEP_ID") is not None
     return in_step and tree.variable(process, "SLURM_JOB_ID") == os.environ.get("SLURM_JOB_ID")
-
-
-def _signals_to_catch(has_console: bool) -> list[int]:
-    # Whatever nohup told `tsq run` to ignore, it and its job go on ignoring.
-    heeded = [each for each in _INTERRUPTS if signal.getsignal(each) != signal.SIG_IGN]
-    numbers: list[int] = [signal.SIGCHLD, *heeded, *_RELAYED]
-    if has_console:
-        numbers += _FOR_THE_CONSOLE
-    return numbers
 
 
 class Supervisor:
@@ -94,7 +80,7 @@ class Supervisor:
         self.task = spec.task  # With the limits of any edit since.
 
         self.console = Console() if foreground and foreground.interactive else None
-        self.signals = SignalPipe(*_signals_to_catch(has_console=self.console is not None))
+        self.signals = SignalPipe(*signals.to_catch(has_console=self.console is not None))
         self.limits = Limits(spec.task)
         self._progress = ProgressReader()
         self._progress_pacer = Pacer(self._progress)
@@ -218,26 +204,16 @@ class Supervisor:
 
     def _take_signals(self) -> None:
         for number in self.signals.read():
-            if number in _RELAYED:
+            if number in signals.RELAYED:
                 if self.pid and self.exit_code is None:
                     os.kill(self.pid, number)
-            elif self.console and number in _FOR_THE_CONSOLE:
+            elif self.console and number in signals.FOR_THE_CONSOLE:
                 self.console.follow()
-            elif number in _FROM_THE_KEYBOARD and self._shares_terminal():
+            elif self._foreground and not self.console and signals.reached_the_job_too(number):
                 # The job got it too, and it is the job's to handle: pdb breaks in with it.
                 self._got_ctrl_c = True
-            elif number in _INTERRUPTS:
+            elif number in signals.INTERRUPTS:
                 self._on_interrupt(number)
-
-    def _shares_terminal(self) -> bool:
-        """Return whether a signal from the keyboard reaches the job as well as this process."""
-        if self._foreground is None or self.console:
-            return False
-        try:
-            with open("/dev/tty", "rb", buffering=0) as terminal:
-                return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-        except OSError:
-            return False
 
     def _on_interrupt(self, number: int) -> None:
         """Stop the job, because the runner itself got a signal that tells it to end."""

@@ -11,7 +11,7 @@ import psutil
 
 from tsq.attempt.directory import Live
 from tsq.core.job.record import DEFAULT_GRACE, Outcome
-from tsq.core.job.stopping import Member, first_to_ask
+from tsq.core.job.stopping import SHELLS, Member, first_to_ask
 from tsq.core.text import inert
 from tsq.core.units import format_duration
 from tsq.home.programs import MARK, TOKEN
@@ -204,6 +204,12 @@ def _kill(processes: list[psutil.Process]) -> None:
     tree.send(processes, signal.SIGKILL)
 
 
+def _hang_up_if_only_shells(processes: list[psutil.Process]) -> None:
+    """A shell at a prompt ignores the stop signal."""
+    if all(each.names & SHELLS for each in members_of(processes, signal.SIGHUP)):
+        tree.send(processes, signal.SIGHUP)
+
+
 def _describe_cut(save: SaveWatch, had_a_handler: bool, seconds: float) -> str | None:
     """Say what a job was killed in the middle of, so many seconds after it got its signal."""
     after = f"after {format_duration(round(seconds))}"
@@ -214,7 +220,9 @@ def _describe_cut(save: SaveWatch, had_a_handler: bool, seconds: float) -> str |
     return f"it was killed {after}, so its save may have been cut short"
 
 
-def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> Teardown:
+def end_processes(
+    ending: Ending, stop_signal: int, main_pid: int | None, has_console: bool = False
+) -> Teardown:
     """Ask a job's processes to stop, wait out the grace, and kill those that are left.
 
     Every descendant is waited for, since a wrapping shell dies at once while its child still
@@ -229,6 +237,8 @@ def end_processes(ending: Ending, stop_signal: int, main_pid: int | None) -> Tea
 
     def keep_up(left: list[psutil.Process]) -> None:
         asker.ask_those_due(left)
+        if has_console and time.monotonic() > began + _DRAIN_SECONDS:
+            _hang_up_if_only_shells(left)
         save.look(left)
         if save.wrote_at is not None:
             ending.note_saving()

@@ -1,5 +1,6 @@
 """Reads the GPU hours that all queues have published."""
 
+import time
 from collections import defaultdict
 
 from tsq.core.fairness import hours
@@ -18,5 +19,5 @@ def seconds_by_uid(path: str, since: float) -> dict[int, float]:
             found = hours.decode(posting.content) if posting else None
             if posting and found and (posting.uid, found.queue) not in counted_queues:
                 counted_queues.add((posting.uid, found.queue))
-                seconds[posting.uid] += found.seconds_since(since)
+                seconds[posting.uid] += found.seconds_between(since, time.time())
     return seconds

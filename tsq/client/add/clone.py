@@ -74,7 +74,9 @@ def clone(
 def _kept_options(index: Reader, original: Record, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return those that are no part of its task. The daemon copies the ones that are."""
     typed = as_typed(original.shown_task)
-    kept: dict[str, Any] = {"cwd": typed["cwd"], "env": typed["env"], "priority": original.priority}
+    kept: dict[str, Any] = {"cwd": typed["cwd"], "env": typed["env"]}
+    if not (original.task.waiter and original.task.gpus):  # tsq has put that one first.
+        kept["priority"] = original.priority
     if name := typed.get("name", original.name):
         kept["name"] = name
     # The clone waits for whatever the original still waits for.

@@ -71,6 +71,8 @@ def _note_on_running(job: Record, phase: Running, live: Live) -> str | None:
     """Return the most pressing thing to say of a running job, if there is anything."""
     if phase.stop:
         return f"{'saving' if live.is_saving else 'stopping'}: {phase.stop.reason}"
+    if live.is_saving:  # Its runner has stopped it, as at a time limit.
+        return "saving, as it was told to stop"
     for note in (live.stuck, live.silent, live.warning, phase.note, live.background):
         if note:
             return note

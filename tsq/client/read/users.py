@@ -35,10 +35,15 @@ def _hours_by_uid(
         seconds = hours.seconds_by_uid(directory, since=now - period)
     except OSError as error:
         raise TsqError(f"cannot read the GPU hours in {directory}: {error.strerror}") from None
+    # A queue that has just been upgraded has published its hours, but not yet a new notice.
+    silent = {
+        queue.uid
+        for queue in posted
+        if not queue.notice.has_hours and (queue.is_fresh or queue.uid not in seconds)
+    }
     for holder in holders:
         so_far = Stretch(holder.started_at or now, now, holder.share)
         seconds[holder.uid] = seconds.get(holder.uid, 0) + so_far.seconds_since(now - period)
-    silent = {queue.uid for queue in posted if not queue.notice.has_hours}
     return {uid: each / HOUR for uid, each in seconds.items()} | dict.fromkeys(silent)
 
 

@@ -38,9 +38,10 @@ class Bucket(NamedTuple):
     length: int
     gpu_seconds: float
 
-    @property
-    def as_stretch(self) -> Stretch:
-        return Stretch(self.start, self.start + self.length, self.gpu_seconds / self.length)
+    def as_stretch(self, now: float) -> Stretch:
+        """Spread its time evenly over as much of it as has passed."""
+        end = min(self.start + self.length, now)
+        return Stretch(self.start, end, self.gpu_seconds / (end - self.start))
 
 
 def minutes_begin_at(now: float) -> int:
@@ -68,8 +69,9 @@ class Hours(NamedTuple):
     def encode(self) -> bytes:
         return json.dumps(self._asdict(), separators=(",", ":")).encode()
 
-    def seconds_since(self, moment: float) -> float:
-        stretches = (Bucket(int(a), int(b), c).as_stretch for a, b, c in self.buckets)
+    def seconds_between(self, moment: float, now: float) -> float:
+        buckets = (Bucket(int(start), int(length), used) for start, length, used in self.buckets)
+        stretches = (bucket.as_stretch(now) for bucket in buckets if bucket.start < now)
         return sum(stretch.seconds_since(moment) for stretch in stretches)
 
 

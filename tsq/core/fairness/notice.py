@@ -70,6 +70,7 @@ class Notice(NamedTuple):
     jobs: Sequence[Listed] = ()
     overruns: Sequence[Overrun] = ()
     ram_used: int = 0  # How much of the host memory that its jobs were promised they have taken.
+    ram_held_since: float = 0  # When the oldest of those jobs started.
     ram_wanted: int = 0  # The `--ram` of a job that lacks nothing else.
     ram_wanted_since: float = 0
     is_withdrawn: bool = False  # Its daemon was stopped.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tsq.core.fairness.turns import Holder
 from tsq.core.gpu.cards import LEASE_UNIT, GpuProcess, Reading, lease_units
@@ -12,14 +13,30 @@ def is_over(used: int, share: int) -> bool:
     return used > lease_units(share) * LEASE_UNIT
 
 
-def costs_others(used: int, share: int, reading: Reading, leased_units: int) -> bool:
-    """Return whether a job has taken memory that was promised to the others on its card.
+class Use(NamedTuple):
+    """What one of this queue's jobs uses of a shared card."""
 
-    `leased_units` are those of all the leases on the card.
+    job: int
+    used: int
+    share: int
+    may_go: bool  # Its share is tsq's own guess, and it can be put back.
+
+
+def to_put_back(uses: Sequence[Use], reading: Reading, leased_to_others: int) -> list[Use]:
+    """Return the jobs that must go so that all others on the card can have what they were promised.
+
+    `uses` has the oldest job first, and the newest go first.
     """
-    promised_to_others = (leased_units - lease_units(share)) * LEASE_UNIT
-    is_crowded = promised_to_others > 0 and used + promised_to_others > reading.capacity
-    return is_crowded and is_over(used, share)
+    used_by_others = (reading.memory_used or 0) - sum(use.used for use in uses)
+    needed = max(used_by_others, leased_to_others) + sum(max(use.used, use.share) for use in uses)
+    going: list[Use] = []
+    for use in reversed(uses):
+        has_neighbours = leased_to_others > 0 or len(uses) - len(going) > 1
+        is_crowded = has_neighbours and needed > reading.capacity
+        if is_crowded and use.may_go and is_over(use.used, use.share):
+            going.append(use)
+            needed -= use.used
+    return going
 
 
 def of_other_users(

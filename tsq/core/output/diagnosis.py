@@ -6,6 +6,7 @@ import signal
 from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.job.states import Blame, Cause
 from tsq.core.job.stopping import signal_name
+from tsq.core.output.debuggers import quit_a_debugger
 from tsq.core.output.errors import Finding
 from tsq.core.output.lines import lines_of, shorten
 from tsq.core.output.root_cause import root_cause
@@ -21,12 +22,6 @@ _CODES_OF_A_BAD_COMMAND = (2, 126, 127)
 _SIGNALS_AFTER_OOM = (signal.SIGABRT, signal.SIGSEGV)
 _LAST_BYTES_SEARCHED = 8192
 _NOBODY_TYPES = "it stopped in a debugger, where nobody can type; to debug it, use tsq run"
-_DEBUGGER_QUITS = re.compile(
-    rb"""(?mx)
-    ^ (?:\[rank\d+\]:\ )? (?:bdb\.)? BdbQuit \s* $    # Up to Python 3.13.
-    | ^ (?:\(Pdb\+*\)|ipdb>) \s* (?:Quitting\ pdb.*|Exiting\ Debugger\.)? \s* \Z
-    """
-)
 
 
 def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outcome:
@@ -36,7 +31,7 @@ def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outc
     """
     if stop and stop.cause != "fatal_output":
         return ending._replace(state=stop.state, cause=stop.cause, reason=stop.reason)
-    if not (stop or task.waiter) and _ends_in_a_debugger(output):
+    if not (stop or task.waiter) and quit_a_debugger(output[-_LAST_BYTES_SEARCHED:], ending):
         # `python -m pdb` then exits with 0, though the program has not run.
         return ending._replace(state="failed", reason=_NOBODY_TYPES, blame="job")
     if ending.exit_code == 0 and not stop:
@@ -62,12 +57,6 @@ def shows_a_sigkill(ending: Outcome, output: bytes) -> bool:
         return True
     last_output = output[-_LAST_BYTES_SEARCHED:]
     return bool(re.search(rb"\bKilled\b|SIGKILL|exitcode ?: -9\b", last_output))
-
-
-def _ends_in_a_debugger(output: bytes) -> bool:
-    """Tell whether a debugger has asked for a command, found no keyboard, and quit."""
-    end = output[-_LAST_BYTES_SEARCHED:]
-    return b"db" in end and bool(_DEBUGGER_QUITS.search(end))
 
 
 def _is_gpu_oom(task: Task, error: Finding) -> bool:

@@ -3,12 +3,27 @@
 import itertools
 import re
 import zlib
+from collections.abc import Sequence
 
 from tsq.core.job.calls import function_of
 from tsq.core.job.record import Task, brief_line
 from tsq.core.text import to_bytes
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
+_RUN_OTHERS = {
+    "uv",
+    "uvx",
+    "conda",
+    "mamba",
+    "pixi",
+    "poetry",
+    "pdm",
+    "env",
+    "nice",
+    "time",
+    "make",
+}
+_BETWEEN_COMMANDS = re.compile(r"&&|[;|]")
 _SEED = re.compile(r"(?<=seed)[= ]\d+", re.IGNORECASE)
 
 
@@ -16,15 +31,26 @@ def hash_of(text: str) -> int:
     return zlib.crc32(to_bytes(text))
 
 
+def _named_in(words: Sequence[str]) -> list[str]:
+    """Return the scripts and modules that one command names, or else its program."""
+    pairs = itertools.pairwise(["", *words])
+    scripts = [word for before, word in pairs if before == "-m" or word.endswith(_SCRIPT_SUFFIXES)]
+    plain = [word for word in words if "=" not in word and not word.startswith("-")]
+    if scripts or not plain:
+        return scripts
+    if plain[0].rpartition("/")[2] not in _RUN_OTHERS:
+        return plain[:1]
+    return list(itertools.takewhile(str.isidentifier, plain[1:])) or plain[:2]
+
+
 def program_of(task: Task) -> str:
-    """Return the function, script, module or program that the task runs."""
+    """Return the function, or the scripts, modules and programs, that the task runs."""
     if function := function_of(task.argv):
         return function
-    words = brief_line(task.argv).removeprefix("… ").split()
-    for before, word in itertools.pairwise(["", *words]):
-        if before == "-m" or word.endswith(_SCRIPT_SUFFIXES):
-            return word
-    return next((word for word in words if "=" not in word), "")
+    line = brief_line(task.argv).removeprefix("… ")
+    return " ".join(
+        name for each in _BETWEEN_COMMANDS.split(line) for name in _named_in(each.split())
+    )
 
 
 def is_swept(task: Task) -> bool:

@@ -10,6 +10,8 @@ from tsq.core.schedule.board import Reservation
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.policy import Policy
 
+_MOST_USERS_NAMED = 3
+
 
 class Occupant(NamedTuple):
     """A job that is running."""
@@ -35,8 +37,9 @@ class Host:
     """Wherever a method takes `gone`, it answers as if those preemptible jobs had ended."""
 
     def __init__(
-        self, running: Sequence[Occupant], policy: Policy, ram_wants: Sequence[RamWant]
+        self, running: Sequence[Occupant], policy: Policy, ram_wants: Sequence[RamWant], now: float
     ) -> None:
+        self._now = now
         self._running = list(running)
         self._policy = policy
         self._ram_wants = ram_wants
@@ -85,7 +88,8 @@ class Host:
             return None
         free = self.free_ram(gone)
         if need.ram > free:
-            return waits.NoRam(need.ram, promised_to=self._policy.ram_promised_to)
+            users = sorted(promise.user for promise in self._policy.ram_promises)
+            return waits.NoRam(need.ram, promised_to=users[:_MOST_USERS_NAMED])
         reservations = [kept for kept in binding if kept.ram]
         free -= sum(kept.ram for kept in reservations)
         if need.ram > free:
@@ -103,16 +107,22 @@ class Host:
         return max(since, self._policy.ram_turn_at)
 
     def _ram_wants_before(self, moment: float) -> list[RamWant]:
-        """Return the jobs of other queues that go first, and that only this queue's keep out."""
-        return [
-            want
-            for want in self._ram_wants
-            if want.since < moment and want.size <= self._policy.ram
-        ]
+        """Return the jobs of other queues that go first, and for which memory is to be kept."""
+        return [want for want in self._ram_wants if want.since < moment and self._is_due(want)]
 
-    def free_at(self, need: Need, now: float) -> float:
+    def _is_due(self, want: RamWant) -> bool:
+        """Return whether the job would fit without this queue's jobs and those that passed it.
+
+        While a job from before its time keeps it out, it is only once it is overdue.
+        """
+        is_overdue = self._now - want.since >= self._policy.reserve_after
+        promises = self._policy.ram_promises
+        passers = sum(each.size for each in promises if is_overdue or each.since > want.since)
+        return want.size <= self._policy.ram + passers
+
+    def free_at(self, need: Need) -> float:
         """Return when the running jobs' time limits will have freed enough of both for the job."""
-        moment = now
+        moment = self._now
         if not need.slots and not need.ram:
             return moment
         slots = self.free_slots(need.group)

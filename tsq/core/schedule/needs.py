@@ -56,7 +56,7 @@ class Need(NamedTuple):
             task.vram,
             None if task.gpu_ids is None else tuple(sorted(task.gpu_ids)),
             task.slots_taken,
-            task.timeout and task.timeout + task.grace,
+            task.timeout and task.timeout + task.longest_grace,
             batch if task.max_parallel else None,
             task.max_parallel,
             task.backend,
@@ -69,7 +69,7 @@ class Need(NamedTuple):
             task.vram if task.vram_auto else 0,
             task.holder,
             float(task.stagger),
-            float(task.timeout and task.grace),
+            float(task.timeout and task.longest_grace),
             bool(task.ready),
         )
 

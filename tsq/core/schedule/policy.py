@@ -24,7 +24,17 @@ class SiteRules(NamedTuple):
         return uuid not in self.short_cards or need.preemptible or self.is_short(need)
 
     def lets_last(self, need: Need) -> bool:
-        return not need.gpus or need.preemptible or need.timeout <= self.max_timeout
+        """A job with no time limit gets `max_timeout` as it starts."""
+        is_bound = need.gpus and need.seconds and not need.preemptible
+        return not is_bound or need.timeout <= self.max_timeout
+
+
+class RamPromise(NamedTuple):
+    """The host memory that is promised to the jobs of one user's other queues."""
+
+    user: str
+    size: int
+    since: float  # When the oldest of those jobs started.
 
 
 class Policy(NamedTuple):
@@ -39,7 +49,7 @@ class Policy(NamedTuple):
     keeps_order: bool = False  # The user has chosen the order in which cards are taken.
     rules: SiteRules = SiteRules()
     ram_turn_at: float = -math.inf  # When a job of this queue with a `--ram` last began or ended.
-    ram_promised_to: Sequence[str] = ()  # The users to whose other queues some is promised.
+    ram_promises: Sequence[RamPromise] = ()
     resting: Collection[str] = ()  # The cards that take no preemptible job for now.
     lent_slots: Mapping[str, int] = {}  # More slots for this pass alone, by group.
 

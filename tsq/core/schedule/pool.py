@@ -54,7 +54,7 @@ class Pool:
         self._ram_wants = neighbours.ram_wants
         self._users_away = {holder.card: holder.user for holder in holders if holder.is_away}
 
-        self.host = Host(running, policy, neighbours.ram_wants)
+        self.host = Host(running, policy, neighbours.ram_wants, now)
         self.board = Board(offers, holders, now)
         self.rivals = Rivals(neighbours, self.board, self._servers, self._site_limit)
 
@@ -264,7 +264,7 @@ class Pool:
         reservation = Reservation(waits.Kept(job), gathering.cards, gathering.ready_at)
         if not cards_only:
             reservation = reservation._replace(
-                ready_at=max(gathering.ready_at, self.host.free_at(need, self._now)),
+                ready_at=max(gathering.ready_at, self.host.free_at(need)),
                 slots=need.slots,
                 group=need.group,
                 ram=need.ram,

@@ -52,7 +52,7 @@ class Run(NamedTuple):
     started_at: float
     seconds: float
     verdict: Verdict
-    program: int = 0  # Its hash.
+    program: int = 0  # Its hash, if it ran to its own end, and so tells how long that takes.
 
     @classmethod
     def of(cls, job: Record, outcome: Outcome | None, now: float) -> "Run":
@@ -65,7 +65,7 @@ class Run(NamedTuple):
             started_at=job.launch.at,
             seconds=seconds,
             verdict=_verdict(outcome, seconds),
-            program=hash_of(program_of(job.task)),
+            program=hash_of(program_of(job.task)) if outcome and not job.stop else 0,
         )
 
     @property

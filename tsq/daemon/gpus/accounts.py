@@ -49,23 +49,34 @@ class Accounts:
         return Stretch(launch.at, until, cards_held(task, launch, memory))
 
     def _count(self, stretch: Stretch, is_preemptible: bool) -> None:
-        now = time.time()
-        self._index.gpu_time.add(buckets_of(stretch, now))
+        self._index.gpu_time.add(buckets_of(stretch, time.time()))
         if not is_preemptible:
-            cards = self._index.fact(_MEAN).as_of(now) + stretch.part_of_mean(now)
-            self._index.set_fact(_MEAN, _Mean(cards, now))
+            self._add_to_mean(stretch)
         self._has_news = True
+
+    def _add_to_mean(self, stretch: Stretch) -> None:
+        now = time.time()
+        cards = self._index.fact(_MEAN).as_of(now) + stretch.part_of_mean(now)
+        self._index.set_fact(_MEAN, _Mean(cards, now))
 
     def count_attempt(self, task: Task, launch: Launch, outcome: Outcome) -> None:
         until = outcome.ended_at if outcome.elapsed is None else launch.at + outcome.elapsed
         self._count(self._stretch(task, launch, until), task.preemptible)
 
-    def count_shrinking(self, before: Record, after: Record) -> None:
-        """Count what a job has had so far beyond its new share, by which its end will count."""
+    def count_change(self, before: Record, after: Record) -> None:
+        """Keep a running job's past as it was, if the job has shrunk or been made preemptible.
+
+        From now on, all its time is counted by what it has become. This makes up the difference.
+        """
         assert before.launch and after.launch
-        whole = self._stretch(before.task, before.launch, time.time())
-        share = self._stretch(after.task, after.launch, whole.end)
-        self._count(whole._replace(cards=whole.cards - share.cards), after.task.preemptible)
+        was = self._stretch(before.task, before.launch, time.time())
+        now_is = self._stretch(after.task, after.launch, was.end)
+        if was.cards > now_is.cards:
+            self._count(was._replace(cards=was.cards - now_is.cards), before.task.preemptible)
+        if after.task.preemptible and not before.task.preemptible:
+            self._add_to_mean(now_is)
+        elif before.task.preemptible and not after.task.preemptible:
+            self._add_to_mean(now_is._replace(cards=-now_is.cards))
 
     def open_if_new(self) -> None:
         """Count the jobs of an index that has no accounts, as after an upgrade or a repair."""
@@ -83,7 +94,7 @@ class Accounts:
         for job in running:
             if job.launch and job.launch.gpu_uuids and not job.task.preemptible:
                 mean += self._stretch(job.task, job.launch, now).part_of_mean(now)
-        return mean
+        return max(0, mean)
 
     def keep_up(self, *, at_once: bool = False) -> None:
         """Have the hours published if they have changed, but not after each of many short jobs."""

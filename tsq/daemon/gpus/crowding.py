@@ -3,11 +3,12 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tsq.core.fairness import neighbours, notice
 from tsq.core.fairness.notice import Overrun
 from tsq.core.gpu import overruns
-from tsq.core.job.record import Outcome, Record
+from tsq.core.job.record import Outcome, Record, Running
 from tsq.core.units import MINUTE, format_size
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
@@ -19,8 +20,16 @@ _COUNTS_FOR = MINUTE / 2
 _MOST_RESTARTS = 3
 
 
-def _describe(who: str, used: int, share: int) -> str:
-    return f"{who} used {format_size(used)}, over its share of {format_size(share)}"
+class _Culprit(NamedTuple):
+    who: str
+    card: str
+    at: float
+    used: int
+    share: int
+
+    def __str__(self) -> str:
+        used, share = format_size(self.used), format_size(self.share)
+        return f"{self.who} used {used}, over its share of {share}"
 
 
 class Crowding:
@@ -28,7 +37,7 @@ class Crowding:
         self._shared = shared
         self._fleet = fleet
         self._own: dict[tuple[int, str], Overrun] = {}  # By job and card.
-        self._of_others: dict[str, tuple[float, str]] = {}  # When and who, by card.
+        self._of_others: dict[str, _Culprit] = {}  # By card.
         self._asked_at: dict[str, float] = {}  # For a scan, by the attempt's token.
 
     def note_own(self, job: Record, uuid: str, used: int) -> None:
@@ -58,33 +67,33 @@ class Crowding:
             for uid, (used, share) in over.items():
                 jobs = [holder.job for holder in holders if holder.uid == uid]
                 who = leases.user_name(uid) + (f"'s job {jobs[0]}" if len(jobs) == 1 else "")
-                self._of_others[uuid] = time.time(), _describe(who, used, share)
+                self._of_others[uuid] = _Culprit(who, uuid, time.time(), used, share)
 
-    def _culprits(self, job: Record, outcome: Outcome) -> Iterator[str]:
-        """Describe each neighbour that was over its share as the job ended."""
-        assert job.launch
-        cards = job.launch.gpu_uuids
-
-        def counts(uuid: str, at: float) -> bool:
-            return uuid in cards and abs(at - outcome.ended_at) < _COUNTS_FOR
-
+    def _jobs_over_their_share(self, job: Record) -> Iterator[_Culprit]:
+        """Yield the other jobs, of any queue, that have lately been over their share of a card."""
         for each in self._own.values():
-            if each.job != job.id and counts(each.card, each.at):
-                yield _describe(f"job {each.job}", each.used, each.share)
+            if each.job != job.id:
+                yield _Culprit(f"job {each.job}", *each[1:])
         for queue in notices.Reader(self._fleet.lease_directory).read().values():
             for each in queue.notice.overruns:
-                is_this_job = queue.uid == os.getuid() and each.job == job.id
-                if counts(each.card, each.at) and not is_this_job:
-                    who = f"{leases.user_name(queue.uid)}'s job {each.job}"
-                    yield _describe(who, each.used, each.share)
-        for uuid, (at, words) in self._of_others.items():
-            if counts(uuid, at):
-                yield words
-        for uuid, reading in self._fleet.readings.items():
-            promised = job.task.vram or reading.capacity
-            least = self._shared.settings.gpu.busy_memory
-            process = overruns.squatter(reading, promised, least)
-            if process and counts(uuid, time.time()):
+                if (queue.uid, each.job) != (os.getuid(), job.id):
+                    yield _Culprit(f"{leases.user_name(queue.uid)}'s job {each.job}", *each[1:])
+        yield from self._of_others.values()
+
+    def _culprits(self, job: Record, outcome: Outcome) -> Iterator[str]:
+        """Describe each neighbour that was further over its share than the job, as that ended."""
+        assert isinstance(job.phase, Running)
+        cards, use = job.phase.launch.gpu_uuids, job.phase.gpu_use
+        own_excess = (use.peak_vram or 0) - job.task.vram if use and job.task.vram else 0
+        for each in self._jobs_over_their_share(job):
+            was_there = each.card in cards and abs(each.at - outcome.ended_at) < _COUNTS_FOR
+            if was_there and each.used - each.share > own_excess:
+                yield str(each)
+        if time.time() - outcome.ended_at > _COUNTS_FOR:
+            return  # Who is on its cards now says nothing.
+        least = self._shared.settings.gpu.busy_memory
+        for reading in filter(None, map(self._fleet.readings.get, cards)):
+            if process := overruns.squatter(reading, job.task.vram or reading.capacity, least):
                 size = format_size(process.memory or 0)
                 yield f"pid {process.pid} of {process.user} used {size}, outside tsq"
 

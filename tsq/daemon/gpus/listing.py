@@ -10,11 +10,13 @@ from tsq.core.fairness.notice import Listed
 from tsq.core.job.record import Record, Running
 from tsq.core.schedule.families import hash_of, program_of
 from tsq.core.schedule.needs import Need
+from tsq.core.units import DAY
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
 
 _ESTIMATES_LAST = 2  # Seconds.
 _RUNS_COMPARED = 5
+_NO_END = 365 * DAY  # A total of steps that takes longer only means that there is no limit.
 # A job that has run so many times as long as its program's last ones is not like them.
 _UNLIKE_AFTER = 4
 
@@ -61,7 +63,7 @@ class Lister:
         now = time.time()
         match Attempt.of(self._shared.home, job).live().progress:
             case [_, int() | float() as seconds_left]:
-                return round(now + seconds_left)
+                return round(now + seconds_left) if 0 <= seconds_left < _NO_END else None
         program = hash_of(program_of(job.task))
         lengths = [run.seconds for run in self._fleet.runs() if run.program == program]
         if not lengths:

@@ -115,7 +115,7 @@ class Neighbourhood:
     def has_news_out(self) -> bool:
         """Return whether this queue's notice says anything that may have to be taken back."""
         said = self._published
-        return bool(said.wants or said.jobs or said.ram_wanted or said.ram_used or said.overruns)
+        return any([said.wants, said.jobs, said.overruns, said.ram_wanted, said.ram_held_since])
 
     def withdraw(self) -> None:
         """Tell the others that this daemon stops, and so will neither start nor preempt a job."""

@@ -1,7 +1,7 @@
 """Remembers this queue's preemptions, and says which cards are left free because of them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tsq.core.fairness.rests import Rest
 from tsq.core.fairness.turns import Holder
@@ -25,19 +25,24 @@ class Rests:
         first = self._shared.settings.gpu.preempt_pause
         return max((rest.seconds(first) for rest in rests.values()), default=0)
 
-    def resting(self, holders: Sequence[Holder]) -> set[str]:
+    def resting(self) -> set[str]:
         """Return the cards that have not been free of ordinary jobs for long enough.
 
         Once one has, its rest is over until the next preemption.
         """
         now = time.time()
-        in_use = {holder.card for holder in holders if not holder.is_preemptible}
         resting = set()
         for uuid, rest in self._shared.index.fact(_RESTS).items():
             seconds = rest.seconds(self._shared.settings.gpu.preempt_pause)
             free_since = max(rest.last_at, self._in_use_at.get(uuid, 0))
             if rest.is_recent(now) and now < free_since + seconds:
                 resting.add(uuid)
-                if uuid in in_use:
-                    self._in_use_at[uuid] = now
         return resting
+
+    def watch(self, resting: Collection[str], holders: Sequence[Holder]) -> None:
+        """Start the rest afresh for each of these cards that an ordinary job is on."""
+        for holder in holders:
+            if holder.card in resting and not holder.is_preemptible:
+                self._in_use_at[holder.card] = time.time()
+        if resting:
+            self._shared.wakeups.wake_in(1)

@@ -20,6 +20,7 @@ from tsq.core.task import building, launchers
 from tsq.core.task.given import options_of
 from tsq.core.task.pins import may_have_a_pin, note_on_a_pin
 from tsq.core.text import name_some_jobs
+from tsq.daemon import lending
 from tsq.daemon.requests import admission, batches
 from tsq.daemon.requests.batches import Batch
 from tsq.daemon.requests.naming import name_added_jobs
@@ -75,6 +76,7 @@ def add(parts: Parts, request: Request, asked: Add) -> Added:
     if new_ids:
         if task.waiter:
             index.set_fact(facts.WAITERS, index.fact(facts.WAITERS) | {task.waiter: added["first"]})
+        lending.note_added(parts.shared, submitter.env, new_ids)
         added["notes"] += _say_if_paused(parts, task)
         contexts.store(parts.shared.home, task.context, submitter)  # Last: no rollback undoes it.
     return added
