@@ -30,13 +30,15 @@ from tsq.index import facts
 from tsq.index.access import DamagedIndex, translate
 from tsq.linux import files
 from tsq.linux.machine import host_name
-from tsq.linux.process import SignalPipe
+from tsq.linux.process import SignalPipe, give_back_memory
 from tsq.protocol import verbs
 from tsq.version import __version__
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _LONGEST_TROUBLE = 500
-_FIRST_REQUEST_WITHIN = 1  # Seconds.
+# Both in seconds.
+_FIRST_REQUEST_WITHIN = 1
+_LARGE_CYCLE = 0.2
 
 
 def _is_unanswered(request: Request) -> bool:
@@ -83,7 +85,10 @@ class Daemon:
         self._await_first_request()
         while not self._is_stopping:
             self._check_index_is_there()
+            began = time.monotonic()
             self.cycle(self._listener.requests())
+            if time.monotonic() > began + _LARGE_CYCLE:
+                give_back_memory()
             self._supervision.keep_up(self._shared.wakeups)
             if self._shared.is_retiring and not self._shared.index.has_work():
                 break

@@ -45,6 +45,12 @@ def memory_file() -> int:
         return os.dup(file.fileno())
 
 
+def give_back_memory() -> None:
+    """Return freed memory to the system. glibc would keep it, however long it lies unused."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 class SignalPipe:
     """Turns signals into bytes on a descriptor, for a loop to wait on."""
 
