@@ -10,7 +10,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
 SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
-SLOW += making_room manual neighbours pipelines saving servers slurm storage_faults systemd
+SLOW += making_room manual neighbours pipelines saving sbatch servers slurm storage_faults systemd
 SLOW += top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)
@@ -67,7 +67,7 @@ test-oldest-python: real-environments
 
 test-newest-python: real-environments
 	TSQ_SLURM_ROOT=$(REAL)/trixie \
-	    $(REAL)/python-newest/bin/$(PYTEST) tests/test_slurm.py $(PORTABILITY) $(ARGS)
+	    $(REAL)/python-newest/bin/$(PYTEST) tests/test_slurm.py tests/test_sbatch.py $(PORTABILITY) $(ARGS)
 
 test-frameworks: real-environments
 	TSQ_SLURM_ROOT=$(REAL)/trixie TSQ_TEST_REAL=$(REAL) \

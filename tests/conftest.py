@@ -225,7 +225,8 @@ def inbox():
 
 
 @pytest.fixture
-def cluster(tsq, needs, monkeypatch):
+def cluster(request, tsq, needs, monkeypatch):
+    """A test may give it more lines for slurm.conf, as an indirect parameter."""
     needs("slurmctld", "slurmd", "munged", "ss", root=True)
     prolog = tsq.directory / "prolog"
     prolog.write_text("#!/bin/sh\n")
@@ -234,6 +235,7 @@ def cluster(tsq, needs, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(cluster.directory / "slurm.conf"))
     monkeypatch.setenv("PATH", f"{cluster.directory}/bin:{os.environ['PATH']}")
     tsq.settings("[slurm]\npoll = 0.2\nresult_wait = 0.5\npartition = 'main'\n")
+    cluster.configure(*getattr(request, "param", ()))
     cluster("start")
     yield cluster
     cluster.stop()

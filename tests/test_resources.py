@@ -164,7 +164,6 @@ def test_gpu_type_picks_cards_by_name(tsq, make_gpus):
     assert "--gpu-type other matches 1" in tsq.refuses(
         "add", "-G", 2, "--gpu-type", "other", "true"
     )
-    assert "slurm" in tsq.refuses("add", "--gpu-type", "a", "--backend", "slurm", "true", status=2)
 
 
 @pytest.mark.parametrize(

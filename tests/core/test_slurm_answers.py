@@ -2,8 +2,10 @@
 
 import pytest
 
+from tsq import TsqError
 from tsq.core.job.record import Task
 from tsq.core.slurm.answers import Listing, all_nodes_are_up, sbatch_refusal
+from tsq.core.slurm.options import sbatch_options, sites_gpu_type
 from tsq.core.slurm.translation import time_to_stop
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
@@ -41,6 +43,8 @@ def test_a_line_that_cannot_be_read_is_kept_in_mind():
         ("QOSMaxSubmitJobPerUserLimit", POLICY, False),
         ("AssocGrpSubmitJobsLimit", POLICY, False),
         ("MaxSubmitJobsPerAccount", POLICY, False),
+        ("Add a project and try again.", "Unspecified error", True),
+        ("MaxSubmit is not why; jobs must not have timed out", "Invalid feature", True),
         ("QOSMaxWallDurationPerJobLimit", POLICY, True),
         ("invalid partition specified: socket2", "Invalid partition name specified", True),
         ("", "Invalid account or account/partition combination specified", True),
@@ -62,3 +66,32 @@ def test_only_nodes_that_take_jobs_count_as_up():
 @pytest.mark.parametrize(("timeout", "stop_at"), [(8 * 3600, 8 * 3600 - 30), (60, 57), (90, 90)])
 def test_the_runner_stops_a_job_before_slurms_own_limit(timeout, stop_at):
     assert time_to_stop(Task(["x"], "/", "", timeout=timeout)) == stop_at
+
+
+@pytest.mark.parametrize(
+    ("site", "gpus", "own", "gres"),
+    [
+        ("", 1, "lscratch:10", "lscratch:10,gpu:1"),
+        ("gpu:a100:1,tmp:5", 2, "", "gpu:a100:2,tmp:5"),
+        ("gpu:a100:1,tmp:5", 2, "gpu:v100:2,tmp:9", "gpu:v100:2,tmp:9"),
+        ("", 3, "gpu:a100:2,gpu:v100", "gpu:a100:2,gpu:v100"),
+        ("tmp:5", 0, "gpu:2", "tmp:5,gpu:2"),
+        ("tmp:5", 1, "none", "gpu:1"),
+        ("tmp:5", 0, "none", "none"),
+    ],
+)
+def test_every_gres_is_merged_into_one(site, gpus, own, gres):
+    task = Task(["x"], "/", "", gpus=gpus, sbatch=[f"--gres={own}"])
+    options = sbatch_options(task, [f"--gres={site}"])
+    assert [each for each in options if "gres" in each] == [f"--gres={gres}"]
+
+
+def test_a_gpu_type_is_the_one_label_that_it_matches():
+    listed = "gpu:a100:4(S:0-1),gpu:a100_80gb:2\n(null)\ngpu:8\ngpu:rtx_3090:8,gpu:rtx_4090:1\n"
+    assert [sites_gpu_type(each, listed) for each in ("A100", "80GB", "RTX 3090")] == [
+        "a100",
+        "a100_80gb",
+        "rtx_3090",
+    ]
+    with pytest.raises(TsqError, match="any of rtx_3090, rtx_4090"):
+        sites_gpu_type("rtx", listed)

@@ -78,21 +78,22 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-GresTypes=gpu
+GresTypes=gpu,scratch
 # Only to make tests quick. Defaults: 3, 30, 300, 0, 10.
 SchedulerParameters=batch_sched_delay=0
 KillWait=3
 SlurmdTimeout=10
 ReturnToService=2
 MessageTimeout=5
-NodeName=DEFAULT CPUs=4 RealMemory=4000 Gres=gpu:2
-NodeName=n1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((PORT + 1))
-NodeName=n2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((PORT + 2))
+NodeName=DEFAULT CPUs=4 RealMemory=4000
+NodeName=n1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((PORT + 1)) Gres=gpu:v100:2,scratch:9
+NodeName=n2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((PORT + 2)) Gres=gpu:nvidia_a100:2,scratch:9
 PartitionName=main Nodes=n1,n2 Default=YES
 ${TSQ_SLURM_EXTRA:-}
 CONF
-  printf '%s\n' "NodeName=n1 Name=gpu File=$DIR/dev/gpu[0-1]" \
-                "NodeName=n2 Name=gpu File=$DIR/dev/gpu[2-3]" >"$DIR/gres.conf"
+  printf '%s\n' "NodeName=n1 Name=gpu Type=v100 File=$DIR/dev/gpu[0-1]" \
+                "NodeName=n2 Name=gpu Type=nvidia_a100 File=$DIR/dev/gpu[2-3]" \
+                "Name=scratch Count=9 Flags=CountOnly" >"$DIR/gres.conf"
   printf '%s\n' CgroupPlugin=cgroup/v1 "CgroupMountpoint=$DIR/no-cgroup" >"$DIR/cgroup.conf"
   [ -z "${TSQ_SLURM_ROOT:-}" ] || borrow
   mungekey --create --keyfile "$DIR/munge.key"

@@ -44,6 +44,10 @@ class Cluster:
         ]
         self._env["TSQ_SLURM_EXTRA"] = "\n".join(settings)
 
+    def configure(self, *lines):
+        """Adds lines to slurm.conf, before the cluster is started."""
+        self._env["TSQ_SLURM_EXTRA"] += "".join(f"\n{line}" for line in lines)
+
     def __call__(self, *words):
         subprocess.run([ROOT / "tests/rigs/slurm-cluster.sh", *words], env=self._env, check=True)
 

@@ -144,7 +144,7 @@ _ROWS = [
            group=GPUS, setting=True, lease=True, implies_gpu=True, local_only=True),
     Option("--gpu-type TEXT", TEXT,
            "Choose only among the GPUs whose name holds this.",
-           group=GPUS, setting=True, lease=True, implies_gpu=True, local_only=True),
+           group=GPUS, setting=True, lease=True, implies_gpu=True),
     Option("--gpu-ids LIST", Kind(values.some_gpus, " ".join),
            "Choose only among these GPUs.",
            group=GPUS, lease=True, implies_gpu=True, local_only=True),

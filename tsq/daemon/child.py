@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.daemon.wakeups import Wakeups
@@ -62,6 +62,7 @@ class Child:
         stdout: int | None = None,
         env: Mapping[str, str] | None = None,
         keep: Sequence[int] = (),
+        prepare: Callable[[], None] | None = None,  # Called in the new process.
     ) -> None:
         self._wakeups = wakeups
         self.started_at = time.monotonic()
@@ -78,10 +79,11 @@ class Child:
                 stdout=self._output if stdout is None else stdout,
                 stderr=self._errors,
                 env=env,
+                preexec_fn=prepare,
                 pass_fds=keep,
                 start_new_session=True,
             )
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
             for descriptor in descriptors:
                 os.close(descriptor)
             why = error.strerror if isinstance(error, OSError) else error

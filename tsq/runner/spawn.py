@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from tsq.attempt.directory import Spec
 from tsq.core.job.record import Context
 from tsq.core.text import to_bytes
+from tsq.linux import resource_limits
 from tsq.linux.process import STDERR
 
 # Below the kernel's range for outgoing connections, and below torchrun's own 29500.
@@ -51,28 +51,6 @@ def reserve_port() -> tuple[int, socket.socket]:
     raise LaunchError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
 
 
-def _at_most(wanted: int, most: int) -> int:
-    """Return the lower of two resource limits, where a negative one is unlimited."""
-    if wanted < 0:
-        return most
-    return wanted if most == resource.RLIM_INFINITY else min(wanted, most)
-
-
-def _limit_changes(wanted: Mapping[str, Sequence[int]]) -> dict[int, tuple[int, int]]:
-    """Return the soft and hard resource limits to set, so that the job has its submitter's.
-
-    A hard limit cannot be raised, so where the submitter had more, the job gets all that there is.
-    """
-    changes = {}
-    for name, (soft, hard) in wanted.items():
-        if (kind := getattr(resource, name, None)) is not None:
-            own_soft, own_hard = resource.getrlimit(kind)
-            limits = _at_most(soft, own_hard), _at_most(hard, own_hard)
-            if limits != (own_soft, own_hard):
-                changes[kind] = limits
-    return changes
-
-
 def _explain(spec: Spec, error: OSError) -> str:
     """Return in plain words why the job's program could not be started."""
     program, cwd = spec.task.argv[0], spec.task.cwd
@@ -99,17 +77,14 @@ def _shell_descriptors() -> list[int]:
 
 def spawn(spec: Spec, context: Context, setup: Setup) -> int:
     """Start the job's first process and return its pid, or raise LaunchError."""
-    limit_changes = _limit_changes(context.rlimits)
+    # On a node, the job keeps the limits that Slurm has given the runner.
+    set_limits = resource_limits.setter({} if spec.task.traits.has_own_queue else context.rlimits)
+    preparations = [each for each in (set_limits, setup.confine, setup.detach) if each]
 
     def prepare() -> None:
-        for kind, limits in limit_changes.items():
-            resource.setrlimit(kind, limits)
-        if setup.confine:
-            setup.confine()
-        if setup.detach:
-            setup.detach()
+        for preparation in preparations:
+            preparation()
 
-    needs_preparing = limit_changes or setup.confine or setup.detach
     try:
         # If the runner is killed, the card must stay taken while the job still uses it.
         inherited = list(setup.leases)
@@ -127,7 +102,7 @@ def spawn(spec: Spec, context: Context, setup: Setup) -> int:
             process_group=None if setup.in_foreground else 0,
             umask=context.umask,
             # Without this function Python can use vfork, which is a good deal faster.
-            preexec_fn=prepare if needs_preparing else None,
+            preexec_fn=prepare if preparations else None,
         )
     except OSError as error:
         raise LaunchError(_explain(spec, error)) from None

@@ -24,12 +24,13 @@ _TRANSIENT = re.compile(
     r"unable to contact|timed out|zero bytes were transmitted|connection (?:failure|refused)"
     # It takes no jobs just now: `Resource temporarily unavailable`
     r"|standby mode|rate limit|temporarily|try again|maxjobcount|submissions disabled"
-    r"|required partition not available|required node not available"
-    # The user has too many jobs: `QOSMaxSubmitJobPerUserLimit`
-    # Only that line tells, since the sentence after it lists every kind of limit.
-    r"|\b(?:qos|assoc|max)\w*submit",
+    r"|required partition not available|required node not available",
     re.IGNORECASE,
 )
+# The user has too many jobs: `QOSMaxSubmitJobPerUserLimit`
+# Only that line tells, since the sentence after it lists every kind of limit.
+_SUBMIT_LIMIT = re.compile(r"(?im)^(?:sbatch: error: )?(?:qos|assoc|max)\w*submit\w*$")
+_PASSED_THE_TEST = re.compile(r"(?m)^sbatch: Job \d+ to start at .*$")
 # sinfo's words for a node that can take jobs, now or once its present ones end.
 _STATES_OF_A_WORKING_NODE = {"idle", "alloc", "mix", "comp", "plnd", "mix-"}
 _LONGEST_QUOTED_LINE = 100
@@ -80,10 +81,18 @@ def sbatch_words(errors: str) -> str:
 def sbatch_refusal(status: int, errors: str) -> str | None:
     """Return why sbatch refused a job for good, or None if it took it or might take it later."""
     was_killed = status < 0
-    passed_the_test = "to start at" in errors  # That is how `--test-only` accepts a job.
-    if was_killed or passed_the_test or _TRANSIENT.search(errors):
+    # A site's plugin may say anything, such as "try again". Slurm's own verdict comes last.
+    verdict = errors.strip().rpartition("\n")[2]
+    is_passing = _TRANSIENT.search(verdict) or _SUBMIT_LIMIT.search(errors)
+    if was_killed or is_passing or _PASSED_THE_TEST.search(errors):
         return None
     return f"sbatch refused it: {sbatch_words(errors)}"
+
+
+def sbatch_remarks(errors: str) -> str | None:
+    """Return what sbatch, or a site's plugin, has said of a job that it did not refuse for good."""
+    said = _PASSED_THE_TEST.sub("", errors)
+    return f"sbatch says: {sbatch_words(said)}" if said.strip() else None
 
 
 def may_blame_drained_nodes(refusal: str) -> bool:

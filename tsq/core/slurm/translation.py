@@ -4,13 +4,13 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.job.states import Cause, FinalState
 from tsq.core.text import to_bytes
-from tsq.core.units import MIB, MINUTE
+from tsq.core.units import MINUTE
 
 # The batch script's exit codes for a node that cannot see the attempt's directory, or this tsq. No
 # outcome can be written then, so the exit code has to say why.
@@ -86,23 +86,9 @@ def check_option(option: str) -> str:
     return option
 
 
-def _minutes_asked_for(task: Task) -> int:
+def minutes_asked_for(task: Task) -> int:
     """Return the task's `--timeout` as Slurm gets it, rounded up to whole minutes."""
     return math.ceil(task.timeout / MINUTE)
-
-
-def sbatch_options(task: Task, site_options: Sequence[str]) -> list[str]:
-    """Return sbatch's options for a task. Its own `--sbatch` come last, and so override others."""
-    options = [*site_options, "--nodes=1", "--ntasks=1"]
-    if task.gpus:
-        options.append(f"--gres=gpu:{task.gpus}")
-    if task.slots:
-        options.append(f"--cpus-per-task={task.slots}")
-    if task.ram:
-        options.append(f"--mem={math.ceil(task.ram / MIB)}M")
-    if task.timeout:
-        options.append(f"--time={_minutes_asked_for(task)}")
-    return [*options, *(task.sbatch or ())]
 
 
 def time_to_stop(task: Task) -> float:
@@ -113,7 +99,7 @@ def time_to_stop(task: Task) -> float:
     """
     if any(each.startswith("--time=") for each in task.sbatch or ()):
         return task.timeout
-    slurms_limit = _minutes_asked_for(task) * MINUTE
+    slurms_limit = minutes_asked_for(task) * MINUTE
     head_start = min(task.grace, task.timeout / _PARTS_OF_A_TIMEOUT)
     return min(task.timeout, slurms_limit - head_start)
 

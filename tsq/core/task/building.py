@@ -50,7 +50,8 @@ def with_defaults(
         option = OPTIONS[name]
         if option.implies_gpu and given.get("gpus") == 0:
             return False
-        if option.local_only and _goes_elsewhere(given):
+        is_about_this_machine = option.local_only or name == "gpu_type"
+        if is_about_this_machine and _goes_elsewhere(given):
             return False
         if name == "gpus" and not defaults[name] and _gpu_implied_by(given):
             return False

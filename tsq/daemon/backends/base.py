@@ -1,6 +1,6 @@
 """Declares what the daemon needs of a backend, which is a place to run jobs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from tsq.core.job import events
@@ -14,10 +14,12 @@ News = events.Observe | events.Ready | events.Finish | events.NeverRan | None
 class Backend(Protocol):
     """A place to run jobs. A cycle, below, is one waking of the daemon, with one commit."""
 
-    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
+    def admit(
+        self, request: Request, task: Task, given: Collection[str], env: Mapping[str, str]
+    ) -> list[str]:
         """Refuse a task that could never run here, or return notes for the user who adds it.
 
-        `given` names the options that the user typed.
+        `given` names the options that the user typed, and `env` has the user's variables.
         """
 
     def begin_cycle(self, must_be_current: bool) -> None:

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tsq.attempt.directory import Attempt, Spec, Started, send_stop
 from tsq.attempt.observe import observe
@@ -71,7 +71,9 @@ class LocalBackend:
         # The `tsq run` clients that wait for their descriptors in this cycle, by `Task.waiter`.
         self.waiters: dict[str, Request] = {}
 
-    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
+    def admit(
+        self, request: Request, task: Task, given: Collection[str], env: Mapping[str, str]
+    ) -> list[str]:
         return local_checks.admit(self._shared, self._fleet, request, task, given)
 
     def begin_cycle(self, must_be_current: bool) -> None:

@@ -11,14 +11,15 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.attempt.observe import observe
-from tsq.core.errors import NewerFormat
+from tsq.core.errors import NewerFormat, TsqError, UsageError
 from tsq.core.job.events import Finish, LateResult, NeverRan, Observe
 from tsq.core.job.record import SUBMITTING, Outcome, Record, Stop, Task
 from tsq.core.slurm import answers, translation
+from tsq.core.slurm.options import sites_gpu_type
 from tsq.core.text import quote, to_bytes
 from tsq.core.units import DAY
 from tsq.daemon.backends import slurm_checks, slurm_tools
@@ -27,7 +28,7 @@ from tsq.daemon.child import Child
 from tsq.daemon.shared import Shared
 from tsq.daemon.socket import Request
 from tsq.home import contexts, programs
-from tsq.linux import files
+from tsq.linux import files, resource_limits
 
 _SUBMISSIONS_AT_ONCE = 4
 # A runner gets so long to find a request to stop on a shared filesystem, and to write its outcome.
@@ -93,11 +94,10 @@ class SlurmBackend:
         self._look_at_all_at = 0.0
         self._late_results_at = 0.0
 
-    def admit(self, request: Request, task: Task, given: Collection[str]) -> list[str]:
-        grace = task.grace if "grace" in given else 0
-        return slurm_checks.admit(
-            self._shared, self._controller, request, self._options(task), grace
-        )
+    def admit(
+        self, request: Request, task: Task, given: Collection[str], env: Mapping[str, str]
+    ) -> list[str]:
+        return slurm_checks.admit(self._shared, self._controller, request, task, given, env)
 
     def begin_cycle(self, must_be_current: bool) -> None:
         self._seen, self._to_cancel = set(), set()
@@ -166,18 +166,24 @@ class SlurmBackend:
             busy = sum(1 for each in submissions if each.sbatch and not each.sbatch.poll())
             waiting = [each for each in submissions if each.lock is not None]
             for submission in waiting[: _SUBMISSIONS_AT_ONCE - busy]:
-                self._submit(submission)
+                if (options := self._options(submission.job.task)) is not None:
+                    self._submit(submission, options)
 
-    def _options(self, task: Task) -> list[str]:
-        """Return the options of sbatch that follow from the settings and from the task."""
-        site = self._shared.settings.slurm
-        where = {"partition": site.partition, "account": site.account}
-        return [
-            *(f"--{key}={value}" for key, value in where.items() if value),
-            *translation.sbatch_options(task, site.options or ()),
-        ]
+    def _options(self, task: Task) -> list[str] | None:
+        """Return the task's options for sbatch, or None until Slurm has named its GPUs' types."""
+        gpu_type = task.gpu_type
+        if gpu_type:
+            nodes = self._controller.gres_of_nodes()
+            if nodes is None or nodes.status:
+                return None
+            with contextlib.suppress(TsqError):  # Then sbatch refuses it, and the job says so.
+                gpu_type = sites_gpu_type(gpu_type, nodes.output)
+        try:
+            return slurm_checks.options_for(self._shared, task, gpu_type)
+        except UsageError:  # An earlier release has let it in, and its own --gres won there.
+            return slurm_checks.options_for(self._shared, task._replace(gpus=0), gpu_type)
 
-    def _submit(self, submission: _Submission) -> None:
+    def _submit(self, submission: _Submission, options: Sequence[str]) -> None:
         """Start sbatch for an attempt, and leave the attempt's lock to it."""
         job, home = submission.job, self._shared.home
         assert job.launch and submission.lock is not None
@@ -189,7 +195,7 @@ class SlurmBackend:
             *("--parsable", "--no-requeue", f"--job-name={_name(job)}"),
             # The script checks the directory itself. Slurm would fail without saying why.
             *("--chdir=/", "--output=/dev/null"),
-            *self._options(job.task),
+            *options,
             *("--", "/dev/stdin", attempt.path),
             *programs.command("tsq.runner", *map(str, runners_arguments)),
         ]
@@ -203,6 +209,8 @@ class SlurmBackend:
             stdout=receipt,
             env=translation.sbatch_environment(context.env if context else {}, os.environ),
             keep=[submission.lock],
+            # Slurm passes sbatch's own limits on to the node, unless the site has turned that off.
+            prepare=resource_limits.setter(context.rlimits if context else {}),
         )
         os.close(receipt)
         os.close(submission.lock)
@@ -235,6 +243,13 @@ class SlurmBackend:
         self._controller.hurry()
         return False
 
+    def _note_remarks(self, job: Record, attempt: Attempt, submission: _Submission) -> None:
+        """Put into the job's history what sbatch said as it took the job."""
+        is_news = job.launch and not job.launch.slurm_id and attempt.slurm_id()
+        finished = submission.sbatch.poll() if is_news and submission.sbatch else None
+        if finished and (remarks := answers.sbatch_remarks(finished.errors)):
+            self._shared.index.add_event(job.id, remarks, once=True)
+
     def _listing_since(self, submission: _Submission) -> answers.Listing | None:
         """Return squeue's last answer, unless it is too old to show this submission."""
         assert submission.submitted_by is not None
@@ -247,6 +262,7 @@ class SlurmBackend:
         attempt = Attempt.of(self._shared.home, job)
         if self._is_being_submitted(attempt, submission):
             return Observe(SUBMITTING)
+        self._note_remarks(job, attempt, submission)
         listing = self._listing_since(submission)
         slurm_id = job.launch.slurm_id or attempt.slurm_id()
         listed = listing.find(slurm_id, _name(job)) if listing else None

@@ -5,10 +5,12 @@ slow, it returns instead, and the task is let in unchecked.
 """
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tsq.core.errors import TsqError
+from tsq.core.job.record import Task
 from tsq.core.slurm import answers
+from tsq.core.slurm.options import sbatch_options, sites_gpu_type
 from tsq.core.slurm.translation import longest_grace
 from tsq.core.units import format_duration
 from tsq.daemon.backends.slurm_tools import Controller
@@ -19,21 +21,59 @@ _PATIENCE_SECONDS = 4.0
 
 
 def admit(
-    shared: Shared, controller: Controller, request: Request, options: Sequence[str], grace: float
+    shared: Shared,
+    controller: Controller,
+    request: Request,
+    task: Task,
+    given: Collection[str],
+    env: Mapping[str, str],
 ) -> list[str]:
-    """Raise TsqError if sbatch would refuse these options, or return notes for the user.
-
-    `grace` is the `--grace` that the user typed, or 0.
-    """
+    """Raise TsqError if sbatch would refuse the task, or return notes for the user."""
     if not shutil.which("sbatch"):
         raise TsqError(
             "sbatch is not on the daemon's PATH; run tsq daemon restart where it is on yours"
         )
+    give_up_at = request.arrived_at + _PATIENCE_SECONDS
+    _check_cluster(shared, controller, env, give_up_at)
+    options = options_for(shared, task, task.gpu_type)  # This refuses what contradicts itself.
     if controller.error:
         return []
-    give_up_at = request.arrived_at + _PATIENCE_SECONDS
-    notes = _check_grace(shared, controller, grace, give_up_at)
+    notes = _check_grace(shared, controller, task.grace if "grace" in given else 0, give_up_at)
+    if task.gpu_type:
+        nodes = controller.gres_of_nodes()
+        if nodes is None:
+            shared.put_off_until(give_up_at)
+        if nodes is None or nodes.status:
+            return notes
+        options = options_for(shared, task, sites_gpu_type(task.gpu_type, nodes.output))
     return notes + _check_options(shared, controller, options, give_up_at)
+
+
+def options_for(shared: Shared, task: Task, gpu_type: str) -> list[str]:
+    """Return the options of sbatch that follow from the settings and from the task."""
+    site = shared.settings.slurm
+    where = {"partition": site.partition, "account": site.account}
+    return [
+        *(f"--{key}={value}" for key, value in where.items() if value),
+        *sbatch_options(task, site.options or (), gpu_type),
+    ]
+
+
+def _check_cluster(
+    shared: Shared, controller: Controller, env: Mapping[str, str], give_up_at: float
+) -> None:
+    """Refuse a job that plain sbatch would send to another cluster."""
+    for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS"):
+        if not env.get(name):
+            continue
+        if controller.kill_wait is None and not controller.error:
+            controller.poll()
+            shared.put_off_until(give_up_at)
+        if env[name] != controller.cluster:
+            raise TsqError(
+                f"{name} is {env[name]}, but tsq submits only to the cluster of this login node; "
+                "unset it, or log in to that cluster"
+            )
 
 
 def _check_grace(
@@ -63,7 +103,8 @@ def _check_options(
         return []
     refusal = answers.sbatch_refusal(test.status, test.errors)
     if not refusal:
-        return []
+        remarks = answers.sbatch_remarks(test.errors)
+        return [remarks] if remarks else []
     if not answers.may_blame_drained_nodes(refusal):
         raise TsqError(refusal)
     nodes = controller.ask("sinfo", "--noheader", "--format=%t")

@@ -48,6 +48,7 @@ class Controller:
         self._shared = shared
         self.listing: Listing | None = None  # This user's jobs, by squeue.
         self.kill_wait: float | None = None  # The seconds from Slurm's SIGTERM to its SIGKILL.
+        self.cluster: str | None = None  # Its name. It is known once `kill_wait` is.
         self.error: str | None = None  # Why the last query failed.
         self._query: Child | None = None  # The scontrol or squeue that runs now.
         self._scancel: Child | None = None
@@ -93,6 +94,8 @@ class Controller:
             self.listing = None
         elif self.kill_wait is None:
             self.kill_wait = _kill_wait_in(finished.output)
+            name = re.search(r"^ClusterName\s*= (\S+)", finished.output, re.MULTILINE)
+            self.cluster = name[1] if name else None
         else:
             self.listing = Listing(finished.output, asked_at)
         return True
@@ -122,6 +125,9 @@ class Controller:
         if argv not in self._questions:
             self._questions[argv] = self._run(*argv)
         return self._questions[argv].poll()
+
+    def gres_of_nodes(self) -> Finished | None:
+        return self.ask("sinfo", "--all", "--noheader", "--format=%G")
 
     def cancel(self, slurm_ids: Collection[str]) -> None:
         """Cancel these jobs with one scancel, and again any that a later listing still shows."""

@@ -202,7 +202,7 @@ def _admit(parts: Parts, request: Request, batch: Batch, kinds: Sequence[Task]) 
     for task in kinds:
         is_pinned = task.gpu_ids != batch.task.gpu_ids
         given = {**batch.typed, "gpu_ids": task.gpu_ids} if is_pinned else batch.typed
-        notes += admission.admit(parts, request, task, given)
+        notes += admission.admit(parts, request, task, given, batch.inherited)
     return list(dict.fromkeys(notes))
 
 

@@ -53,7 +53,9 @@ def check_can_notify(parts: Parts, task: Task) -> None:
         raise TsqError("--notify needs Apprise; install tsq again as '.[notify]'")
 
 
-def admit(parts: Parts, request: Request, task: Task, given: Mapping[str, Any]) -> list[str]:
+def admit(
+    parts: Parts, request: Request, task: Task, given: Mapping[str, Any], env: Mapping[str, str]
+) -> list[str]:
     """Refuse a task that could never run, or return notes for the person who gave it."""
     check_can_notify(parts, task)
-    return parts.backends[task.backend].admit(request, task, given)
+    return parts.backends[task.backend].admit(request, task, given, env)

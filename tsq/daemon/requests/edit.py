@@ -36,8 +36,8 @@ def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
     for missing in set(ids).difference(index.matching(among=ids)):
         index.job(missing)  # Raises the usual error.
 
-    def check(job: Record, task: Task) -> None:
-        admission.admit(parts, request, task, options)
+    def check(job: Record, task: Task, env: Mapping[str, str]) -> None:
+        admission.admit(parts, request, task, options, env)
         parts.servers.check_edit(job, task, all_parents)
 
     snapshots_before = index.snapshots.of(ids)
@@ -53,7 +53,9 @@ def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
     }
 
 
-def plan(parts: Parts, asked: Edit, check: Callable[[Record, Task], None]) -> Iterator[Move]:
+def plan(
+    parts: Parts, asked: Edit, check: Callable[[Record, Task, Mapping[str, str]], None]
+) -> Iterator[Move]:
     """Work out each job's new task. `check` may refuse it for a job that is not running."""
     options, argv = asked["options"], asked["argv"]
     changed = [OPTIONS[name].flag for name in options]
@@ -73,7 +75,7 @@ def plan(parts: Parts, asked: Edit, check: Callable[[Record, Task], None]) -> It
         if job.state == "running":
             task = _while_running(parts, job, task, options)
         elif needs_check:
-            check(job, task)
+            check(job, task, inherited)
         return events.Edit(
             task,
             ", ".join(changed),

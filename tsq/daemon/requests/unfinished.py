@@ -73,4 +73,4 @@ def _plan(parts: Parts, change: _Change, ids: Sequence[int]) -> Iterator[Move]:
             return plan.retry(set(ids) - unnamed, unnamed, servers, terms["force"])
         case _:
             asked: Any = {**terms, "ids": list(ids), "argv": terms["argv"] or []}
-            return edit.plan(parts, asked, check=lambda job, task: None)
+            return edit.plan(parts, asked, check=lambda *_: None)
