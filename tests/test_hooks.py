@@ -2,11 +2,14 @@
 
 import subprocess
 
+import apprise
 import psutil
 import pytest
 
 from tests.support.harness import PATIENCE, kill, until
 from tsq import Executor
+from tsq.hook.__main__ import _room_for_the_body
+from tsq.hook.fitting import fitted
 
 
 def history(tsq, job):
@@ -147,3 +150,16 @@ def test_rm_waits_for_a_hook_that_needs_the_log(tsq):
     assert (tsq.directory / "work/copy").read_text() == "kept\n"
     tsq.add("--on-finish", "tsq rm $TSQ_JOB_ID", "true")
     until(lambda: not tsq.queue.ids())
+
+
+def test_a_message_fits_the_limit_that_apprise_has_for_its_service():
+    pushover = apprise.Apprise(f"pover://{'u' * 30}@{'t' * 30}")
+    assert _room_for_the_body(pushover, "a title") == 1024
+
+
+@pytest.mark.parametrize("most", [2000, 1024, 160])  # Discord, Pushover and an SMS.
+def test_the_reason_outlasts_the_log_and_the_parameters(most):
+    body = f"{'lr=0.1 ' * 70}\nCUDA out of memory"
+    text = fitted(body, [f"line {number} {'x' * 200}" for number in range(15)], most)
+    assert (len(text) <= most, "CUDA out of memory" in text) == (True, True)
+    assert ("line 14" in text, "line 0" in text) == (most > 160, False)

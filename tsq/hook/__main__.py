@@ -21,6 +21,7 @@ from tsq.core.units import KIB, format_duration
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import HOOK_BEGAN
+from tsq.hook.fitting import fitted
 from tsq.linux.process import set_name
 from tsq.snapshot import use
 from tsq.snapshot.copy import Copy
@@ -59,13 +60,18 @@ def _run_line(hook: dict[str, Any]) -> str | None:
     return f"{failure}: {shorten(lines[-1])}" if lines else failure
 
 
-def _with_end_of_log(body: str, path: str, line_count: int, secrets: set[str]) -> str:
-    """Quote the last lines of a job's log below the body of a message."""
+def _end_of_log(path: str, line_count: int, secrets: set[str]) -> list[str]:
+    """Quote the last lines of a job's log."""
     with LogReader(path) as log:
         end_of_log = b"".join(log.last_lines(line_count))[-_LOG_BYTES:]
     # One line of the log may be many here, since each redrawing of a bar counts.
-    quoted = [shorten("│ " + mask(line, secrets)) for line in lines_of(end_of_log)[-line_count:]]
-    return "\n".join([body, "", *quoted]).strip()
+    return [shorten("│ " + mask(line, secrets)) for line in lines_of(end_of_log)[-line_count:]]
+
+
+def _room_for_the_body(services: Any, title: str) -> int:
+    """Return how many characters these Apprise services all take. Some put the title in there."""
+    rooms = [each.body_maxlen - (0 if each.title_maxlen else len(title) + 2) for each in services]
+    return int(max(1, min(rooms)))
 
 
 def _secrets_of(hook: dict[str, Any]) -> set[str]:
@@ -89,14 +95,16 @@ def _send_message(hook: dict[str, Any]) -> str | None:
         return "Apprise is not installed; install tsq with its notify extra"
     secrets = _secrets_of(hook)
     title, body = mask(hook["title"], secrets), mask(hook["body"], secrets)
-    if hook.get("log") and hook["log_lines"]:
-        body = _with_end_of_log(body, hook["log"], hook["log_lines"], secrets)
+    quotes_log = hook.get("log") and hook["log_lines"]
+    log = _end_of_log(hook["log"], hook["log_lines"], secrets) if quotes_log else []
     # An address often holds a secret, so a failure names it by its place in the list.
     failed_places = []
     for place, url in enumerate(hook["urls"], start=1):
         service = apprise.Apprise()
         was_sent = service.add(url) and service.notify(
-            body, title=title, body_format=apprise.NotifyFormat.TEXT
+            fitted(body, log, _room_for_the_body(service, title)),
+            title=title,
+            body_format=apprise.NotifyFormat.TEXT,
         )
         if not was_sent:
             failed_places.append(str(place))
