@@ -26,7 +26,7 @@ class _CudaError(NamedTuple):
 
 _DEVICE_UNAVAILABLE = 46
 _UNKNOWN = 999
-_MPS_CODES = range(805, 810)
+_MPS_CODES = range(805, 808)
 _MPS_ERROR = _CudaError("of MPS", "host", "check or restart nvidia-cuda-mps-control")
 _UNLISTED_ERROR = _CudaError("", "card", _RESET)
 _ERRORS_BY_CODE = {
@@ -36,6 +36,9 @@ _ERRORS_BY_CODE = {
     _DEVICE_UNAVAILABLE: _CudaError("DEVICE_UNAVAILABLE", "card", _RESET),
     100: _CudaError("NO_DEVICE", "card", f"check that you may open /dev/nvidia*; else {_RESET}"),
     101: _CudaError("INVALID_DEVICE", "card", _RESET),
+    102: _CudaError(
+        "DEVICE_NOT_LICENSED", "card", "get this virtual GPU a licence; see nvidia-smi -q"
+    ),
     214: _CudaError("ECC_UNCORRECTABLE", "card", _RESET),
     220: _CudaError("NVLINK_UNCORRECTABLE", "card", _RESET),
     226: _CudaError("CONTAINED", "card", _RESET),
@@ -51,6 +54,8 @@ _ERRORS_BY_CODE = {
         "COMPAT_NOT_SUPPORTED_ON_DEVICE", "host", "take cuda-compat off the library path"
     ),
     **dict.fromkeys(_MPS_CODES, _MPS_ERROR),
+    808: _CudaError("MPS_MAX_CLIENTS_REACHED", "none", None),
+    809: _CudaError("MPS_MAX_CONNECTIONS_REACHED", "none", None),
     _UNKNOWN: _CudaError("UNKNOWN", "card", f"after a suspend, {_RELOAD}"),
 }
 
