@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import Tsq, alive, until
+from tests.support.harness import PATIENCE, READY_THEN_SLEEP, Tsq, alive, until
 from tests.support.terminal import Terminal
 
 
@@ -109,6 +109,14 @@ def test_what_a_command_has_left_beside_a_job_ends_with_the_job_too(tsq):
     assert (tsq.wait(1).state, alive(pid)) == ("succeeded", False)
 
 
+def test_so_does_a_command_that_has_dropped_its_environment(tsq):
+    tsq.started(tsq.add("sleep", "600"))
+    beside = tsq.spawn("exec", 1, "--", "env", "-i", "sh", "-c", "echo up; exec sleep 600")
+    assert beside.stdout.readline() == "up\n"
+    tsq("kill", 1)
+    assert "job 1 has ended" in beside.communicate(timeout=PATIENCE)[1]
+
+
 def test_an_interactive_shell_is_hung_up_on_and_need_not_be_killed(tsq):
     with Terminal(tsq.program, "run", "--grace", "1h", "bash", "--norc") as terminal:
         terminal.type("echo in $TSQ_JOB_ID\n")
@@ -116,6 +124,15 @@ def test_an_interactive_shell_is_hung_up_on_and_need_not_be_killed(tsq):
         tsq("kill", 1)
         terminal.read_to_end()
     assert tsq.job(1).state == "cancelled"
+
+
+def test_a_script_on_a_terminal_has_its_whole_grace(tsq):
+    save = "end=$((SECONDS + 3)); while ((SECONDS < end)); do :; done; echo saved; exit"
+    line = f"trap '{save}' TERM; {READY_THEN_SLEEP}"
+    with Terminal(tsq.program, "run", "bash", "-c", line) as terminal:
+        terminal.expect("ready")
+        tsq("kill", 1)
+        assert "saved" in terminal.read_to_end()
 
 
 def test_disable_says_that_it_binds_one_queue(tsq, make_gpus):

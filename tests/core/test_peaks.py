@@ -47,6 +47,10 @@ def test_the_headroom_never_rules_out_a_card(peaks, sizes, gpus, expected):
             "python -m torch.distributed.run eval.py",
             False,
         ),
+        ("python score.py samples/1.py", "python score.py samples/2.py", True),
+        ("python gen.py 'a cat; oil'", 'python gen.py "a dog | ink"', True),
+        ("uv run embed img_1", "uv run embed img_2", True),
+        ("uv run my-train", "uv run my-embed", False),
         ("uv run train", "uv run embed", False),
     ],
 )

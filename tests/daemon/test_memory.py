@@ -181,3 +181,12 @@ def test_two_streams_of_small_jobs_do_not_keep_out_a_large_one(machine):
             queue.end(job)
     machine.pass_time(2)
     assert cy.running() == [1]
+
+
+def test_a_users_own_backlog_keeps_no_memory_from_a_job_that_would_fit_beside_it(machine):
+    ann, bob = (machine.new_queue(user) for user in ("ann", "bob"))
+    bob.sweep_of(2, ram="15G", slots=0)
+    machine.now += 2 * 3600
+    machine.pass_time(2)
+    ann.put(ram="1G")
+    assert ann.running() == [1]

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support import nvml
+from tsq.attempt import awaited
 from tsq.core.fairness.notice import Listed, Notice
 from tsq.core.fairness.turns import Reprieve, Want
 from tsq.sharing import leases, notices
@@ -187,3 +188,12 @@ def test_no_memory_is_yielded_to_a_job_that_has_no_card(machine, share):
     bob.put(gpus=2, ram="20G")
     machine.pass_time(10)
     assert (ann.running(), ann.stopping()) == ([1], [])
+
+
+def test_a_job_that_waits_for_another_still_yields_its_slot_to_a_third(machine, with_cards):
+    queue = with_cards(2)
+    queue.put(gpus=1, slots=1, preemptible=True)
+    awaited.write(queue.runners[1].attempt, [queue.put(gpus=1)])
+    os.utime(f"{queue.runners[1].attempt.path}/awaited.json", (machine.now, machine.now))
+    queue.put(gpus=0)
+    assert queue.stopping() == [1]

@@ -109,13 +109,12 @@ class Dispatcher:
         }
         involves_ram = any(need.ram for need in lines) or bool(with_ram(running))
         situation = self._look_around(gpu_lines, running, involves_ram, servers)
-        situation = situation._replace(lenders=loan.lenders)
         have_gpu_jobs_changed = self._note_gpu_jobs(gpu_lines, situation)
 
         lines, plan = planning.make_plan(
             lines, lambda depth: self._read_front(depth).lines, situation, servers
         )
-        if loan.lines and not plan.starts:
+        if loan.lines:
             plan = planning.with_borrowers(plan, loan, self._sort_out(loan.lines).lines, situation)
         self.neighbourhood.note_turns(plan.offered, situation.neighbours)
         started = self._carry_out(plan)

@@ -22,10 +22,8 @@ _DEPTH_FACTOR = 4
 
 
 def _run_scheduler(lines: WaitingLines, situation: Situation) -> Plan:
-    running, offers, policy, neighbours, lenders = situation
+    running, offers, policy, neighbours = situation
     occupants = [occupant_of(job) for job in running] if lines or offers else []
-    # To preempt a job for the slot that it would lend would only start it all over again.
-    occupants = [each._replace(job=None) if each.job in lenders else each for each in occupants]
     return plan_starts(lines, occupants, offers, policy, time.time(), neighbours)
 
 
@@ -91,6 +89,15 @@ def make_plan(
 
 
 def with_borrowers(plan: Plan, loan: Loan, lines: WaitingLines, situation: Situation) -> Plan:
-    """Add to a plan that starts nothing the jobs that can start in borrowed slots."""
+    """Let jobs start in borrowed slots, if nothing else starts.
+
+    A lender is not preempted while they could. That would only have it start all over again.
+    """
+    if plan.starts and loan.lenders.isdisjoint(plan.preempt):
+        return plan
     lent = situation._replace(policy=situation.policy._replace(lent_slots=loan.slots))
-    return plan._replace(starts=_run_scheduler(lines, lent).starts)
+    borrowers = _run_scheduler(lines, lent).starts
+    if not borrowers:
+        return plan
+    preempt = [job for job in plan.preempt if job not in loan.lenders]
+    return plan._replace(starts=plan.starts or borrowers, preempt=preempt)

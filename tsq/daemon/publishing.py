@@ -36,7 +36,6 @@ class Situation(NamedTuple):
     offers: Sequence[Offer]
     policy: Policy
     neighbours: Neighbours
-    lenders: Collection[int] = ()  # Running jobs that wait for others, and so keep their slots.
 
 
 def _for_any_size(why: waits.Wait) -> waits.Wait:
@@ -129,7 +128,7 @@ class Publisher:
         self, lines: WaitingLines, situation: Situation, is_outdated: bool, news: Notice
     ) -> None:
         """Publish the notice. If jobs were started or preempted, first look at the cards again."""
-        running, offers, policy, neighbours, _ = situation
+        running, offers, policy, neighbours = situation
         if is_outdated:
             running = self._shared.index.running()
             offers = self._fleet.offers(running) if lines else []

@@ -11,7 +11,7 @@ import psutil
 
 from tsq.attempt.directory import Live
 from tsq.core.job.record import DEFAULT_GRACE, Outcome
-from tsq.core.job.stopping import SHELLS, Member, first_to_ask
+from tsq.core.job.stopping import Member, first_to_ask
 from tsq.core.text import inert
 from tsq.core.units import format_duration
 from tsq.home.programs import MARK, TOKEN
@@ -204,9 +204,9 @@ def _kill(processes: list[psutil.Process]) -> None:
     tree.send(processes, signal.SIGKILL)
 
 
-def _hang_up_if_only_shells(processes: list[psutil.Process]) -> None:
-    """A shell at a prompt ignores the stop signal."""
-    if all(each.names & SHELLS for each in members_of(processes, signal.SIGHUP)):
+def _hang_up_if_only_prompts(processes: list[psutil.Process]) -> None:
+    """An interactive shell ignores the stop signal. One that runs a script may be saving."""
+    if all(each.is_interactive_shell for each in members_of(processes, signal.SIGHUP)):
         tree.send(processes, signal.SIGHUP)
 
 
@@ -238,7 +238,7 @@ def end_processes(
     def keep_up(left: list[psutil.Process]) -> None:
         asker.ask_those_due(left)
         if has_console and time.monotonic() > began + _DRAIN_SECONDS:
-            _hang_up_if_only_shells(left)
+            _hang_up_if_only_prompts(left)
         save.look(left)
         if save.wrote_at is not None:
             ending.note_saving()

@@ -56,6 +56,11 @@ class Member(NamedTuple):
                 names.add(posixpath.basename(operands[0]))
         return names
 
+    @property
+    def is_interactive_shell(self) -> bool:
+        has_a_script = any(not word.startswith("-") for word in self.argv[1:])
+        return bool(self.names & SHELLS and self.argv) and not has_a_script
+
 
 class Addressees(NamedTuple):
     """The pids that get the stop signal first."""

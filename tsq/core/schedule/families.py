@@ -6,23 +6,13 @@ import zlib
 from collections.abc import Sequence
 
 from tsq.core.job.calls import function_of
-from tsq.core.job.record import Task, brief_line
+from tsq.core.job.record import Task, brief_line, is_shell_line
 from tsq.core.text import to_bytes
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
-_RUN_OTHERS = {
-    "uv",
-    "uvx",
-    "conda",
-    "mamba",
-    "pixi",
-    "poetry",
-    "pdm",
-    "env",
-    "nice",
-    "time",
-    "make",
-}
+_RUN_OTHERS = {"uv", "uvx", "conda", "pixi", "poetry", "pdm", "run", "env", "nice", "time", "make"}
+_LAUNCHING_MODULES = ("torch.distributed", "accelerate", "deepspeed")
+_QUOTED_TEXT = re.compile("'[^']*'|\"[^\"]*\"")
 _BETWEEN_COMMANDS = re.compile(r"&&|[;|]")
 _SEED = re.compile(r"(?<=seed)[= ]\d+", re.IGNORECASE)
 
@@ -31,26 +21,28 @@ def hash_of(text: str) -> int:
     return zlib.crc32(to_bytes(text))
 
 
-def _named_in(words: Sequence[str]) -> list[str]:
-    """Return the scripts and modules that one command names, or else its program."""
-    pairs = itertools.pairwise(["", *words])
-    scripts = [word for before, word in pairs if before == "-m" or word.endswith(_SCRIPT_SUFFIXES)]
-    plain = [word for word in words if "=" not in word and not word.startswith("-")]
-    if scripts or not plain:
-        return scripts
-    if plain[0].rpartition("/")[2] not in _RUN_OTHERS:
-        return plain[:1]
-    return list(itertools.takewhile(str.isidentifier, plain[1:])) or plain[:2]
+def _named_in(words: Sequence[str]) -> str:
+    """Return the script or the module that one command runs, or else its program."""
+    for before, word in itertools.pairwise(["", *words]):
+        is_a_module = before == "-m" and not word.startswith(_LAUNCHING_MODULES)
+        if is_a_module or word.endswith(_SCRIPT_SUFFIXES):
+            return word
+    plain = (word for word in words if "=" not in word and not word.startswith("-"))
+    return next((word for word in plain if word.rpartition("/")[2] not in _RUN_OTHERS), "")
 
 
 def program_of(task: Task) -> str:
-    """Return the function, or the scripts, modules and programs, that the task runs."""
+    """Return the function that the task calls, or what each of its commands runs."""
     if function := function_of(task.argv):
         return function
-    line = brief_line(task.argv).removeprefix("… ")
-    return " ".join(
-        name for each in _BETWEEN_COMMANDS.split(line) for name in _named_in(each.split())
-    )
+    if not is_shell_line(task.argv):
+        return _named_in(task.argv)
+    line = _QUOTED_TEXT.sub(_as_one_word, brief_line(task.argv).removeprefix("… "))
+    return " ".join(_named_in(command.split()) for command in _BETWEEN_COMMANDS.split(line))
+
+
+def _as_one_word(quoted: re.Match[str]) -> str:
+    return re.sub(r"\s|[;|&]", "_", quoted[0][1:-1])
 
 
 def is_swept(task: Task) -> bool:

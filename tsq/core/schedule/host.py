@@ -94,9 +94,12 @@ class Host:
         free -= sum(kept.ram for kept in reservations)
         if need.ram > free:
             return waits.NoRam(need.ram, kept=waits.Kept(_job_kept_for(reservations[0])))
-        earlier = self._ram_wants_before(math.inf if need.preemptible else self.ram_turn(since))
-        if need.ram > free - sum(want.size for want in earlier):
-            return waits.NoRam(need.ram, kept=waits.KeptForUser(earlier[0].user))
+        turn = math.inf if need.preemptible else self.ram_turn(since)
+        for want in self._ram_wants:
+            if want.since < turn:
+                free -= self._kept_for(want)
+                if need.ram > free:
+                    return waits.NoRam(need.ram, kept=waits.KeptForUser(want.user))
         return None
 
     def ram_turn(self, since: float) -> float:
@@ -106,19 +109,20 @@ class Host:
         """
         return max(since, self._policy.ram_turn_at)
 
-    def _ram_wants_before(self, moment: float) -> list[RamWant]:
-        """Return the jobs of other queues that go first, and for which memory is to be kept."""
-        return [want for want in self._ram_wants if want.since < moment and self._is_due(want)]
+    def _kept_for(self, want: RamWant) -> int:
+        """Return how much memory this queue leaves free for another queue's job.
 
-    def _is_due(self, want: RamWant) -> bool:
-        """Return whether the job would fit without this queue's jobs and those that passed it.
-
-        While a job from before its time keeps it out, it is only once it is overdue.
+        That is all of it, if only this queue's jobs and others that have passed it keep it out.
+        If older jobs do, then once it is overdue, it is what their end would not give it.
         """
-        is_overdue = self._now - want.since >= self._policy.reserve_after
         promises = self._policy.ram_promises
-        passers = sum(each.size for each in promises if is_overdue or each.since > want.since)
-        return want.size <= self._policy.ram + passers
+        of_passers = sum(each.size for each in promises if each.since > want.since)
+        if want.size <= self._policy.ram + of_passers:
+            return want.size
+        of_older = sum(each.size for each in promises) - of_passers
+        is_overdue = self._now - want.since >= self._policy.reserve_after
+        will_fit = want.size <= self._policy.ram + of_passers + of_older
+        return max(0, want.size - of_older) if is_overdue and will_fit else 0
 
     def free_at(self, need: Need) -> float:
         """Return when the running jobs' time limits will have freed enough of both for the job."""

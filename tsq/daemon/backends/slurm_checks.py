@@ -34,11 +34,11 @@ def admit(
             "sbatch is not on the daemon's PATH; run tsq daemon restart where it is on yours"
         )
     give_up_at = request.arrived_at + _PATIENCE_SECONDS
-    _check_cluster(shared, controller, env, give_up_at)
+    notes = _check_cluster(shared, controller, env, give_up_at)
     options = options_for(shared, task, task.gpu_type)  # This refuses what contradicts itself.
     if controller.error:
-        return []
-    notes = _check_grace(shared, controller, task.grace if "grace" in given else 0, give_up_at)
+        return notes
+    notes += _check_grace(shared, controller, task.grace if "grace" in given else 0, give_up_at)
     if task.gpu_type:
         nodes = controller.gres_of_nodes()
         if nodes is None:
@@ -61,19 +61,22 @@ def options_for(shared: Shared, task: Task, gpu_type: str) -> list[str]:
 
 def _check_cluster(
     shared: Shared, controller: Controller, env: Mapping[str, str], give_up_at: float
-) -> None:
-    """Refuse a job that plain sbatch would send to another cluster."""
+) -> list[str]:
+    """Refuse a job that plain sbatch would send to another cluster, or say that it may be one."""
     for name in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS"):
         if not env.get(name):
             continue
         if controller.kill_wait is None and not controller.error:
             controller.poll()
             shared.put_off_until(give_up_at)
+        if controller.cluster is None:
+            return [f"{name} is not heeded: the job goes to the cluster of this login node"]
         if env[name] != controller.cluster:
             raise TsqError(
                 f"{name} is {env[name]}, but tsq submits only to the cluster of this login node; "
                 "unset it, or log in to that cluster"
             )
+    return []
 
 
 def _check_grace(
