@@ -89,7 +89,7 @@ def test_a_shell_beside_a_job_outlasts_ctrl_c_and_ends_with_the_job(tsq, monkeyp
     monkeypatch.setenv("SHELL", "sh")
     tsq.started(tsq.add("sleep", "600"))
     with Terminal(tsq.program, "exec", 1) as terminal:
-        terminal.type("echo in $TSQ_JOB_ID; sleep 600\n")
+        terminal.type("(echo in $TSQ_JOB_ID; exec sleep 600)\n")
         terminal.expect("in 1")
         terminal.type("\x03")
         terminal.expect("^C")
@@ -97,6 +97,7 @@ def test_a_shell_beside_a_job_outlasts_ctrl_c_and_ends_with_the_job(tsq, monkeyp
         terminal.expect("left 1")
         tsq("kill", 1)
         assert "job 1 has ended" in terminal.read_to_end()
+    tsq.wait(1)
     assert not alive(int(Path("pid").read_text()))
 
 
