@@ -277,7 +277,7 @@ wait
 cat out/model
 """
     added = tsq("add", "--backend", "slurm", "--snapshot", "--hold", "--from", "-", input=text)
-    assert "is taken as -G 1, since Slurm chooses" in added.stderr
+    assert "is taken as -G 1, since its backend chooses" in added.stderr
     Path("src/code").write_text("v2\n")
     tsq("release", "1-2")
     assert [job.state for job in tsq.wait("1-2")] == ["succeeded"] * 2

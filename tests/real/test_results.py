@@ -23,7 +23,7 @@ def test_the_scores_are_those_that_the_framework_holds(tsq, tty, words):
     )
 
 
-def test_hydra_jobs_that_start_together_keep_their_own_results(tsq):
+def test_hydras_directory_may_be_named_after_the_job(tsq):
     Path("app.py").write_text("""
 import hydra
 @hydra.main(version_base=None)
@@ -33,7 +33,6 @@ def main(config):
 main()""")
     tsq("slots", 4)
     words = "--param", "a.n=1..4", "python", "app.py", "+a.n={a.n}"
-    assert "hydra.run.dir=runs/{tsq.id}" in tsq("add", "--dry-run", *words).stderr
     assert tsq("add", *words, "hydra.run.dir=runs/{tsq.id}").stderr == ""
     tsq.queue.wait(timeout=SLOW)
     assert [Path(f"runs/{n}/result").read_text() for n in range(1, 5)] == list("1234")

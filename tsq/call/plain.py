@@ -13,7 +13,7 @@ import pathlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tsq.core.output.returned import MOST_BYTES
+from tsq.core.job.calls import MOST_RESULT_BYTES
 from tsq.core.text import inert
 
 _LONGEST_TEXT = 200
@@ -103,7 +103,7 @@ def as_result(value: object) -> dict[str, Any] | None:
         if plain is None or plain is _NOT_PLAIN:
             return None
         result = plain if isinstance(plain, dict) else {"value": plain}
-        if len(json.dumps(result)) < MOST_BYTES:
+        if len(json.dumps(result)) < MOST_RESULT_BYTES:
             return result
     return None
 

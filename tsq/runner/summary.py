@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
+from tsq.core.job.calls import MOST_RESULT_BYTES
 from tsq.core.job.record import Task
 from tsq.core.output import returned
 from tsq.core.output.metrics import MetricReader
@@ -32,7 +33,7 @@ def _read_result(path: str) -> _Returned:
     try:
         # The job may have made it a FIFO. An empty one then reads as None.
         with open(path, "rb", opener=_open_without_blocking) as file:
-            content = file.read(returned.MOST_BYTES + 1) or b""
+            content = file.read(MOST_RESULT_BYTES + 1) or b""
             return _Returned(result=returned.parse(content))
     except FileNotFoundError:
         return _Returned()

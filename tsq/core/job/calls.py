@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 CALL = ("-P", "-m", "tsq.call.run")  # They stand between a Python and the function's name.
+MOST_RESULT_BYTES = 64 << 10  # Of `$TSQ_RESULT`, to which a call's value goes.
 
 
 def is_call(argv: Sequence[str]) -> bool:

@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tsq.core.job.calls import MOST_RESULT_BYTES
 from tsq.core.text import to_bytes
-from tsq.core.units import KIB
 
-MOST_BYTES = 64 * KIB
 _DEEPEST = 32
 
 
@@ -45,7 +44,7 @@ def numbers_in(result: Mapping[str, Any]) -> dict[str, float]:
 
 def parse(content: bytes) -> dict[str, Any]:
     """Return the object in a result file, or raise a ValueError that says what is wrong with it."""
-    if len(content) > MOST_BYTES:
+    if len(content) > MOST_RESULT_BYTES:
         raise ValueError("it is over the limit of 64K")
     try:
         result = json.loads(content)
