@@ -43,9 +43,12 @@ def _environment() -> dict[str, str]:
 
 
 def _umask() -> int:
-    # os.umask() reads it only by changing it, which other threads would notice.
-    after_label = _read("/proc/self/status").partition(b"\nUmask:")[2]
-    return int(after_label.split()[0], 8)
+    if after_label := _read("/proc/self/status").partition(b"\nUmask:")[2]:
+        return int(after_label.split()[0], 8)
+    # gVisor does not show it. This reads it by changing it, which other threads might notice.
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
 
 
 def _limits() -> dict[str, list[int]]:

@@ -14,6 +14,7 @@ from tsq.core.job.record import Record
 from tsq.core.schedule.policy import Policy, RamPromise
 from tsq.core.units import MIB
 from tsq.daemon.shared import Shared
+from tsq.linux import memory_limits
 from tsq.linux.machine import total_memory
 from tsq.sharing import leases, ram
 
@@ -23,6 +24,14 @@ _STEP = 64 * MIB
 
 def with_ram(running: Sequence[Record]) -> list[Record]:
     return [job for job in running if job.task.ram and job.task.traits.uses_this_machine]
+
+
+def _available(promised_to_others: int) -> int:
+    """Return the memory that the machine, and each limit on this daemon, has left for its jobs."""
+    rooms = [int(psutil.virtual_memory().available) - promised_to_others]
+    for limit in memory_limits.limits():
+        rooms.append(limit.available - (promised_to_others if limit.is_shared else 0))
+    return min(rooms)
 
 
 class HostMemory:
@@ -67,7 +76,7 @@ class HostMemory:
                 held_since[uid] = min(notice.ram_held_since, held_since.get(uid, math.inf))
         yet_to_take = (of_others - taken_by_others).total()
         return policy._replace(
-            ram=int(psutil.virtual_memory().available) + taken - yet_to_take,
+            ram=_available(yet_to_take) + taken,
             ram_turn_at=self._had_its_turn_at,
             ram_promises=[
                 RamPromise(leases.user_name(uid), size, held_since.get(uid, 0))

@@ -26,7 +26,6 @@ from tsq.daemon.scheduler_input import (
 from tsq.daemon.shared import Shared
 from tsq.index import facts
 from tsq.index.lines import STAND_IN
-from tsq.linux.machine import total_memory
 
 
 class Situation(NamedTuple):
@@ -83,7 +82,7 @@ class Publisher:
             cards,
             settings.max,
             settings.reserve_after,
-            total_memory(),
+            self._shared.most_memory,
             settings.guaranteed,
             settings.max_timeout,
             situation.policy.rules.short_cards,

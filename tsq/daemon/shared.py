@@ -17,7 +17,7 @@ from tsq.daemon.wakeups import Wakeups
 from tsq.home import paths, settings
 from tsq.index import facts
 from tsq.index.writer import Writer
-from tsq.linux.machine import total_memory
+from tsq.linux.memory_limits import most_memory
 
 log = logging.getLogger("tsq")
 
@@ -56,11 +56,19 @@ class Shared:
         self.settings = Settings()
         self.settings_error: str | None = None
         self.is_retiring = False
+        self._most_memory, self._most_memory_at = 0, -math.inf
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []
         self._chores: list[Callable[[], object]] = []
         self._cleanups = contextlib.ExitStack()
         self._logged: deque[tuple[int, str]] = deque(maxlen=256)
+
+    @property
+    def most_memory(self) -> int:
+        """The host memory that all jobs could ever have. A container's may be changed."""
+        if time.monotonic() > self._most_memory_at + 1:
+            self._most_memory, self._most_memory_at = most_memory(), time.monotonic()
+        return self._most_memory
 
     @property
     def policy(self) -> Policy:
@@ -72,7 +80,7 @@ class Shared:
             max_submitted=self.settings.slurm.max_submitted,
             site_max=math.inf if site is None else site,
             groups=self.index.fact(facts.GROUPS),
-            ram=total_memory(),
+            ram=self.most_memory,
             keeps_order=self.settings.gpu.allow is not None,
             rules=rules_of(self.settings.site.gpu, self.index.cards()),
         )

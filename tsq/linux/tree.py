@@ -186,23 +186,22 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
-def _is_in_mask(pid: int, name: bytes, number: int) -> bool:
-    """Return whether a signal is in one of the masks of /proc/PID/status, such as `SigIgn`."""
+def _is_in_mask(pid: int, name: bytes, number: int) -> bool | None:
+    """Return whether a signal is in one of the masks of /proc/PID/status. gVisor shows none."""
     with open(f"/proc/{pid}/status", "rb") as status:
         after_name = status.read().partition(b"\n%b:" % name)[2]
     digits = after_name.partition(b"\n")[0]
-    mask = int(digits, 16) if digits else 0
     signals_bit = 1 << (number - 1)
-    return mask & signals_bit != 0
+    return int(digits, 16) & signals_bit != 0 if digits else None
 
 
-def catches(pid: int, number: int) -> bool:
-    """Return whether the process has a handler for the signal with this number."""
+def catches(pid: int, number: int) -> bool | None:
+    """Return whether the process has a handler for this signal, or None if that is unknown."""
     return _is_in_mask(pid, b"SigCgt", number)
 
 
-def ignores(pid: int, number: int) -> bool:
-    """Return whether the process ignores the signal with this number."""
+def ignores(pid: int, number: int) -> bool | None:
+    """Return whether the process ignores this signal, or None if that is unknown."""
     return _is_in_mask(pid, b"SigIgn", number)
 
 
@@ -212,15 +211,17 @@ def was_born_at(process: psutil.Process, seconds_after_boot: float) -> bool:
     return abs(born - seconds_after_boot) < _BIRTH_TOLERANCE_SECONDS
 
 
+def target_of(pid: int, descriptor: int) -> str:
+    """Return what one of a process's descriptors leads to, such as `pipe:[123]`, if anything."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    except OSError:
+        return ""
+
+
 def output_names(process: psutil.Process) -> set[str]:
-    """Return what the process's stdout and stderr lead to, such as `pipe:[123]`."""
-    names = set()
-    for descriptor in (_STDOUT, _STDERR):
-        try:
-            names.add(os.readlink(f"/proc/{process.pid}/fd/{descriptor}"))
-        except OSError:
-            continue
-    return names
+    """Return what the process's stdout and stderr lead to."""
+    return {target_of(process.pid, each) for each in (_STDOUT, _STDERR)} - {""}
 
 
 def describe(process: psutil.Process) -> str:

@@ -19,13 +19,14 @@ from tsq.core.job.stopping import SHELLS, Member
 from tsq.core.shell.scripts import sleeps_of_endless_loops, stops_its_background
 from tsq.core.text import cut_to, inert
 from tsq.home import programs
-from tsq.linux import tree
+from tsq.linux import accounting, tree
 from tsq.runner.scripts import shell_text
 from tsq.runner.teardown import members_of
 
 _PROBE_SECONDS = 20
 _EVENTFD_BYTES = 8
 _MOST_NAMED = 3
+_PYTHONS = ("python", "pt_", "torchrun")  # By name, where the kernel shows no signal masks.
 _PYTHONS_THAT_RUN_A_SHELL = ("conda", "mamba")  # As in `conda run bash run.sh`.
 
 
@@ -37,8 +38,9 @@ class Failure(NamedTuple):
 def _is_python(pid: int) -> bool:
     """CPython ignores SIGXFSZ, and no shell does. That shows under any name, and after its exit."""
     try:
-        return tree.ignores(pid, signal.SIGXFSZ)
-    except OSError:
+        ignores = tree.ignores(pid, signal.SIGXFSZ)
+        return psutil.Process(pid).name().startswith(_PYTHONS) if ignores is None else ignores
+    except (OSError, psutil.Error):
         return False
 
 
@@ -50,29 +52,23 @@ def _has_an_eventfd(pid: int) -> bool:
     return False
 
 
-def _descriptor(pid: int, number: int) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{number}")
-    except OSError:
-        return ""
-
-
 def _measure(member: Member, endless_sleeps: Collection[str]) -> Seen:
     process = psutil.Process(member.pid)
     with process.oneshot():
-        times, counters = process.cpu_times(), process.io_counters()
+        times = process.cpu_times()
         waits_for_a_disk = process.status() == psutil.STATUS_DISK_SLEEP
-    written = counters.write_chars
+    io = accounting.io_of(member.pid) or accounting.Io()
+    written = io.written
     if _has_an_eventfd(member.pid):  # An idle event loop writes to that, to wake its own threads.
-        written -= _EVENTFD_BYTES * counters.write_count
+        written -= _EVENTFD_BYTES * io.writes
     return Seen(
         member,
         cpu_seconds=times.user + times.system + times.children_user + times.children_system,
-        bytes_read=counters.read_chars,
-        bytes_written=written + counters.write_bytes,
+        bytes_read=io.read,
+        bytes_written=written + io.written_to_disk,
         waits_for_a_disk=waits_for_a_disk,
-        stdin=_descriptor(member.pid, 0),
-        stdout=_descriptor(member.pid, 1),
+        stdin=tree.target_of(member.pid, 0),
+        stdout=tree.target_of(member.pid, 1),
         endless_sleeps=endless_sleeps,
     )
 

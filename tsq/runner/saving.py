@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from tsq.core.units import KIB, MIB
+from tsq.linux import accounting
 
 _LEAST_TO_NEW_FILES = 32 * KIB
 _LEAST_TO_OLD_FILES = MIB
@@ -37,10 +38,9 @@ def _files_being_written(pid: int) -> Iterator[_File]:
     with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
         for entry in entries:
             with contextlib.suppress(OSError):
-                # The link's own permissions say how the file was opened.
-                is_for_writing = entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
                 target = os.readlink(entry.path)
-                if is_for_writing and target[0] == "/" and not target.startswith(_NOT_ON_A_DISK):
+                is_on_a_disk = target[0] == "/" and not target.startswith(_NOT_ON_A_DISK)
+                if is_on_a_disk and accounting.is_open_for_writing(pid, entry.name):
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
                         is_a_database = target.removesuffix(" (deleted)").endswith(_DATABASES)
@@ -64,13 +64,12 @@ class SaveWatch:
 
     def _count(self, process: psutil.Process) -> tuple[int, int]:
         """Return the bytes that a process has written since the last call: to disk, and in all."""
-        try:
-            counters = process.io_counters()
-        except (psutil.Error, OSError, AttributeError):  # Some kernels keep no such counters.
+        io = accounting.io_of(process.pid)
+        if io is None:
             return 0, 0
         to_disk, in_all = self._counters.get(process, (0, 0))
-        self._counters[process] = counters.write_bytes, counters.write_chars
-        return counters.write_bytes - to_disk, counters.write_chars - in_all
+        self._counters[process] = io.written_to_disk, io.written
+        return io.written_to_disk - to_disk, io.written - in_all
 
     def look(self, processes: Iterable[psutil.Process]) -> None:
         now = time.monotonic()

@@ -101,6 +101,12 @@ def _remaining(ending: Ending) -> list[psutil.Process]:
     return ending.processes() or ending.processes()
 
 
+def _may_catch(pid: int, stop_signal: int) -> bool:
+    """Where handlers are unknown, any process may have one, but for a filter such as `tee`."""
+    catches = tree.catches(pid, stop_signal)
+    return not tree.target_of(pid, 0).startswith("pipe:") if catches is None else catches
+
+
 def members_of(processes: Iterable[psutil.Process], stop_signal: int) -> Iterator[Member]:
     """Describe each process that still exists, as `core.job.stopping` needs it described."""
     for process in processes:
@@ -110,7 +116,7 @@ def members_of(processes: Iterable[psutil.Process], stop_signal: int) -> Iterato
                 parent=process.ppid(),
                 name=process.name(),
                 argv=process.cmdline(),
-                catches=tree.is_alive(process) and tree.catches(process.pid, stop_signal),
+                catches=tree.is_alive(process) and _may_catch(process.pid, stop_signal),
                 is_rank=tree.variable(process, "TORCHELASTIC_RUN_ID") is not None,
             )
         except (psutil.Error, OSError):

@@ -3,38 +3,16 @@
 import resource
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import psutil
 
 from tsq.core.units import KIB
-from tsq.linux import tree
+from tsq.linux import accounting, tree
 
 _BLOCK_BYTES = 512
 # Reading PSS walks every page of a process, so it gets only this share of the time.
 _PSS_SHARE = 0.01
 _PSS_SHARE_WITH_A_LIMIT = 0.05
-
-
-class _Pss(NamedTuple):
-    """A process's proportional set size: its bytes, with each shared page split among sharers."""
-
-    total: int
-    without_files: int  # The kernel can drop the pages of files, so no limit counts them.
-
-
-def _read_pss(pid: int, rss: int) -> _Pss:
-    """Return a process's PSS. Its RSS stands in if that may not be read."""
-    try:
-        with open(f"/proc/{pid}/smaps_rollup") as file:
-            sizes = {words[0]: words[1] for words in map(str.split, file)}
-    except PermissionError:
-        return _Pss(rss, rss)
-    except OSError:
-        return _Pss(0, 0)
-    total = int(sizes.get("Pss:", 0)) * KIB
-    of_files = int(sizes.get("Pss_File:", 0)) * KIB
-    return _Pss(total, total - of_files)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -90,11 +68,11 @@ class Usage:
         is_due = time.monotonic() >= self._pss_read_at + self._pss_cost / share
         if is_due and (self._limit or len(rss_by_pid) > 1):
             began = time.process_time()
-            sizes = [_read_pss(pid, rss) for pid, rss in rss_by_pid.items()]
+            memory = accounting.memory_of(rss_by_pid)
             self._pss_read_at = time.monotonic()
             self._pss_cost = time.process_time() - began
-            self.memory = sum(each.without_files for each in sizes)
-            peak = max(peak, sum(each.total for each in sizes))
+            self.memory = memory.without_files
+            peak = max(peak, memory.total)
         self._record({"peak_rss": peak})
         return is_due
 
@@ -118,11 +96,11 @@ class Usage:
                     with process.oneshot():
                         figures["cpu_seconds"] += _cpu_seconds(process)
                         rss_by_pid[process.pid] = process.memory_info().rss
-                        counters = process.io_counters()
                 except (psutil.NoSuchProcess, psutil.AccessDenied):
                     continue
-                figures["read_bytes"] += counters.read_bytes
-                figures["write_bytes"] += counters.write_bytes
+                if io := accounting.io_of(process.pid):
+                    figures["read_bytes"] += io.read_from_disk
+                    figures["write_bytes"] += io.written_to_disk
             if not self._measure_memory(rss_by_pid):
                 self._clocks = None  # The next sample must then be taken, even if the job sleeps.
         except Exception as error:  # No figure is worth failing a job for.

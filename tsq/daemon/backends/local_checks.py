@@ -13,6 +13,7 @@ from tsq.core.units import format_size
 from tsq.daemon.gpus.fleet import Fleet
 from tsq.daemon.shared import Shared
 from tsq.daemon.socket import Request
+from tsq.linux.machine import total_memory
 
 
 def admit(
@@ -44,7 +45,9 @@ def _check_slots_and_memory(shared: Shared, task: Task) -> None:
         )
     if task.ram > shared.policy.ram:
         wanted, total = format_size(task.ram), format_size(shared.policy.ram)
-        raise TsqError(f"the job needs {wanted} of host memory and this machine has {total}")
+        is_limited = shared.policy.ram < total_memory()
+        has = "the queue's container or cgroup allows" if is_limited else "this machine has"
+        raise TsqError(f"the job needs {wanted} of host memory and {has} {total}")
 
 
 def _cannot_measure_any_card(fleet: Fleet) -> bool:
