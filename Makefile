@@ -10,7 +10,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
 SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
-SLOW += making_room manual neighbours people pipelines saving sbatch servers slurm storage_faults systemd
+SLOW += logout making_room manual neighbours people pipelines saving sbatch servers slurm storage_faults systemd
 SLOW += top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)
@@ -42,6 +42,7 @@ TIMES ?= 10
 REAL ?= $(CURDIR)/.real
 TRAINING := frameworks hydra-1.3 hydra-1.4
 PYTHONS := python-3.11.0 python-newest
+SQLITES := sqlite-3.24 sqlite-3.26
 # Compiling every module takes most of an install's time, and the tests import few of them.
 PIP_INSTALL := -m pip install --quiet --no-compile
 
@@ -108,7 +109,7 @@ bench: .venv/has-tsq
 	touch $@
 
 # Each is made once, and gets this tree's tsq every time, so that work trees can share them.
-real-environments: $(patsubst %,$(REAL)/%/made,$(TRAINING) $(PYTHONS) conda trixie)
+real-environments: $(patsubst %,$(REAL)/%/made,$(TRAINING) $(PYTHONS) conda trixie bullseye $(SQLITES))
 	for each in $(TRAINING); do $(REAL)/$$each/bin/python $(PIP_INSTALL) ./api || exit; done
 	for each in $(PYTHONS); do \
 	    $(REAL)/$$each/bin/python $(PIP_INSTALL) --editable '.[test]' || exit; done
@@ -140,5 +141,17 @@ $(REAL)/python-%/made:
 $(REAL)/trixie/made:
 	rm -rf $(@D)
 	mkdir -p $(@D)
-	debootstrap --variant=minbase --include=slurm-wlm trixie $(@D) >/dev/null
+	debootstrap --variant=minbase --include=slurm-wlm,runsc trixie $(@D) >/dev/null
+	touch $@
+
+# Only its systemd is used.
+$(REAL)/bullseye/made:
+	rm -rf $(@D)
+	mkdir -p $(@D)
+	debootstrap --download-only --variant=minbase --include=systemd bullseye $(@D) >/dev/null
+	dpkg --extract $(@D)/var/cache/apt/archives/systemd_*.deb $(@D)/systemd
+	touch $@
+
+$(REAL)/sqlite-%/made:
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge --no-deps sqlite=$*
 	touch $@

@@ -14,6 +14,7 @@ from hypothesis import settings
 from tests.support import nvml
 from tests.support.harness import BIN, ROOT, Neighbour, Tsq, end_descendants
 from tests.support.inbox import Inbox
+from tests.support.logins import LoginHost
 from tests.support.slurm import Cluster
 from tsq.api import link, pipe
 from tsq.linux.process import adopt_orphans
@@ -102,6 +103,10 @@ def tsq(request, tmp_path, monkeypatch, fake_library):
         "TSQ_LEASE_DIR": tmp_path / "leases",
         "LD_LIBRARY_PATH": fake_library,
         "FAKE_NVML": tmp_path / "nvml",
+        # Or a daemon would turn lingering on for whoever runs the tests.
+        "XDG_RUNTIME_DIR": tmp_path,
+        "DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={tmp_path}/no-bus",
+        "DBUS_SESSION_BUS_ADDRESS": f"unix:path={tmp_path}/no-bus",
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
@@ -215,6 +220,14 @@ def share(tsq, public_install, fake_library, monkeypatch):
         return Neighbour("nobody", place, public_install / "tsq")
 
     return make
+
+
+@pytest.fixture
+def login_host(needs, public_install):
+    needs("/lib/systemd/systemd-logind", "/usr/lib/polkit-1/polkitd", "runuser", root=True)
+    host = LoginHost(public_install)
+    yield host
+    host.halt()
 
 
 @pytest.fixture

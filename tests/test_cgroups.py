@@ -11,13 +11,14 @@ HOG = "python3 -c '[bytearray(b\"x\") * 2**20 for _ in range(%d)]'"
 SCRIPT = """
 set -x
 await() { for _ in {1..200}; do eval "$1" && return; sleep 0.5; done; exit 1; }
-tsq daemon start
+# A limit on the daemon, as in a container.
+systemd-run --user --scope --quiet -p MemoryMax=200M tsq daemon start
+tsq add --ram 210M true 2> refused
+tsq daemon restart
 tsq doctor --json > outside
 tsq add -n plain --shell "$SAMPLED; $EVERYTHING"; tsq wait
 tsq daemon stop
 
-# The launcher gives systemd 3 s to answer, so start its bus first, and keep the one CPU free.
-busctl --user list > /dev/null
 systemd-run --user --scope --quiet tsq daemon start
 await 'grep -qs tsq-runners /proc/[0-9]*/cgroup'
 tsq doctor --json > inside
@@ -62,6 +63,7 @@ def test_the_kernel_enforces_ram_and_its_kills_are_named(needs, public_install):
         return next(each["detail"] for each in json.loads(files[name]) if each["topic"] == "memory")
 
     assert ("PSS" in says("outside"), "kernel enforces" in says("inside")) == (True, True)
+    assert "the queue's container or cgroup allows 200M" in files["refused"]
     jobs = {job["name"]: job for job in json.loads(files["jobs"])}
     assert {name: job["cause"] for name, job in jobs.items()} == {
         "plain": "host_oom",

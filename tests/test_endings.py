@@ -253,8 +253,8 @@ def test_usage_covers_the_whole_tree_live_and_at_the_end(tsq):
 def test_a_job_goes_on_when_sampling_fails(tsq):
     source = """
 import psutil, sys
-def broken(self): raise RuntimeError("no /proc/PID/io")
-psutil.Process.io_counters = broken
+def broken(self): raise RuntimeError("no /proc/PID/statm")
+psutil.Process.memory_info = broken
 from tsq.cli.main import main
 sys.exit(main())"""
     gate = tsq.gate()

@@ -114,7 +114,7 @@ def test_install_takes_over_and_uninstall_undoes_it_without_ending_a_job(user):
     assert (alive(earlier), user.property("UnitFileState")) == (False, "enabled")
     user("systemd-analyze", "--user", "verify", "--recursive-errors=no", user.unit)
     assert (user.property("KillMode"), user.property("OOMPolicy")) == ("process", "continue")
-    assert "already serves" in user("tsq", "daemon", "run", status=1).stderr
+    assert "already serves" in user("tsq", "daemon", "run", status=78).stderr
     user.finish_job(gate, job)
 
     gate, job = user.start_job()
@@ -142,8 +142,7 @@ def test_lingering_is_turned_on_or_else_install_needs_force(user, needs):
 
 
 def test_without_systemd_install_says_so_and_tsq_works(tsq):
-    nowhere = {"XDG_RUNTIME_DIR": str(tsq.directory), "DBUS_SESSION_BUS_ADDRESS": None}
-    assert "no systemd" in tsq.refuses("service", "install", env=nowhere)
+    assert "no systemd" in tsq.refuses("service", "install")
     assert tsq.wait(tsq.add("true")).state == "succeeded"
 
 
@@ -154,3 +153,36 @@ def test_in_the_foreground_the_log_suits_the_journal(tsq):
     until(lambda: daemon.stderr.readline() == "job 1 failed: exited with code 3\n")
     daemon.terminate()
     assert daemon.wait(30) == 0
+
+
+def test_each_host_that_shares_the_home_gets_a_unit_of_its_own(user):
+    """All hosts read the same units, so this host's name in one stands in for another host's."""
+    host, units = os.uname().nodename, user.unit.parent
+    user("tsq", "service", "install")
+    user("tsq", "daemon", "stop")
+    user.unit.write_text(user.unit.read_text().replace(f"Host={host}\n", "Host=alpha\n"))
+    user("systemctl", "--user", "daemon-reload")
+    user("systemctl", "--user", "start", "tsq")  # As at a boot.
+    assert user.property("MainPID") == "0"
+    user("tsq", "run", "true")
+    assert "service is on alpha" in user("tsq", "service", "install", status=1).stderr
+
+    shared_queue, user.variables["TSQ_HOME"] = user.variables["TSQ_HOME"], ""
+    user("tsq", "service", "install")
+    daemon = user.json("daemon", "status")["pid"]
+    assert Path(f"/proc/{daemon}/cgroup").read_text().endswith(f"/tsq-{host}.service\n")
+    user("tsq", "service", "uninstall")
+    assert [path.name for path in units.glob("*.service")] == ["tsq.service"]
+
+    user.variables["TSQ_HOME"] = shared_queue
+    user("tsq", "service", "install", "--force")
+    assert [path.name for path in units.rglob("*.service")] == [f"tsq-{host}.service"] * 2
+
+
+def test_the_unit_does_not_restart_for_ever_while_another_daemon_has_its_queue(user):
+    user("tsq", "service", "install")
+    user("tsq", "daemon", "stop")
+    user("setsid", "--fork", "sh", "-c", "exec tsq daemon run >/dev/null 2>&1")
+    until(lambda: user.json("daemon", "status")["running"])
+    user("systemctl", "--user", "start", "tsq", status=1)
+    assert (user.property("ActiveState"), user.property("NRestarts")) == ("failed", "0")

@@ -27,6 +27,7 @@ from tsq.daemon import host_memory, loop, shared
 from tsq.daemon.socket import Message
 from tsq.daemon.wakeups import Wakeups
 from tsq.home import presence
+from tsq.linux import memory_limits
 from tsq.protocol import wire
 from tsq.sharing import leases, notices, postings
 
@@ -237,7 +238,8 @@ class Machine:
         patch.setattr(leases, "user_name", self._user_name)
         memory = SimpleNamespace(available=HOST_MEMORY - nvml.GIB)
         patch.setattr(psutil, "virtual_memory", lambda: memory)
-        for module in (shared, host_memory):
+        patch.setattr(memory_limits, "limits", list)
+        for module in (memory_limits, host_memory):
             patch.setattr(module, "total_memory", lambda: HOST_MEMORY)
         self._stamp_notices(patch)
 

@@ -18,13 +18,13 @@ from tsq.client import daemon
 from tsq.core.errors import TsqError
 from tsq.core.text import count
 from tsq.core.units import GIB, MIB, format_size
-from tsq.home import paths, presence, settings, startup
+from tsq.home import paths, presence, settings, units
 from tsq.home.programs import LAUNCHER
-from tsq.linux import cgroups, files, inheritance
+from tsq.linux import cgroups, files, inheritance, logout, systemd
+from tsq.linux.mounts import network_filesystem
 from tsq.sharing import leases
 from tsq.version import __version__, is_newer
 
-_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.", "9p")
 _AMPLE_DISK = GIB
 _LEAST_DISK = 16 * MIB
 _LAUNCHER_APPEARS_WITHIN = 5  # Seconds.
@@ -132,21 +132,6 @@ def _card(gpu: Gpu) -> Check:
     return Check(f"GPU {name}", "ok", detail, mend)
 
 
-def network_filesystem(path: str) -> str | None:
-    """Return the type of the filesystem that a path is on, if that is a network's."""
-    path = os.path.realpath(path) + "/"
-    mounts = [
-        mount
-        for mount in psutil.disk_partitions(all=True)
-        if path.startswith(mount.mountpoint.rstrip("/") + "/")
-    ]
-    if not mounts:
-        return None
-    # Of several mounts at one place, the last hides the others.
-    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint))
-    return innermost.fstype if innermost.fstype.startswith(_NETWORK_FILESYSTEMS) else None
-
-
 def _disk(home: paths.Home) -> Iterator[Check]:
     free = files.free_bytes(home.path)
     detail = f"{format_size(free)} free"
@@ -186,14 +171,17 @@ def _leases(home: paths.Home) -> Iterator[Check]:
 
 def _lingering(home: paths.Home) -> Iterator[Check]:
     """Check that the queue survives a reboot and a logout."""
-    installed, lingers = startup.has_service(home), service.lingering()
+    installed, lingers = units.service_of(home), systemd.lingering()
+    if presence.daemon_pid(home) and presence.read_status(home).get("ends_at_logout"):
+        mend = f"{logout.mend()}, then run tsq daemon restart"
+        yield Check("logout", "problem", logout.WARNING, mend)
     if not installed and service.has_systemd():
         detail = "not installed, so nothing restarts the queue after a reboot"
         yield Check("service", "warning", detail, "run tsq service install")
     elif not installed:
         yield Check("service", "ok", "there is no systemd here; commands start the daemon")
     elif lingers:
-        yield Check("service", "ok", "installed, and lingering is on")
+        yield Check("service", "ok", f"{installed} is installed, and lingering is on")
     else:
         status: Status = "warning" if lingers is None else "problem"
         word = "unknown" if lingers is None else "off"

@@ -2,17 +2,16 @@
 
 import os
 import re
-import subprocess
 from importlib import resources
 
 from tsq.client import daemon
 from tsq.client.index import read_index
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
-from tsq.home import paths, programs, startup
-from tsq.home.startup import UNIT, systemctl
+from tsq.home import paths, programs, units
+from tsq.home.units import systemctl
 from tsq.index import ownership
-from tsq.linux import files
+from tsq.linux import files, logout, systemd
 
 # A service inherits nothing from the shell. These decide which queue, driver and Slurm it finds.
 _DIRECTORIES = (
@@ -41,35 +40,15 @@ def _environment() -> dict[str, str]:
 
 
 def unit_text() -> str:
-    """Return the packaged unit, with this installation's command and this shell's variables."""
+    """Return the packaged unit, for this host, installation and shell."""
     program, *arguments = programs.command("tsq.daemon")
     lines = [f"ExecStart={_quote(program)} {' '.join(arguments)}"]
     for name, value in _environment().items():
         lines.append("Environment=" + _quote(f"{name}={value}"))
-    template = resources.files(__package__).joinpath(UNIT).read_text(encoding="utf-8")
+    template = resources.files(__package__).joinpath("tsq.service").read_text(encoding="utf-8")
+    template = template.replace("[Unit]\n", f"[Unit]\n{units.condition()}\n")
     # With a function as the replacement, backslashes in it stay as they are.
     return re.sub(r"(?m)^ExecStart=.*$", lambda _: "\n".join(lines), template)
-
-
-def _loginctl(*arguments: str) -> str | None:
-    """Run loginctl and return its output, or None if it fails."""
-    try:
-        done = subprocess.run(
-            ["loginctl", "--no-ask-password", *arguments],
-            capture_output=True,
-            text=True,
-            timeout=30,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout.strip()
-
-
-def lingering() -> bool | None:
-    """Return whether this user's services outlast a logout, or None if logind cannot say."""
-    if _loginctl("list-users") is None:
-        return None
-    return _loginctl("show-user", str(os.getuid()), "--property=Linger", "--value") == "yes"
 
 
 def has_systemd() -> bool:
@@ -80,37 +59,51 @@ def has_systemd() -> bool:
     return True
 
 
+def _turn_lingering_on(force: bool) -> list[str]:
+    """Return a warning if it stays off."""
+    if systemd.lingering() is False:
+        systemd.set_lingering(True)
+    lingers = systemd.lingering()
+    if lingers is None:
+        return ["there is no logind to ask about lingering; without it, logout ends jobs"]
+    if lingers:
+        return []
+    if not force:
+        raise TsqError(
+            f"lingering is off, so logout would end your jobs; {logout.mend()}, or use --force"
+        )
+    return [f"lingering is off, so logout will end your jobs; {logout.mend()}"]
+
+
+def _remove_unit(path: str) -> None:
+    systemctl("disable", "--now", os.path.basename(path))
+    files.remove(path)
+
+
 def install(home: paths.Home, force: bool) -> list[str]:
     """Install the service and turn lingering on, and return any warnings."""
     if not has_systemd():
         raise TsqError("no systemd user manager is running here; tsq works without a service")
-    unit = startup.unit_path()
-    if os.path.exists(unit) and not startup.has_service(home) and not force:
+    earlier = files.read_json(home.service_marker) or {}
+    unit = earlier["unit"] if units.service_of(home) else units.path_for_this_host()
+    if os.path.exists(unit) and not units.service_of(home) and not force:
         raise TsqError(f"{unit} exists, and is not this queue's; uninstall it, or use --force")
+    other_host = units.other_host_of(earlier["unit"]) if earlier else None
+    if other_host and not force:
+        raise TsqError(f"this queue's service is on {other_host}; uninstall it, or use --force")
     home.create()
     ownership.check(home)
     daemon.refuse_a_newer_daemon(home)
-    lingered = lingering()
-    if lingered is False:
-        _loginctl("enable-linger", str(os.getuid()))  # Outside a session it needs the uid.
-    warnings = []
-    mend = f"ask for: sudo loginctl enable-linger {os.getuid()}"
-    if lingered is None:
-        warnings.append("there is no logind to ask about lingering; without it, logout ends jobs")
-    elif not lingering():
-        if not force:
-            raise TsqError(
-                f"lingering is off, so logout would end your jobs; {mend}, or use --force"
-            )
-        warnings.append(f"lingering is off, so logout will end your jobs; {mend}")
-    earlier = files.read_json(home.service_marker) or {}
+    turned_on = earlier.get("turned_lingering_on") or systemd.lingering() is False
+    warnings = _turn_lingering_on(force)
+    if other_host:
+        _remove_unit(earlier["unit"])
     os.makedirs(os.path.dirname(unit), exist_ok=True)
     with open(unit, "w", encoding="utf-8") as file:
         file.write(unit_text())
     systemctl("daemon-reload")
-    systemctl("enable", UNIT)
+    systemctl("enable", os.path.basename(unit))
     # From here on, anyone who starts the daemon does so through systemd.
-    turned_on = earlier.get("turned_lingering_on") or lingered is False
     files.write_json(home.service_marker, {"unit": unit, "turned_lingering_on": turned_on})
     daemon.restart(home)
     return warnings
@@ -118,19 +111,18 @@ def install(home: paths.Home, force: bool) -> list[str]:
 
 def uninstall(home: paths.Home) -> list[str]:
     """Remove the service, turn lingering off if tsq turned it on, and return any warnings."""
-    if not startup.has_service(home):
-        raise TsqError("this queue has no service installed")
+    if not units.service_of(home):
+        raise TsqError("this queue has no service installed on this host")
     marker = files.read_json(home.service_marker)
-    systemctl("disable", "--now", UNIT)
-    files.remove(marker["unit"])
+    _remove_unit(marker["unit"])
     files.remove(home.service_marker)
     files.remove(home.stop_marker)
     systemctl("daemon-reload")
     daemon.revive(home)
     with read_index(home) as index:
-        jobs_run = bool(index.running())
-    if marker["turned_lingering_on"] and jobs_run:
-        return ["lingering stays on for the running jobs; later, run loginctl disable-linger"]
+        has_work = index.has_work()
+    if marker["turned_lingering_on"] and has_work:
+        return ["lingering stays on for the unfinished jobs; later, run loginctl disable-linger"]
     if marker["turned_lingering_on"]:
-        _loginctl("disable-linger", str(os.getuid()))
+        systemd.set_lingering(False)
     return []

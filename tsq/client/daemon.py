@@ -28,6 +28,7 @@ def revive(home: Home, *, even_if_stopped: bool = False) -> None:
 
 def status(home: Home) -> dict[str, Any]:
     """Return the fields of `tsq daemon status --json`."""
+    presence.refuse_another_machines(home)
     pid = presence.daemon_pid(home)
     said = presence.read_status(home) if pid is not None else {}
     return {
@@ -47,16 +48,16 @@ def start(home: Home) -> None:
 
 def stop(home: Home) -> None:
     from tsq.client import daemon_process
-    from tsq.home import startup
+    from tsq.home import units
     from tsq.index import ownership
 
     ownership.check(home)
     if os.path.isdir(home.path):
         presence.mark_stopped(home)
-    if startup.has_service(home):
-        startup.systemctl("stop", startup.UNIT)
-    if (pid := daemon_process.local_pid(home)) is not None:
-        daemon_process.end_daemon(home, pid)
+    if unit := units.service_of(home):
+        units.systemctl("stop", unit)
+    if pid := presence.local_pid(home):
+        daemon_process.end_daemon(pid)
 
 
 def refuse_a_newer_daemon(home: Home) -> None:

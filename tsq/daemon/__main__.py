@@ -3,12 +3,11 @@
 With `--detach` it forks, and lets go of its starter's stderr once it is ready.
 """
 
-import json
 import os
 import sys
 
 from tsq.core.errors import TsqError
-from tsq.core.units import KIB, MIB
+from tsq.core.units import MIB
 from tsq.home import presence, programs
 from tsq.home.paths import Home
 from tsq.index import ownership
@@ -17,7 +16,6 @@ from tsq.linux import process
 # The unit file tells systemd that starting again will not help after this exit code.
 _REFUSED = 78
 _LOG_BYTES = MIB
-_MOST_STATUS_BYTES = 64 * KIB
 _LONGEST_REFUSAL = 500
 _STDERR = 2
 
@@ -40,11 +38,11 @@ def _open_log(home: Home, to_file: bool) -> None:
 def _serve(home: Home, lock: int, detached: bool) -> None:
     # Imported only by the one daemon that got the lock, of the many that may have been started.
     from tsq.daemon.loop import Daemon
-    from tsq.linux import inheritance
+    from tsq.linux import inheritance, logout
 
     inheritance.undo_restrictions()
     _open_log(home, to_file=detached)
-    daemon = Daemon(home, lock)
+    daemon = Daemon(home, lock, ends_at_logout=detached and not logout.outlast())
     if detached:
         # The starter reads stderr to its end, so this tells it that the daemon is ready.
         log_file = os.open(home.daemon_log, os.O_WRONLY | os.O_APPEND)
@@ -56,15 +54,6 @@ def _serve(home: Home, lock: int, detached: bool) -> None:
         raise
 
 
-def _record_refusal(lock: int, refusal: str) -> None:
-    """Leave in the lock file why the daemon gave up, for the next client to show."""
-    try:
-        status = json.loads(os.pread(lock, _MOST_STATUS_BYTES, 0))
-    except ValueError:
-        status = {}
-    presence.write_status(lock, status | {"trouble": None, "refusal": refusal[:_LONGEST_REFUSAL]})
-
-
 def _report_failure(error: Exception, lock: int | None) -> int:
     """Say why the daemon cannot go on, and return its exit code."""
     why = str(error)
@@ -73,8 +62,9 @@ def _report_failure(error: Exception, lock: int | None) -> int:
         why = f"the daemon failed: {error!r}"
     print(f"tsq: {why}", file=sys.stderr)
     if lock is None:
-        return 1
-    _record_refusal(lock, why)
+        return _REFUSED if isinstance(error, presence.InUse) else 1
+    # For the next client to show.
+    presence.update_status(lock, {"trouble": None, "refusal": why[:_LONGEST_REFUSAL]})
     return _REFUSED if isinstance(error, TsqError) else 1
 
 
@@ -93,7 +83,7 @@ def main() -> int:
         if lock is None:
             if detached:
                 return 0
-            raise TsqError(f"a daemon already serves {home.path}; see tsq daemon status")
+            raise presence.InUse(f"a daemon already serves {home.path}; see tsq daemon status")
         os.chdir("/")
         process.set_name("tsq-daemon")
         _serve(home, lock, detached)

@@ -56,6 +56,7 @@ class Shared:
         self.settings = Settings()
         self.settings_error: str | None = None
         self.is_retiring = False
+        self.ends_at_logout = False
         self._most_memory, self._most_memory_at = 0, -math.inf
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []

@@ -5,44 +5,18 @@ import subprocess
 import time
 
 from tsq.core.errors import TsqError
-from tsq.home import paths, presence, programs
+from tsq.home import presence, programs, units
 from tsq.home.paths import Home
-from tsq.linux import files
 
-UNIT = "tsq.service"
 _SECONDS_TO_START = 30
 _LONGEST_MIGRATION = 600
-
-
-def unit_path() -> str:
-    return f"{paths.config_root()}/systemd/user/{UNIT}"
-
-
-def has_service(home: Home) -> bool:
-    marker = files.read_json(home.service_marker)
-    return bool(marker) and os.path.exists(marker["unit"])
-
-
-def systemctl(*arguments: str) -> str:
-    # cron sets no XDG_RUNTIME_DIR, and systemctl finds the user's manager by it.
-    env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
-    words = ["systemctl", "--user", *arguments]
-    try:
-        done = subprocess.run(
-            words, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise TsqError(f"{' '.join(words)} failed: {error}") from None
-    if done.returncode:
-        raise TsqError(f"{' '.join(words)} failed: {' '.join(done.stderr.split())}")
-    return done.stdout.strip()
 
 
 def start_daemon(home: Home) -> None:
     """Return once a daemon has the queue. Any number of processes may call this at once."""
     home.create()
-    if has_service(home):
-        _start_service(home)
+    if unit := units.service_of(home):
+        _start_service(home, unit)
     else:
         _start_directly(home)
 
@@ -54,8 +28,8 @@ def _leave_to_a_child() -> None:
 
 def start_as_an_orphan(home: Home) -> None:
     """Have a daemon started by a process that is no child of this one, and do not wait for it."""
-    if has_service(home):
-        systemctl("start", "--no-block", UNIT)
+    if unit := units.service_of(home):
+        units.systemctl("start", "--no-block", unit)
         return
     subprocess.run(
         programs.command("tsq.daemon", "--detach"),
@@ -68,9 +42,9 @@ def start_as_an_orphan(home: Home) -> None:
     )
 
 
-def _start_service(home: Home) -> None:
+def _start_service(home: Home, unit: str) -> None:
     try:
-        systemctl("start", UNIT)
+        units.systemctl("start", unit)
     except TsqError as error:
         raise TsqError(presence.read_status(home).get("refusal") or str(error)) from None
 

@@ -4,9 +4,12 @@ import os
 import sqlite3
 
 from tsq.core.errors import TsqError
+from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index import schema
 from tsq.index.opening import open_to_read
+
+_OLDEST_SQLITE = 3, 25
 
 
 class DamagedIndex(TsqError):
@@ -14,7 +17,29 @@ class DamagedIndex(TsqError):
         super().__init__(f"{home.index} is damaged ({what}); run tsq doctor --repair")
 
 
+def unfit_sqlite() -> TsqError | None:
+    """Return the error to show if this Python's SQLite lacks what tsq needs."""
+    lacks = None
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        lacks = f"is older than {'.'.join(map(str, _OLDEST_SQLITE))}"
+    else:
+        connection = sqlite3.connect(":memory:")
+        try:
+            connection.execute("SELECT * FROM json_each('[]')")
+        except sqlite3.OperationalError:
+            lacks = "was built without JSON"
+        connection.close()
+    mend = "install tsq in another Python, such as uv's or conda's"
+    return (
+        TsqError(f"this Python's SQLite {sqlite3.sqlite_version} {lacks}; {mend}")
+        if lacks
+        else None
+    )
+
+
 def translate(home: Home, error: Exception) -> TsqError:
+    if unfit := unfit_sqlite():
+        return unfit
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or str(error).startswith("no such"):
         return DamagedIndex(home, error)
@@ -39,6 +64,7 @@ def connect(home: Home) -> tuple[sqlite3.Connection, int]:
 
     A queue that has no index yet gets an empty one in memory.
     """
+    presence.refuse_another_machines(home)
     # The daemon makes `jobs` after the index, so it is looked for first.
     was_in_use = os.path.exists(home.jobs)
     found = 0

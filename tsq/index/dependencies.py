@@ -32,7 +32,7 @@ _REFRESH = f"""
     UPDATE jobs SET
         blocked = EXISTS (SELECT 1 {_ITS_GATES} AND status != 'met'),
         skip_reason = (SELECT min(reason) {_ITS_GATES}),
-        ready_at = ?2
+        ready_at = ?
     WHERE +{IS_WAITING} AND id IN {LISTED}
 """
 
@@ -163,7 +163,7 @@ class Dependencies:
     def refresh(self, ids: Sequence[int]) -> None:
         """Work out from their gates whether these jobs are blocked, or are to be skipped."""
         if ids:
-            self._run(_REFRESH, (json.dumps(list(ids)), time.time()))
+            self._run(_REFRESH, (time.time(), json.dumps(list(ids))))
 
     def recheck(self, ids: Sequence[int]) -> None:
         """Refresh jobs that have just come back to the queue, passing over those with no gate."""

@@ -39,7 +39,7 @@ class Graph:
         A gate is read once for all the jobs behind it. So this is only for a reader, whose index
         stands still, and the list must not be changed.
         """
-        sql = f"SELECT gate FROM {_GATES_OF_JOBS} WHERE job = ?1 AND kind = coalesce(?2, kind)"
+        sql = f"SELECT gate FROM {_GATES_OF_JOBS} WHERE job = ? AND kind = coalesce(?, kind)"
         lists = [self._parents_in(gate, only_open) for gate in self._column(sql, job, kind)]
         lists = [parents for parents in lists if parents]
         if len(lists) == 1:
@@ -66,7 +66,7 @@ class Graph:
             SELECT job, parent, kind, gate_parents.reason FROM (
                 SELECT min(job) AS job, gate, kind FROM {_GATES_OF_JOBS}
                 CROSS JOIN jobs ON jobs.id = job
-                WHERE job IN {LISTED} AND status = 'failed' AND (?2 OR state != 'succeeded')
+                WHERE job IN {LISTED} AND status = 'failed' AND (? OR state != 'succeeded')
                 GROUP BY gate
             ) CROSS JOIN gate_parents USING (gate)
             WHERE status = 'failed' ORDER BY job, parent

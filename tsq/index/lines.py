@@ -70,7 +70,8 @@ class Lines:
         sql = f"SELECT id, batch, task {_READY} AND need = ?"
         for job, batch, task in self._run(sql, (key,)).fetchall():
             need = Need.of(rows.load(Task, task) or UNREADABLE, batch)
-            self._run("UPDATE jobs SET need = ?1 WHERE id = ?2 AND need != ?1", (need.key, job))
+            if need.key != key:
+                self._run("UPDATE jobs SET need = ? WHERE id = ?", (need.key, job))
 
     def _note_head(self, key: str) -> None:
         """Note which job is first in this line. If the key is damaged, mend that instead."""

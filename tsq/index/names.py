@@ -28,12 +28,12 @@ class Names:
         return [row[0] for row in self._run(sql, values)]
 
     def _jobs(self, condition: str, *values: object, own_only: bool = False) -> list[int]:
-        """Return the jobs with a name for which this SQL, such as `= ?1`, holds."""
+        """Return the jobs with a name for which this SQL, such as `= ?`, holds."""
         queries = [
             f"SELECT id FROM {table} WHERE {column} {condition}"
             for table, column in (_OWN_COLUMNS if own_only else _COLUMNS)
         ]
-        return sorted(self._column(" UNION ".join(queries), *values))
+        return sorted(self._column(" UNION ".join(queries), *values * len(queries)))
 
     def latest_batch(self, name: str, before: float = float("inf")) -> float | None:
         """Return the batch of the latest add that used this name, if any did."""
@@ -53,21 +53,21 @@ class Names:
             return []
         sql = "SELECT batch FROM rounds WHERE name = ? AND first = ?"
         batches = [latest, *self._column(sql, name, self._round_of(name, latest))]
-        in_round = "= ?1 AND batch IN (SELECT value FROM json_each(?2))"
+        in_round = "= ? AND batch IN (SELECT value FROM json_each(?))"
         return self._jobs(in_round, name, json.dumps(batches))
 
     def batches_that_reused(self, name: str, job: int) -> list[float]:
         return self._column("SELECT batch FROM reused WHERE id = ? AND name = ?", job, name)
 
     def every_round(self, name: str, *, own_only: bool = False) -> list[int]:
-        return self._jobs("= ?1", name, own_only=own_only)
+        return self._jobs("= ?", name, own_only=own_only)
 
     def like(self, pattern: str, *, own_only: bool = False) -> list[int]:
         """Return the jobs with a name that matches a pattern, in which only `*` is special."""
         if "*" not in pattern or len(pattern) > _LONGEST_PATTERN:
             return []
         glob = pattern.replace("[", "[[]").replace("?", "[?]")
-        return self._jobs("GLOB ?1", glob, own_only=own_only)
+        return self._jobs("GLOB ?", glob, own_only=own_only)
 
     def unfinished_in_round(self, name: str, batch: float) -> Iterator[int]:
         """Yield the jobs of this batch's round that have yet to end, and are not to be skipped."""
@@ -88,15 +88,15 @@ class Names:
     def shared_with_earlier(self, ids: range) -> list[str]:
         """Return those of these new jobs' names that an earlier add has used."""
         is_used = " OR ".join(
-            f"EXISTS (SELECT 1 FROM {table} WHERE {column} = new.name AND batch < ?1)"
+            f"EXISTS (SELECT 1 FROM {table} WHERE {column} = new.name AND batch < :first)"
             for table, column in _COLUMNS
         )
         sql = f"""
             SELECT name FROM (
-                SELECT DISTINCT +name AS name FROM jobs WHERE id >= ?1 AND id < ?2
+                SELECT DISTINCT +name AS name FROM jobs WHERE id >= :first AND id < :stop
             ) AS new WHERE {is_used}
         """
-        return self._column(sql, ids.start, ids.stop)
+        return [name for (name,) in self._run(sql, {"first": ids.start, "stop": ids.stop})]
 
     # The rest change the index.
 

@@ -61,7 +61,7 @@ def _has_had_a_daemon(home: Home) -> bool:
     if _holds_attempts(home.jobs):
         return True
     status = presence.read_status(home)
-    return "next_id" in status or "refusal" in status
+    return not status.keys().isdisjoint(("process", "next_id", "refusal"))
 
 
 def _tests_before_a_first_daemon(home: Home, index_has_tables: bool) -> dict[str, _Test]:
@@ -119,9 +119,10 @@ def find_clash(home: Home) -> TsqError | None:
 
 
 def check(home: Home) -> None:
-    """Refuse a directory in which something is not tsq's.
+    """Refuse a directory in which something is not tsq's, or which another machine is using.
 
     The holder of the daemon's lock must not call this: reading the status would let the lock go.
     """
+    presence.refuse_another_machines(home)
     if clash := find_clash(home):
         raise clash

@@ -18,7 +18,7 @@ IS_WAITING = "state IN ('queued', 'held')"
 IS_UNFINISHED = "state IN ('queued', 'held', 'running')"
 
 # The ids in the first value, a JSON array; and their jobs, looked up by those and no other index.
-LISTED = "(SELECT value FROM json_each(?1))"
+LISTED = "(SELECT value FROM json_each(?))"
 GIVEN = f"{LISTED} CROSS JOIN jobs NOT INDEXED ON jobs.id = value"
 HAS_SNAPSHOT = "snapshot IS NOT NULL"
 

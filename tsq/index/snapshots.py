@@ -41,7 +41,7 @@ class SnapshotUses:
     def unused(self, names: Iterable[str]) -> list[str]:
         """Return those of these snapshots that no job uses."""
         sql = (
-            "SELECT 1 FROM snapshot_uses WHERE snapshot = ?1 "
-            "UNION ALL SELECT 1 FROM jobs WHERE snapshot = ?1 LIMIT 1"
+            "SELECT 1 FROM snapshot_uses WHERE snapshot = ? "
+            "UNION ALL SELECT 1 FROM jobs WHERE snapshot = ? LIMIT 1"
         )
-        return sorted(name for name in names if not self._run(sql, (name,)).fetchone())
+        return sorted(name for name in names if not self._run(sql, (name, name)).fetchone())

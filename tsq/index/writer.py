@@ -18,7 +18,7 @@ from tsq.core.text import inert
 from tsq.core.units import MIB, format_size
 from tsq.home.paths import Home
 from tsq.index import likeness, rows, schema
-from tsq.index.access import check_format, translate
+from tsq.index.access import check_format, translate, unfit_sqlite
 from tsq.index.dependencies import Dependencies
 from tsq.index.facts import Fact, Value
 from tsq.index.gpu_time import GpuTime
@@ -73,6 +73,8 @@ class Writer(Reader):
         `path` is that of a new index, for a repair. `while_busy` is called now and then during
         long work, such as a migration.
         """
+        if unfit := unfit_sqlite():
+            raise unfit
         was_in_use = path is None and os.path.exists(home.jobs)
         if was_in_use and not os.path.exists(home.index):
             check_format(home, 0, was_in_use)
@@ -242,8 +244,8 @@ class Writer(Reader):
         return contexts
 
     def add_events(self, ids: Sequence[int], text: str) -> None:
-        sql = f"INSERT INTO events SELECT value, ?2, ?3 FROM {LISTED}"
-        self._run(sql, json.dumps(ids), time.time(), inert(text))
+        sql = f"INSERT INTO events SELECT value, ?, ? FROM {LISTED}"
+        self._run(sql, time.time(), inert(text), json.dumps(ids))
 
     def add_event(self, job: int, text: str, *, once: bool = False) -> bool:
         if once and self._column(
@@ -282,7 +284,7 @@ class Writer(Reader):
     def forget_failures(self, ids: Sequence[int], batch: int | None) -> None:
         """Stop counting the failures of these jobs, and those of the whole `batch` if given."""
         self._run(
-            f"DELETE FROM failures WHERE job IN {LISTED} OR batch = ?2", json.dumps(ids), batch
+            f"DELETE FROM failures WHERE job IN {LISTED} OR batch = ?", json.dumps(ids), batch
         )
 
     def uses_context(self, name: str) -> bool:
@@ -305,7 +307,7 @@ class Writer(Reader):
         sql = "SELECT min(not_before) FROM jobs WHERE not_before IS NOT NULL"
         if (first := self._value(sql)) is not None and first <= now:
             self._run(
-                "UPDATE jobs SET not_before = NULL, ready_at = ?1 WHERE not_before <= ?1", now
+                "UPDATE jobs SET not_before = NULL, ready_at = ? WHERE not_before <= ?", now, now
             )
             first = self._value(sql)
         return None if first is None else float(first)

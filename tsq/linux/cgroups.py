@@ -2,34 +2,21 @@
 
 import contextlib
 import os
-import subprocess
-import time
 from collections.abc import Iterable
 
+from tsq.linux import systemd
 from tsq.linux.machine import counter
 
 _ROOT = "/sys/fs/cgroup"
 # The cgroup inside the scope that holds the launcher and the runners themselves.
 _RUNNERS = "tsq-runners"
-_SYSTEMD_SECONDS = 3
-_SECONDS_BETWEEN_LOOKS = 0.005
 # Written to `cgroup.procs`, this stands for the process that writes it.
 _THIS_PROCESS = 0
-_NO_TASK_LIMIT = 2**64 - 1
-
-
-def _cgroup_of(pid: int) -> str:
-    """Return the process's path in the version 2 hierarchy, or "" if it has none."""
-    with open(f"/proc/{pid}/cgroup") as file:
-        for line in file:
-            if line.startswith("0::"):
-                return line.removeprefix("0::").rstrip("\n")
-    return ""
 
 
 def is_in_a_scope(pid: int) -> bool:
     """Return whether the process is in a scope of tsq's, and that scope can limit memory."""
-    cgroup = _cgroup_of(pid)
+    cgroup = systemd.cgroup_of(pid)
     return cgroup.endswith(f"/{_RUNNERS}") and _controls_memory(cgroup)
 
 
@@ -43,62 +30,14 @@ def _write(path: str, value: object) -> None:
         file.write(str(value))
 
 
-def _ask_systemd(*argv: str) -> str:
-    """Run one of systemd's commands and return its output. Raise if it fails or is slow."""
-    env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
-    done = subprocess.run(
-        argv,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_SYSTEMD_SECONDS,
-        check=True,
-    )
-    return os.fsdecode(done.stdout).strip()
-
-
 def _may_move(manager: str) -> bool:
     """Return whether jobs are no worse off under the user's systemd, whose cgroup is `manager`.
 
     Without lingering, logout ends that systemd, and with it jobs that would have outlived the
     logout. A process that is under it already has nothing to lose.
     """
-    if _cgroup_of(os.getpid()).startswith(f"{manager}/"):
-        return True
-    lingers = _ask_systemd(
-        "loginctl", "show-user", str(os.getuid()), "--property=Linger", "--value"
-    )
-    return lingers == "yes"
-
-
-def _ask_for_scope(unit: str, pid: int) -> None:
-    """Ask the user's systemd to make a delegated scope, and to move the process into it."""
-    properties = [  # Each is a name, a D-Bus type and a value.
-        f"PIDs au 1 {pid}",
-        "Delegate b true",
-        "OOMPolicy s continue",
-        "CollectMode s inactive-or-failed",
-        f"TasksMax t {_NO_TASK_LIMIT}",
-    ]
-    _ask_systemd(
-        *("busctl", "--user", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"),
-        *("org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"),
-        unit,
-        "fail",  # What to do if this conflicts with another request.
-        str(len(properties)),
-        *" ".join(properties).split(),
-        "0",  # The number of further units.
-    )
-
-
-def _wait_until_moved(unit: str, pid: int) -> str | None:
-    """Return the scope's path once systemd has moved the process there, or None if it is slow."""
-    give_up_at = time.monotonic() + _SYSTEMD_SECONDS
-    while not (cgroup := _cgroup_of(pid)).endswith(unit):
-        if time.monotonic() > give_up_at:
-            return None
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    return _ROOT + cgroup
+    is_under_it = systemd.cgroup_of(os.getpid()).startswith(f"{manager}/")
+    return is_under_it or bool(systemd.lingering())
 
 
 def enter_scope() -> str | None:
@@ -109,16 +48,13 @@ def enter_scope() -> str | None:
     """
     if not os.path.exists(f"{_ROOT}/cgroup.controllers"):
         return None
-    pid = os.getpid()
-    unit = f"tsq-jobs-{pid}-{os.urandom(4).hex()}.scope"
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        manager = _ask_systemd("systemctl", "--user", "show", "--property=ControlGroup", "--value")
-        if not (_controls_memory(manager) and _may_move(manager)):
+    manager = systemd.manager_property("ControlGroup")
+    with contextlib.suppress(OSError):
+        if manager is None or not (_controls_memory(manager) and _may_move(manager)):
             return None
-        _ask_for_scope(unit, pid)
-        scope = _wait_until_moved(unit, pid)
-        if scope is None:
+        if (cgroup := systemd.enter_scope("tsq-jobs", delegated=True)) is None:
             return None
+        scope = _ROOT + cgroup
         # A cgroup cannot both hold processes and hand a controller down, so move one level down.
         os.mkdir(f"{scope}/{_RUNNERS}")
         _write(f"{scope}/{_RUNNERS}/cgroup.procs", _THIS_PROCESS)

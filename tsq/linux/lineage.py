@@ -23,6 +23,11 @@ def _boot() -> str:
         return file.read(8).decode()
 
 
+def name_of(pid: int) -> str | None:
+    status = _status(pid)
+    return f"{pid}.{status[_START_TIME]}.{_boot()}" if status else None
+
+
 def of_this_process() -> list[str]:
     """Return this process and its ancestors, nearest first, as far as they are in its terminal.
 
@@ -41,5 +46,4 @@ def of_this_process() -> list[str]:
 
 def is_alive(process: str) -> bool:
     pid = process.partition(".")[0]
-    status = _status(int(pid)) if pid.isdecimal() else None
-    return status is not None and process == f"{pid}.{status[_START_TIME]}.{_boot()}"
+    return pid.isdecimal() and process == name_of(int(pid))

@@ -31,7 +31,7 @@ from tsq.home import contexts
 from tsq.index import facts
 from tsq.index.bases import bases_for
 from tsq.index.dependencies import standing_of
-from tsq.linux import inheritance
+from tsq.linux import inheritance, logout
 from tsq.protocol.messages import Add, Added, FileLines, Missing
 
 # How long a queue's first add may wait to learn whether the machine has GPUs.
@@ -238,6 +238,8 @@ def _advice_on_the_machine(
         limits = {name: soft for name, (soft, _) in submitter.rlimits.items()}
         if restrictions := ", ".join(inheritance.restrictions(os.getpid(), request.pid, limits)):
             notes.append(f"the job will inherit {restrictions} from the daemon; {inheritance.MEND}")
+        if parts.shared.ends_at_logout:
+            notes.append(f"{logout.WARNING}; {logout.mend()}, then run tsq daemon restart")
     return notes
 
 
