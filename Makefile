@@ -10,8 +10,8 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
 SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
-SLOW += logout making_room manual neighbours people pipelines saving sbatch servers slurm storage_faults systemd
-SLOW += top ts upgrade
+SLOW += logout making_room manual mig neighbours people pipelines saving sbatch
+SLOW += servers shared_home slurm storage_faults systemd top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)
 

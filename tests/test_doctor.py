@@ -35,7 +35,7 @@ def test_a_queue_on_a_network_filesystem_is_pointed_out(tsq):
     # No test can mount NFS, so this process is shown a mount table that has one.
     source = f"""
 import collections, psutil, sys
-Mount = collections.namedtuple("Mount", "mountpoint fstype")
+Mount = collections.namedtuple("Mount", "mountpoint fstype opts", defaults=["rw"])
 psutil.disk_partitions = lambda all: [Mount("/", "ext4"), Mount({str(tsq.home)!r}, "nfs4")]
 from tsq.cli.main import main
 sys.exit(main())"""

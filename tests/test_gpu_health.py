@@ -9,6 +9,7 @@ import pytest
 from tests.conftest import QUICK_GPU_SETTINGS
 from tests.support import nvml
 from tests.support.harness import alive, until
+from tsq.linux.machine import lacks_an_nvidia_card
 
 SHOW_CARDS = "echo $CUDA_VISIBLE_DEVICES"
 
@@ -77,7 +78,7 @@ def test_a_fault_on_one_card_costs_only_that_card(tsq, make_gpus, fault, state):
 @pytest.mark.parametrize(
     ("fault", "text"),
     [
-        ({"init_error": 9}, "Driver Not Loaded"),
+        ({"init_error": 9}, "NVIDIA card" if lacks_an_nvidia_card() else "Driver Not Loaded"),
         ({"init_error": 12}, "no NVIDIA driver"),
         ({"init_error": 18}, "the driver was upgraded"),
         ({"init_error": 999}, "in a container"),

@@ -26,7 +26,7 @@ def test_what_makes_a_card_busy(tsq, make_gpus):
     gpus.set(6, compute_mode=2)
     gpus.set(7, mig=1, memory_error=4)
     found = tsq.json("gpus")
-    expected = ["busy", "free", "busy", "busy", "free", "busy", "disabled", "disabled"]
+    expected = ["busy", "free", "busy", "busy", "free", "busy", "disabled", "partitioned"]
     assert [gpu["state"] for gpu in found] == expected
     assert (
         found[0]["reason"] == f"used by pid {me} ({getpass.getuser()}, {psutil.Process().name()})"

@@ -40,8 +40,9 @@ pytestmark = pytest.mark.xdist_group("hardware")
 
 def test_the_cards_are_those_that_nvidia_smi_lists(tsq, real_uuids):
     gpus = until(lambda: [gpu for gpu in tsq.queue.gpus() if gpu.state != "unknown"])
+    gpus = [gpu for gpu in gpus if gpu.instance is None]
     assert [gpu.uuid for gpu in gpus] == real_uuids
-    assert {gpu.state for gpu in gpus} <= {"free", "busy"}
+    assert {gpu.state for gpu in gpus} <= {"free", "busy", "partitioned"}
 
 
 @pytest.mark.parametrize("export", ["index", "uuid"])
@@ -53,6 +54,16 @@ def test_cuda_opens_the_leased_card_and_a_kill_frees_it(tsq, real_uuids, export)
     assert tsq.queue.gpus()[job.gpus[0]].jobs == [1]
     tsq("kill", 1)
     until(lambda: tsq.queue.gpus()[job.gpus[0]].state == "free")
+
+
+def test_each_mig_instance_takes_a_job(tsq, real_uuids):
+    instances = [gpu for gpu in tsq.queue.gpus() if gpu.instance is not None]
+    if not instances:
+        pytest.skip("needs a card in MIG mode")
+    for number, instance in enumerate(instances, 1):
+        tsq.prints(tsq.python(CUDA_PROGRAM, "-G", 1, "--gpu-ids", instance.number), "GPU-")
+        until(lambda: (tsq.job(number).usage["peak_vram"] or 0) >= 512 << 20)  # noqa: B023
+        assert tsq.job(number).gpu_uuids == [instance.uuid]
 
 
 def test_the_doctor_finds_that_cuda_works(tsq, real_uuids):

@@ -76,6 +76,30 @@ def test_each_fault_is_named_with_a_mend_that_works(tsq, make_gpus):
     assert tsq.wait(1).state == "succeeded"
 
 
+def test_a_failed_remap_stays_overruled(tsq, make_gpus):
+    make_gpus(1).set(0, remap_failed=1)
+    assert tsq.queue.gpus()[0].state == "quarantined"
+    tsq("gpus", "enable", 0)
+    tsq("daemon", "restart")
+    assert tsq.wait(tsq.add("-G", 1, "true")).state == "succeeded"
+    assert tsq.queue.gpus()[0].state == "free"
+
+
+@pytest.mark.parametrize(("kind", "is_a_card"), [("0x030200", True), ("0x040300", False)])
+def test_a_drivers_library_without_a_card_is_no_reason_to_wait(
+    tsq, make_gpus, needs, kind, is_a_card
+):
+    """The classes are PCI's for a 3D controller and for audio."""
+    needs("unshare", root=True)
+    make_gpus(0).set(init_error=9)
+    line = f"""mount -t tmpfs none /sys/bus; mkdir -p /sys/bus/pci/devices/0000:01:00.0
+    cd /sys/bus/pci/devices/*; echo 0x10de > vendor; echo {kind} > class; tsq daemon start"""
+    subprocess.run(["unshare", "--mount", "sh", "-ec", line], check=True)
+    said = tsq("add", "-G", 1, "true", status=0 if is_a_card else 1).stderr
+    assert ("the job will wait" if is_a_card else "there is no NVIDIA card; use -G 0") in said
+    tsq("doctor", status=1 if is_a_card else 0)
+
+
 def test_a_host_with_only_amd_cards_hides_none_from_its_jobs(tsq, needs):
     needs("unshare", root=True)
     line = "mount -t tmpfs none /sys/class; mkdir /sys/class/kfd; tsq daemon start"

@@ -7,6 +7,7 @@ this machine cannot show that, and what it saw.
 import contextlib
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import pynvml
 from tsq.core.gpu.cards import labelled_size
 from tsq.core.units import GIB, MIB
 from tsq.linux.machine import seconds_asleep
+from tsq.probe.calls import optional
 from tsq.probe.nvml import Session
 from tsq.sharing import canary
 
@@ -43,7 +45,11 @@ def scan():
 
 
 def well():
-    return [card for card in scan() if not (card.problem or card.mig)]
+    return [card for card in scan() if not (card.problem or card.mig or card.parent)]
+
+
+def instances():
+    return [card for card in scan() if card.parent]
 
 
 def timed(function):
@@ -148,6 +154,46 @@ def _():
 def _():
     rates = [card.utilization for card in well()]
     return all(each is None or each < 2 for each in rates), rates
+
+
+@check("MIG instances are those that nvidia-smi lists, with their profiles and memory")
+def _():
+    if not (found := instances()):
+        return None, "no card is partitioned"
+    listed = subprocess.check_output(["nvidia-smi", "-L"], text=True)
+    seen = [(each.instance, each.name, each.memory_total) for each in found]
+    holds = all(
+        re.search(rf"Device +{each.instance}: \(UUID: {each.uuid}\)", listed)
+        and each.name.rpartition("MIG ")[2] in listed
+        and each.memory_total
+        for each in found
+    )
+    return bool(holds), f"{seen} for uid {os.getuid()}"
+
+
+@check("CUDA opens an instance by its UUID, and NVML lists the process on that one alone")
+def _():
+    if not (found := instances()):
+        return None, "no card is partitioned"
+    last = found[-1]
+    with holding(last.uuid) as (pid, *_):
+        on = [card.uuid for card in instances() if pid in [each.pid for each in card.processes]]
+    verdict = try_card(last.uuid)
+    return (on, verdict.verdict) == ([last.uuid], "passed"), (on, verdict.reason)
+
+
+@check("An instance gives no utilisation")
+def _():
+    rates = [card.utilization for card in instances()]
+    return all(each is None for each in rates) if rates else None, rates
+
+
+@check("Only a card whose memory Linux manages, such as a GH200, is a NUMA node")
+def _():
+    handles = [pynvml.nvmlDeviceGetHandleByIndex(card.index) for card in well()]
+    nodes = [optional(pynvml.nvmlDeviceGetNumaNodeId, handle) for handle in handles]
+    is_coherent = [bool(re.search(r"\bG[HB]\d00", card.name)) for card in well()]
+    return all(n is None or c for n, c in zip(nodes, is_coherent, strict=True)), nodes
 
 
 def start_nvml(flags):

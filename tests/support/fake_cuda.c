@@ -17,7 +17,7 @@ int cuDriverGetVersion(int *version) { return *version = 13000, OK; }
 
 int cuInit(u32 flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES") ?: "0";
-    if (sscanf(visible, "GPU-fa4e%4d", &card) != 1 && sscanf(visible, "%d", &card) != 1)
+    if (sscanf(visible, "%*[GPUMI]-fa4e%4d", &card) != 1 && sscanf(visible, "%d", &card) != 1)
         return NO_DEVICE;
     CALL;
     return get(card, "total") ? OK : NO_DEVICE;
@@ -25,14 +25,20 @@ int cuInit(u32 flags) {
 
 int cuDeviceGet(int *device, int ordinal) { CALL; return *device = ordinal, OK; }
 
-int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
-    CALL;
+static int uuid_of(int id, unsigned char *uuid) {
     memset(uuid, 0, 16);
-    uuid[0] = 0xfa, uuid[1] = 0x4e, uuid[3] = card / 10 * 16 + card % 10;
+    uuid[0] = 0xfa, uuid[1] = 0x4e, uuid[3] = id / 10 * 16 + id % 10;
     return OK;
 }
 
-int cuDeviceGetUuid(unsigned char *uuid, int device) { return cuDeviceGetUuid_v2(uuid, device); }
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device) { CALL; return uuid_of(card, uuid); }
+
+/* For a MIG instance, the older call gives its card's UUID. */
+int cuDeviceGetUuid(unsigned char *uuid, int device) {
+    CALL;
+    return uuid_of(get(card, "slices") ? get(card, "parent") : card, uuid);
+}
+
 int cuDeviceGetCount(int *count) { CALL; return *count = 1, OK; }
 
 int cuDevicePrimaryCtxRetain(void **context, int device) { CALL; return *context = &card, OK; }

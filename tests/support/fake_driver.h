@@ -13,7 +13,8 @@
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
+enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6 };
+enum { INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
 enum { HANG = -1, CRASH = -2, HANG_UNKILLABLY = -3, HOST = -1, MOST_CARDS = 64 };
 
 /* The numbers on the nth line with this key. Returns how many it read. */

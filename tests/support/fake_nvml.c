@@ -1,7 +1,7 @@
 /* A fake libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the calls that drivers before R510 lack. */
 #include "fake_driver.h"
 
-typedef intptr_t Handle; /* The card's id plus one. */
+typedef intptr_t Handle; /* The card's id plus one. A MIG instance has an id too, and "slices". */
 
 #define CARD ((int)handle - 1)
 #define QUERY(name)                    \
@@ -35,7 +35,7 @@ int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle *handle) {
 int nvmlDeviceGetUUID(Handle handle, char *uuid, u32 size) {
     QUERY("uuid");
     snprintf(uuid, size, "%sfa4e%04d-0000-0000-0000-000000000000",
-             get(CARD, "bare_uuid") ? "" : "GPU-", CARD);
+             get(CARD, "bare_uuid") ? "" : get(CARD, "slices") ? "MIG-" : "GPU-", CARD);
     return OK;
 }
 
@@ -43,6 +43,9 @@ int nvmlDeviceGetName(Handle handle, char *name, u32 size) {
     QUERY("name");
     const char *usual = get(CARD, "other_model") ? "NVIDIA Other 24G" : "NVIDIA Fake 24G";
     snprintf(name, size, "%s", get(CARD, "garbled_name") ? "\xf8\x95\xa0" : usual);
+    if (get(CARD, "slices"))
+        snprintf(name, size, "%s MIG %lldg.%lldgb", usual, get(CARD, "slices"),
+                 (get(CARD, "total") >> 30) + 1);
     return OK;
 }
 
@@ -90,6 +93,21 @@ ONE_NUMBER(nvmlDeviceGetUtilizationRates, "utilization")
 ONE_NUMBER(nvmlDeviceGetComputeMode, "compute_mode")
 ONE_NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, "pages_pending")
 ONE_NUMBER(nvmlDeviceGetMigMode, "mig")
+ONE_NUMBER(nvmlDeviceGetGpuInstanceId, "gpu_instance")
+
+/* It counts slots, and not instances. */
+int nvmlDeviceGetMaxMigDeviceCount(Handle handle, u32 *count) {
+    QUERY("slots");
+    return *count = get(CARD, "mig") ? 7 : 0, OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, u32 slot, Handle *instance) {
+    QUERY("instance");
+    long long values[3];
+    for (int nth = 0; lookup(CARD, "instance", nth, values); nth++)
+        if (values[0] == slot) return *instance = values[1] + 1, OK;
+    return slot < 7 ? NOT_FOUND : INVALID_ARGUMENT;
+}
 
 int nvmlDeviceGetDriverModel_v2(Handle handle, u32 *current, u32 *pending) {
     QUERY("model");
@@ -130,6 +148,11 @@ int nvmlDeviceGetMemoryInfo_v2(Handle handle, u64 *memory) {
     memory[4] = get(CARD, "used");
     memory[3] = memory[1] - memory[2] - memory[4];
     return OK;
+}
+
+int nvmlDeviceGetNumaNodeId(Handle handle, u32 *node) {
+    QUERY("numa");
+    return (*node = get(CARD, "numa_node")) ? OK : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetRemappedRows(Handle handle, u32 *good, u32 *bad, u32 *pending, u32 *failed) {

@@ -41,6 +41,8 @@ MACHINES = {
     "A6000 with ECC": Machine("48G", 46068, 569),
     "H100": Machine("80G", 81559, 551),
     "H200": Machine("141G", 143771, 700),
+    # Its memory is a NUMA node, with cache in it. See the known issues in nvml.h.
+    "GH200": Machine("96G", 97871, 0, card=(("numa_node", 1), ("hidden", 19968 * MIB))),
     "WSL2": Machine("8G", 8192, 0, card=(("wsl", 1), ("hidden", 2880 * MIB))),
     "Jetson": Machine(
         "8G", 0, 0, card=(*NO_MEMORY, ("bare_uuid", 1), ("pci_error", NOT_SUPPORTED))

@@ -56,7 +56,7 @@ def _cuda_version(number: int) -> str:
 
 
 def _check_card(gpu: Gpu, directory: str, seconds: float) -> Check:
-    topic = f"CUDA {'-' if gpu.index is None else gpu.index}"
+    topic = f"CUDA {gpu.number or '-'}"
     card = f"{gpu.name}, {gpu.uuid}"
     if not gpu.uuid:
         return Check(topic, "problem", "it has never answered", "see dmesg; reset it or reboot")
@@ -74,7 +74,7 @@ def _check_card(gpu: Gpu, directory: str, seconds: float) -> Check:
     if found.verdict != "passed":
         return Check(topic, "warning", detail, found.mend)
     if gpu.state == "quarantined":
-        mend = f"wait for it to come back, or run tsq gpus enable {gpu.index}"
+        mend = f"wait for it to come back, or run tsq gpus enable {gpu.number}"
         return Check(topic, "ok", detail, mend)
     return Check(topic, "ok", detail, found.mend)
 
@@ -98,4 +98,5 @@ def check_cards(home: paths.Home) -> Iterator[Check]:
             "CUDA", "problem", report.trouble or "the driver lists no GPU", "try nvidia-smi"
         )
     for gpu in report.gpus:
-        yield _check_card(gpu, report.lease_directory, seconds)
+        if gpu.state != "partitioned":  # Its instances are tried in its place.
+            yield _check_card(gpu, report.lease_directory, seconds)

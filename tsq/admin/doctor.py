@@ -113,7 +113,7 @@ def _inheritance(pid: int) -> Iterator[Check]:
 def _gpus(home: paths.Home) -> Iterator[Check]:
     report = Queue(home.path).gpu_report()
     if report.no_driver and not report.gpus:
-        yield Check("NVML", "ok", "there is no NVIDIA driver, so only CPU jobs can run")
+        yield Check("NVML", "ok", f"{report.trouble}, so only CPU jobs can run")
     elif report.trouble:
         yield Check("NVML", "problem", report.trouble, "try nvidia-smi; GPU jobs wait meanwhile")
     else:
@@ -122,13 +122,18 @@ def _gpus(home: paths.Home) -> Iterator[Check]:
 
 
 def _card(gpu: Gpu) -> Check:
-    name = gpu.uuid if gpu.index is None else gpu.index
+    name = gpu.number or gpu.uuid
     detail = f"{gpu.state}: {gpu.reason}" if gpu.reason else gpu.state
     mend = _CARD_MENDS.get(gpu.state)
     if mend and gpu.mend:  # The reason ends with advice of its own.
         detail, _, mend = detail.partition("; ")
     if mend:
-        return Check(f"GPU {name}", "problem", detail, mend.format(index=name))
+        return Check(
+            f"GPU {name}",
+            "problem",
+            detail,
+            mend.format(index=gpu.uuid if gpu.index is None else gpu.index),
+        )
     return Check(f"GPU {name}", "ok", detail, mend)
 
 

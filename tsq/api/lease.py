@@ -44,10 +44,12 @@ def _cards_in_use() -> list[str] | None:
         return None
     if cuda.cuDeviceGetCount(ctypes.byref(number)):
         return None
-    found, raw = [], ctypes.create_string_buffer(16)
+    found, card, own = [], ctypes.create_string_buffer(16), ctypes.create_string_buffer(16)
     for device in range(number.value):
-        cuda.cuDeviceGetUuid(raw, device)
-        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+        cuda.cuDeviceGetUuid(card, device)
+        # Only for a MIG instance does the newer call give another UUID.
+        getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(own, device)
+        found.append(f"{'GPU' if own.raw == card.raw else 'MIG'}-{uuid.UUID(bytes=own.raw)}")
     return found
 
 

@@ -107,6 +107,13 @@ class Gpu(_Record):
     mend: str | None = None
     holders: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     outside: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    instance: int | None = None
+
+    @property
+    def number(self) -> str | None:
+        """Its name in `gpu_ids`, such as "0", or "0:1" for a MIG instance."""
+        suffix = "" if self.instance is None else f":{self.instance}"
+        return None if self.index is None else f"{self.index}{suffix}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

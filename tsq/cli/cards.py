@@ -107,7 +107,7 @@ def _job_lines(user: User, gpus: Sequence[Gpu]) -> Iterator[str]:
         for holder in gpu.holders:
             if holder["uid"] == user.uid:
                 job = f"job {holder['job']}{_details(holder)}"
-                cards_by_job.setdefault(job, []).append(str(gpu.index))
+                cards_by_job.setdefault(job, []).append(str(gpu.number))
     for job, cards in cards_by_job.items():
         yield f"  GPU {','.join(cards)}: {job}"
     yield from _outsider_lines(user.uid, gpus)
@@ -119,7 +119,7 @@ def _outsider_lines(uid: int | None, gpus: Sequence[Gpu]) -> Iterator[str]:
             if each["uid"] == uid:
                 memory = format_size(each["memory"]) if each["memory"] else None
                 words = filter(None, [f"pid {each['pid']}", each["program"], memory, "outside tsq"])
-                yield inert(f"  GPU {gpu.index}: {', '.join(words)}")
+                yield inert(f"  GPU {gpu.number}: {', '.join(words)}")
 
 
 def user_lines(report: GpuReport) -> Iterator[str]:
@@ -160,14 +160,22 @@ def gpu_note(gpu: Gpu) -> str:
     return "; ".join(parts)
 
 
+def _short_name(gpu: Gpu) -> str:
+    """Return a card's model, or the profile of a MIG instance, which stands under its card."""
+    name = gpu.name or ""
+    if gpu.instance is None:
+        return name.removeprefix("NVIDIA ")
+    return "└ " + name.rpartition("MIG ")[2]
+
+
 def gpu_cells(gpu: Gpu) -> GpuCells:
     note = gpu_note(gpu)
     if gpu.index is None:
         note += f" ({gpu.uuid})"
     return GpuCells(
-        number="-" if gpu.index is None else str(gpu.index),
+        number=gpu.number or "-",
         state=gpu.state,
-        name=(gpu.name or "").removeprefix("NVIDIA "),
+        name=_short_name(gpu),
         memory=memory_bar(gpu),
         utilization="" if gpu.utilization is None else f"{gpu.utilization}%",
         note=note,

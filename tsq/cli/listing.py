@@ -68,7 +68,7 @@ def cells(row: Row | Sweep) -> Cells:
     return Cells(
         id=str(job.id),
         state=row.state,
-        gpu=",".join(map(str, job.launch.gpus)) if job.launch else "",
+        gpu=job.launch.card_numbers if job.launch else "",
         time=_time_to_start(row) if seconds is None else format_duration(seconds),
         name=job.name or "",
         command=job.shown_task.brief_command,

@@ -137,7 +137,7 @@ def group(value: object) -> str:
 
 
 def _looks_like_a_uuid(word: str) -> bool:
-    if word.startswith("GPU-"):
+    if word.startswith(("GPU-", "MIG-")):
         return True
     # A Jetson's UUID has no prefix. It begins as in 1b2c3d4e-.
     first_group, dash, _ = word.partition("-")
@@ -145,10 +145,11 @@ def _looks_like_a_uuid(word: str) -> bool:
 
 
 def gpu_list(value: object) -> list[str]:
-    """Return the cards in a list such as `0,1`, each as an index or a UUID."""
+    """Return the cards in a list such as `0,1`, each as a number or a UUID. MIG has `0:1`."""
     words = comma_list(value)
     for word in words:
-        if not (word.isascii() and (word.isdigit() or _looks_like_a_uuid(word))):
+        is_a_number = all(part.isdigit() for part in word.split(":", 1))
+        if not (word.isascii() and (is_a_number or _looks_like_a_uuid(word))):
             raise ValueError(f"{word!r} is not a GPU's index or UUID; see tsq gpus")
     return words
 

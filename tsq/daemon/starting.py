@@ -138,6 +138,7 @@ class Starter:
         launch = launch._replace(
             gpus=[card.index or 0 for card in cards],
             gpu_uuids=uuids,
+            instance=cards[0].instance,
             visible_devices=self._fleet.visible_devices(cards),
         )
         taken_whole = [offer.card.uuid for offer in start.offers if not shares(start.need, offer)]

@@ -9,6 +9,7 @@ from tsq.linux import abi
 
 # Places among the fields of /proc/PID/stat that follow the process's name.
 _STATE, _USER_TICKS, _SYSTEM_TICKS = 0, 11, 12
+_PCI_DEVICES, _NVIDIA, _DISPLAY_CLASS = "/sys/bus/pci/devices", "0x10de", "0x03"
 
 
 def host_name() -> str:
@@ -27,6 +28,20 @@ def has_only_amd_gpus() -> bool:
     if not has_amd:
         return False
     return not (os.path.exists("/dev/nvidiactl") or os.path.exists("/proc/driver/nvidia"))
+
+
+def lacks_an_nvidia_card() -> bool:
+    """Return whether the PCI bus can be seen, and has no NVIDIA display or 3D controller."""
+
+    def read(device: str, name: str) -> str:
+        with open(f"{_PCI_DEVICES}/{device}/{name}") as file:
+            return file.read().strip()
+
+    try:
+        of_nvidia = [each for each in os.listdir(_PCI_DEVICES) if read(each, "vendor") == _NVIDIA]
+        return not any(read(each, "class").startswith(_DISPLAY_CLASS) for each in of_nvidia)
+    except OSError:
+        return False
 
 
 def uptime() -> float:

@@ -58,6 +58,10 @@ def symptom_of(error: Exception) -> Symptom | None:
     return None
 
 
+def is_unmistakably_a_fault(error: Exception) -> bool:
+    return error_code(error) in _UNMISTAKABLE_FAULTS
+
+
 def first_supported(handle: Any, *calls: Callable[[Any], Any]) -> Any:
     """Return the answer of the first call that the card and its driver support, or else None."""
     for call in calls:
@@ -77,6 +81,6 @@ def optional(call: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except Exception as error:
-        if error_code(error) in _UNMISTAKABLE_FAULTS:
+        if is_unmistakably_a_fault(error):
             raise
         return None

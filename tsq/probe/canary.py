@@ -63,12 +63,13 @@ def _open_device(cuda: _Cuda, expected_uuid: str) -> c_int:
     cuda.say(version=version.value)
     cuda.call("cuInit", c_uint32(0))
     cuda.call("cuDeviceGet", byref(device), c_int(0))
-    # On a Jetson, NVML gives a UUID without this prefix, and CUDA gives another one.
-    if expected_uuid.startswith("GPU-"):
+    # A Jetson's UUID has no prefix, and before driver 470 an instance's is made of its card's.
+    kind = expected_uuid[:4]
+    if kind in ("GPU-", "MIG-") and "/" not in expected_uuid:
         suffix = "_v2" if version.value >= _FIRST_VERSION_WITH_UUID_V2 else ""
         buffer = ctypes.create_string_buffer(_UUID_BYTES)
         cuda.call(f"cuDeviceGetUuid{suffix}", buffer, device)
-        found_uuid = f"GPU-{uuid.UUID(bytes=buffer.raw)}"
+        found_uuid = f"{kind}{uuid.UUID(bytes=buffer.raw)}"
         if found_uuid != expected_uuid:
             cuda.end(is_missing=True, problem=f"it opened {found_uuid} in place of this card")
     return device

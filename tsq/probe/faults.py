@@ -23,7 +23,6 @@ _FIRMWARE_XIDS = {119, 120}
 _RECOVERY_FIELD = 230
 _RECOVERY_ACTIONS = {1: "reset", 2: "reboot", 4: "reset", 6: "bus reset", 7: "reboot"}
 _RECOVERY_WARNINGS = {3: "to drain peer-to-peer work", 5: "to recover IMEX"}
-_REPLACE = "no reset or reboot clears that, so have the card replaced"
 
 
 def check_flags(handle: Any) -> list[str]:
@@ -32,15 +31,20 @@ def check_flags(handle: Any) -> list[str]:
     if action in _RECOVERY_ACTIONS:
         raise CardProblem("reset", f"the driver asks for a {_RECOVERY_ACTIONS[action]}")
     # A newer card replaces bad memory by remapping rows, and an older one by retiring pages.
-    if remapped_rows := optional(pynvml.nvmlDeviceGetRemappedRows, handle):
-        _correctable, _uncorrectable, _is_pending, has_failed = remapped_rows
-        if has_failed:
-            raise CardProblem("reset", "it failed to remap a row of its memory", _REPLACE)
-    elif optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle):
+    remaps_rows = optional(pynvml.nvmlDeviceGetRemappedRows, handle)
+    if not remaps_rows and optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle):
         raise CardProblem("reset", "it needs a reset to retire pages of its memory")
     if action in _RECOVERY_WARNINGS:
         return [f"the driver asks {_RECOVERY_WARNINGS[action]}"]
     return []
+
+
+def has_failed_remap(handle: Any) -> bool:
+    """The card says so for the rest of its life, so a person may overrule this."""
+    if not (remapped_rows := optional(pynvml.nvmlDeviceGetRemappedRows, handle)):
+        return False
+    _correctable, _uncorrectable, _is_pending, has_failed = remapped_rows
+    return bool(has_failed)
 
 
 def _recovery_action(handle: Any) -> int | None:

@@ -9,8 +9,10 @@ import pynvml
 
 from tsq.core.gpu.cards import SKIPPED, Reading, Scan
 from tsq.core.text import inert
+from tsq.linux.machine import lacks_an_nvidia_card
 from tsq.probe.calls import CardProblem, describe, error_code, first_supported, optional, symptom_of
-from tsq.probe.faults import EventWatch, check_flags
+from tsq.probe.faults import EventWatch, check_flags, has_failed_remap
+from tsq.probe.instances import is_partitioned, read_instances
 from tsq.probe.links import link_scores
 from tsq.probe.processes import processes_on
 
@@ -74,7 +76,7 @@ class Session:
                 continue
             self._say(touching=index)
             if index in handles:
-                readings.append(self._read(index, handles[index]))
+                readings += self._read(index, handles[index])
             else:
                 readings.append(self._not_attached(index, attach_errors[index]))
         return Scan(self._with_links(readings, handles))
@@ -86,8 +88,11 @@ class Session:
         self._is_open = True
         self._events.start()
 
-    def _read(self, index: int, handle: Any) -> Reading:
-        """Read one card. If a call fails, the reading keeps what was learnt of which card it is."""
+    def _read(self, index: int, handle: Any) -> list[Reading]:
+        """Read one card, and then any MIG instances of it.
+
+        If a call fails, the reading keeps what was learnt of which card it is.
+        """
         reading = Reading(index)
         try:
             reading = reading._replace(uuid=pynvml.nvmlDeviceGetUUID(handle))
@@ -97,13 +102,14 @@ class Session:
                 bus=None if pci is None else pci.busId, name=None if name is None else inert(name)
             )
             remarks = self._events.check(handle) + check_flags(handle)
-            if _is_in_mig_mode(handle):
-                return reading._replace(mig=True)
-            return _with_use(reading._replace(remarks=remarks), handle)
+            reading = reading._replace(remarks=remarks, has_failed_remap=has_failed_remap(handle))
+            if is_partitioned(handle):  # Only root may ask how all of it is used.
+                return [reading._replace(mig=True), *read_instances(reading, handle, _with_use)]
+            return [_with_use(reading, handle)]
         except CardProblem as found:
-            return reading._replace(fault=found.symptom, problem=found.problem, mend=found.mend)
+            return [reading._replace(fault=found.symptom, problem=found.problem, mend=found.mend)]
         except Exception as error:
-            return self._with_error(reading, error)
+            return [self._with_error(reading, error)]
 
     def _not_attached(self, index: int, error: Exception) -> Reading:
         denied = error_code(error) == pynvml.NVML_ERROR_NO_PERMISSION
@@ -116,7 +122,8 @@ class Session:
 
     def _with_links(self, readings: list[Reading], handles: Mapping[int, Any]) -> list[Reading]:
         """Add how the cards are connected. That is asked again only when the usable ones change."""
-        usable = [each for each in readings if each.uuid and not (each.problem or each.mig)]
+        whole = [each for each in readings if not (each.mig or each.parent)]
+        usable = [each for each in whole if each.uuid and not each.problem]
         if self._links_by_uuid.keys() != {each.uuid for each in usable}:
             self._links_by_uuid = {}
             for reading in usable:
@@ -129,6 +136,9 @@ def _failed_scan(error: Exception) -> Scan:
     code = error_code(error)
     if code == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
         return Scan(error="there is no NVIDIA driver", no_driver=True)
+    # As where an image or a package has brought the library. With a card, it may yet be loaded.
+    if code == pynvml.NVML_ERROR_DRIVER_NOT_LOADED and lacks_an_nvidia_card():
+        return Scan(error="there is no NVIDIA card", no_driver=True)
     return Scan(error=f"NVML fails: {describe(error)}{_INIT_ADVICE.get(code, '')}")
 
 
@@ -147,8 +157,12 @@ def _with_use(reading: Reading, handle: Any) -> Reading:
         )
     rates = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
     mode = optional(pynvml.nvmlDeviceGetComputeMode, handle)
+    reading = reading._replace(processes=processes_on(handle))
+    if reading.memory_total and optional(pynvml.nvmlDeviceGetNumaNodeId, handle) is not None:
+        # Linux manages the memory of a GH200 or a GB200, and fills it with cache that gives way.
+        used = min(reading.capacity, sum(process.memory or 0 for process in reading.processes))
+        reading = reading._replace(memory_used=used, memory_free=reading.capacity - used)
     return reading._replace(
-        processes=processes_on(handle),
         utilization=rates.gpu if rates else None,
         exclusive=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
         prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
@@ -160,14 +174,6 @@ def _with_use(reading: Reading, handle: Any) -> Reading:
 def _memory_v2(handle: Any) -> Any:
     """Ask for memory in the newer form, which does not count what the driver keeps as used."""
     return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
-
-
-def _is_in_mig_mode(handle: Any) -> bool:
-    modes = optional(pynvml.nvmlDeviceGetMigMode, handle)
-    if not modes:
-        return False
-    current, _pending = modes
-    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
 
 
 def _is_under_windows(handle: Any) -> bool:

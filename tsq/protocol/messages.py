@@ -200,6 +200,7 @@ class Outsider(TypedDict):
 
 class GpuFields(TypedDict):
     index: int | None
+    instance: int | None
     uuid: str | None
     name: str | None
     state: CardState

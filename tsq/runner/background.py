@@ -108,8 +108,11 @@ def _works_on_a_card(spec: Spec, pids: set[int]) -> bool:
         return False
     taken_whole = spec.launch.whole if spec.task.vram else spec.launch.gpu_uuids
     for card in cards:
-        is_the_jobs = card["uuid"] in taken_whole or pids & {p["pid"] for p in card["processes"]}
-        if is_the_jobs and (card["utilization"] or 0) >= IDLE_BELOW:
+        is_on_it = not pids.isdisjoint(process["pid"] for process in card["processes"])
+        if card["utilization"] is None:  # As on a MIG instance, so it may well be at work.
+            if is_on_it:
+                return True
+        elif card["utilization"] >= IDLE_BELOW and (is_on_it or card["uuid"] in taken_whole):
             return True
     return False
 

@@ -9,7 +9,7 @@ import signal
 from typing import NamedTuple
 
 from tsq.core.gpu import canary
-from tsq.core.gpu.cards import lease_units
+from tsq.core.gpu.cards import is_known_to_cuda, lease_units
 from tsq.core.stored import unpack
 from tsq.home import programs
 from tsq.sharing import leases
@@ -38,7 +38,7 @@ def prepare(
         lease = leases.take(directory, uuid, canary.LEASE_ID, units=1, capacity=capacity)
     if lease is None:
         return None
-    visible = uuid if uuid.startswith("GPU-") else str(index)
+    visible = uuid if is_known_to_cuda(uuid) else str(index)
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return Invocation(programs.command("tsq.probe.canary", uuid, str(seconds)), env, lease)
 

@@ -279,7 +279,7 @@ def _setenv(session: Session) -> None:
         row.job for row in session.rows if row.state == "allocating" and not row.tags.get("pinned")
     ]
     if name == "TS_VISIBLE_DEVICES" and waiting:
-        every = [str(gpu.index) for gpu in session.queue.gpus() if gpu.index is not None]
+        every = [gpu.number for gpu in session.queue.gpus() if gpu.number]
         session.queue.edit(waiting, gpu_ids=cards or every)
 
 

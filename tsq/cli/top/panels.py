@@ -42,7 +42,9 @@ def selector(row: Entry) -> str:
     return listing.cells(row).id
 
 
-def _spark(percent: int) -> str:
+def _spark(percent: int | None) -> str:
+    if percent is None:
+        return " "
     level = percent * len(_SPARKS) // 100
     return _SPARKS[min(level, len(_SPARKS) - 1)]
 
@@ -52,25 +54,27 @@ class GpuPanel(Static):
 
     def __init__(self) -> None:
         super().__init__()
-        self._history: dict[object, deque[int]] = defaultdict(
+        self._history: dict[object, deque[int | None]] = defaultdict(
             lambda: deque(maxlen=_LONGEST_HISTORY)
         )
 
     def _extend_sparkline(self, gpu: Gpu) -> str:
         """Note a card's utilization, and return as much of its history as there is room for."""
         history = self._history[gpu.uuid or gpu.index]
-        history.append(gpu.utilization or 0)
+        history.append(gpu.utilization)
         room = (self.size.width - _WIDTH_WITHOUT_HISTORY) // 3
         length = max(_SHORTEST_HISTORY, min(_LONGEST_HISTORY, room))
         return "".join(map(_spark, history))[-length:].rjust(length)
 
-    def _line(self, gpu: Gpu, state_width: int) -> Text:
+    def _line(self, gpu: Gpu, number_width: int, state_width: int) -> Text:
         cells = cards.gpu_cells(gpu)
         note = cells.note
         if gpu.holders and gpu.state == "leased":
             note = ", ".join(cards.brief(each, gpu.jobs) for each in gpu.holders)
+        if gpu.instance is not None:
+            note = f"{cells.name}  {note}"
         return Text.assemble(
-            f"{cells.number:>2} ",
+            f"{cells.number:>{number_width}} ",
             _coloured(f"{cells.state:<{state_width}} ", cells.state),
             f"{cells.memory:<21}",
             _coloured(self._extend_sparkline(gpu), "running"),
@@ -84,7 +88,9 @@ class GpuPanel(Static):
             self.update(Text(inert(report.trouble or "no GPUs")))
             return
         state_width = max(len(gpu.state) for gpu in report.gpus)
-        self.update(Text("\n").join([self._line(gpu, state_width) for gpu in report.gpus]))
+        number_width = max(2, *(len(gpu.number or "") for gpu in report.gpus))
+        lines = [self._line(gpu, number_width, state_width) for gpu in report.gpus]
+        self.update(Text("\n").join(lines))
 
 
 def _with_short_keys(params: Mapping[str, str], length: int) -> str:

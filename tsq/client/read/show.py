@@ -87,7 +87,7 @@ def _history(
     """Merge a job's recorded events with the start and end of each attempt, in order of time."""
     moments = [(job.created_at, "added"), *events]
     for number, launch, _ in attempts:
-        where = f" on GPU {','.join(map(str, launch.gpus))}" if launch.gpus else ""
+        where = f" on GPU {launch.card_numbers}" if launch.gpus else ""
         verb = "was sent to Slurm" if launch.slurm_id else f"started{where}"
         moments.append((launch.at, f"attempt {number} {verb}"))
     outcomes = [each.outcome for each in attempts if each.outcome]

@@ -1,4 +1,7 @@
-"""The records of cards: what the probe sees of each one, and what tsq remembers about it."""
+"""The records of cards: what the probe sees of each one, and what tsq remembers about it.
+
+A MIG instance has such records too, and is scheduled as a card. It has its own card's index.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -17,7 +20,7 @@ _UUID_CHARACTERS_SHOWN = 12
 Symptom = Literal["lost", "reset", "damaged"]
 # Why a card is set aside. No job starts on it, and if it is lost, its jobs are stopped too.
 Fault = Literal["lost", "quarantined"]
-CardState = Literal["free", "leased", "busy", "disabled", "unknown", Fault]
+CardState = Literal["free", "leased", "busy", "disabled", "partitioned", "unknown", Fault]
 
 
 # A utilization in percent. Monitoring tools and a desktop keep an idle card just above zero.
@@ -51,7 +54,7 @@ class Reading(NamedTuple):
     utilization: int | None = None
     processes: Sequence[GpuProcess] = ()
     exclusive: bool = False  # Its compute mode allows only one process.
-    mig: bool = False
+    mig: bool = False  # It is partitioned. Its instances have readings of their own.
     prohibited: bool = False  # Its compute mode allows none.
     denied: bool = False  # The driver counts it, but this user or container may not open it.
     fault: Symptom | None = None
@@ -61,6 +64,9 @@ class Reading(NamedTuple):
     under_windows: bool = False  # In WSL2, where Windows' own use belongs to no listed process.
     energy: int | None = None  # In millijoules, since the driver was loaded.
     links: Mapping[str, int] = {}  # How well it is connected to each other card; higher is better.
+    has_failed_remap: bool = False  # Once in its life, it could not replace a bad row of memory.
+    parent: str | None = None  # For a MIG instance, the UUID of its card.
+    instance: int | None = None  # And its number on that card.
 
     @property
     def capacity(self) -> int:
@@ -93,13 +99,17 @@ class Card(NamedTuple):
     strikes: int = 0  # How many faults it has had, each within a day of the one before.
     needs_enable: bool = False  # It stays set aside until a person enables it.
     mend: str | None = None
+    remap_is_forgiven: bool = False  # A person has enabled it despite a failed row remap.
+    is_partitioned: bool = False
+    parent: str | None = None  # For a MIG instance, the UUID of its card.
+    instance: int | None = None  # And its number on that card.
 
     @property
     def label(self) -> str:
-        """Its name in messages, such as "GPU 0"."""
+        """Its name in messages, such as "GPU 0", or "GPU 0:1" for a MIG instance."""
         if self.index is None:
             return f"GPU {self.uuid[:_UUID_CHARACTERS_SHOWN]}"
-        return f"GPU {self.index}"
+        return f"GPU {number_of(self.index, self.instance)}"
 
     @property
     def loss(self) -> str:
@@ -111,10 +121,19 @@ class Card(NamedTuple):
         return not self.memory_total or vram <= labelled_size(self.memory_total)
 
     def answers_to(self, word: str) -> bool:
-        """Tell whether a word is this card's index, or the start of its UUID."""
+        """Tell whether a word is this card's number, or the start of its UUID.
+
+        What names a partitioned card names each of its instances too.
+        """
         if word.isdigit():
             return int(word) == self.index
-        return self.uuid.startswith(word)
+        if self.index is not None and word == number_of(self.index, self.instance):
+            return True
+        return self.uuid.startswith(word) or (self.parent or "").startswith(word)
+
+    def takes_jobs_of(self, gpus: int) -> bool:
+        """CUDA gives a process only one MIG instance, and NCCL cannot join them."""
+        return not self.is_partitioned and (self.parent is None or gpus <= 1)
 
     def among(self, words: Sequence[str] | None) -> bool:
         """Tell whether one of these words names this card. None stands for all cards."""
@@ -124,6 +143,16 @@ class Card(NamedTuple):
         """Tell whether a job may use this card, given its `--gpu-ids` and its `--gpu-type`."""
         is_of_that_type = not kind or kind.casefold() in (self.name or "").casefold()
         return is_of_that_type and self.among(words)
+
+
+def number_of(index: int, instance: int | None) -> str:
+    """Write a card as "0", and a MIG instance as "0:1", as NVIDIA's container toolkit does."""
+    return str(index) if instance is None else f"{index}:{instance}"
+
+
+def is_known_to_cuda(uuid: str) -> bool:
+    """A Jetson's UUID has neither prefix, and its CUDA knows the card only by its index."""
+    return uuid.startswith(("GPU-", "MIG-"))
 
 
 def lost_card(cards: Sequence[Card], uuids: Collection[str], *, confirmed: bool) -> Card | None:

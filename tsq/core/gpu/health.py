@@ -5,6 +5,7 @@ A card that is damaged, or that fails again and again, comes back only when a pe
 
 from collections.abc import Collection, Sequence
 
+from tsq.core.gpu import instances
 from tsq.core.gpu.cards import Card, Reading, Scan
 from tsq.core.units import DAY
 
@@ -14,6 +15,8 @@ MAX_STRIKES = 3
 UNNAMED = "unnamed-"
 # A card that is missing from a scan counts as having given this reading. Its index is not used.
 _MISSING = Reading(index=-1, fault="lost", problem="the driver no longer lists it")
+_FAILED_REMAP = "it failed to remap a row of its memory"
+_REPLACE = "no reset or reboot clears that, so have the card replaced"
 
 
 def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
@@ -23,7 +26,8 @@ def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
     that this user may not open is left out, unless it is known from before.
     """
     answered = {reading.uuid for reading in scan.cards}
-    silent_by_index = {card.index: card.uuid for card in cards if card.uuid not in answered}
+    silent = [card for card in cards if card.uuid not in answered and not card.parent]
+    silent_by_index = {card.index: card.uuid for card in silent}
     readings = {}
     for reading in scan.cards:
         if reading.denied and reading.index not in silent_by_index:
@@ -33,13 +37,30 @@ def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
     return readings
 
 
-def assess(cards: Sequence[Card], scan: Scan, now: float, recover_after: float) -> list[Card]:
+def assess(
+    cards: Sequence[Card],
+    scan: Scan,
+    now: float,
+    recover_after: float,
+    in_use: Collection[str] = (),
+) -> list[Card]:
     """Return the cards as they stand after this scan. A failed scan says nothing about any card.
 
     A card that was set aside comes back once it has read well for `recover_after` seconds.
+    `in_use` has the UUIDs of the cards that this queue's jobs have.
     """
     if scan.error:
         return list(cards)
+    whole = [card for card in cards if not card.parent]
+    of_whole = scan._replace(cards=[reading for reading in scan.cards if not reading.parent])
+    whole = _assess_whole_cards(whole, of_whole, now, recover_after)
+    known_instances = [card for card in cards if card.parent]
+    return whole + instances.assess(known_instances, whole, identify(cards, scan), in_use)
+
+
+def _assess_whole_cards(
+    cards: Sequence[Card], scan: Scan, now: float, recover_after: float
+) -> list[Card]:
     known = {card.uuid: card for card in cards}
     readings = identify(cards, scan)
     assessed = []
@@ -66,6 +87,10 @@ def _after_reading(card: Card, reading: Reading, now: float, recover_after: floa
             name=reading.name or card.name,
             memory_total=reading.memory_total or card.memory_total,
         )
+    if not reading.problem:
+        card = card._replace(is_partitioned=reading.mig)
+    if reading.has_failed_remap and not (reading.fault or card.remap_is_forgiven):
+        reading = reading._replace(fault="reset", problem=_FAILED_REMAP, mend=_REPLACE)
     if reading.fault:
         return _after_fault(card, reading, now)
     if reading.problem or not card.fault:
@@ -117,5 +142,14 @@ def enable(cards: Sequence[Card], uuids: Collection[str]) -> list[Card]:
         if card.uuid not in uuids:
             kept.append(card)
         elif card.index is not None:
-            kept.append(Card(card.uuid, card.index, card.bus, card.name, card.memory_total))
+            kept.append(_without_faults(card))
     return kept
+
+
+def _without_faults(card: Card) -> Card:
+    return Card(card.uuid, card.index, card.bus, card.name, card.memory_total)._replace(
+        remap_is_forgiven=card.remap_is_forgiven or card.mend == _REPLACE,
+        is_partitioned=card.is_partitioned,
+        parent=card.parent,
+        instance=card.instance,
+    )

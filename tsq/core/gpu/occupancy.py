@@ -210,7 +210,8 @@ def _unexplained_use(reading: Reading, settings: BusyRules) -> str | None:
     if reading.under_windows:  # The desktop of Windows is never listed.
         allowed_share = max(allowed_share, settings.busy_graphics)
     if reading.memory_total and unlisted > allowed_share * reading.memory_total:
-        return f"has {format_size(unlisted)} in use by a process that NVML does not list"
+        size = format_size(unlisted)
+        return f"has {size} in use by a process that NVML does not list ([gpu] busy_unexplained)"
     return None
 
 

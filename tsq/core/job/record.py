@@ -168,6 +168,14 @@ class Launch(NamedTuple):
     server_port: int | None = None  # That of the server which it needs.
     # For a job with a snapshot that waits for others, whose outputs it must see: their snapshots.
     parents_snapshots: Sequence[str] | None = None
+    instance: int | None = None  # The number of its MIG instance, on its one card.
+
+    @property
+    def card_numbers(self) -> str:
+        """Its cards as people see them, such as "0,1", or "0:1" for a MIG instance."""
+        return ",".join(map(str, self.gpus)) + (
+            "" if self.instance is None else f":{self.instance}"
+        )
 
     def shared_cards(self, task: Task) -> list[str]:
         """Return the cards of which it has only a part."""

@@ -72,7 +72,8 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
 
 def _sizes_largest_first(task: Task, cards: Sequence[Card]) -> list[int]:
     """Return the sizes of the cards that a task may use: the working ones, if there are enough."""
-    allowed = [card for card in cards if card.suits(task.gpu_ids, task.gpu_type)]
+    usable = [card for card in cards if card.takes_jobs_of(task.gpus)]
+    allowed = [card for card in usable if card.suits(task.gpu_ids, task.gpu_type)]
     working = [card for card in allowed if not (card.disabled or card.fault)]
     counted = working if len(working) >= task.gpus else allowed
     return sorted((labelled_size(card.memory_total or 0) for card in counted), reverse=True)

@@ -116,7 +116,7 @@ class Need(NamedTuple):
         return self._replace(vram=max(self.least_vram, min(known.allowance, most)))
 
     def accepts(self, card: Card) -> bool:
-        return card.suits(self.gpu_ids, self.gpu_type)
+        return card.takes_jobs_of(self.gpus) and card.suits(self.gpu_ids, self.gpu_type)
 
     @property
     def timeout(self) -> float:

@@ -70,12 +70,12 @@ def _tightest_first(need: Need, offers: Sequence[Offer]) -> list[Offer]:
     """Order the cards for a job with `--vram`.
 
     Those that it can share come first, with the least room first. Those that it would have to take
-    whole follow, with the largest first.
+    whole follow, with the largest first. But a MIG instance is made for jobs of just its size.
     """
     to_share = []
     to_take_whole = []
     for offer in offers:
-        if shares(need, offer):
+        if shares(need, offer) or offer.card.parent:
             to_share.append(offer)
         else:
             to_take_whole.append(offer)

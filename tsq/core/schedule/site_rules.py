@@ -19,7 +19,11 @@ def rules_of(site: GpuSettings, cards: Sequence[Card]) -> SiteRules:
     Short jobs get the last of them, so all queues keep the same ones without having to agree.
     """
     working = [card for card in cards if card.among(site.allow) and not card.fault]
-    last_first = sorted(working, key=lambda card: card.index or 0, reverse=True)
+    last_first = sorted(
+        (card for card in working if not card.is_partitioned),
+        key=lambda card: (card.index or 0, card.instance or 0),
+        reverse=True,
+    )
     return SiteRules(
         guaranteed=math.inf if site.guaranteed is None else site.guaranteed,
         max_timeout=site.max_timeout or math.inf,

@@ -33,7 +33,7 @@ def best_first(offers: Sequence[Offer], wanted: int) -> Sequence[Offer]:
     3. has the best links in all;
     4. is least linked to the other cards, which keeps connected pairs whole.
     """
-    compared = offers[:_MOST_COMPARED]
+    compared = [offer for offer in offers[:_MOST_COMPARED] if not offer.card.parent]
     if len(compared) <= wanted or _are_alike(compared):
         return offers
 

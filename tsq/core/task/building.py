@@ -225,16 +225,21 @@ def gpu_shortage(
         for word in task.gpu_ids:
             if not any(card.answers_to(word) for card in cards):
                 return f"there is no GPU {word}; see tsq gpus"
+    split = {card.parent for card in cards}
+    cards = [card for card in cards if card.uuid not in split]  # Their instances count instead.
     allowed = [card for card in cards if settings.allows(card)]
+    in_mig_mode = "MIG mode leaves" if task.gpus == 1 else "cannot use MIG instances, which leaves"
     most_cards = settings.site.gpu.max if task.preemptible else settings.gpu.max
     chosen = [card for card in allowed if card.among(task.gpu_ids)]
     of_type = [card for card in chosen if card.suits(None, task.gpu_type)]
-    roomy = [card for card in of_type if card.is_big_enough(task.vram)]
+    usable = [card for card in of_type if card.takes_jobs_of(task.gpus)]
+    roomy = [card for card in usable if card.is_big_enough(task.vram)]
     bounds = [
         (len(cards), "this machine has"),
         (len(allowed), "[gpu] allow leaves"),
         (len(chosen), "your CUDA_VISIBLE_DEVICES leaves" if inherited else "--gpu-ids leaves"),
         (len(of_type), f"--gpu-type {task.gpu_type} matches"),
+        (len(usable), in_mig_mode),
         (len(roomy), f"--vram {format_size(task.vram)} fits on"),
         (task.gpus if most_cards is None else most_cards, "[gpu] max is"),
     ]

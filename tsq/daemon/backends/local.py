@@ -110,8 +110,7 @@ class LocalBackend:
     def start(self, job: Record, leases: Sequence[int]) -> None:
         attempt = Attempt.of(self._shared.home, job)
         lock = attempt.create(Spec.of(job, self._shared.settings.notify.stuck_after))
-        gpus = job.launch.gpus if job.launch else ()
-        where = f" on GPU {','.join(map(str, gpus))}" if gpus else ""
+        where = f" on GPU {job.launch.card_numbers}" if job.launch and job.launch.gpus else ""
         self._shared.log_on_commit("job %d starts%s", job.id, where)
         waiter = self.waiters.get(job.task.waiter) if job.task.waiter else None
         self._hand_over(job, attempt, lock, leases, waiter)

@@ -63,7 +63,7 @@ def _refuse_if_sure(fleet: Fleet, request: Request, shortage: str) -> list[str]:
     if not survey.await_reading(request.arrived_at):
         return ["NVML is slow to answer, so the GPUs were not checked"]
     if survey.scan and survey.scan.no_driver and not fleet.cards:
-        raise TsqError("the job needs a GPU and this machine has no NVIDIA driver; use -G 0")
+        raise TsqError(f"the job needs a GPU and {survey.scan.error}; use -G 0")
     if survey.trouble:
         return [f"{survey.trouble}; the job will wait"]
     raise TsqError(shortage)

@@ -9,13 +9,22 @@ from typing import NamedTuple
 from tsq.attempt.directory import Attempt
 from tsq.core.gpu import health
 from tsq.core.gpu.canary import LEASE_ID
-from tsq.core.gpu.cards import Card, CardState, Reading, Scan, indices_are_safe, lease_units
+from tsq.core.gpu.cards import (
+    Card,
+    CardState,
+    Reading,
+    Scan,
+    indices_are_safe,
+    is_known_to_cuda,
+    lease_units,
+)
 from tsq.core.gpu.occupancy import Offer, OtherLeases, Tenant, make_offer
 from tsq.core.job.record import Outcome, Record
 from tsq.core.schedule import peaks, quick_failures
 from tsq.core.schedule.machine import idle_offer
 from tsq.core.schedule.needs import Need
 from tsq.core.schedule.placement import shares
+from tsq.core.text import count
 from tsq.core.units import HOUR
 from tsq.daemon.gpus.accounts import Accounts
 from tsq.daemon.gpus.rests import Rests
@@ -96,12 +105,20 @@ class Fleet:
         self._shared.on_commit(self._note_scan_is_committed)
         self.readings = health.identify(self.cards, scan)
         recover_after = self._shared.settings.gpu.recover_after
-        cards = health.assess(self.cards, scan, time.time(), recover_after)
+        cards = health.assess(
+            self.cards, scan, time.time(), recover_after, self._instances_in_use()
+        )
         self.save(cards)
         is_loss_unconfirmed = any(card.fault == "lost" and not card.confirmed for card in cards)
         if is_loss_unconfirmed and any(reading.fault == "lost" for reading in scan.cards):
             self.survey.want()
         return True
+
+    def _instances_in_use(self) -> set[str]:
+        if not any(card.parent for card in self.cards):
+            return set()
+        launches = [job.launch for job in self._shared.index.running() if job.launch]
+        return {uuid for launch in launches for uuid in launch.gpu_uuids}
 
     def _note_scan_is_committed(self) -> None:
         self._uncommitted_scan = None
@@ -112,7 +129,9 @@ class Fleet:
         for card in cards:
             if card.fault and card.uuid not in faulty_before:
                 self._shared.log_on_commit("%s is %s: %s", card.label, card.fault, card.reason)
-                self._hooks.announce(f"{card.label} is {card.fault}", f"{card.uuid}: {card.reason}")
+                if not card.parent:  # One message will do for a card and all its instances.
+                    title = f"{card.label} is {card.fault}"
+                    self._hooks.announce(title, f"{card.uuid}: {card.reason}")
             elif card.uuid in faulty_before and not card.fault:
                 self._shared.log_on_commit("%s reads well again", card.label)
                 self.trials.doubt([card.uuid])
@@ -205,17 +224,19 @@ class Fleet:
             return _Bar("disabled", "by tsq gpus disable")
         if card.fault:
             return _Bar(card.fault, _describe_fault(card))
-        if not self._shared.settings.allows(card):
+        if not (card.is_partitioned or self._shared.settings.allows(card)):
             return _Bar("disabled", "not in [gpu] allow")
         if trouble := self.survey.trouble:
             return _Bar("unknown", trouble)
-        reading = self.readings.get(card.uuid)
+        # If a partitioned card cannot be read, its reading says why for its instances too.
+        reading = self.readings.get(card.uuid) or self.readings.get(card.parent or "")
         if reading is None:
             return _Bar("unknown", "no reading")
         if reading.problem:
             return _Bar("unknown", reading.problem)
         if reading.mig:
-            return _Bar("disabled", "in MIG mode")
+            instances = sum(each.parent == card.uuid for each in self.readings.values())
+            return _Bar("partitioned", f"in MIG mode, with {count(instances, 'instance')}")
         if reading.prohibited:
             return _Bar("disabled", "its compute mode is Prohibited")
         if quarantine:
@@ -275,12 +296,17 @@ class Fleet:
         allowed.sort(key=self._preference)
         return [idle_offer(card, capacities.get(card.uuid)) for card in allowed]
 
-    def _preference(self, card: Card) -> tuple[float, float]:
-        """Return a key that sorts cards as `[gpu] allow` lists them, and else by their indices."""
+    def _preference(self, card: Card) -> tuple[float, ...]:
+        """Return a key that sorts cards as `[gpu] allow` lists them, and else by their indices.
+
+        A job that names no size may need all that it can get, so MIG instances come after whole
+        cards, with the largest first.
+        """
         allow = self._shared.settings.gpu.allow or []
         places = [place for place, word in enumerate(allow) if card.answers_to(word)]
+        size = (card.memory_total or 0) if card.parent else math.inf
         index = math.inf if card.index is None else card.index
-        return min(places, default=math.inf), index
+        return min(places, default=math.inf), -size, index, card.instance or 0
 
     def lease(self, job: int, need: Need, offers: Sequence[Offer]) -> list[int] | None:
         """Lease these cards for a job. Return None if another queue was quicker.
@@ -315,8 +341,10 @@ class Fleet:
         """Return the value of CUDA_VISIBLE_DEVICES for a job on these cards."""
         export = self._shared.settings.gpu.export
         scan = self.survey.scan
-        if not all(card.uuid.startswith("GPU-") for card in cards):
-            export = "index"  # A Jetson's CUDA does not know it by NVML's UUID.
+        if not all(is_known_to_cuda(card.uuid) for card in cards):
+            export = "index"
+        elif any(card.parent for card in cards):
+            export = "uuid"  # Its card's index would mean the first instance.
         elif export == "auto":
             export = "index" if scan and indices_are_safe(scan, self.cards) else "uuid"
         return ",".join(str(card.index) if export == "index" else card.uuid for card in cards)

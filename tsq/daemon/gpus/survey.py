@@ -35,6 +35,8 @@ class _Backoff(NamedTuple):
 
 def _is_set_aside(card: Card) -> bool:
     """Return whether a card is known to be faulty, and has shown no sign of recovery."""
+    if card.parent:  # Its index is its card's, which may be well.
+        return False
     return card.healthy_since is None and (card.confirmed or card.fault == "quarantined")
 
 

@@ -100,12 +100,15 @@ class Trials:
     def collect(self, cards: Sequence[Card], in_use: Collection[str]) -> list[str]:
         """Record what the canaries that have ended found. Return the cards that got a verdict."""
         judged = []
-        for card in cards:
-            child = self._canaries.get(card.uuid)
-            finished = child.poll() if child else None
-            if finished is None:
+        by_uuid = {card.uuid: card for card in cards}
+        if gone := self.open.keys() - by_uuid.keys():  # As a MIG instance that was removed.
+            self.drop(gone)
+        for uuid, child in self._canaries.items():
+            if (finished := child.poll()) is None:
                 continue
-            self._shared.on_commit(partial(self._canaries.pop, card.uuid))
+            self._shared.on_commit(partial(self._canaries.pop, uuid))
+            if (card := by_uuid.get(uuid)) is None:
+                continue
             found = canary.finding(
                 finished.output,
                 finished.status,

@@ -7,6 +7,7 @@ from typing import Any
 
 from tsq.core import values
 from tsq.core.errors import TsqError
+from tsq.core.gpu.cards import is_known_to_cuda
 from tsq.core.job.record import Context, Task
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
@@ -27,9 +28,7 @@ def inherited_gpu_ids(context: Context | None) -> list[str] | None:
         return None
     words = [word.strip() for word in context.env["CUDA_VISIBLE_DEVICES"].split(",")]
     # CUDA stops at the first word that names no card.
-    return list(
-        itertools.takewhile(lambda word: word.isdecimal() or word.startswith("GPU-"), words)
-    )
+    return list(itertools.takewhile(lambda word: word.isdecimal() or is_known_to_cuda(word), words))
 
 
 def standings(index: Reader, ids: Sequence[int], kind: Kind) -> Parents:

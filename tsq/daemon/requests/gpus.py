@@ -1,7 +1,7 @@
 """`gpus`, `gpus enable` and `gpus disable`."""
 
 from tsq.core.errors import TsqError
-from tsq.core.gpu.cards import Reading
+from tsq.core.gpu.cards import Card, Reading
 from tsq.core.gpu.health import UNNAMED
 from tsq.core.gpu.occupancy import Offer, outsiders
 from tsq.core.units import format_time
@@ -17,13 +17,19 @@ def gpus(parts: Parts, request: Request, asked: Gpus) -> GpuReport:
     trouble = survey.trouble or (None if is_current else "NVML is slow to answer")
     fleet.accounts.keep_up(at_once=True)
     offers = fleet.offers(parts.index.running())
-    offers.sort(key=lambda offer: (offer.card.index is None, offer.card.index))
+    offers.sort(key=lambda offer: _place_in_table(offer.card))
     return {
         "gpus": [_describe(parts, offer, trouble) for offer in offers],
         "trouble": trouble,
         "no_driver": bool(survey.scan and survey.scan.no_driver),
         "lease_directory": fleet.lease_directory,
     }
+
+
+def _place_in_table(card: Card) -> tuple[object, ...]:
+    """Each card comes just before its MIG instances, and those that have left come last."""
+    instance = -1 if card.instance is None else card.instance
+    return card.index is None, card.index or 0, card.parent or card.uuid, instance
 
 
 def _outsiders(parts: Parts, offer: Offer, reading: Reading) -> list[Outsider]:
@@ -49,6 +55,7 @@ def _describe(parts: Parts, offer: Offer, trouble: str | None) -> GpuFields:
     since = card.since if card.fault else trial.since
     return {
         "index": card.index,
+        "instance": card.instance,
         "uuid": None if card.uuid.startswith(UNNAMED) else card.uuid,
         "name": card.name,
         "state": offer.state,
@@ -64,12 +71,18 @@ def _describe(parts: Parts, offer: Offer, trouble: str | None) -> GpuFields:
 
 
 def switch_gpus(parts: Parts, request: Request, asked: SwitchGpus) -> Nothing:
-    fleet, uuids = parts.fleet, []
+    fleet, uuids = parts.fleet, list[str]()
     for word in asked["gpus"]:
-        matches = [card.uuid for card in fleet.cards if card.answers_to(word)]
-        if len(matches) != 1:
+        matches = {card.uuid: card for card in fleet.cards if card.answers_to(word)}
+        # A card stands for its instances too.
+        named = [card for card in matches.values() if card.parent not in matches]
+        if len(named) != 1:
             fleet.survey.await_reading(request.arrived_at)  # It may be a card that is new.
-            raise TsqError(f"{word} names {len(matches) or 'no'} GPUs; see tsq gpus")
+            raise TsqError(f"{word} names {len(named) or 'no'} GPUs; see tsq gpus")
+        (card,) = named
+        parent = next((each for each in fleet.cards if each.uuid == card.parent), None)
+        if asked["enabled"] and parent and parent.fault:
+            raise TsqError(f"{card.label} is set aside with all of {parent.label}; enable that")
         uuids += matches
     if asked["enabled"]:
         fleet.enable(uuids)
