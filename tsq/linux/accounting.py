@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import psutil
 
-from tsq.core.units import KIB
 from tsq.linux.machine import counter
+
+_KIB = 1024
 
 
 class Io(NamedTuple):
@@ -75,8 +76,8 @@ def _proportional_size(pid: int, rss: int) -> Memory:
         return Memory(rss, rss)
     except OSError:
         return Memory(0, 0)
-    total = int(sizes.get("Pss:", 0)) * KIB
-    of_files = int(sizes.get("Pss_File:", 0)) * KIB
+    total = int(sizes.get("Pss:", 0)) * _KIB
+    of_files = int(sizes.get("Pss_File:", 0)) * _KIB
     return Memory(total, total - of_files)
 
 
@@ -90,7 +91,7 @@ def _least_anonymous(rss_by_pid: Mapping[int, int]) -> int:
     for pid in rss_by_pid:
         with contextlib.suppress(psutil.Error, OSError):
             own.append(sum(each.anonymous for each in psutil.Process(pid).memory_maps()))
-    unaccounted = (counter("/proc/meminfo", "AnonPages:") or 0) * KIB
+    unaccounted = (counter("/proc/meminfo", "AnonPages:") or 0) * _KIB
     for process in psutil.process_iter():
         if process.pid not in rss_by_pid:
             with contextlib.suppress(psutil.Error):
