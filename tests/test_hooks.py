@@ -163,3 +163,7 @@ def test_the_reason_outlasts_the_log_and_the_parameters(most):
     text = fitted(body, [f"line {number} {'x' * 200}" for number in range(15)], most)
     assert (len(text) <= most, "CUDA out of memory" in text) == (True, True)
     assert ("line 14" in text, "line 0" in text) == (most > 160, False)
+
+
+def test_a_long_body_gives_way_to_the_logs_last_line():
+    assert fitted(f"{'x' * 1100}\nexit code 1", ["a", "ValueError"], 1024).endswith("ValueError")

@@ -33,3 +33,10 @@ def test_add_and_doctor_say_so_if_nothing_can_save_it(login_host):
     assert warning in login_host.login("sh", "-c", "tsq add true; tsq doctor", status=1).stdout
     login_host.as_root("loginctl", "enable-linger", "4242")
     assert login_host.login("sh", "-c", "tsq daemon restart; tsq add true").stderr == ""
+
+
+def test_add_turns_lingering_on_again_for_a_daemon_that_relies_on_it(login_host):
+    login_host.boot(KILLS)
+    turn_off = "sh", "-c", 'tsq daemon start; loginctl disable-linger; exec "$@"', "-"
+    said, ending = login_host.add_a_job_and_log_out(*turn_off)
+    assert (said, login_host.lingers, ending()) == ("", True, "succeeded")

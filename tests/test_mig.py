@@ -38,7 +38,7 @@ def test_instances_stand_under_their_card_with_their_own_memory_and_processes(ts
     assert rows[1] == "0:0 free └ 1g.5gb ░░░░░░░░░░ 0.0/5G"
     assert rows[2].startswith("0:2 busy └ 3g.20gb ██░░░░░░░░ 3.0/20G used by pid")
     assert rows[3].startswith("0:3 leased └ 2g.10gb ░░░░░░░░░░ 0.0/10G job 1")
-    assert " 0:3 " in tsq("list").stdout
+    assert (" 0:3 " in tsq("list").stdout, " 0:3 MIG-" in tsq("show").stdout) == (True, True)
 
 
 def test_each_instance_has_one_job_of_all_queues(tsq, gpus):
@@ -130,13 +130,33 @@ def test_a_lost_card_takes_its_instances_with_it_and_brings_them_back(tsq, gpus,
     assert given_to(tsq, "--vram", "20G") == nvml.uuid(gpus.large)
 
 
-def test_instances_that_cannot_be_read_are_unknown_and_keep_their_jobs(tsq, gpus):
+@pytest.mark.parametrize("error", [4, 6, 999])
+@pytest.mark.parametrize("call", ["mig", "slots", "gpu_instance", "memory", "processes"])
+def test_an_instance_that_cannot_be_read_is_unknown_and_keeps_its_job(tsq, gpus, call, error):
     gate = tsq.gate()
     tsq.started(tsq.add("-G", 1, *gate.argv))
-    gpus.set(gpus.small, memory_error=999)
-    assert [list(states(tsq).values()) for _ in range(3)] == [["unknown"] * 4] * 3
+    gpus.set(0, memory_error=0, processes_error=0)  # As for root.
+    gpus.set(0 if call in ("mig", "slots") else gpus.large, **{f"{call}_error": error})
+    assert [states(tsq)["0:2"] for _ in range(3)] == ["unknown"] * 3
     gate.open()
     assert tsq.wait(1).state == "succeeded"
+
+
+def test_a_job_that_a_small_instance_cannot_hold_gets_a_larger_one(tsq, gpus):
+    line = f"echo CUDA out of memory; [ $CUDA_VISIBLE_DEVICES = {nvml.uuid(gpus.large)} ] # {{x}}"
+    tsq("add", "--vram", "auto", "--param", "x=1..4", "--shell", line)
+    assert {job.state for job in tsq.wait("1-4")} == {"succeeded"}
+
+
+def test_a_disabled_instance_stays_so_when_it_is_made_again(tsq, gpus):
+    tsq("gpus", "disable", "0:0")
+    gpus.partition(0)
+    assert states(tsq) == {"0": "partitioned"}
+    gpus.partition(0, "1g.5gb", "1g.5gb")
+    tsq("gpus", "enable", 0)
+    assert states(tsq) == {"0": "partitioned", "0:0": "disabled", "0:1": "free"}
+    tsq("gpus", "enable", "0:0")
+    assert states(tsq)["0:0"] == "free"
 
 
 def test_disabling_a_card_holds_for_instances_that_it_gets_later(tsq, gpus):

@@ -55,6 +55,8 @@ def test_every_gres_counts_and_a_type_is_the_sites(tsq, cluster):
 def test_a_job_gets_all_the_nodes_that_it_asks_for(tsq, cluster):
     line = "srun printenv SLURMD_NODENAME | sort"
     assert printed_by(tsq, line, "--sbatch=--nodes=2") == ["n1", "n2"]
+    assert printed_by(tsq, line, "--sbatch=--nodelist=n1,n2") == ["n1", "n2"]
+    assert set(printed_by(tsq, line, "--sbatch=--ntasks=8")) == {"n1", "n2"}
 
 
 def test_sbatchs_warnings_reach_the_user(tsq, cluster):

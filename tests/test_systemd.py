@@ -138,7 +138,7 @@ def test_lingering_is_turned_on_or_else_install_needs_force(user, needs):
     assert (user("tsq", "service", "install").stderr, lingers()) == ("", True)
     user("tsq", "doctor")
     user("tsq", "service", "uninstall")
-    until(lambda: not lingers())
+    assert lingers()  # Another queue may rely on it.
 
 
 def test_without_systemd_install_says_so_and_tsq_works(tsq):

@@ -95,3 +95,8 @@ def test_a_gpu_type_is_the_one_label_that_it_matches():
     ]
     with pytest.raises(TsqError, match="any of rtx_3090, rtx_4090"):
         sites_gpu_type("rtx", listed)
+
+
+def test_a_gpu_type_is_looked_for_in_the_jobs_partition():
+    listed = "new gpu:a100:4(S:0-1)\nold gpu:v100:2\n"
+    assert sites_gpu_type("100", listed, ["--partition=new", "--partition=old"]) == "v100"

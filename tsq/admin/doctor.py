@@ -117,8 +117,10 @@ def _gpus(home: paths.Home) -> Iterator[Check]:
     elif report.trouble:
         yield Check("NVML", "problem", report.trouble, "try nvidia-smi; GPU jobs wait meanwhile")
     else:
-        yield Check("NVML", "ok", count(len(report.gpus), "GPU"))
-    yield from map(_card, report.gpus)
+        yield Check("NVML", "ok", count(sum(gpu.instance is None for gpu in report.gpus), "GPU"))
+    working = {gpu.index for gpu in report.gpus if gpu.state == "partitioned"}
+    # The trouble of a partitioned card is told once, and not for each of its instances.
+    yield from (_card(gpu) for gpu in report.gpus if gpu.instance is None or gpu.index in working)
 
 
 def _card(gpu: Gpu) -> Check:
@@ -177,7 +179,7 @@ def _leases(home: paths.Home) -> Iterator[Check]:
 def _lingering(home: paths.Home) -> Iterator[Check]:
     """Check that the queue survives a reboot and a logout."""
     installed, lingers = units.service_of(home), systemd.lingering()
-    if presence.daemon_pid(home) and presence.read_status(home).get("ends_at_logout"):
+    if not installed and (pid := presence.daemon_pid(home)) and logout.would_end(pid):
         mend = f"{logout.mend()}, then run tsq daemon restart"
         yield Check("logout", "problem", logout.WARNING, mend)
     if not installed and service.has_systemd():

@@ -5,7 +5,6 @@ import re
 from importlib import resources
 
 from tsq.client import daemon
-from tsq.client.index import read_index
 from tsq.core.errors import TsqError
 from tsq.core.text import inert
 from tsq.home import paths, programs, units
@@ -87,14 +86,13 @@ def install(home: paths.Home, force: bool) -> list[str]:
     earlier = files.read_json(home.service_marker) or {}
     unit = earlier["unit"] if units.service_of(home) else units.path_for_this_host()
     if os.path.exists(unit) and not units.service_of(home) and not force:
-        raise TsqError(f"{unit} exists, and is not this queue's; uninstall it, or use --force")
+        raise TsqError(f"{unit} is another queue's; use --force to give it to this one")
     other_host = units.other_host_of(earlier["unit"]) if earlier else None
     if other_host and not force:
-        raise TsqError(f"this queue's service is on {other_host}; uninstall it, or use --force")
+        raise TsqError(f"this queue's service is on {other_host}; use --force to move it here")
     home.create()
     ownership.check(home)
     daemon.refuse_a_newer_daemon(home)
-    turned_on = earlier.get("turned_lingering_on") or systemd.lingering() is False
     warnings = _turn_lingering_on(force)
     if other_host:
         _remove_unit(earlier["unit"])
@@ -104,13 +102,13 @@ def install(home: paths.Home, force: bool) -> list[str]:
     systemctl("daemon-reload")
     systemctl("enable", os.path.basename(unit))
     # From here on, anyone who starts the daemon does so through systemd.
-    files.write_json(home.service_marker, {"unit": unit, "turned_lingering_on": turned_on})
+    files.write_json(home.service_marker, {"unit": unit})
     daemon.restart(home)
     return warnings
 
 
-def uninstall(home: paths.Home) -> list[str]:
-    """Remove the service, turn lingering off if tsq turned it on, and return any warnings."""
+def uninstall(home: paths.Home) -> None:
+    """Remove the service. Lingering stays on, since the daemons of other queues may rely on it."""
     if not units.service_of(home):
         raise TsqError("this queue has no service installed on this host")
     marker = files.read_json(home.service_marker)
@@ -119,10 +117,3 @@ def uninstall(home: paths.Home) -> list[str]:
     files.remove(home.stop_marker)
     systemctl("daemon-reload")
     daemon.revive(home)
-    with read_index(home) as index:
-        has_work = index.has_work()
-    if marker["turned_lingering_on"] and has_work:
-        return ["lingering stays on for the unfinished jobs; later, run loginctl disable-linger"]
-    if marker["turned_lingering_on"]:
-        systemd.set_lingering(False)
-    return []

@@ -42,7 +42,7 @@ def _serve(home: Home, lock: int, detached: bool) -> None:
 
     inheritance.undo_restrictions()
     _open_log(home, to_file=detached)
-    daemon = Daemon(home, lock, ends_at_logout=detached and not logout.outlast())
+    daemon = Daemon(home, lock, logout.Shelter() if detached else None)
     if detached:
         # The starter reads stderr to its end, so this tells it that the daemon is ready.
         log_file = os.open(home.daemon_log, os.O_WRONLY | os.O_APPEND)

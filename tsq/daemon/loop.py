@@ -29,6 +29,7 @@ from tsq.home.paths import Home
 from tsq.index import facts
 from tsq.index.access import DamagedIndex, translate
 from tsq.linux import files
+from tsq.linux.logout import Shelter
 from tsq.linux.process import SignalPipe, give_back_memory
 from tsq.protocol import verbs
 from tsq.version import __version__
@@ -46,11 +47,11 @@ def _is_unanswered(request: Request) -> bool:
 
 
 class Daemon:
-    def __init__(self, home: Home, lock: int, ends_at_logout: bool = False) -> None:
+    def __init__(self, home: Home, lock: int, shelter: Shelter | None = None) -> None:
         self._home, self._lock = home, lock
         self._supervision = Supervision()
         self._shared = shared = Shared(home, while_busy=self._supervision.give_sign_of_life)
-        shared.ends_at_logout = ends_at_logout
+        shared.shelter = shelter
         self._index_file = os.stat(home.index)
         for directory in (home.jobs, home.contexts, home.waiters):
             os.makedirs(directory, exist_ok=True)
@@ -219,7 +220,6 @@ class Daemon:
             "next_id": self._shared.index.fact(facts.NEXT_ID),
             "trouble": trouble[:_LONGEST_TROUBLE] if trouble else None,
             "refusal": None,
-            "ends_at_logout": self._shared.ends_at_logout,
         }
         if status != self._status:
             if trouble and status["trouble"] != self._status.get("trouble"):

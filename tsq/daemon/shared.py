@@ -17,6 +17,7 @@ from tsq.daemon.wakeups import Wakeups
 from tsq.home import paths, settings
 from tsq.index import facts
 from tsq.index.writer import Writer
+from tsq.linux.logout import Shelter
 from tsq.linux.memory_limits import most_memory
 
 log = logging.getLogger("tsq")
@@ -56,7 +57,7 @@ class Shared:
         self.settings = Settings()
         self.settings_error: str | None = None
         self.is_retiring = False
-        self.ends_at_logout = False
+        self.shelter: Shelter | None = None  # Only for a daemon that a command has started.
         self._most_memory, self._most_memory_at = 0, -math.inf
         self._settings_stamp: object = "unread"
         self._on_commit: list[Callable[[], object]] = []

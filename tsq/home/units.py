@@ -25,21 +25,29 @@ def condition() -> str:
     return _CONDITION + _this_host(stand_in="?")
 
 
-def other_host_of(unit_path: str) -> str | None:
-    """Return the host that a unit is kept to, unless that is this one."""
+def _condition_of(unit_path: str) -> str | None:
     try:
         with open(unit_path, encoding="utf-8", errors="replace") as file:
-            found = [line.strip() for line in file if line.startswith(_CONDITION)]
+            return next((line.strip() for line in file if line.startswith(_CONDITION)), None)
     except FileNotFoundError:
         return None
-    return found[0].removeprefix(_CONDITION) if found and condition() not in found else None
+
+
+def other_host_of(unit_path: str) -> str | None:
+    """Return the host that a unit is kept to, unless that is this one."""
+    found = _condition_of(unit_path)
+    return found.removeprefix(_CONDITION) if found and found != condition() else None
 
 
 def path_for_this_host() -> str:
-    """The first host gets `tsq.service`, and each further one `tsq-HOST.service`."""
+    """The first host gets `tsq.service`, and each further one `tsq-HOST.service`.
+
+    A unit that names no host may be any host's, and so is left alone.
+    """
     directory = f"{paths.config_root()}/systemd/user"
     plain, named = f"{directory}/tsq.service", f"{directory}/tsq-{_this_host(stand_in='_')}.service"
-    return named if os.path.exists(named) or other_host_of(plain) else plain
+    is_anothers = os.path.exists(plain) and _condition_of(plain) != condition()
+    return named if is_anothers or os.path.exists(named) else plain
 
 
 def service_of(home: Home) -> str | None:

@@ -15,13 +15,14 @@ def fitted(body: str, log: Sequence[str], most: int) -> str:
     """Return the body with the end of a log below it, in at most so many characters.
 
     The log's oldest lines go first, since an error stands at its end. Then the body's longest
-    lines are cut, so that many parameters do not crowd out the reason after them.
+    lines are cut, so that many parameters crowd out neither the reason nor that error.
     """
     lines, log = body.split("\n"), list(log)
-    while log and len(_joined(lines, log)) > most:
+    while len(log) > 1 and len(_joined(lines, log)) > most:
         del log[0]
     longest = max(map(len, lines))
     while longest > _SHORTEST_LINE and len(_joined(lines, log)) > most:
         longest -= 1
         lines = [cut_to(line, longest) for line in lines]
-    return cut_to(_joined(lines, log), most)
+    text = _joined(lines, log)
+    return text if len(text) <= most else cut_to(_joined(lines, ()), most)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tsq.linux.machine import counter, total_memory
+from tsq.linux.systemd import cgroup_of
 
 
 class _Hierarchy(NamedTuple):
@@ -72,6 +73,11 @@ def limits(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") 
         is_the_users = f"/user-{os.getuid()}.slice" in path
         found.append(Limit(size, size - used + cache, is_shared=not is_the_users))
     return found
+
+
+def has_its_own() -> bool:
+    """Return whether this process's own cgroup has a limit, which it would lose by leaving."""
+    return _number_in(f"/sys/fs/cgroup{cgroup_of(os.getpid())}/memory.max") is not None
 
 
 def most_memory() -> int:

@@ -103,8 +103,9 @@ class Session:
             )
             remarks = self._events.check(handle) + check_flags(handle)
             reading = reading._replace(remarks=remarks, has_failed_remap=has_failed_remap(handle))
-            if is_partitioned(handle):  # Only root may ask how all of it is used.
-                return [reading._replace(mig=True), *read_instances(reading, handle, _with_use)]
+            reading = reading._replace(mig=is_partitioned(handle))
+            if reading.mig:  # Only root may ask how all of it is used.
+                return [reading, *read_instances(reading, handle, _with_use)]
             return [_with_use(reading, handle)]
         except CardProblem as found:
             return [reading._replace(fault=found.symptom, problem=found.problem, mend=found.mend)]

@@ -3,6 +3,7 @@
 from tsq.admin import service
 from tsq.cli.grammar import switch
 from tsq.cli.notes import say_each
+from tsq.home import units
 from tsq.home.paths import Home
 
 
@@ -11,10 +12,11 @@ def service_install(
 ) -> None:
     """Install, enable and start the service, and turn lingering on."""
     say_each(service.install(Home(), force))
-    print("installed and started tsq.service")
+    print("installed and started", units.service_of(Home()))
 
 
 def service_uninstall() -> None:
     """Remove the service. Running jobs go on."""
-    say_each(service.uninstall(Home()))
-    print("removed tsq.service")
+    unit = units.service_of(Home())
+    service.uninstall(Home())
+    print("removed", unit)

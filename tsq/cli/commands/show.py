@@ -132,7 +132,7 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "commit": _commit(job),
         "Slurm id": job["slurm_id"],
         "node": job["node"] if job["slurm_id"] else None,
-        "GPUs": " ".join([",".join(map(str, job["gpus"])), *job["gpu_uuids"]]),
+        "GPUs": " ".join([job["gpu_numbers"], *job["gpu_uuids"]]),
         "port": job["port"],
         "pid": f"{job['pid']} (runner {job['runner_pid']})" if job["pid"] else None,
         "time": None if job["seconds"] is None else format_duration(job["seconds"]),

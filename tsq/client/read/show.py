@@ -140,6 +140,7 @@ def show(home: Home, *, job: int | str | None, env: bool = False) -> dict[str, A
         summary = Attempt.of(home, record).summary()
     fields |= {
         **_settings(record.shown_task),
+        "gpu_numbers": record.launch.card_numbers if record.launch else "",
         "on_retry": _on_retry(record),
         "result_error": summary.complaint if summary else None,
         "leftovers": list(record.outcome.leftovers) if record.outcome else [],

@@ -54,7 +54,7 @@ class Reading(NamedTuple):
     utilization: int | None = None
     processes: Sequence[GpuProcess] = ()
     exclusive: bool = False  # Its compute mode allows only one process.
-    mig: bool = False  # It is partitioned. Its instances have readings of their own.
+    mig: bool | None = False  # It is partitioned. Its instances have readings of their own.
     prohibited: bool = False  # Its compute mode allows none.
     denied: bool = False  # The driver counts it, but this user or container may not open it.
     fault: Symptom | None = None
@@ -101,6 +101,7 @@ class Card(NamedTuple):
     mend: str | None = None
     remap_is_forgiven: bool = False  # A person has enabled it despite a failed row remap.
     is_partitioned: bool = False
+    disabled_instances: Sequence[str] = ()  # Their UUIDs recur when they are made again.
     parent: str | None = None  # For a MIG instance, the UUID of its card.
     instance: int | None = None  # And its number on that card.
 

@@ -28,11 +28,14 @@ def identify(cards: Sequence[Card], scan: Scan) -> dict[str, Reading]:
     answered = {reading.uuid for reading in scan.cards}
     silent = [card for card in cards if card.uuid not in answered and not card.parent]
     silent_by_index = {card.index: card.uuid for card in silent}
+    partitioned = {card.uuid for card in cards if card.is_partitioned}
     readings = {}
     for reading in scan.cards:
         if reading.denied and reading.index not in silent_by_index:
             continue
         uuid = reading.uuid or silent_by_index.get(reading.index, f"{UNNAMED}{reading.index}")
+        if reading.mig is None and uuid in partitioned:
+            reading = reading._replace(problem=reading.problem or "its MIG mode cannot be read")
         readings[uuid] = reading
     return readings
 
@@ -88,7 +91,7 @@ def _after_reading(card: Card, reading: Reading, now: float, recover_after: floa
             memory_total=reading.memory_total or card.memory_total,
         )
     if not reading.problem:
-        card = card._replace(is_partitioned=reading.mig)
+        card = card._replace(is_partitioned=bool(reading.mig))
     if reading.has_failed_remap and not (reading.fault or card.remap_is_forgiven):
         reading = reading._replace(fault="reset", problem=_FAILED_REMAP, mend=_REPLACE)
     if reading.fault:
@@ -135,21 +138,26 @@ def _after_new_fault(card: Card, reading: Reading, now: float) -> Card:
     )
 
 
-def enable(cards: Sequence[Card], uuids: Collection[str]) -> list[Card]:
-    """Return all cards, with the faults of these ones wiped. If one has left, it is forgotten."""
+def disable(cards: Sequence[Card], uuid: str) -> list[Card]:
+    """Return all cards, with this one disabled."""
+    changed = [card._replace(disabled=True) if card.uuid == uuid else card for card in cards]
+    return instances.switched(changed, uuid, is_enabled=False)
+
+
+def enable(cards: Sequence[Card], uuid: str) -> list[Card]:
+    """Return all cards, with the faults of this one wiped. If it has left, it is forgotten."""
     kept = []
     for card in cards:
-        if card.uuid not in uuids:
+        if card.uuid != uuid or card.parent:
             kept.append(card)
         elif card.index is not None:
             kept.append(_without_faults(card))
-    return kept
+    return instances.switched(kept, uuid, is_enabled=True)
 
 
 def _without_faults(card: Card) -> Card:
     return Card(card.uuid, card.index, card.bus, card.name, card.memory_total)._replace(
         remap_is_forgiven=card.remap_is_forgiven or card.mend == _REPLACE,
         is_partitioned=card.is_partitioned,
-        parent=card.parent,
-        instance=card.instance,
+        disabled_instances=card.disabled_instances,
     )

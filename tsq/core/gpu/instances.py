@@ -25,12 +25,9 @@ def assess(
     found = []
     for uuid, reading in readings.items():
         if reading.parent in parents:
-            parent = parents[reading.parent]
-            own = Card(uuid, None, None, reading.name, reading.memory_total)
-            own = own._replace(
-                instance=reading.instance, disabled=earlier.get(uuid, parent).disabled
-            )
-            found.append(_as_well_as(parent, own))
+            size = reading.memory_total or earlier.get(uuid, reading).memory_total
+            own = Card(uuid, None, None, reading.name, size, instance=reading.instance)
+            found.append(_as_well_as(parents[reading.parent], own))
     for card in known:
         if card.uuid in readings or card.parent not in parents:
             continue
@@ -43,12 +40,29 @@ def assess(
     return sorted(found, key=lambda card: -(card.memory_total or 0))
 
 
+def switched(cards: Sequence[Card], uuid: str, *, is_enabled: bool) -> list[Card]:
+    """Bring the instances into line, after a card or an instance was enabled or disabled."""
+    parents = {card.uuid: card for card in cards if not card.parent}
+    instances = [card for card in cards if card.parent in parents]
+    for instance in instances:
+        if instance.uuid == uuid and (parent := parents[instance.parent or ""]):
+            others = [each for each in parent.disabled_instances if each != uuid]
+            disabled = others if is_enabled else [*others, uuid]
+            parents[parent.uuid] = parent._replace(disabled_instances=disabled)
+    in_line = (
+        each if each.reason == _REMOVED else _as_well_as(parents[each.parent or ""], each)
+        for each in instances
+    )
+    return [*parents.values(), *in_line]
+
+
 def _as_well_as(parent: Card, instance: Card) -> Card:
     return parent._replace(
         uuid=instance.uuid,
         name=instance.name,
         memory_total=instance.memory_total,
-        disabled=instance.disabled,
+        disabled=parent.disabled or instance.uuid in parent.disabled_instances,
+        disabled_instances=(),
         instance=instance.instance,
         parent=parent.uuid,
         is_partitioned=False,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tsq.core.gpu.cards import Card, labelled_size
-from tsq.core.job.record import Outcome, Record, Task
+from tsq.core.job.record import Launch, Outcome, Record, Task
 from tsq.core.job.states import FAILURES
 from tsq.core.units import MINUTE
 
@@ -23,13 +23,18 @@ def was_given_too_little(job: Record, outcome: Outcome, cards: Sequence[Card]) -
 
     That failure is tsq's own, so the job runs again without spending a retry.
     """
-    if outcome.cause != "cuda_oom" or not job.task.vram_auto or job.stop or not _shares_a_card(job):
+    if outcome.cause != "cuda_oom" or not job.task.vram_auto or job.stop or not job.launch:
         return False
-    return with_more_room(job.task, outcome, cards).vram > job.task.vram
+    wanted = with_more_room(job.task, job.launch, outcome, cards).vram
+    return wanted > _memory_given(job.task, job.launch, cards)
 
 
-def _shares_a_card(job: Record) -> bool:
-    return bool(job.launch and job.launch.shared_cards(job.task))
+def _memory_given(task: Task, launch: Launch, cards: Sequence[Card]) -> int:
+    """Return what an attempt had on each of its cards: its share, or else the smallest of them."""
+    if launch.shared_cards(task):
+        return task.vram
+    sizes = [card.memory_total or 0 for card in cards if card.uuid in launch.gpu_uuids]
+    return max(task.vram, labelled_size(min(sizes, default=0)))
 
 
 def may_be_a_neighbours_fault(job: Record, outcome: Outcome) -> bool:
@@ -43,20 +48,21 @@ def retry_delay(retried: int) -> float:
     return min(2.0**doublings, _LONGEST_DELAY)
 
 
-def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
+def with_more_room(task: Task, launch: Launch, outcome: Outcome, cards: Sequence[Card]) -> Task:
     """Return the task for the attempt that follows this outcome.
 
-    A shared job that ran out of CUDA memory asks for twice as much. Once that would fill the
-    largest cards that it may use, it asks for those whole. One that outgrew the guess of
-    `--vram auto` asks for a margin above its peak. Any other task is unchanged.
+    A job that ran out of CUDA memory asks for twice as much. Once that would fill the largest
+    cards that it may use, it asks for those whole. One that outgrew the guess of `--vram auto`
+    asks for a margin above its peak. Any other task is unchanged.
     """
     peak = int(outcome.usage.get("peak_vram") or 0)
-    wanted = task.vram
-    if outcome.cause == "cuda_oom" and not outcome.crowded_out:
-        wanted = 2 * task.vram
+    has_run_out = outcome.cause == "cuda_oom" and not outcome.crowded_out
+    if not task.vram:
+        return _for_larger_cards(task, launch, cards) if has_run_out else task
+    wanted = 2 * task.vram if has_run_out else task.vram
     if task.vram_auto and peak > task.vram:
         wanted = max(wanted, int(peak * _MARGIN))
-    if not task.vram or wanted == task.vram:
+    if wanted == task.vram:
         return task
     sizes = _sizes_largest_first(task, cards)
     # A job on several cards gets the same on each, so the smallest of them sets the limit.
@@ -68,6 +74,17 @@ def with_more_room(task: Task, outcome: Outcome, cards: Sequence[Card]) -> Task:
     if task.vram_auto or has_smaller_cards:
         return task._replace(vram=max(most, task.vram))
     return task._replace(vram=0)  # Any whole card will do.
+
+
+def _for_larger_cards(task: Task, launch: Launch, cards: Sequence[Card]) -> Task:
+    """Have a job that ran out of whole cards ask for the next size up, if there is one."""
+    had = _memory_given(task, launch, cards)
+    sizes = _sizes_largest_first(task, cards)
+    larger = [size for size in sizes[task.gpus - 1 :] if size > had]
+    if not (had and larger):
+        return task
+    # With a smaller size it could be put on a share of a card, which only `auto` has asked for.
+    return task._replace(vram=min(larger) if task.vram_auto else max(larger))
 
 
 def _sizes_largest_first(task: Task, cards: Sequence[Card]) -> list[int]:

@@ -272,7 +272,7 @@ def _finish(job: Record, phase: Running, outcome: Outcome, facts: Facts, now: fl
         note = Note("it runs again, and spends no retry, as a neighbour left it too little memory")
         return _queue_again(job, Ended(outcome, launch), Pending(now), facts, *effects, note)
     if retries.was_given_too_little(job, outcome, facts.cards):
-        note = Note("it ran out of memory while it shared a GPU, so it gets more")
+        note = Note("it ran out of the GPU memory that tsq gave it, so it gets more")
         return _queue_again(job, Ended(outcome, launch), Pending(now), facts, *effects, note)
     if retries.will_retry(job, outcome):
         delayed = Pending(now, not_before=now + retries.retry_delay(job.retried))
@@ -314,8 +314,8 @@ def _queue_again(
         effects = (changes.Archive(job.attempt, last.launch, last.outcome), *effects)
     task = job.task
     was_vram_edited = task.vram != job.shown_task.vram
-    if not was_vram_edited:
-        task = retries.with_more_room(task, last.outcome, facts.cards)
+    if last.launch and not was_vram_edited:
+        task = retries.with_more_room(task, last.launch, last.outcome, facts.cards)
     return Change(job._replace(task=task._replace(waiter=None), phase=phase), effects)
 
 

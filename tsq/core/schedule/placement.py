@@ -79,7 +79,7 @@ def _tightest_first(need: Need, offers: Sequence[Offer]) -> list[Offer]:
             to_share.append(offer)
         else:
             to_take_whole.append(offer)
-    to_share.sort(key=lambda offer: offer.room or 0)
+    to_share.sort(key=lambda offer: offer.capacity if offer.card.parent else offer.room or 0)
     to_take_whole.sort(key=lambda offer: -offer.capacity)
     return to_share + to_take_whole
 

@@ -70,9 +70,8 @@ def sbatch_options(task: Task, site_options: Sequence[str], gpu_type: str = "") 
     `gpu_type` is the site's label for the task's `--gpu-type`.
     """
     given = [*site_options, *(task.sbatch or ())]
-    options = ["--nodes=1"]
-    if not any(option.startswith(_SHAPE_THE_TASKS) for option in given):
-        options.append("--ntasks=1")
+    is_shaped = any(option.startswith(_SHAPE_THE_TASKS) for option in given)
+    options = [] if is_shaped else ["--nodes=1", "--ntasks=1"]
     options += site_options
     if task.slots:
         options.append(f"--cpus-per-task={task.slots}")
@@ -91,12 +90,22 @@ def _simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def sites_gpu_type(wanted: str, sinfo_gres: str) -> str:
+def _in_its_partitions(sinfo_gres: str, options: Sequence[str]) -> str:
+    chosen = [each.partition("=")[2] for each in options if each.startswith("--partition=")]
+    if not chosen:
+        return sinfo_gres
+    partitions = chosen[-1].split(",")
+    lines = [line for line in sinfo_gres.splitlines() if line.split(" ")[0] in partitions]
+    return "\n".join(lines) or sinfo_gres
+
+
+def sites_gpu_type(wanted: str, sinfo_gres: str, options: Sequence[str] = ()) -> str:
     """Return the site's label for a `--gpu-type`, such as `nvidia_a100` for `A100`.
 
-    `sinfo_gres` is what sinfo has printed of the nodes' resources.
+    `sinfo_gres` is what sinfo has printed: a partition and its nodes' resources on each line.
+    `options` are the job's for sbatch.
     """
-    labels = sorted(set(_TYPED_GPU.findall(sinfo_gres)))
+    labels = sorted(set(_TYPED_GPU.findall(_in_its_partitions(sinfo_gres, options))))
     if wanted in labels:
         return wanted
     equal = [label for label in labels if _simplified(label) == _simplified(wanted)]
@@ -106,4 +115,4 @@ def sites_gpu_type(wanted: str, sinfo_gres: str) -> str:
     if matches:
         raise TsqError(f"--gpu-type {wanted} could be any of {', '.join(matches)}; name one")
     known = f"it has {', '.join(labels)}" if labels else "its GPUs have no types"
-    raise TsqError(f"--gpu-type {wanted} matches no GPU of this cluster; {known}")
+    raise TsqError(f"--gpu-type {wanted} matches no GPU that the job could get; {known}")

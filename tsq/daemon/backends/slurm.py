@@ -165,9 +165,12 @@ class SlurmBackend:
             submissions = self._submissions.values()
             busy = sum(1 for each in submissions if each.sbatch and not each.sbatch.poll())
             waiting = [each for each in submissions if each.lock is not None]
-            for submission in waiting[: _SUBMISSIONS_AT_ONCE - busy]:
+            for submission in waiting:
+                if busy >= _SUBMISSIONS_AT_ONCE:
+                    break
                 if (options := self._options(submission.job.task)) is not None:
                     self._submit(submission, options)
+                    busy += 1
 
     def _options(self, task: Task) -> list[str] | None:
         """Return the task's options for sbatch, or None until Slurm has named its GPUs' types."""
@@ -177,7 +180,8 @@ class SlurmBackend:
             if nodes is None or nodes.status:
                 return None
             with contextlib.suppress(TsqError):  # Then sbatch refuses it, and the job says so.
-                gpu_type = sites_gpu_type(gpu_type, nodes.output)
+                as_typed = slurm_checks.options_for(self._shared, task, gpu_type)
+                gpu_type = sites_gpu_type(gpu_type, nodes.output, as_typed)
         try:
             return slurm_checks.options_for(self._shared, task, gpu_type)
         except UsageError:  # An earlier release has let it in, and its own --gres won there.

@@ -45,7 +45,7 @@ def admit(
             shared.put_off_until(give_up_at)
         if nodes is None or nodes.status:
             return notes
-        options = options_for(shared, task, sites_gpu_type(task.gpu_type, nodes.output))
+        options = options_for(shared, task, sites_gpu_type(task.gpu_type, nodes.output, options))
     return notes + _check_options(shared, controller, options, give_up_at)
 
 

@@ -127,7 +127,7 @@ class Controller:
         return self._questions[argv].poll()
 
     def gres_of_nodes(self) -> Finished | None:
-        return self.ask("sinfo", "--all", "--noheader", "--format=%G")
+        return self.ask("sinfo", "--all", "--noheader", "--format=%R %G")
 
     def cancel(self, slurm_ids: Collection[str]) -> None:
         """Cancel these jobs with one scancel, and again any that a later listing still shows."""

@@ -137,18 +137,17 @@ class Fleet:
                 self.trials.doubt([card.uuid])
         self._shared.index.set_fact(facts.CARDS, cards)
 
-    def enable(self, uuids: Sequence[str]) -> None:
-        """Put these cards back into use, and forget all that spoke against them."""
+    def enable(self, uuid: str) -> None:
+        """Put a card back into use with its instances, and forget all that spoke against them."""
+        uuids = [card.uuid for card in self.cards if uuid in (card.uuid, card.parent)]
         self.trials.drop(uuids)
-        self.save(health.enable(self.cards, uuids))
+        self.save(health.enable(self.cards, uuid))
         kept = [run for run in self.runs() if set(run.cards).isdisjoint(uuids)]
         self._shared.index.set_fact(_RUNS, kept)
         self._shared.on_commit(self.survey.forgive)
 
-    def disable(self, uuids: Sequence[str]) -> None:
-        self.save(
-            [card._replace(disabled=True) if card.uuid in uuids else card for card in self.cards]
-        )
+    def disable(self, uuid: str) -> None:
+        self.save(health.disable(self.cards, uuid))
 
     def runs(self) -> list[quick_failures.Run]:
         """Return the latest attempts that have ended on any card, oldest first."""
@@ -270,7 +269,8 @@ class Fleet:
             tenants = [
                 self.tenant(job, card)
                 for job in on_cards
-                if job.launch and card.uuid in job.launch.gpu_uuids
+                # A card may have been partitioned under a job that had yet to open it.
+                if job.launch and not {card.uuid, card.parent}.isdisjoint(job.launch.gpu_uuids)
             ]
             if bar := self._find_bar(card, quarantines.get(card.uuid)):
                 offers.append(Offer(card, bar.state, bar.reason, tenants))

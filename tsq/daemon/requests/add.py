@@ -238,7 +238,7 @@ def _advice_on_the_machine(
         limits = {name: soft for name, (soft, _) in submitter.rlimits.items()}
         if restrictions := ", ".join(inheritance.restrictions(os.getpid(), request.pid, limits)):
             notes.append(f"the job will inherit {restrictions} from the daemon; {inheritance.MEND}")
-        if parts.shared.ends_at_logout:
+        if parts.shared.shelter and not parts.shared.shelter.is_safe():
             notes.append(f"{logout.WARNING}; {logout.mend()}, then run tsq daemon restart")
     return notes
 

@@ -81,11 +81,9 @@ def switch_gpus(parts: Parts, request: Request, asked: SwitchGpus) -> Nothing:
             raise TsqError(f"{word} names {len(named) or 'no'} GPUs; see tsq gpus")
         (card,) = named
         parent = next((each for each in fleet.cards if each.uuid == card.parent), None)
-        if asked["enabled"] and parent and parent.fault:
+        if asked["enabled"] and parent and (parent.fault or parent.disabled):
             raise TsqError(f"{card.label} is set aside with all of {parent.label}; enable that")
-        uuids += matches
-    if asked["enabled"]:
-        fleet.enable(uuids)
-    else:
-        fleet.disable(uuids)
+        uuids.append(card.uuid)
+    for uuid in uuids:
+        (fleet.enable if asked["enabled"] else fleet.disable)(uuid)
     return {}
