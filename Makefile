@@ -109,15 +109,18 @@ bench: .venv/has-tsq
 	touch $@
 
 # Each is made once, and gets this tree's tsq every time, so that work trees can share them.
-real-environments: $(patsubst %,$(REAL)/%/made,$(TRAINING) $(PYTHONS) conda trixie bullseye $(SQLITES))
+real-environments: $(patsubst %,$(REAL)/%/made,$(TRAINING) $(PYTHONS) python-3.8 conda trixie bullseye $(SQLITES))
 	for each in $(TRAINING); do $(REAL)/$$each/bin/python $(PIP_INSTALL) ./api || exit; done
 	for each in $(PYTHONS); do \
 	    $(REAL)/$$each/bin/python $(PIP_INSTALL) --editable '.[test]' || exit; done
 
+# No torchvision goes with this torch, so only Ultralytics sees it.
 # The import compiles the modules that most of the tests need.
 $(REAL)/frameworks/made: tests/real/requirements.txt tests/real/quick_imports.pth
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --requirement $<
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps ultralytics ultralytics-thop
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps --upgrade --target $(@D)/vision 'torchvision==0.28.*'
 	cp tests/real/quick_imports.pth $(@D)/lib/python*/site-packages
 	$(@D)/bin/python \
 	    -c 'import lightning; from transformers import GPT2LMHeadModel, Trainer'

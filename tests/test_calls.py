@@ -261,7 +261,7 @@ def test_each_call_of_a_map_gets_its_own_arguments(tsq):
     assert list(Executor().map(list, [{0, 8}, {8, 0}])) == [[0, 8], [8, 0]]
 
 
-def test_a_set_is_read_once_and_need_not_be_printable(tsq):
+def test_a_set_is_not_read_for_each_member_and_need_not_be_printable(tsq):
     class Member:
         printed = 0
 
@@ -273,7 +273,7 @@ def test_a_set_is_read_once_and_need_not_be_printable(tsq):
     for member in group:
         member.group = group
     assert Executor().submit(len, [group] * 50).result(PATIENCE) == 50
-    assert Member.printed == 400
+    assert Member.printed == 2 * 400  # For the call's key, and for the argument's fingerprint.
     assert Executor().submit(len, {10**5000}).result(PATIENCE) == 1
 
 

@@ -17,7 +17,7 @@ from tsq.home.programs import python_path
 
 AWKWARD = [b"", b"two words", b"$HOME `id` *", b"-x", b"new\nline", b"\xff\xfe", "é😀".encode()]
 
-(PLUGINS,) = python_path(in_a_snapshot=False)
+TSQS_OWN = ":".join(python_path())
 
 
 def test_arguments_environment_directory_umask_and_limits_arrive_unchanged(tsq):
@@ -51,6 +51,7 @@ def test_tsq_adds_only_its_own_variables(tsq, locale):
     subprocess.run([BIN / "tsq", "add", "-e", "A=1", "B=2", "env", "-0"], env=given, check=True)
     found = environment_of(tsq, 1)
     assert len(found.pop("TSQ_TOKEN")) == 32
+    assert found.pop("TSQ_TRACK").startswith(f"{tsq.home}/jobs/1/1/")
     assert found == given | {
         "A": "1",
         "B": "2",
@@ -58,7 +59,7 @@ def test_tsq_adds_only_its_own_variables(tsq, locale):
         "TSQ_ATTEMPT": "1",
         "TSQ_RESULT": f"{tsq.home}/jobs/1/1/returned.json",
         "TSQ_SECONDS": f"{tsq.home}/seconds",
-        "PYTHONPATH": PLUGINS,
+        "PYTHONPATH": TSQS_OWN,
         "PYTHONUNBUFFERED": "1",
         "CUDA_VISIBLE_DEVICES": "",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -144,7 +145,7 @@ def test_a_script_that_sets_python_path_gets_its_own_entries_and_tsqs(tsq):
     script.chmod(0o755)
     for env, entry in (({}, "src"), ({"PYTHONPATH": "/mine"}, "/mine")):
         job = tsq.wait(tsq.add(script, "word", env=env))
-        assert tsq.log(job.id) == f"{script} {script} word\n{entry}/x\n{PLUGINS}:{entry}\n"
+        assert tsq.log(job.id) == f"{script} {script} word\n{entry}/x\n{TSQS_OWN}:{entry}\n"
 
 
 def test_the_jobs_python_path_does_not_reach_tsq(tsq):
@@ -277,7 +278,9 @@ def test_rm_and_clean_delete_files_and_never_free_an_id(tsq):
     assert running == 4
     assert "kill" in tsq.refuses("rm", "1-4")
     assert "say what to clean" in tsq.refuses("clean", status=2)
-    assert tsq("clean", "--all", "--dry-run").stdout == "would remove jobs 1-2\n"
+    assert tsq("clean", "--all", "--dry-run").stdout.startswith(
+        "would remove jobs 1-2\nthat frees "
+    )
     assert tsq("clean", "--older-than", "1h").stdout == "removed 0 jobs\n"
     assert tsq.json("clean", "--state", "failed") == [2]
     assert tsq.json("clean", "--older-than", "0") == [1]

@@ -6,6 +6,7 @@ import math
 import re
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,8 @@ def test_the_best_run_is_found_with_no_change_to_the_script(tsq):
             "name": "grid",
             "params": params,
             "metrics": {"loss": loss, "epoch": 2},
+            "labels": {},
+            "step": None,
         }
         for n, params, loss in (
             (1, {"lr": "0.5", "seed": "1"}, 0.5),
@@ -61,14 +64,15 @@ def test_the_best_run_is_found_with_no_change_to_the_script(tsq):
 
 
 def test_different_experiments_are_not_averaged_together(tsq):
+    Path("run.sh").write_text("echo acc=0.$3$1")
     for name, digit in (("base", 5), ("ours", 9)):
-        tsq("add", "-n", name, "--param", "seed=1,3", "echo", f"acc=0.{digit}{{seed}}")
+        tsq("add", "-n", name, "--param", "seed=1,3", "sh", "run.sh", "{seed}", "--gain", digit)
     tsq("clone", 4, "--param", "seed=2")
     tsq("wait")
     assert tsq("results", "--mean-over", "seed").stdout.splitlines() == [
-        "NAME  RUNS  ACC",
-        "base  2     0.52 ± 0.014",
-        "ours  3     0.92 ± 0.01",
+        "NAME  GAIN  RUNS  ACC           NOTE",
+        "base  5     2     0.52 ± 0.014  lacks seed=2",
+        "ours  9     3     0.92 ± 0.01",
     ]
 
 

@@ -118,7 +118,7 @@ def test_it_opens_on_what_runs_with_parameters_a_chart_a_filter_and_the_log(tsq)
         assert re.match(r" 19 +running .* grid +lr=1e-3 seed=1", rows[4]), screen.text
         assert re.match(r" 20 +queued .* grid +lr=1e-3 seed=2", rows[5])
         await screen.press("m")
-        await screen.shows("loss 1, between 1 and 29")
+        await screen.shows("loss 1, between 1 and 300")
         await screen.shows("█")
         await screen.press("enter")
         await screen.shows("back")

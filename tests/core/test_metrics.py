@@ -1,16 +1,75 @@
-"""Metrics out of lines, and how runs are compared by them."""
+"""Metrics out of what jobs print."""
 
+import json
 import math
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tsq.core.curves.choosing import choose
+from tsq.core.curves.collection import MOST_CURVES, Collection
+from tsq.core.metrics.reader import MetricReader
 from tsq.core.output import returned
-from tsq.core.output.metrics import MOST_NAMES, MetricReader, last_values
-from tsq.core.results import table
-from tsq.core.results.table import Result
+
+# Short logs in the formats of real programs. The expected values are model-labelled. `metrics` has
+# words that one name must hold, with its last value. No metric may end with a number in `never`.
+LOGS = {
+    log["name"]: log
+    for log in json.loads(Path(__file__).with_name("metric_logs.json").read_bytes())
+}
+
+
+def curves_in(output, piece=None, is_whole=True, params=None):
+    output = output.encode() if isinstance(output, str) else output
+    reader, piece = MetricReader(collection := Collection()), piece or len(output)
+    for start in range(0, len(output), piece):
+        reader.read(output[start : start + piece], now=1)
+    reader.finish(is_whole)
+    return choose(collection.curves, params or {})
+
+
+def last_values(output, **how):
+    return {name: curve.last for name, curve in curves_in(output, **how).items()}
+
+
+def points(output, **how):
+    """As text, one NaN equals another."""
+    return {
+        name: repr((each.steps, each.values)) for name, each in curves_in(output, **how).items()
+    }
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_real_log_gives_its_figures_and_no_others(name):
+    found = last_values("".join(LOGS[name]["output"]))
+    for words, expected in LOGS[name]["metrics"]:
+        named = [
+            found[each] for each in found if all(w in each.lower() for w in words.lower().split())
+        ]
+        assert expected in [each if math.isfinite(each) else "nan" for each in named], (
+            words,
+            found,
+        )
+    assert not set(found.values()) & set(LOGS[name]["never"])
+
+
+@given(st.sampled_from(sorted(LOGS)), st.integers(1, 200), st.sampled_from(["\n", "\r\n"]))
+def test_the_curves_are_the_same_however_the_output_is_cut(name, piece, line_end):
+    output = "".join(LOGS[name]["output"])
+    assert points(output.replace("\n", line_end), piece=piece) == points(output)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["step {0} loss={1}", "loss={1} acc={1}", "Epoch {0}: val loss {1}", "[{0}/99] loss {1} ({1})"],
+)
+def test_a_long_run_of_lines_reads_as_each_would_alone(line):
+    output = "".join(line.format(n, f"0.{n % 7}5") + "\n" for n in range(10, 90))
+    assert points(output) == points(output, piece=7) != {}
+
 
 LINES = {
     # As Transformers 5.27, Lightning 2.6, Keras 3 and tqdm print them; tests/real runs those.
@@ -38,7 +97,7 @@ LINES = {
     '{"val": {"acc": 0.7}, "train": {"acc": 0.95}}': {"val.acc": 0.7, "train.acc": 0.95},
     "[test] acc=0.7 [train] acc=0.99": {"test_acc": 0.7, "train_acc": 0.99},
     "[4/5] D loss: 0.69 G loss: 2.31": {"d_loss": 0.69, "g_loss": 2.31},
-    "F1 score: 0.81\nMean Squared Error: 2": {"f1_score": 0.81, "squared_error": 2},
+    "F1 score: 0.81\nMean Squared Error: 2": {"f1_score": 0.81, "mean_squared_error": 2},
     "[100]\ttraining's auc: 0.95\tvalid_1's auc:\t0.88": {
         "training_auc": 0.95,
         "valid_1_auc": 0.88,
@@ -61,27 +120,7 @@ LINES = {
 
 @pytest.mark.parametrize("line", LINES)
 def test_a_line_gives_its_figures(line):
-    assert last_values(line.encode()) == LINES[line]
-
-
-LINE = st.builds(
-    "{}={} top{}: {}{}".format,
-    st.sampled_from(["loss", "val_loss"]),
-    st.sampled_from(["0.5", "12", "-1e-3"]),
-    st.just(5),
-    st.integers(0, 999),
-    st.sampled_from(["\n", "\r", "\r\n"]),
-)
-
-
-@given(st.lists(LINE, min_size=1, max_size=12), st.integers(1, 40))
-def test_the_last_values_are_the_same_however_the_output_is_cut(lines, size):
-    output, reader, expected = "".join(lines).encode(), MetricReader(), {}
-    for line in lines:
-        expected |= last_values(line.encode())
-    for start in range(0, len(output), size):
-        reader.read(output[start : start + size])
-    assert reader.values(is_over=True) == expected == last_values(output)
+    assert last_values(line) == LINES[line]
 
 
 def test_names_that_differ_only_in_digits_are_all_read():
@@ -90,21 +129,37 @@ def test_names_that_differ_only_in_digits_are_all_read():
 
 
 def test_half_a_number_is_not_taken():
-    reader = MetricReader()
-    reader.read(b"acc=0.5\nacc=0.")
-    assert reader.values(is_over=False) == {"acc": 0.5}
-    reader.read(b"75")
-    assert reader.values(is_over=True) == {"acc": 0.75}
-    reader.skip()
-    reader.read(b"al_acc=0.1\nloss=2\n")
-    assert reader.values(is_over=True) == {"acc": 0.5, "loss": 2}
+    assert last_values("acc=0.5\nacc=0.7", is_whole=False) == {"acc": 0.5}
+    assert last_values("acc=0.5\nacc=0.7") == {"acc": 0.7}
+
+
+@pytest.mark.parametrize("value", ["nan", "NaN", "null", "None", "-inf", "1.#IND", "n/a"])
+def test_a_value_that_is_no_number_leaves_no_stale_one(value):
+    assert not math.isfinite(last_values(f"val_loss: 0.1\nval_loss: {value}\n")["val_loss"])
+
+
+def test_a_figure_stands_at_the_jobs_own_step():
+    output = "Epoch 1/2\nstep 10 loss 0.5\nval_acc 0.7\nEpoch 2/2\nstep 20 loss 0.4\nval_acc 0.8\n"
+    curves = curves_in(output)
+    assert list(curves["loss"].steps) == list(curves["val_acc"].steps) == [10, 20]
+    assert list(curves_in("acc=0.1\nacc=0.2\n")["acc"].steps) == [1, 2]
+
+
+def test_a_name_does_not_repeat_the_jobs_own_parameter():
+    assert last_values("resnet acc: 0.5\n", params={"model": "resnet"}) == {"acc": 0.5}
 
 
 def test_a_dump_of_settings_does_not_crowd_out_the_metrics():
-    reader = MetricReader()
-    reader.read(b"".join(b"option_%d=1\n" % n for n in range(500)))
-    reader.read(b"loss=0.5\n")
-    assert (len(values := reader.values(is_over=True)), values["loss"]) == (MOST_NAMES, 0.5)
+    options = "".join(f"option_{n}=1\n" for n in range(2 * MOST_CURVES))
+    found = last_values(f"acc=0.9\n{options}loss=0.5\n")
+    assert (len(found), found["acc"], found["loss"]) == (MOST_CURVES, 0.9, 0.5)
+
+
+def test_what_ultralytics_prints_before_its_table_is_no_score_and_no_label():
+    settings = ", ".join(f"option{n}=False" for n in range(99))
+    table = "   classes   top1_acc\n       all        0.5\n"
+    output = f"trainer: {settings}, iou=0.7\nStarting training...\n{table}test: None...\n{table}"
+    assert last_values(output) == {"top1_acc": 0.5}
 
 
 @pytest.mark.parametrize("unit", ["a", "a ", "a=", "val ", "1", " ", "a_b ", "x: '", "a."])
@@ -136,42 +191,3 @@ def test_a_results_numbers_are_named_by_their_path():
         '{"val": {"acc": 1}, "ok": true, "curve": [1], "s": "2"}'.encode("utf-16")
     )
     assert returned.numbers_in(result) == {"val.acc": 1}
-
-
-def runs(*metrics):
-    return [
-        Result(n, "succeeded", {"width": str(n // 2), "seed": str(n % 2)}, each, "s")
-        for n, each in enumerate(metrics)
-    ]
-
-
-def test_default_columns_are_what_varies_and_no_timing_counter_or_parameter():
-    noise = "epoch train_runtime eval_samples_per_second global_step grad_norm v_num lr model.width"
-    rows = runs(
-        *(
-            {"beta": 0.9, "kl": n, "loss": n, "val_acc": n, **dict.fromkeys(noise.split(), n)}
-            for n in range(2)
-        )
-    )
-    assert table.default_metrics(rows, ()) == ["val_acc", "loss", "kl"]
-    assert table.default_metrics(rows[:1], ()) == ["val_acc", "loss"]
-    assert table.default_metrics(rows, ["global_step"])[0] == "global_step"
-    rows = [row._replace(params={"loss": "mse"}) for row in rows]
-    assert "loss" in table.default_metrics(rows, ())
-
-
-@pytest.mark.parametrize(("is_max", "order"), [(True, [3, 2, 1, 0]), (False, [2, 3, 1, 0])])
-def test_nan_sorts_after_every_number(is_max, order):
-    rows = runs({}, {"a": math.nan}, {"a": -1}, {"a": 5})
-    assert [row.id for row in table.best_first(rows, "a", is_max)] == order
-
-
-def test_means_fold_the_runs_that_succeeded():
-    rows = runs({"a": 1}, {"a": 3}, {"a": 5}, {"a": 99}, {"a": 1}, {"a": math.nan})
-    rows[3] = rows[3]._replace(state="failed")
-    first, second, third = table.means(rows, ["seed"], {})
-    assert first[:4] == ([0, 1], {"width": "0"}, {"a": 2}, {"a": pytest.approx(2**0.5)})
-    assert second[:4] == ([2], {"width": "1"}, {"a": 5}, {"a": None})
-    assert math.isnan(third.metrics["a"])
-    (same,) = table.means(runs(*[{"a": 0.905}] * 3, {}), ["seed", "width"], {})
-    assert (same.metrics, same.stdev, same.runs) == ({"a": 0.905}, {"a": 0}, {"a": 3})

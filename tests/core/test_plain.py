@@ -55,7 +55,10 @@ def test_a_value_that_holds_itself_has_a_result():
 @pytest.mark.parametrize(
     ("arguments", "params"),
     [
-        ({"lr": 1e-5, "data": [1], "size": Size.BIG}, {"lr": "1e-05", "size": "BIG"}),
+        (
+            {"lr": 1e-5, "data": [1], "size": Size.BIG},
+            {"lr": "1e-05", "data": "[1]", "size": "BIG"},
+        ),
         ({"cfg": Config(1, {"b": None}), "n": 2}, {"n": "2", "lr": "1", "optimiser.b": "None"}),
         ({"cfg": {"lr": 1}, "lr": 2}, {"cfg.lr": "1", "lr": "2"}),
         ({"args": argparse.Namespace(out=pathlib.Path("a\n"))}, {"out": "a\\n"}),
@@ -64,3 +67,13 @@ def test_a_value_that_holds_itself_has_a_result():
 )
 def test_params_are_the_plain_arguments(arguments, params):
     assert as_params(arguments) == params
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: [n] * 500, lambda n: {n}, lambda n: [{"a": b"%d" % n}], lambda n: str(n) * 999],
+)
+def test_arguments_that_cannot_be_shown_still_differ_as_params(make):
+    first, again, other = (as_params({"data": make(number)}) for number in (1, 1, 2))
+    assert first == again != other
+    assert len(first["data"]) < 10

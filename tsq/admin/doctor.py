@@ -141,7 +141,11 @@ def _card(gpu: Gpu) -> Check:
 
 def _disk(home: paths.Home) -> Iterator[Check]:
     free = files.free_bytes(home.path)
-    detail = f"{format_size(free)} free"
+    taken = Queue(home.path).space()
+    detail = (
+        f"{format_size(free)} free; the queue takes {format_size(taken['total'])}, "
+        f"and tsq clean --logs would free {format_size(taken['finished_logs'])}"
+    )
     if free > _AMPLE_DISK:
         yield Check("disk", "ok", detail)
     else:

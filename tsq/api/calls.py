@@ -14,7 +14,7 @@ from tsq.api import link, submitter
 from tsq.api.plain import plain_options
 from tsq.api.records import Job, JobError
 from tsq.call import pickling, stored
-from tsq.call.plain import as_params
+from tsq.call.plain import as_params, as_shown
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.calls import CALL, is_call
 from tsq.core.text import assignments, cut_to, inert
@@ -25,7 +25,11 @@ log = logging.getLogger("tsq")
 
 # With any other cause, an exception is only how the function took being stopped.
 _THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
-_SECRET = re.compile(r"(?i)(\b|_)(token|secret|password|api_?key)$")  # Never a parameter.
+# Never a parameter. A model's own tokens, such as `eos_token`, are no secrets.
+_SECRET = re.compile(
+    r"(?i)(^|[._])(?<!eos_|bos_|eot_|pad_|unk_|sep_|cls_|end_)(?<!mask_|stop_)(?<!start_|image_)"
+    r"(token|secret|password|api_?key)$"
+)
 _LONGEST_PARAMS_IN_A_NAME = 100
 _MOST_SECRETS = 100
 _PIECE = 4 << 20
@@ -110,7 +114,8 @@ def submit(
         raise TypeError(f"{function!r:.60} is not callable")
     name = cut_to(_as_name(name or _name_of(function)))
     names = _positional_names(function)
-    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    keywords = function.keywords if isinstance(function, functools.partial) else {}
+    fixed = {key: as_shown(value) for key, value in keywords.items()}  # Once, as it may be large.
     packed = pickling.pack(function, f"the function {name}")
 
     arguments, members, secrets = dict[str, bytes](), [], set[str]()
@@ -123,8 +128,9 @@ def submit(
         params = _params_of(call, names, fixed)
         secrets.update(params.pop(key) for key in list(params) if _SECRET.search(key))
         member: dict[str, Any] = {"params": params, "words": [key]}
-        if params and "name" not in options:
-            shown = cut_to(_as_name(assignments(params)), _LONGEST_PARAMS_IN_A_NAME)
+        readable = {key: value for key, value in params.items() if not value.startswith("#")}
+        if readable and "name" not in options:
+            shown = cut_to(_as_name(assignments(readable)), _LONGEST_PARAMS_IN_A_NAME)
             member["name"] = f"{name}({shown})"
         members.append(member)
     if not members:

@@ -9,6 +9,7 @@ import os
 
 from tsq.api import answers, link, submitter
 from tsq.api.plain import as_texts, plain
+from tsq.api.results import Results
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.options import makes_a_sweep
@@ -28,13 +29,14 @@ if TYPE_CHECKING:
     from tsq.core.options import Duration, Options, Path, Selection, Selector
 
     Command = str | Sequence[Path | float]
+    Texts = str | Sequence[str]
     Say = Callable[[str], object]
     Grid = Mapping[str, Iterable[object]] | Sequence[str]
 
 _JOBS_AT_ONCE = 2000
 
 
-class Queue:
+class Queue(Results):
     """One queue; by default the one that the `tsq` command uses.
 
     Threads and forked processes may share it. Its methods are named after the commands, and raise
@@ -167,8 +169,8 @@ class Queue:
     def urgent(self, jobs: Selection) -> None:
         link.call(self.home, "urgent", jobs=jobs)
 
-    def rm(self, jobs: Selection) -> Removed:
-        return answers.removed(link.call(self.home, "rm", jobs=jobs))
+    def rm(self, jobs: Selection, *, where: Texts = ()) -> Removed:
+        return answers.removed(link.call(self.home, "rm", jobs=jobs, where=where))
 
     def clean(
         self,
@@ -176,9 +178,12 @@ class Queue:
         older_than: Duration | None = None,
         state: str | Sequence[str] | None = None,
         all: bool = False,
+        where: Texts = (),
+        logs: bool = False,
         dry_run: bool = False,
     ) -> Removed:
-        which = {"older_than": older_than, "state": state, "all": all}
+        """Forget finished jobs. With `logs`, only delete their logs."""
+        which = {"older_than": older_than, "state": state, "all": all, "where": where, "logs": logs}
         return answers.removed(link.call(self.home, "clean", dry_run=dry_run, **which))
 
     # Reading
@@ -196,13 +201,14 @@ class Queue:
         group: str | None = None,
         since: Duration | None = None,
         limit: int | None = None,
+        where: Texts = (),
     ) -> List[int]:
         """Return the ids of the jobs that match, oldest first.
 
         `since` leaves out those that ended longer ago, and `limit` keeps the newest.
         """
         filters = {"state": state, "name": name, "group": group, "since": since, "limit": limit}
-        return list(link.call(self.home, "find", jobs=jobs, **filters))
+        return list(link.call(self.home, "find", jobs=jobs, where=where, **filters))
 
     def list(
         self,
@@ -213,10 +219,11 @@ class Queue:
         group: str | None = None,
         since: Duration | None = None,
         limit: int | None = None,
+        where: Texts = (),
     ) -> List[Job]:
         """Return the jobs that `ids` finds."""
-        ids = self.ids(jobs, state=state, name=name, group=group, since=since, limit=limit)
-        return self._jobs(ids)
+        filters: Any = {"state": state, "name": name, "group": group, "since": since}
+        return self._jobs(self.ids(jobs, limit=limit, where=where, **filters))
 
     def fields(self, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
         """Yield each job as a dict. They are read in portions, so any number fit in memory."""
@@ -284,25 +291,6 @@ class Queue:
         """Yield the lines of the logs that match, at most `max_count` for each job."""
         how = {"ignore_case": ignore_case, "fixed": fixed, "max_count": max_count}
         return answers.log_lines(link.stream(self.home, "grep", pattern=pattern, jobs=jobs, **how))
-
-    def results(
-        self,
-        jobs: Selection | None = None,
-        *,
-        metric: str | Sequence[str] = (),
-        mean_over: str | Sequence[str] = (),
-        max: str | None = None,
-        min: str | None = None,
-    ) -> List[dict[str, Any]]:
-        """Return the rows of `tsq results --json`, except that NaN stays NaN."""
-        how = {"metric": metric, "mean_over": mean_over, "max": max, "min": min}
-        return list(link.call(self.home, "results", jobs=jobs, **how))
-
-    def report(
-        self, jobs: Selection | None = None, *, since: Duration | None = None
-    ) -> dict[str, Any]:
-        """Return what `tsq report --json` prints. Without `jobs`, `since` is a day."""
-        return dict(link.call(self.home, "report", jobs=jobs, since=since))
 
     # Waiting
 

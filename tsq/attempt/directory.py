@@ -89,7 +89,7 @@ class Summary(NamedTuple):
     The first release's runners write no such file.
     """
 
-    metrics: Mapping[str, float] = {}  # From the log alone.
+    metrics: Mapping[str, float] = {}  # The last value of each curve.
     result: Mapping[str, Any] | None = None  # What the job wrote to $TSQ_RESULT.
     complaint: str | None = None  # Why that result was ignored.
     port: int | None = None
@@ -97,6 +97,17 @@ class Summary(NamedTuple):
     argv: Sequence[str] | None = None  # If placeholders made it differ from the task's.
     commit: str | None = None
     dirty: bool | None = None
+    sources: Mapping[str, str] | None = None  # Of each metric. None if the runner keeps no curves.
+    ignored: Sequence[str] = ()  # Why each of some files gives no figures.
+
+
+class WrittenFile(NamedTuple):
+    """One of the files in `files.json`, as the attempt has left it."""
+
+    path: str
+    size: int
+    modified: int  # In nanoseconds.
+    shared_with: int | None = None  # A job that wrote it at the same time.
 
 
 def limits_of(task: Task) -> dict[str, Any]:
@@ -114,6 +125,7 @@ class Attempt:
         self.path = path or f"{home.job(job)}/{number}"
         self.log = f"{self.path}/output.log"
         self.error_log = f"{self.log}.e"
+        self.curves = f"{self.path}/curves"
         self.result_file = f"{self.path}/returned.json"  # The job writes it, as $TSQ_RESULT.
         self.value_file = f"{self.path}/value.pickle"  # What a Python call returned.
         self.slurm_id_file = f"{self.path}/slurm.id"
@@ -279,6 +291,18 @@ class Attempt:
             return unpack(Summary, self._read("summary.json"))
         except (ValueError, NewerFormat):
             return None
+
+    def write_written(self, written: Sequence[WrittenFile]) -> None:
+        self._write("files.json", {"files": [pack(each) for each in written]})
+
+    def written(self) -> list[WrittenFile]:
+        try:
+            return unpack(list[WrittenFile], (self._read("files.json") or {}).get("files", []))
+        except (ValueError, AttributeError, NewerFormat):
+            return []
+
+    def has_ended(self) -> bool:
+        return os.path.exists(f"{self.path}/result.json")
 
     def write_stop(self, stop: Stop) -> None:
         """Leave a request to stop for a runner on another host, which no FIFO reaches."""

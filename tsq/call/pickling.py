@@ -24,7 +24,6 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 
 from tsq.call import sources
-from tsq.call.plain import is_optuna_trial
 from tsq.core.errors import TsqError
 
 _NO_FILE = "<dynamic-code>"  # What cloudpickle puts in place of a source file's name.
@@ -70,6 +69,11 @@ class _MainGlobals:
 def _cached(function: Callable[..., Any], how: dict[str, Any]) -> object:
     """Put a function under a cache again, when it is unpickled."""
     return functools.lru_cache(**how)(function)
+
+
+def is_optuna_trial(value: object) -> bool:
+    kind = type(value)
+    return kind.__name__ == "Trial" and str(kind.__module__).startswith("optuna.")
 
 
 def _refuse_a_lone_trial(value: Any) -> None:
@@ -182,7 +186,7 @@ class _Digester(_CallPickler):
         return build, steady_parts, *rest
 
 
-def _digest(value: object) -> bytes:
+def digest_of(value: object) -> bytes:
     try:
         digester = _Digester()
         digester.dump(value)
@@ -207,7 +211,7 @@ def pack(value: object, what: str) -> Packed:
     file = io.BytesIO()
     pickler = _CallPickler(file)
     _dump(pickler, value, what)
-    digest = _digest(value)
+    digest = digest_of(value)
     _sent.update(pickler.classes)
     # Copies, since the pickler adds to the originals as it works.
     collected = pickler.of_main.copy(), pickler.sources.copy(), pickler.classes.copy()

@@ -4,6 +4,7 @@ Plain means what JSON can hold, and not too much of it.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import enum
 import itertools
@@ -13,6 +14,7 @@ import pathlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tsq.call import pickling
 from tsq.core.job.calls import MOST_RESULT_BYTES
 from tsq.core.text import inert
 
@@ -21,6 +23,7 @@ _MOST_ITEMS = 200  # Of one list or mapping.
 _MOST_PARAMS = 40
 _MOST_BITS = 128  # Of an integer.
 _DEEPEST = 4
+_FINGERPRINT_DIGITS = 6
 _NOT_PLAIN = object()  # Stands for a value that is left out. None is itself plain.
 
 
@@ -41,18 +44,13 @@ def _scalar(value: Any) -> Any:
     return float(value) if isinstance(value, numbers.Real) else _NOT_PLAIN
 
 
-def is_optuna_trial(value: object) -> bool:
-    kind = type(value)
-    return kind.__name__ == "Trial" and str(kind.__module__).startswith("optuna.")
-
-
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     """Return the entries of a dataclass, a named tuple, a namespace or a mapping, or None."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
-    if is_optuna_trial(value):
+    if pickling.is_optuna_trial(value):
         return dict(value.params)
     if isinstance(value, argparse.Namespace):
         return vars(value)
@@ -108,6 +106,23 @@ def as_result(value: object) -> dict[str, Any] | None:
     return None
 
 
+def _fingerprint(value: object) -> str:
+    """Return a short text that tells this value from others, for one that cannot be shown."""
+    return "#" + pickling.digest_of(value).hex()[:_FINGERPRINT_DIGITS]
+
+
+def as_shown(value: object, depth: int = 1) -> Any:
+    """Return an argument as a text, or as a dict of what its fields are shown as."""
+    with contextlib.suppress(Exception):
+        fields = _fields(value) if depth < _DEEPEST else None
+        if fields and len(fields) <= _MOST_ITEMS:
+            return {inert(str(key)): as_shown(each, depth + 1) for key, each in fields.items()}
+    plain = _plain(value, 0, with_lists=True)
+    is_whole = plain is not _NOT_PLAIN and "{" not in str(plain)  # A dict may have lost entries.
+    is_shown = isinstance(plain, str) or (is_whole and len(str(plain)) <= _LONGEST_TEXT)
+    return str(plain) if is_shown else _fingerprint(value)
+
+
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield nested entries under dotted names, except the names that tsq keeps for itself."""
     for key, value in table.items():
@@ -115,21 +130,19 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str
         if isinstance(value, dict):
             yield from _flat(value, f"{name}.")
         elif name and not name.startswith("tsq."):
-            yield name, str(value)
+            yield name, value
 
 
 def as_params(arguments: Mapping[str, object]) -> dict[str, str]:
-    """Return a call's arguments as a job's parameters.
+    """Return a call's arguments as a job's parameters, so that any two calls that differ show it.
 
     If just one argument has fields, as a config does, they go by their own names: `lr`, and not
     `config.lr`. That is unless one would clash with the name of an argument.
     """
-    plain = _plain(arguments, 0, with_lists=False)
-    if plain is _NOT_PLAIN:
-        return {}
-    with_fields = [name for name, each in plain.items() if isinstance(each, dict)]
-    if len(with_fields) == 1:
-        [config] = with_fields
-        if plain[config].keys().isdisjoint(plain):
-            plain.update(plain.pop(config))
-    return dict(itertools.islice(_flat(plain), _MOST_PARAMS))
+    table = {name: as_shown(value) for name, value in arguments.items()}
+    with_fields = [name for name, each in table.items() if isinstance(each, dict)]
+    if len(with_fields) == 1 and table[with_fields[0]].keys().isdisjoint(table):
+        table.update(table.pop(with_fields[0]))
+    params = list(_flat(table))
+    rest = {"others": _fingerprint(params[_MOST_PARAMS:])} if params[_MOST_PARAMS:] else {}
+    return dict(params[:_MOST_PARAMS]) | rest

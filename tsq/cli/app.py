@@ -16,7 +16,7 @@ from tsq.version import __version__
 PURPOSES = {
     "Queue jobs": "add run clone retry",
     "Watch them": "list top tail wait exec",
-    "See how they went": "report results show log grep",
+    "See how they went": "report results plot metrics files show log grep",
     "Steer them": "kill requeue signal hold release urgent edit rm clean",
     "Share the machine": "gpus users slots groups",
     "Look after the queue": "pause resume daemon service doctor",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Each is a function of this name, in the module of `commands/` that its first word names.
 COMMANDS = (
     *("add", "run", "clone", "retry", "list", "top", "tail", "wait", "exec"),
-    *("report", "results", "show", "log", "grep"),
+    *("report", "results", "plot", "metrics", "files", "show", "log", "grep"),
     *("kill", "requeue", "signal", "hold", "release", "urgent", "edit", "rm", "clean"),
     *("gpus", "gpus_disable", "gpus_enable", "users", "slots", "groups", "pause", "resume"),
     *("daemon_start", "daemon_stop", "daemon_restart", "daemon_status", "daemon_run"),
@@ -77,6 +77,9 @@ IN_GROUP = takes("--group NAME", "Only this group.")
 STATES = takes("--state STATE...", "Only jobs in this state.")
 DEFAULT_JOB = takes("[JOB]", "By default the newest running job, else the newest.")
 SINCE = takes("--since D", "Leave out jobs that ended longer ago.")
+WHERE = takes("--where EXPR...", "Only jobs with such a parameter or metric: lr=0.1, 'acc>0.9'.")
+METRICS = takes("--metric NAME[=REGEX]...", "Show this; or read it by a pattern.")
+MEAN_OVER = takes("--mean-over KEY...", "Fold the jobs that differ only in this.")
 GRACE = takes("--grace D", "Time before SIGKILL.")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from tsq import console
 from tsq.client.read import advice
 from tsq.core.errors import TsqError
+from tsq.core.text import to_spans
 from tsq.home.paths import Home
 
 NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
@@ -30,3 +31,16 @@ def revive_daemon(home: Home) -> None:
         console.say(error)
     if advice.waits_for_a_daemon(home):
         console.say(NO_DAEMON)
+
+
+def narrowed(jobs: list[str] | None, where: list[str] | None) -> list[str] | None:
+    """Return the words that select those of these jobs, or of all, that meet `--where`."""
+    mention_left_out(jobs)
+    if not where:
+        return jobs
+    from tsq.client.read.find import find
+
+    spans = to_spans(find(Home(), jobs=jobs, where=where))
+    if not spans:
+        raise TsqError(f"no job has {' and '.join(where)}")
+    return [f"{first}-{last}" for first, last in spans]

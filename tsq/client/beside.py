@@ -28,7 +28,7 @@ _THE_CALLERS = (
     "SSH_TTY",
 )
 # The job has its port and its result file in use.
-_THE_JOBS_ALONE = ("TSQ_RESULT", "MASTER_PORT", "PET_MASTER_PORT")
+_THE_JOBS_ALONE = ("TSQ_RESULT", "TSQ_TRACK", "MASTER_PORT", "PET_MASTER_PORT")
 
 
 class ExecPlan(TypedDict):

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tsq.client.index import read_index
 from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.job.states import STATES, State
-from tsq.core.units import parse_age
+from tsq.core.job.states import State
 from tsq.home import presence
 from tsq.home.paths import Home
-from tsq.index.reader import Reader
 
 if TYPE_CHECKING:
     from tsq.protocol.messages import Selection
@@ -61,43 +58,3 @@ def select(home: Home, *, jobs: Jobs) -> list[int]:
     """Return the ids in the order in which they were named."""
     with read_index(home) as index:
         return index.select(selectors(jobs))
-
-
-def find(
-    home: Home,
-    *,
-    jobs: Jobs | None = None,
-    state: str | Sequence[str] | None = None,
-    name: str | None = None,
-    group: str | None = None,
-    since: Duration | None = None,
-    limit: int | None = None,
-) -> list[int]:
-    """Return the ids of the jobs that meet all these conditions, oldest first."""
-    states, seconds = states_in(state, STATES), values.checked("--since", parse_age, since)
-    if state == []:
-        return []
-    with read_index(home) as index:
-        # Each condition narrows the last, so no more of the index is read than the first leaves.
-        among = None if jobs is None else index.select(selectors(jobs))
-        if seconds is not None:
-            active = index.active_since(time.time() - seconds)
-            among = active if among is None else list(set(among).intersection(active))
-        may_limit_at_once = not states and group is None
-        found = index.matching(
-            states, name, among=among, newest=limit if may_limit_at_once else None
-        )
-        if states:
-            running = index.matching(["running"], name, among=among)
-            found = sorted(set(found) - set(running) | _really_in(home, index, running, states))
-        if group is not None:
-            found = [job.id for job in index.jobs(found) if job.shown_task.group == group]
-    return found if limit is None else found[max(0, len(found) - limit) :]
-
-
-def _really_in(home: Home, index: Reader, running: list[int], states: list[State]) -> set[int]:
-    """Return those in these states, of jobs that may have ended or may still wait in Slurm."""
-    from tsq.client.status import current, shown_state
-
-    jobs = (current(home, index, job) for job in index.jobs(running))
-    return {job.id for job in jobs if shown_state(home, job) in states}

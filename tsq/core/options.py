@@ -186,6 +186,9 @@ _ROWS = [
     Option("--tty", SWITCH,
            "Give it a terminal, for programs that draw only on one.",
            group=COMMAND),
+    Option("--track", SWITCH,
+           "Note the files that its Python writes, and read its trackers' curves (yes).",
+           group=COMMAND, setting=True),
 
     Option("--from FILE", TEXT,
            "One job for each shell line of the file, or of stdin with -.",
@@ -292,6 +295,7 @@ if TYPE_CHECKING:
         cwd: Path
         env: Mapping[str, str] | Sequence[str]
         tty: bool
+        track: bool
         max_parallel: int
         max_failures: int
         once: bool

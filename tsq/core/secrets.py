@@ -15,7 +15,10 @@ _SECRET_NAME = re.compile(
     re.VERBOSE,
 )
 # Such a name is of something about a secret, or about a model's tokens.
-_HARMLESS_END = re.compile(r"(?i)[-_.](file|path|dir|ids?|len|length|count|limit|type|acc|loss)$")
+_HARMLESS_END = re.compile(
+    r"(?i)[-_.](file|path|dir|ids?|len|length|count|limit|type|acc|loss)$"
+    r"|(^|[-_.])(eos|bos|eot|pad|unk|sep|cls|mask|start|end|stop|special|image)[-_]token$"
+)
 # As in `--api-key X`, `'--api-key', 'X'`, `api_key=X` and `"api_key": "X"`.
 # It looks ahead for the value, so that `--amp --token X` finds both flags.
 _NAMED_VALUE = re.compile(
@@ -46,7 +49,7 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None and not _HARMLESS_END.search(name)
 
 
-def _is_a_secret(name: str, value: str) -> bool:
+def is_a_secret(name: str, value: str) -> bool:
     is_a_word = re.fullmatch(r"[a-z_]{1,16}", value) and not re.search(r"(?i)api|secret", name)
     names_a_column = is_a_word and name.lower().endswith(("key", "keys"))  # As in `sort_key=loss`.
     return is_secret_name(name) and not names_a_column and not _NO_SECRET.fullmatch(value)
@@ -56,7 +59,7 @@ def _spans_of_named(text: str) -> Iterable[tuple[int, int]]:
     """Yield where the text has a value that follows a secret's name, or has a secret's form."""
     for match in _NAMED_VALUE.finditer(text):
         value = next(each for each in ("double", "single", "bare") if match[each] is not None)
-        if _is_a_secret(match["flag"] or match["name"], match[value]):
+        if is_a_secret(match["flag"] or match["name"], match[value]):
             yield match.span(value)
     for match in _KNOWN_BY_ITS_FORM.finditer(text):
         yield match.span(match.lastgroup or 0)
@@ -71,7 +74,7 @@ def secrets_in(argv: Sequence[str], *tables: Mapping[str, str | None]) -> set[st
             pairs.append((name, value))
         elif word.startswith("-") and not following.startswith("-"):
             pairs.append((word, following))
-    found = {value for name, value in pairs if _is_a_secret(name, value)}
+    found = {value for name, value in pairs if is_a_secret(name, value)}
     for text in (*argv, *(value for _, value in pairs)):
         found.update(text[start:end] for start, end in _spans_of_named(text))
     return found

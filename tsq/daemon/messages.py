@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.attempt.metrics import metrics_of
+from tsq.attempt.metrics import LastValues
 from tsq.core.job.record import Outcome, Record
 from tsq.core.results import report
 from tsq.core.text import assignments, cut_to, inert
@@ -40,8 +40,8 @@ def _line(table: Mapping[str, str]) -> str:
 def _metrics(home: Home, job: Record) -> str:
     if not job.launch:
         return ""
-    attempt = Attempt.of(home, job)
-    metrics = metrics_of(attempt, attempt.summary() or Summary())  # The daemon reads no log.
+    # The daemon reads no log and no curve.
+    metrics = LastValues.noted_in(Attempt.of(home, job).summary() or Summary()).metrics
     last = list(metrics.items())[-_MOST_METRICS:]
     return _line({name: format_figure(value) for name, value in last})
 

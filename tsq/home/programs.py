@@ -22,15 +22,15 @@ _JOB_VARIABLES = (
     "TSQ_ATTEMPT",
     "TSQ_PORT",
     "TSQ_RESULT",
+    "TSQ_TRACK",
     "CUDA_VISIBLE_DEVICES",
 )
 
 
-def python_path(in_a_snapshot: bool) -> list[str]:
+def python_path() -> list[str]:
     """Return the directories that tsq puts first on a job's PYTHONPATH."""
     site = os.path.join(os.path.dirname(os.path.dirname(__file__)), "runner", "site")
-    plugins = os.path.join(site, "plugins")
-    return [site, plugins] if in_a_snapshot else [plugins]
+    return [site, os.path.join(site, "plugins")]
 
 
 def command(module: str, *arguments: str) -> list[str]:

@@ -18,7 +18,7 @@ from tsq.core.values import id_range
 from tsq.index import facts, rows
 from tsq.index.graph import Graph
 from tsq.index.names import Names
-from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, UNFOLDED
+from tsq.index.schema import GIVEN, IS_UNFINISHED, IS_WAITING, LISTED, UNFOLDED
 
 if TYPE_CHECKING:
     from tsq.protocol.messages import Selection
@@ -161,6 +161,11 @@ class Reader:
                     f"{quote(name + '*')} takes those too"
                 )
         return notes
+
+    def snapshots_of_only(self, ids: Sequence[int]) -> list[str]:
+        """Return the snapshots that these jobs use, and no others."""
+        sql = f"SELECT snapshot FROM snapshot_uses GROUP BY snapshot HAVING min(job IN {LISTED})"
+        return self._column(sql, json.dumps(list(ids)))
 
     def choose(self, selection: "Selection") -> list[int]:
         """Return the ids of a selection: as its words or ids list them, and else oldest first."""

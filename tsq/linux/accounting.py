@@ -6,7 +6,8 @@ gVisor, the sandbox of several GPU clouds, counts less than Linux does, and psut
 import contextlib
 import functools
 import os
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import psutil
@@ -14,6 +15,7 @@ import psutil
 from tsq.linux.machine import counter
 
 _KIB = 1024
+_NOT_ON_A_DISK = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
 class Io(NamedTuple):
@@ -40,10 +42,32 @@ def io_of(pid: int) -> Io | None:
     return Io(read, written, writes, read_from_disk, written_to_disk)
 
 
-def is_open_for_writing(pid: int, descriptor: str) -> bool:
+class OpenFile(NamedTuple):
+    descriptor: int
+    path: str  # It ends in " (deleted)" if the file has no name any more.
+    status: os.stat_result
+    appends: bool
+
+
+def _flags_of(pid: int, descriptor: str) -> int:
     with open(f"/proc/{pid}/fdinfo/{descriptor}") as file:
         flags = file.read().partition("flags:")[2].split()
-    return bool(flags) and int(flags[0], 8) & os.O_ACCMODE != os.O_RDONLY
+    return int(flags[0], 8) if flags else os.O_RDONLY
+
+
+def files_being_written(pid: int) -> Iterator[OpenFile]:
+    """Yield each regular file that the process has open for writing."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                path = os.readlink(link := f"/proc/{pid}/fd/{name}")
+                if not path.startswith("/") or path.startswith(_NOT_ON_A_DISK):
+                    continue
+                flags = _flags_of(pid, name)
+                if flags & os.O_ACCMODE != os.O_RDONLY and stat.S_ISREG(
+                    (status := os.stat(link)).st_mode
+                ):
+                    yield OpenFile(int(name), path, status, bool(flags & os.O_APPEND))
 
 
 class Memory(NamedTuple):

@@ -12,12 +12,15 @@ import psutil
 
 from tsq.attempt.directory import Attempt, Spec
 from tsq.core.job.record import Context, Task
+from tsq.core.shell.commands import place_of_line
 from tsq.core.shell.python_path import USERS_OWN
 from tsq.core.slurm import translation
-from tsq.core.sweep.placeholders import AT_START, fill
+from tsq.core.sweep.placeholders import AT_START, CHECKPOINT, fill
+from tsq.core.sweep.shell_filling import fill_shell
 from tsq.home.paths import Home
 from tsq.home.programs import MARK, TOKEN, python_path
 from tsq.runner import shared_environment
+from tsq.runner.tracking import notes
 
 _TORCHRUN_GRACE = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 # JAX and TensorFlow would take most of the card at once.
@@ -59,7 +62,7 @@ def wants_port(task: Task) -> bool:
 
 
 def with_placeholders_filled(
-    spec: Spec, env: Mapping[str, str], port: int | None
+    spec: Spec, env: Mapping[str, str], port: int | None, checkpoint: str = ""
 ) -> tuple[Spec, dict[str, str]]:
     """Fill in `{tsq.id}` and the like, in the command and in the variables that `-e` set."""
     values = {
@@ -68,9 +71,13 @@ def with_placeholders_filled(
         "tsq.port": port,
         "tsq.gpus": env.get("CUDA_VISIBLE_DEVICES", ""),
         "tsq.server_port": spec.launch.server_port,
+        CHECKPOINT: checkpoint,
     }
     known = {key: str(values[key]) for key in AT_START}
-    task = spec.task._replace(argv=[fill(word, known) for word in spec.task.argv])
+    argv = [fill(word, known) for word in spec.task.argv]
+    if checkpoint and (line_at := place_of_line(spec.task.argv)):  # A path is no plain word.
+        argv[line_at] = fill(fill_shell(spec.task.argv[line_at], {CHECKPOINT: checkpoint}), known)
+    task = spec.task._replace(argv=argv)
     own = {name: fill(env[name], known) for name in task.env.keys() & env.keys()}
     return spec._replace(task=task), {**env, **own}
 
@@ -95,23 +102,27 @@ def _add_attempts_own(env: _Variables, spec: Spec, home: Home) -> None:
     env["TSQ_ATTEMPT"] = str(spec.attempt)
     env[TOKEN] = spec.launch.token
     env["TSQ_RESULT"] = Attempt(home, spec.job, spec.attempt).result_file
+    attempt = Attempt(home, spec.job, spec.attempt)
+    env["TSQ_TRACK"] = notes.path_of(attempt, spec) if spec.task.track else None
     env["TSQ_SECONDS"] = home.seconds
     env["TSQ_SERVER_PORT"] = str(server_port) if server_port else None
 
 
 def _add_to_python(env: _Variables, task: Task) -> None:
-    """Give the job's Python tsq's Hydra plugin, and what keeps it to a snapshot if it is in one."""
+    """Give the job's Python what notes its files and keeps it to a snapshot, and a Hydra plugin."""
     submitters_copy = env.get("TSQ_SNAPSHOT")
     if task.snapshot:
         env["TSQ_SNAPSHOT"], env["TSQ_WORK_TREE"] = task.snapshot["path"], task.snapshot["root"]
     elif submitters_copy and not task.cwd.startswith(submitters_copy):
         # A job that a snapshot job added shares its copy only inside it.
         env["TSQ_SNAPSHOT"] = None
-    own = python_path(in_a_snapshot=bool(env.get("TSQ_SNAPSHOT")))
     entries = (env.get("PYTHONPATH") or "").split(":")
-    others = [each for each in entries if each not in python_path(in_a_snapshot=True)]
-    env[USERS_OWN] = ":".join(others) or None
-    env["PYTHONPATH"] = ":".join([*own, *others] if env[USERS_OWN] else own)
+    users_own = ":".join(each for each in entries if each not in python_path()) or None
+    if task.track or env.get("TSQ_SNAPSHOT"):
+        env[USERS_OWN] = users_own
+        env["PYTHONPATH"] = ":".join(filter(None, [*python_path(), users_own]))
+    else:
+        env[USERS_OWN], env["PYTHONPATH"] = None, users_own
 
 
 def environment(spec: Spec, context: Context, port: int | None, home: Home) -> dict[str, str]:

@@ -13,7 +13,7 @@ _SHARE_OF_TIME = 0.02
 
 
 class Reader(Protocol):
-    """Anything that learns from a job's output, such as its metrics or its progress."""
+    """Anything that learns from a job's output, such as its progress."""
 
     def read(self, data: bytes, now: float) -> None: ...
 
@@ -25,12 +25,11 @@ class Pacer:
     """Gives a reader as much of the output as there is time for.
 
     That is all of an ordinary job's output. Of a flood the reader misses a part, but it always gets
-    the last `end_bytes`.
+    the end.
     """
 
-    def __init__(self, reader: Reader, end_bytes: int = _PIECE_BYTES) -> None:
+    def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._end_bytes = end_bytes
         # The CPU seconds that the reader may still use, and when they were last topped up.
         self._allowance = _BURST_SECONDS
         self._topped_up_at = time.monotonic()
@@ -69,7 +68,7 @@ class Pacer:
         """Bring the reader up to date. `tail(size)` must return the output's last `size` bytes."""
         self._read_what_waits()
         if self._skipped:
-            if self._skipped > self._end_bytes:
+            if self._skipped > _PIECE_BYTES:
                 self._reader.skip()
-            self._read(tail(min(self._skipped, self._end_bytes)))
+            self._read(tail(min(self._skipped, _PIECE_BYTES)))
             self._skipped = 0

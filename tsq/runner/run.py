@@ -7,8 +7,11 @@ from collections.abc import Sequence
 
 from tsq import worktree
 from tsq.attempt.directory import Attempt, Spec, Started
+from tsq.attempt.written import checkpoint_of
+from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Context, Outcome, Stop
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
+from tsq.core.sweep.placeholders import CHECKPOINT, keys_in
 from tsq.core.text import inert
 from tsq.home import contexts
 from tsq.home.paths import Home
@@ -31,6 +34,7 @@ from tsq.runner.teardown import end_processes
 from tsq.runner.terminal import Console
 
 _SECONDS_BETWEEN_TRIES_TO_PUBLISH = 1
+_MOST_OUTPUTS_SEARCHED = 4
 
 
 def run_attempt(
@@ -101,11 +105,12 @@ def _run(
         )
         end_beside(attempt, spec)
         supervisor.output.drain()
-        supervisor.summariser.update(supervisor.output.tail, is_over=True)
+        _read_the_last_figures(supervisor)
         outcome = _outcome(supervisor, started, teardown.leftovers)
         if supervisor.stop or supervisor.saw_ctrl_c:
             outcome = teardown.added_to(outcome)
         outcome = snapshot.end(outcome)
+        supervisor.tracker.close()
         _publish(attempt, outcome, handover)
         if supervisor.console:  # Once that is closed, the terminal adds carriage returns again.
             supervisor.output.finish_echo()
@@ -114,6 +119,22 @@ def _run(
         process.adopt_orphans(False)
     supervisor.output.finish_echo()
     return outcome
+
+
+def _read_the_last_figures(supervisor: Supervisor) -> None:
+    was_cut_off = bool(supervisor.stop) or (supervisor.exit_code or 0) < 0
+    supervisor.tracker.finish(was_cut_off)
+    supervisor.summariser.finish(was_cut_off)
+    supervisor.summariser.update(supervisor.tracker.complaints, is_over=True)
+
+
+def _last_output(supervisor: Supervisor) -> bytes:
+    """Return the ends of the log and of any redirected output, the last written last."""
+    output = supervisor.output
+    printed_at = time.time() - (time.monotonic() - output.last_at)
+    redirected = list(supervisor.tracker.ends_of_output()) if supervisor.exit_code else []
+    ends = sorted([(printed_at, output.tail()), *redirected])[-_MOST_OUTPUTS_SEARCHED:]
+    return b"\n".join(end for _, end in ends)
 
 
 def _marker(spec: Spec, supervisor: Supervisor) -> Started:
@@ -151,7 +172,7 @@ def _execute(
         env = environment(spec, context, port, attempt.home)
         filled_argv: Sequence[str] | None = None
         if spec.task.has_placeholders:
-            spec, env = with_placeholders_filled(spec, env, port)
+            spec, env = with_placeholders_filled(spec, env, port, _checkpoint(attempt.home, spec))
             filled_argv = spec.task.argv
         spec, env = snapshot.begin(spec, env)
         spec = _with_python_path_kept(attempt.home, spec, env)
@@ -165,6 +186,7 @@ def _execute(
             in_foreground=foreground is not None,
             confine=supervisor.memory.before_exec,
         )
+        supervisor.tracker.begin(spec, env)
         pid = _start(spec, context, setup, supervisor.console)
     except spawn.LaunchError as error:
         supervisor.request_stop(Stop(inert(str(error)), "launch"))
@@ -178,8 +200,21 @@ def _execute(
         reservation.close()
 
 
+def _checkpoint(home: Home, spec: Spec) -> str:
+    """Return the value of `{tsq.checkpoint}`, if the job has that."""
+    task = spec.task
+    if CHECKPOINT not in keys_in([*task.argv, *task.env.values()]):
+        return ""
+    try:
+        return checkpoint_of(home, (task.template or {}).get("parent", 0))
+    except TsqError as error:
+        raise spawn.LaunchError(str(error)) from None
+
+
 def _with_python_path_kept(home: Home, spec: Spec, env: dict[str, str]) -> Spec:
-    own = ":".join(python_path(in_a_snapshot="TSQ_SNAPSHOT" in env))
+    if not (spec.task.track or "TSQ_SNAPSHOT" in env):
+        return spec
+    own = ":".join(python_path())
     spare_file = f"{Attempt(home, spec.job, spec.attempt).path}/script"
     try:
         argv = scripts.with_python_path_kept(spec.task.argv, spec.task.cwd, own, spare_file)
@@ -230,7 +265,7 @@ def _outcome(supervisor: Supervisor, started: Started, leftovers: Sequence[str])
         elapsed=supervisor.elapsed,
     )
     stop = _why_stopped(supervisor, ending)
-    tail = supervisor.output.tail()
+    tail = _last_output(supervisor)
     outcome = judge(supervisor.task, ending, stop, tail)
     if (failure := supervisor.background.failure) and not stop:
         outcome = outcome._replace(reason=f"{failure.name}, in the background: {outcome.reason}")

@@ -4,9 +4,6 @@ A job that ignores the signal goes on writing too, but only its logs. So the fil
 when the stop began do not count, unless they grow far faster than a log does.
 """
 
-import contextlib
-import os
-import stat
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -24,7 +21,6 @@ _DATABASES = (".db", ".sqlite", ".sqlite3", "-journal", "-wal", "-shm")
 # This counts all that is written, so also to an upload, or to a filesystem that has no pages.
 _LEAST_TO_ANYTHING = 32 * MIB
 _LOOK_EVERY = 0.25
-_NOT_ON_A_DISK = ("/dev/", "/proc/", "/sys/", "/memfd:")
 
 
 class _File(NamedTuple):
@@ -34,17 +30,9 @@ class _File(NamedTuple):
 
 
 def _files_being_written(pid: int) -> Iterator[_File]:
-    """Yield each regular file that the process has open for writing."""
-    with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-        for entry in entries:
-            with contextlib.suppress(OSError):
-                target = os.readlink(entry.path)
-                is_on_a_disk = target[0] == "/" and not target.startswith(_NOT_ON_A_DISK)
-                if is_on_a_disk and accounting.is_open_for_writing(pid, entry.name):
-                    status = entry.stat()
-                    if stat.S_ISREG(status.st_mode):
-                        is_a_database = target.removesuffix(" (deleted)").endswith(_DATABASES)
-                        yield _File((status.st_dev, status.st_ino), status.st_size, is_a_database)
+    for _, path, status, _ in accounting.files_being_written(pid):
+        is_a_database = path.removesuffix(" (deleted)").endswith(_DATABASES)
+        yield _File((status.st_dev, status.st_ino), status.st_size, is_a_database)
 
 
 class SaveWatch:

@@ -70,6 +70,12 @@ class SnapshotUse:
         env = redirect.in_variables(self._copy, env)
         return env | {"PATH": f"{self._tools}:{env.get('PATH', os.defpath)}"}
 
+    def outside(self, path: str) -> str:
+        """Return the path in the work tree that a path in the copy stands for."""
+        if not (self._copy and is_within(path, self._copy.real_top_of_copy)):
+            return path
+        return self._copy.top + path.removeprefix(self._copy.real_top_of_copy)
+
     def keep_up(self) -> None:
         if self._guard:
             self._guard.restore_if_changed()

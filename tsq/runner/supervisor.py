@@ -32,6 +32,7 @@ from tsq.runner.snapshot import SnapshotUse
 from tsq.runner.summary import Summariser
 from tsq.runner.teardown import LEFTOVER_GRACE, Grace, is_tsq
 from tsq.runner.terminal import Console
+from tsq.runner.tracking.tracker import Tracker
 from tsq.runner.usage import Usage
 from tsq.runner.waits import Wait, handle_ready
 from tsq.sharing import leases
@@ -85,6 +86,8 @@ class Supervisor:
         self._progress = ProgressReader()
         self._progress_pacer = Pacer(self._progress)
         self.summariser = Summariser(attempt, spec.task, before_ready=snapshot.deliver_so_far)
+        curves = self.summariser.curves
+        self.tracker = Tracker(attempt, spec, curves, snapshot.outside, self._on_redirected_output)
         echo = foreground is not None and foreground.echo
         self.output = Output(attempt, spec.task, echo, self.console, self._on_output)
         self.memory = MemoryGuard(spec, handover.scope)
@@ -120,6 +123,9 @@ class Supervisor:
         self.limits.watch(data)
         self._progress_pacer.take(data)
         self.summariser.take(data)
+
+    def _on_redirected_output(self, data: bytes) -> None:
+        self._progress.read(data, time.monotonic())
 
     @property
     def saw_ctrl_c(self) -> bool:
@@ -265,10 +271,9 @@ class Supervisor:
 
     @property
     def _silent_since(self) -> float:
-        """When the job last printed, or was last resumed after a Ctrl-Z if that is later."""
-        if self.console:
-            return max(self.output.last_at, self.console.resumed_at)
-        return self.output.last_at
+        """When the job last printed or logged a point, or was last resumed after a Ctrl-Z."""
+        resumed_at = self.console.resumed_at if self.console else -math.inf
+        return max(self.output.last_at, self.tracker.active_at, resumed_at)
 
     @property
     def warning(self) -> str | None:
@@ -309,7 +314,8 @@ class Supervisor:
         Under Slurm a job never counts as idle, since each sample is also the runner's heartbeat.
         """
         has_printed = self.output.last_at >= self._sampled_at
-        return not has_printed and not self._is_under_slurm and self.usage.is_asleep
+        has_work = has_printed or self._is_under_slurm or self.tracker.is_behind
+        return not has_work and self.usage.is_asleep
 
     def _sample(self) -> None:
         """Take any edit, measure the job and report on it. An idle job is measured less often."""
@@ -325,11 +331,12 @@ class Supervisor:
         self.usage.sample()
         if stop := self.memory.check(self.usage.memory, self.processes):
             self.request_stop(stop)
+        self.tracker.look(self.usage.pids)
         self._stuck.read(lines_of(self.output.take_news()), time.monotonic())
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self._snapshot.keep_up()
         self.output.log.mark_gap()
-        self.summariser.update(self.output.tail)
+        self.summariser.update(self.tracker.complaints)
         self._report()
 
     def _keep_limits(self, seconds: float) -> None:
@@ -338,7 +345,9 @@ class Supervisor:
         due = self.limits.next_stop(self._silent_since)
         if due.stop and now >= due.at:
             was_edited = self._take_edits()  # An edit may just have lifted the limit.
-            if not was_edited:
+            if due.stop.cause == "stalled":  # So may a point that the job has just logged.
+                self.tracker.look(self.usage.pids)
+            if not was_edited and self.limits.next_stop(self._silent_since).at <= now:
                 self.request_stop(due.stop)
         elif now >= self._sample_at:
             self._sample()
@@ -346,7 +355,9 @@ class Supervisor:
             if self.console and (warning := self.limits.time_warning(self._attempt.job)):
                 self.console.say(warning)
             longest = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
-            self._interval = min(2 * self._interval, longest)
+            self._interval = (
+                _FIRST_INTERVAL if self.tracker.is_behind else min(2 * self._interval, longest)
+            )
             self._sample_at = time.monotonic() + self._interval
         else:
             self.pause(min(due.at - now, self._sample_at - now, seconds))

@@ -36,7 +36,7 @@ class Usage:
         self.warning: str | None = None
         self._reaped = {"cpu_seconds": 0.0, "read_bytes": 0.0, "write_bytes": 0.0}
         # The processes that the last sample found, and the CPU clocks as they were just before it.
-        self._pids: set[int] = set()
+        self.pids: set[int] = set()
         self._clocks: dict[int, int] | None = None
         # When PSS was last read, and how many CPU seconds that took.
         self._pss_read_at = 0.0
@@ -79,7 +79,7 @@ class Usage:
     @property
     def is_asleep(self) -> bool:
         """Whether no process has run since before the last sample, so none has grown or forked."""
-        return bool(self._clocks) and self._clocks == tree.cpu_clocks(self._pids)
+        return bool(self._clocks) and self._clocks == tree.cpu_clocks(self.pids)
 
     def sample(self) -> None:
         """Update the totals from the processes that run now, unless none of them has run since."""
@@ -87,10 +87,10 @@ class Usage:
             return
         figures = dict(self._reaped)
         rss_by_pid = {}
-        self._clocks = tree.cpu_clocks(self._pids)
+        self._clocks = tree.cpu_clocks(self.pids)
         try:
             processes = self._processes()
-            self._pids = {each.pid for each in processes}
+            self.pids = {each.pid for each in processes}
             for process in processes:
                 try:
                     with process.oneshot():

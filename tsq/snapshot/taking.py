@@ -89,7 +89,7 @@ def _keep_script_to_the_copy(copy: Copy, script: str) -> bool:
     with open(script, "rb") as file:
         text = to_text(file.read())
     redirected = redirect.in_shell_text(copy, text, os.path.expanduser("~"))
-    rewritten = kept_in_shell_text(redirected, ":".join(programs.python_path(in_a_snapshot=True)))
+    rewritten = kept_in_shell_text(redirected, ":".join(programs.python_path()))
     if rewritten != text:
         with open(f"{script}.tsq", "xb") as file:  # The script itself may be read-only.
             file.write(to_bytes(rewritten))

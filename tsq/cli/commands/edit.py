@@ -5,16 +5,18 @@ from typing import Any
 from tsq.api.queue import Queue
 from tsq.cli.grammar import (
     COMMAND_AFTER_JOBS,
+    WHERE,
     jobs_and_command,
     takes,
 )
-from tsq.cli.notes import mention_left_out
+from tsq.cli.notes import mention_left_out, narrowed
 from tsq.core.errors import TsqError
 
 
 def edit(
     job: str = takes("JOB", "Ids, ranges, names or patterns."),
     command: list[str] | None = takes(COMMAND_AFTER_JOBS),
+    where: list[str] | None = WHERE,
     **given: Any,
 ) -> None:
     """Change jobs, or the limits of running ones.
@@ -33,6 +35,6 @@ def edit(
             queue.select(jobs[1:])
         except TsqError as error:
             raise TsqError(f"{error}, or put -- before a new command") from None
-    queue.edit(jobs, words, **given)
+    queue.edit((where and narrowed(jobs, where)) or jobs, words, **given)
     parents = [*given.get("after", ()), *given.get("after_any", ())]
     mention_left_out([parent for parent in parents if parent])

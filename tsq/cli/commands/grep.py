@@ -2,8 +2,8 @@
 
 from tsq import console
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes, takes_count
-from tsq.cli.notes import mention_left_out
+from tsq.cli.grammar import JSON, SOME_JOBS, WHERE, switch, takes, takes_count
+from tsq.cli.notes import narrowed
 from tsq.core.text import assignments, inert, json_safe
 
 _NOTHING_MATCHED = 1
@@ -12,6 +12,7 @@ _NOTHING_MATCHED = 1
 def grep(
     pattern: str = takes("PATTERN", "A Python regular expression."),
     jobs: list[str] | None = SOME_JOBS,
+    where: list[str] | None = WHERE,
     ignore_case: bool = switch("-i --ignore-case", "In any case."),
     fixed: bool = switch("-F --fixed-strings", "It is plain text."),
     most: int | None = takes_count("-m --max-count N", "Lines for each job."),
@@ -25,7 +26,7 @@ def grep(
       tsq grep -i 'loss.*nan' grid
       tsq retry $(tsq grep -l 'NCCL error')
     """
-    mention_left_out(jobs)
+    jobs = narrowed(jobs, where)
     if ids_only and most != 0:
         most = 1
     found = Queue().grep(pattern, jobs, ignore_case=ignore_case, fixed=fixed, max_count=most)

@@ -1,11 +1,10 @@
 """`tsq hold`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JOBS
-from tsq.cli.notes import mention_left_out
+from tsq.cli.grammar import JOBS, WHERE
+from tsq.cli.notes import narrowed
 
 
-def hold(jobs: list[str] = JOBS) -> None:
+def hold(jobs: list[str] = JOBS, where: list[str] | None = WHERE) -> None:
     """Keep waiting jobs from starting."""
-    mention_left_out(jobs)
-    Queue().hold(jobs)
+    Queue().hold(narrowed(jobs, where) or jobs)

@@ -1,12 +1,13 @@
 """`tsq kill`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import GRACE, SOME_JOBS, switch
-from tsq.cli.notes import mention_left_out
+from tsq.cli.grammar import GRACE, SOME_JOBS, WHERE, switch
+from tsq.cli.notes import narrowed
 
 
 def kill(
     jobs: list[str] | None = SOME_JOBS,
+    where: list[str] | None = WHERE,
     everything: bool = switch("--all", "Every unfinished job."),
     grace: str | None = GRACE,
 ) -> None:
@@ -16,5 +17,5 @@ def kill(
     Example:
       tsq kill --grace 0 3-9
     """
-    mention_left_out(jobs)
-    Queue().kill(jobs, grace=grace, all=everything)
+    is_all = everything and not (where and not jobs)
+    Queue().kill(narrowed(jobs, where), grace=grace, all=is_all)

@@ -10,6 +10,7 @@ from tsq.cli.grammar import (
     SINCE,
     SOME_JOBS,
     STATES,
+    WHERE,
     switch,
     takes,
     takes_count,
@@ -27,6 +28,7 @@ def list_jobs(
     jobs: list[str] | None = SOME_JOBS,
     everything: bool = switch("-a --all", "Every job, one to a row."),
     state: list[str] | None = STATES,
+    where: list[str] | None = WHERE,
     name: str | None = takes("--name TEXT", "Only jobs or sweeps of this name."),
     group: str | None = IN_GROUP,
     since: str | None = SINCE,
@@ -47,6 +49,7 @@ def list_jobs(
         "group": group,
         "since": since,
         "limit": limit,
+        "where": where,
     }
     is_filtered = jobs or any(value is not None for value in filters.values())
     if not (is_filtered or everything or quiet or as_json):

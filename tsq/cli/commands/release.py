@@ -1,11 +1,10 @@
 """`tsq release`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JOBS
-from tsq.cli.notes import mention_left_out
+from tsq.cli.grammar import JOBS, WHERE
+from tsq.cli.notes import narrowed
 
 
-def release(jobs: list[str] = JOBS) -> None:
+def release(jobs: list[str] = JOBS, where: list[str] | None = WHERE) -> None:
     """Let held jobs start."""
-    mention_left_out(jobs)
-    Queue().release(jobs)
+    Queue().release(narrowed(jobs, where) or jobs)

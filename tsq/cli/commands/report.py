@@ -2,13 +2,16 @@
 
 from tsq import console
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JSON, SINCE, SOME_JOBS
-from tsq.cli.notes import mention_left_out, revive_daemon
+from tsq.cli.grammar import JSON, SINCE, SOME_JOBS, WHERE
+from tsq.cli.notes import narrowed, revive_daemon
 from tsq.client.read.report import of_period
 
 
 def report(
-    jobs: list[str] | None = SOME_JOBS, since: str | None = SINCE, as_json: bool = JSON
+    jobs: list[str] | None = SOME_JOBS,
+    where: list[str] | None = WHERE,
+    since: str | None = SINCE,
+    as_json: bool = JSON,
 ) -> None:
     """Sum up the last day, and say when the rest should be done.
 
@@ -18,7 +21,7 @@ def report(
     """
     queue = Queue()
     revive_daemon(queue.home)
-    mention_left_out(jobs)
+    jobs = narrowed(jobs, where)
     if as_json:
         console.print_json(queue.report(jobs, since=since))
     elif (found := of_period(queue.home, jobs, since)).groups:

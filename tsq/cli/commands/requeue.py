@@ -1,12 +1,13 @@
 """`tsq requeue`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import GRACE, JOBS, switch
-from tsq.cli.notes import mention_left_out
+from tsq.cli.grammar import GRACE, JOBS, WHERE, switch
+from tsq.cli.notes import narrowed
 
 
 def requeue(
     jobs: list[str] = JOBS,
+    where: list[str] | None = WHERE,
     hold: bool = switch("--hold", "Keep it from starting until released."),
     grace: str | None = GRACE,
 ) -> None:
@@ -16,5 +17,4 @@ def requeue(
     Example:
       tsq urgent 12 && tsq requeue 7
     """
-    mention_left_out(jobs)
-    Queue().requeue(jobs, hold=hold, grace=grace)
+    Queue().requeue(narrowed(jobs, where) or jobs, hold=hold, grace=grace)

@@ -1,136 +1,92 @@
 """`tsq results`."""
 
 import csv
-import re
+import math
 import sys
-from collections.abc import Iterator, Sequence
 
 from tsq import console
-from tsq.api.queue import Queue
-from tsq.cli import table
-from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes
+from tsq.cli import result_formats
+from tsq.cli.grammar import JSON, MEAN_OVER, METRICS, SOME_JOBS, WHERE, switch, takes, takes_count
 from tsq.cli.notes import mention_left_out
-from tsq.client.read.results import Table
+from tsq.client.read.results import Question, Table
 from tsq.client.read.results import table as compare
-from tsq.core.errors import UsageError
-from tsq.core.results.table import Mean, Result, names_in
-from tsq.core.text import inert, json_safe, name_some_jobs
-from tsq.core.units import format_figure
+from tsq.core.errors import TsqError, UsageError
+from tsq.core.results.table import Mean
+from tsq.core.text import json_safe, name_some_jobs
+from tsq.home.paths import Home
 
-_MOST_COLUMNS = 6  # Of metrics, unless the user chose them.
 _MOST_HIDDEN_NAMED = 12
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def results(
     jobs: list[str] | None = SOME_JOBS,
     highest: str | None = takes("--max NAME", "Sort by this, highest first."),
     lowest: str | None = takes("--min NAME", "Sort by this, lowest first."),
-    mean_over: list[str] | None = takes(
-        "--mean-over KEY...", "Fold the jobs that differ only in this."
-    ),
-    metric: list[str] | None = takes(
-        "--metric NAME[=REGEX]...", "Show this; or read it by a pattern."
-    ),
+    at_best: bool = switch("--at-best", "Take each run where that metric was best."),
+    mean_over: list[str] | None = MEAN_OVER,
+    metric: list[str] | None = METRICS,
+    where: list[str] | None = WHERE,
+    limit: int | None = takes_count("--limit N", "Only the first N rows."),
+    quiet: bool = switch("-q --quiet", "Print ids alone."),
+    as_markdown: bool = switch("--markdown", "Print a table for Markdown."),
+    as_latex: bool = switch("--latex", "Print a table for LaTeX."),
     as_csv: bool = switch("--csv", "Print CSV."),
     as_json: bool = JSON,
 ) -> None:
-    """Compare jobs' parameters and the metrics in their logs.
+    """Compare jobs by their metrics.
 
     \b
     Examples:
-      tsq results grid --mean-over seed --max val_acc
+      tsq results grid --max val_acc --at-best --mean-over seed
       tsq results grid --metric 'bleu=BLEU score is ([0-9.]+)' --csv
     """
-    if as_csv and as_json:
-        raise UsageError("give --csv or --json, not both")
+    if quiet + as_markdown + as_latex + as_csv + as_json > 1:
+        raise UsageError("give only one of -q, --markdown, --latex, --csv and --json")
     mention_left_out(jobs)
-    queue = Queue()
-    metric, mean_over = metric or [], mean_over or []
+    asked = Question(metric or (), mean_over or (), highest, lowest, at_best, where or (), limit)
+    compared = compare(Home(), jobs, asked)
     if as_json:
-        rows = queue.results(jobs, metric=metric, mean_over=mean_over, max=highest, min=lowest)
-        console.print_json(json_safe(rows))
-        return
-    compared = compare(queue.home, jobs, metric, mean_over, highest, lowest)
-    if as_csv:
-        _print_csv(compared)
+        console.print_json(json_safe([row._asdict() for row in compared.rows]))
+    elif as_csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(result_formats.csv_rows(compared))
+    elif quiet:
+        _print_ids(compared)
+    elif as_markdown or as_latex:
+        lines = result_formats.markdown_lines if as_markdown else result_formats.latex_lines
+        console.print_lines(lines(compared, bool(metric)))
     else:
         _print_table(compared, is_chosen=bool(metric))
+    if not (as_json or quiet):
+        _mention_what_is_left_out(compared)
 
 
-def _cell(row: Result | Mean, name: str) -> str:
-    """Format one metric. A mean has its spread, and its number of runs if some lack the metric."""
-    if name not in row.metrics:
-        return ""
-    text = format_figure(row.metrics[name])
-    if isinstance(row, Mean):
-        spread = row.stdev[name]
-        if spread is not None:
-            text += f" ± {format_figure(spread, 2)}"
-        if row.runs[name] < len(row.ids):
-            text += f" (of {row.runs[name]})"
-    return text
-
-
-def _leading(results: Table) -> tuple[list[str], list[list[str]]]:
-    """Return the headings that come before the metrics, and each row's cells under them."""
-    keys = names_in(row.params for row in results.rows)
-    names_differ = len({row.name for row in results.rows}) > 1
-    labels = ["name", *keys] if names_differ else keys
-    header = [*labels, "runs"] if results.is_folded else ["id", "state", *labels]
-    rows = []
-    for row in results.rows:
-        cells = [row.params.get(key, "") for key in keys]
-        if names_differ:
-            cells.insert(0, row.name or "")
-        if isinstance(row, Mean):
-            rows.append([*cells, str(len(row.ids))])
-        else:
-            rows.append([str(row.id), row.state, *cells])
-    return header, rows
+def _print_ids(results: Table) -> None:
+    """A script takes the first for the best, so a run without that figure is not among them."""
+    rows, goal = results.rows, results.goal
+    if goal:
+        rows = [row for row in rows if math.isfinite(row.metrics.get(goal, math.nan))]
+        if results.rows and not rows:
+            raise TsqError(f"none of these jobs has a figure for {goal}")
+    for row in rows:
+        console.print_lines(row.ids if isinstance(row, Mean) else [row.id])
 
 
 def _print_table(results: Table, is_chosen: bool) -> None:
-    """Print the metrics that the user chose, or else as many as fit, and say what is left out."""
-    header, leading = _leading(results)
-    names = results.metrics if is_chosen else results.metrics[:_MOST_COLUMNS]
-    rows = [[each.upper() for each in (*header, *names)]]
-    for cells, row in zip(leading, results.rows, strict=True):
-        rows.append([*cells, *(_cell(row, name) for name in names)])
-    room = None if is_chosen else console.terminal_width()
-    metrics_shown = max(1, table.columns_that_fit(rows, room) - len(header))
-    rows = [cells[: len(header) + metrics_shown] for cells in rows]
-    console.print_lines(table.render_whole(rows, begins_with_id_and_state=not results.is_folded))
-    if hidden := results.metrics[metrics_shown:]:
+    lines, shown = result_formats.for_a_terminal(results, is_chosen, console.terminal_width())
+    console.print_lines(lines)
+    if hidden := results.metrics[shown:]:
         named = ", ".join(hidden[:_MOST_HIDDEN_NAMED])
         console.say(f"there is also {named}; choose with --metric, or use --csv")
-    if results.left_out:
-        console.say(f"the means leave out {name_some_jobs(results.left_out)}: not succeeded")
-    if results.rows and not any(row.metrics.keys() & names for row in results.rows):
+    if results.rows and not any(row.metrics.keys() & results.metrics for row in results.rows):
         console.say("no metrics were found; print them as loss=0.25, or use --metric NAME=REGEX")
 
 
-def _as_text(cell: str) -> str:
-    """Make a cell safe for a spreadsheet, which would run one that begins like a formula."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
-    return f"'{inert(cell)}" if is_formula else inert(cell)
-
-
-def _csv_rows(results: Table) -> Iterator[Sequence[object]]:
-    header, leading = _leading(results)
-    for name in results.metrics:
-        header.append(name)
-        if results.is_folded:
-            header.append(f"{name}_stdev")
-    yield [_as_text(each) for each in header]
-    for cells, row in zip(leading, results.rows, strict=True):
-        figures = []
-        for name in results.metrics:
-            figures.append(row.metrics.get(name))
-            if isinstance(row, Mean):
-                figures.append(row.stdev.get(name))
-        yield [*map(_as_text, cells), *figures]
-
-
-def _print_csv(results: Table) -> None:
-    csv.writer(sys.stdout, lineterminator="\n").writerows(_csv_rows(results))
+def _mention_what_is_left_out(results: Table) -> None:
+    means = [row for row in results.rows if isinstance(row, Mean)]
+    if left_out := [job for row in means for ids in row.left_out.values() for job in ids]:
+        console.say(f"the means leave out {name_some_jobs(left_out)}: not succeeded")
+    if replaced := [job for row in means for job in row.replaced]:
+        console.say(f"the means leave out {name_some_jobs(replaced)}: run again later")
+    if results.only_later:
+        named = ", ".join(results.only_later[:_MOST_HIDDEN_NAMED])
+        console.say(f"{named} came only after the best step; see that without --at-best")

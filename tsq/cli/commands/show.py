@@ -1,6 +1,7 @@
 """`tsq show`."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ _USAGE: dict[str, tuple[str, Callable[[Any], str]]] = {
     "mean_gpu_util": ("mean GPU %", str),
     "energy": ("GPU energy", format_energy),
 }
+_SOURCES = {"log": "the log", "result": "$TSQ_RESULT"}
 
 
 def show(
@@ -97,11 +99,15 @@ def _commit(job: Mapping[str, Any]) -> str | None:
     return f"{commit} (dirty)" if job["dirty"] else commit
 
 
-def _metrics(metrics: Mapping[str, float | None]) -> str:
-    """Write a job's metrics. JSON has None in place of a figure that is not finite."""
-    return assignments(
-        {name: "nan" if value is None else format_figure(value) for name, value in metrics.items()}
-    )
+def _metric_lines(job: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a job's metrics by their source. JSON has None for a figure that is not finite."""
+    by_source = defaultdict[str, dict[str, str]](dict)
+    for name, value in job["metrics"].items():
+        source = job["metric_sources"].get(name, "log").replace(":", " ", 1)
+        by_source[source][name] = "nan" if value is None else format_figure(value)
+    for source, figures in by_source.items():
+        yield f"{assignments(figures)} (from {_SOURCES.get(source, source)})"
+    yield from job["ignored_sources"]
 
 
 def _result(job: Mapping[str, Any]) -> str | None:
@@ -140,7 +146,6 @@ def _summary(job: Mapping[str, Any]) -> dict[str, object]:
         "time left": None if seconds_left is None else format_duration(seconds_left),
         "to start": as_clock(job["expected_start"]),
         "to end": as_clock(job["expected_end"]),
-        "metrics": _metrics(job["metrics"]),
         "result": _result(job),
         "usage": _usage(job["usage"]),
         "leftovers": "ended " + "; ".join(job["leftovers"]) if job["leftovers"] else None,
@@ -155,6 +160,8 @@ def job_lines(job: Mapping[str, Any]) -> Iterator[str]:
     for label, value in _summary(job).items():
         if value not in (None, "", []):
             yield f"  {label:<10} {inert(str(value))}"
+    for number, line in enumerate(_metric_lines(job)):
+        yield f"  {'' if number else 'metrics':<10} {inert(line)}"
     if len(job["attempts"]) > 1:
         yield "attempts"
         for each in job["attempts"]:

@@ -4,12 +4,14 @@ import sys
 
 from tsq import console
 from tsq.api.queue import Queue
-from tsq.cli.grammar import SOME_JOBS, switch, takes, takes_count
+from tsq.cli.grammar import SOME_JOBS, WHERE, switch, takes, takes_count
+from tsq.cli.notes import narrowed
 from tsq.core.text import inert
 
 
 def tail(
     jobs: list[str] | None = SOME_JOBS,
+    where: list[str] | None = WHERE,
     each: bool = switch("--each", "Every job that matches, and not one."),
     lines: int = takes_count("-n --lines N", "Lines.", 10),
     follow: bool | None = takes(
@@ -24,6 +26,8 @@ def tail(
       tsq tail --each grid
     """
     queue = Queue()
+    if where:
+        jobs, each = narrowed(jobs, where), True
     if follow is None:
         follow = sys.stdout.isatty()
     if not each and len(jobs or ()) < 2:

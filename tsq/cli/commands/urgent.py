@@ -1,9 +1,10 @@
 """`tsq urgent`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JOBS
+from tsq.cli.grammar import JOBS, WHERE
+from tsq.cli.notes import narrowed
 
 
-def urgent(jobs: list[str] = JOBS) -> None:
+def urgent(jobs: list[str] = JOBS, where: list[str] | None = WHERE) -> None:
     """Put waiting jobs first."""
-    Queue().urgent(jobs)
+    Queue().urgent(narrowed(jobs, where) or jobs)

@@ -7,9 +7,9 @@ from tsq import console
 from tsq.api import waiting
 from tsq.api.queue import Queue
 from tsq.cli import live_line, table
-from tsq.cli.grammar import JSON, SOME_JOBS, switch, takes
+from tsq.cli.grammar import JSON, SOME_JOBS, WHERE, switch, takes
 from tsq.cli.listing import progress_text
-from tsq.cli.notes import NO_DAEMON, mention_left_out
+from tsq.cli.notes import NO_DAEMON, narrowed
 from tsq.client import connection
 from tsq.client.read import waits
 from tsq.client.read.rows import Row
@@ -30,6 +30,7 @@ _STATUS_UNKNOWN = 125
 
 def wait(
     jobs: list[str] | None = SOME_JOBS,
+    where: list[str] | None = WHERE,
     everything: bool = switch("--all", "Every job that is unfinished now."),
     timeout: str | None = takes("--timeout D", "Give up with status 124."),
     as_json: bool = JSON,
@@ -44,10 +45,10 @@ def wait(
     if jobs and everything:
         raise UsageError("give jobs or --all, not both")
     queue = Queue()
-    mention_left_out(jobs)
+    jobs = narrowed(jobs, where)
     chosen = None  # Until the queue is empty.
     if everything:
-        chosen = queue.ids(state=UNFINISHED)
+        chosen = queue.ids(jobs, state=UNFINISHED)
     elif jobs:
         chosen = queue.select(jobs)
     ids = _wait_with_display(queue.home, chosen, seconds)

@@ -11,14 +11,14 @@ from textual.widgets import Footer, Input
 
 from tsq.api.queue import Queue
 from tsq.api.records import GpuReport, Job
-from tsq.attempt.directory import Attempt
-from tsq.attempt.log_metrics import history
 from tsq.cli.listing import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
 from tsq.cli.top.threads import REFRESH, Failed, in_thread
+from tsq.client.read.curves import of_one_job
 from tsq.client.read.forecast import ending
 from tsq.client.read.overview import Sweep, overview, search
+from tsq.core.curves.curve import Curve
 from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
 from tsq.core.output.lines import lines_of
@@ -30,8 +30,6 @@ _MOST_WAITING = 100
 _MOST_FINISHED = 50
 _LOG_LINES = 100
 _LOG_BYTES = 64 * 1024
-_POINTS = 60  # Of a chart.
-_METRICS_TRIED = 3  # In search of one that has a curve.
 _NO_JOBS = "no jobs yet; try tsq add -G 1 python train.py"
 _KEYS = [
     Binding("enter", "log", "log", tooltip="Open the job's whole log"),
@@ -61,7 +59,7 @@ class _Selected(NamedTuple):
     lines: list[str]  # The end of its log.
     metrics: list[str]  # The most interesting first.
     metric: str | None  # The one that is charted.
-    values: list[float]  # Its curve.
+    curve: Curve | None
 
 
 class Top(App[None]):
@@ -151,21 +149,17 @@ class Top(App[None]):
         job = self._queue.job(selector(row))
         tail = b"".join(self._queue.tail(job, lines=_LOG_LINES))
         lines = lines_of(tail[-_LOG_BYTES:])
-        metrics = by_interest(job.metrics)
-        attempt = Attempt(self._queue.home, job.id, job.attempt)
-        chosen = self._metric
-        if chosen and chosen in metrics:
-            return _Selected(job, lines, metrics, chosen, history(attempt, chosen, _POINTS))
-        for name in metrics[:_METRICS_TRIED]:
-            values = history(attempt, name, _POINTS)
-            if len(values) > 1:  # A metric that was printed once has no curve.
-                return _Selected(job, lines, metrics, name, values)
-        return _Selected(job, lines, metrics, None, [])
+        curves = of_one_job(self._queue.home, job.id)
+        metrics = by_interest(curves)
+        # A metric that was given once has no curve.
+        name = next((each for each in metrics if len(curves[each]) > 1), None)
+        name = self._metric if self._metric in curves else name
+        return _Selected(job, lines, metrics, name, curves[name] if name else None)
 
     def _show_no_job(self, why: str) -> None:
         self._selected = None
         self.log_panel.show(why, [])
-        self.chart.show(None, [])
+        self.chart.show(None, None)
 
     async def _show_selected(self) -> None:
         row = self.job_table.selected
@@ -183,7 +177,7 @@ class Top(App[None]):
         job = found.job
         about = job.reason or assignments(job.params) or job.command
         self.log_panel.show(f"job {job.id}: {about}", found.lines)
-        self.chart.show(found.metric, found.values)
+        self.chart.show(found.metric, found.curve)
 
     def on_data_table_row_highlighted(self) -> None:
         self.run_worker(self._show_selected, group="log", exclusive=True)  # type: ignore[arg-type]

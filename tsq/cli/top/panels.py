@@ -14,6 +14,7 @@ from tsq.cli import cards, listing
 from tsq.cli.table import COLOURS, clip
 from tsq.client.read.overview import Sweep
 from tsq.client.read.rows import Row
+from tsq.core.curves.curve import Curve, format_step
 from tsq.core.text import assignments, inert
 from tsq.core.units import format_figure
 
@@ -195,15 +196,18 @@ class JobTable(DataTable[Text]):
 class Chart(Sparkline):
     """Shows the curve of one metric of the selected job, and hides itself if there is none."""
 
-    def show(self, name: str | None, values: Sequence[float]) -> None:
-        finite = [each for each in values if math.isfinite(each)]
+    def show(self, name: str | None, curve: Curve | None) -> None:
+        self.display = bool(name and curve)
+        if not (name and curve):
+            return
+        finite = list(filter(math.isfinite, curve.values))
         self.data = finite
-        self.display = bool(name and values)
-        if name and values:
-            title = f"{name} {format_figure(values[-1])}"
-            if finite:
-                title += f", between {format_figure(min(finite))} and {format_figure(max(finite))}"
-            self.border_title = Text(inert(title))
+        title = f"{name} {format_figure(curve.last)}"
+        if curve.has_steps:
+            title += f" at {curve.unit} {format_step(curve.steps[-1])}"
+        if finite:
+            title += f", between {format_figure(min(finite))} and {format_figure(max(finite))}"
+        self.border_title = Text(inert(title))
 
 
 class LogPanel(Static):

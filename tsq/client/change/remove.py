@@ -26,8 +26,20 @@ class Removal(TypedDict):
     kept: list[str]  # The places of snapshots in which jobs wrote files.
 
 
-def rm(home: Home, *, jobs: Jobs) -> Removal:
-    return _remove(home, {**named(jobs), "own_only": True})
+def _narrowed(home: Home, selection: Selection, where: str | Sequence[str]) -> Selection:
+    if not where:
+        return selection
+    from tsq.client.preview import chosen
+    from tsq.client.read.find import narrowed
+
+    narrow: Selection = {"ids": narrowed(home, chosen(home, selection), where)}
+    if "states" in selection:  # A job may have been retried meanwhile.
+        narrow["states"] = selection["states"]
+    return narrow
+
+
+def rm(home: Home, *, jobs: Jobs, where: str | Sequence[str] = ()) -> Removal:
+    return _remove(home, _narrowed(home, {**named(jobs), "own_only": True}, where))
 
 
 def clean(
@@ -36,19 +48,24 @@ def clean(
     older_than: Duration | None = None,
     state: str | Sequence[str] | None = None,
     all: bool = False,
+    where: str | Sequence[str] = (),
+    logs: bool = False,
     dry_run: bool = False,
 ) -> Removal:
-    if older_than is None and state is None and not all:
+    if older_than is None and state is None and not (all or where or logs):
         raise UsageError("say what to clean: --older-than 7d, --state succeeded or --all")
     selection = selection_of(None, states_in(state, FINAL) or FINAL)
     if (age := values.checked("--older-than", parse_age, older_than)) is not None:
         selection["ended_before"] = time.time() - age
     if state == []:
         return {"ids": [], "kept": []}
-    if dry_run:
+    selection = _narrowed(home, selection, where)
+    if logs or dry_run:
+        from tsq.client.change.logs import delete_logs
         from tsq.client.preview import chosen
 
-        return {"ids": chosen(home, selection), "kept": []}
+        ids = chosen(home, selection)
+        return {"ids": delete_logs(home, ids, dry_run) if logs else ids, "kept": []}
     return _remove(home, selection)
 
 

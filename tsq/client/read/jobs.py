@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
-from tsq.attempt.metrics import metrics_of
+from tsq.attempt.metrics import last_values
 from tsq.client.index import read_index
 from tsq.client.read.rows import Viewer
 from tsq.client.status import pick_one
@@ -45,7 +45,6 @@ def fields_of(viewer: Viewer, record: Record) -> dict[str, Any]:
     job, ending = row.job, row.ending
     task, launch = job.shown_task, job.launch
     attempt = Attempt.of(viewer.home, job)
-    # None if the runner has noted nothing, in which case the metrics are read from the log.
     noted = attempt.summary() if launch else Summary()
     summary = noted or Summary()
     return {
@@ -84,7 +83,7 @@ def fields_of(viewer: Viewer, record: Record) -> dict[str, Any]:
         "group": task.group or None,
         "preemptible": task.preemptible,
         "port": summary.port,
-        "metrics": metrics_of(attempt, noted),
+        "metrics": last_values(viewer.home, job, noted, is_hasty=True).metrics,
         "result": None if summary.result is None else dict(summary.result),
         "commit": task.snapshot["commit"] if task.snapshot else summary.commit,
         "dirty": task.snapshot["dirty"] if task.snapshot else summary.dirty,

@@ -50,6 +50,8 @@ def log(
         return
     with LogReader(place) as reader:
         yield from reader.read_new()
+    if record.outcome and record.outcome.pid and not os.path.exists(place):
+        yield f"the log of job {record.id} has been deleted"
 
 
 def _open(home: Home, job: Record, attempt: int) -> LogReader:

@@ -13,7 +13,8 @@ from tsq.attempt.directory import Attempt
 from tsq.attempt.log import CHUNK, LogReader
 from tsq.client.daemon import revive
 from tsq.client.index import read_index
-from tsq.client.selection import Jobs, find, select
+from tsq.client.read.find import find
+from tsq.client.selection import Jobs, select
 from tsq.client.status import current
 from tsq.core import values
 from tsq.core.errors import UsageError

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tsq.client.index import read_index
+from tsq.client.read.find import find
 from tsq.client.read.forecast import ending
 from tsq.client.read.jobs import moment_or_none
 from tsq.client.read.rows import Viewer
-from tsq.client.selection import Duration, Jobs, find
+from tsq.client.selection import Duration, Jobs
 from tsq.client.status import current, shown_state
 from tsq.core.results import report as summing
 from tsq.core.schedule.estimates import Span

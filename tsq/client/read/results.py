@@ -1,21 +1,34 @@
-"""Builds the table of `tsq results`: each job's parameters beside its metrics."""
+"""Builds the table of `tsq results`: what sets each job apart, beside its metrics."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from tsq.attempt.directory import Attempt, Summary
-from tsq.attempt.metrics import metrics_of
-from tsq.client.index import read_index
-from tsq.client.selection import Jobs, selectors
-from tsq.client.status import current, shown_state
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tsq.client.read.runs import records_of, runs_of
+from tsq.client.selection import Jobs
 from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record
-from tsq.core.output.returned import numbers_in
 from tsq.core.results import table as tables
-from tsq.core.results.table import Mean, Result
+from tsq.core.results import traits
+from tsq.core.results.table import Mean, Result, Run
 from tsq.home.paths import Home
+
+if TYPE_CHECKING:
+    from tsq.client.read.curves import Wanted
+
+
+class Question(NamedTuple):
+    """The options of `tsq results`."""
+
+    metric: str | Sequence[str] = ()
+    mean_over: str | Sequence[str] = ()
+    max: str | None = None
+    min: str | None = None
+    at_best: bool = False
+    where: str | Sequence[str] = ()
+    limit: int | None = None
 
 
 class Table(NamedTuple):
@@ -23,118 +36,133 @@ class Table(NamedTuple):
 
     rows: Sequence[Result | Mean]
     metrics: list[str]  # The columns that were asked for, or else that a person would want.
+    goal: str | None = None  # The metric that the rows are sorted by.
+    is_max: bool = False
     is_folded: bool = False
-    left_out: Sequence[int] = ()  # Jobs that are in no mean, since they have not succeeded.
+    is_at_best: bool = False
+    only_later: Sequence[str] = ()  # Scores that no run had given by its best step.
 
 
-def _wanted(metric: Sequence[str]) -> dict[str, re.Pattern[str] | None]:
-    """Read the words of `--metric`. Return each name, with its pattern if it was given one."""
-    wanted: dict[str, re.Pattern[str] | None] = {}
-    for word in metric:
-        name, equals, source = word.partition("=")
-        if equals and name:
-            wanted[name] = re.compile(
-                values.checked("--metric", values.pattern, source), re.MULTILINE
-            )
-        else:
-            wanted |= dict.fromkeys(values.checked("--metric", values.comma_list, word))
-    return wanted
-
-
-def _given_name(job: Record) -> str | None:
-    """Return the name that the user gave. A sweep that was given none has a new one at each add."""
-    if name := (job.shown_task.template or {}).get("name"):
-        return str(name)
-    if not job.name:
+def _wanted(metric: str | Sequence[str]) -> Wanted | None:
+    if not metric:
         return None
-    return job.sweep or job.name
+    from tsq.client.read.curves import Wanted  # A plain table reads no curve.
+
+    return Wanted.parse(metric)
 
 
-def _result(
-    home: Home, job: Record, patterns: Mapping[str, re.Pattern[str]], returned: set[str]
-) -> Result:
-    """Return a job's row, and add the names of the numbers in its `$TSQ_RESULT` to `returned`."""
-    attempt = Attempt.of(home, job)
-    summary = attempt.summary() if job.launch else Summary()
-    found = metrics_of(attempt, summary)
-    metrics = {name: value for name, value in found.items() if name not in patterns}
-    if summary and summary.result:
-        returned.update(numbers_in(summary.result))
-    if job.launch and patterns:
-        from tsq.attempt.log_metrics import last_match  # Seldom needed, and slow to import.
-
-        for name, pattern in patterns.items():
-            if (value := last_match(attempt, pattern)) is not None:
-                metrics[name] = value
-    params = dict(job.shown_task.params)
-    return Result(job.id, shown_state(home, job), params, metrics, _given_name(job))
+def _with_metrics(run: Run, metrics: dict[str, float], step: float | None = None) -> Run:
+    return run._replace(result=run.result._replace(metrics=metrics, step=step))
 
 
-def _with_only(row: Result, names: Sequence[str]) -> Result:
-    return row._replace(metrics={name: row.metrics[name] for name in names if name in row.metrics})
+def _with_only(run: Run, names: Sequence[str]) -> Run:
+    metrics = {name: run.result.metrics[name] for name in names if name in run.result.metrics}
+    return _with_metrics(run, metrics, run.result.step)
 
 
-def _means(rows: list[Result], records: Sequence[Record], over: Sequence[str]) -> list[Mean]:
-    """Fold the rows of jobs that differ only in the parameters `over`."""
-    keys = tables.names_in(row.params for row in rows)
-    if rows and not keys:
-        raise TsqError("--mean-over folds a --param, and these jobs have none")
-    commands = {job.id: tuple((job.shown_task.template or {}).get("argv", ())) for job in records}
-    return tables.means(rows, [tables.resolve(key, keys, "parameter") for key in over], commands)
+def _with_patterns(home: Home, job: Record, run: Run, wanted: Wanted) -> Run:
+    from tsq.client.read.curves import by_patterns
+
+    metrics = {
+        name: each for name, each in run.result.metrics.items() if name not in wanted.patterns
+    }
+    found = by_patterns(home, job, wanted.patterns)
+    return _with_metrics(run, metrics | {name: curve.last for name, curve in found.items()})
 
 
-def table(
-    home: Home,
-    jobs: Jobs | None,
-    metric: str | Sequence[str],
-    mean_over: str | Sequence[str],
-    highest: str | None,
-    lowest: str | None,
-) -> Table:
-    """Compare these jobs, or all. The metric named by `highest` or `lowest` sorts the rows."""
-    if highest and lowest:
-        raise UsageError("give --max or --min, not both")
-    wanted = _wanted(values.checked("--metric", values.texts, metric))
+def _at_best(
+    home: Home, job: Record, run: Run, goal: str, is_max: bool, wanted: Wanted | None
+) -> Run:
+    """Take a run where its goal was best, with its other metrics as of that step."""
+    from tsq.client.read.curves import Wanted, with_patterns
+    from tsq.core.curves.alignment import as_of
+
+    curves = with_patterns(home, job, wanted or Wanted([], {}))
+    curve = curves.get(goal)
+    if curve is None:  # One figure in `$TSQ_RESULT` is its own best.
+        return run if goal in run.result.metrics else _with_metrics(run, {})
+    best = curve.best(is_max)
+    place = len(curve) - 1 if best is None else best
+    places = {name: as_of(other, curve, place) for name, other in curves.items()} | {goal: place}
+    metrics = {name: curves[name].values[at] for name, at in places.items() if at is not None}
+    step = curve.shown_steps()[place]
+    return _with_metrics(run, metrics, int(step) if step % 1 == 0 else step)
+
+
+def keys_to_fold(runs: Sequence[Run], mean_over: str | Sequence[str]) -> list[str]:
     over = values.checked("--mean-over", values.comma_list, mean_over)
-    goal = values.checked("--max" if highest else "--min", values.text, highest or lowest)
-    with read_index(home) as index:
-        ids = index.matching() if jobs is None else sorted(index.select(selectors(jobs)))
-        records = [current(home, index, job) for job in index.jobs(ids)]
-    patterns = {name: pattern for name, pattern in wanted.items() if pattern}
-    returned: set[str] = set()
-    rows = [_result(home, job, patterns, returned) for job in records]
+    known = [
+        key for key in tables.names_in(run.traits for run in runs) if key not in ("command", "cwd")
+    ]
+    if over and runs and not known:
+        raise TsqError("--mean-over folds a --param or an option, and these jobs have none")
+    return [tables.resolve(key, known, "parameter") for key in over]
 
-    known = tables.names_in([*(row.metrics for row in rows), patterns])
-    sort_by = tables.resolve(goal, known, "metric") if goal else None
+
+def with_labels(runs: Sequence[Run]) -> list[Result]:
+    """Give each row what sets it apart, where its name and its parameters are not all of that."""
+    params = tables.names_in(run.result.params for run in runs)
+    names = traits.telling([run.traits for run in runs], always=["name", *params])
+    mixes_versions = len({run.version for run in runs if run.version}) > 1
+    rows = []
+    for run in runs:
+        labels = {name: run.traits[name] for name in names if name in run.traits}
+        if mixes_versions and run.version:
+            labels["commit"] = run.version
+        rows.append(run.result._replace(labels=labels))
+    return rows
+
+
+def _check(asked: Question) -> None:
+    if asked.max and asked.min:
+        raise UsageError("give --max or --min, not both")
+    if asked.at_best and not (asked.max or asked.min):
+        raise UsageError("--at-best needs to know what is best; give --max NAME or --min NAME")
+    values.checked("--limit", values.integer(0), asked.limit)
+
+
+def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
+    """Compare these jobs, or all."""
+    _check(asked)
+    wanted, is_max = _wanted(asked.metric), bool(asked.max)
+    goal = values.checked("--max" if is_max else "--min", values.text, asked.max or asked.min)
+    records = records_of(home, jobs, asked.where)
+    runs = runs_of(home, records)
+    if wanted and wanted.patterns:
+        runs = [_with_patterns(home, *each, wanted) for each in zip(records, runs, strict=True)]
+
+    known = tables.names_in(
+        [*(run.result.metrics for run in runs), wanted.patterns if wanted else {}]
+    )
+    goal = goal and tables.resolve(goal, known, "metric")
     if wanted:
-        names = [tables.resolve(name, known, "metric") for name in wanted]
-        if sort_by:
-            names.append(sort_by)
-        rows = [_with_only(row, names) for row in rows]
+        names = [*(tables.resolve(name, known, "metric") for name in wanted.names), goal]
     else:
-        names = [sort_by] if sort_by else []
-        names += tables.default_metrics(rows, returned)
-    names = list(dict.fromkeys(names))
+        names = [goal, *tables.default_metrics(runs)]
+    columns = list(dict.fromkeys(filter(None, names)))
+    only_later = []
+    if asked.at_best:
+        by_the_end = tables.names_in(r.result.metrics for r in runs if goal in r.result.metrics)
+        runs = [
+            _at_best(home, *each, goal, is_max, wanted) for each in zip(records, runs, strict=True)
+        ]
+        there = tables.names_in(run.result.metrics for run in runs)
+        only_later = [name for name in columns if name not in there and name in by_the_end]
+        columns = [name for name in columns if wanted or name in there or name == goal]
+    if wanted:
+        runs = [_with_only(run, columns) for run in runs]
 
-    if not over:
-        if sort_by:
-            rows = tables.best_first(rows, sort_by, bool(highest))
-        return Table(rows, names)
-    means = _means(rows, records, over)
-    if sort_by:
-        means = tables.best_first(means, sort_by, bool(highest))
-    left_out = [row.id for row in rows if row.state != "succeeded"]
-    return Table(means, names, is_folded=True, left_out=left_out)
+    rows: Sequence[Result | Mean]
+    if over := keys_to_fold(runs, asked.mean_over):
+        from tsq.core.results.means import means
+
+        folded = means(runs, over)
+        rows = tables.best_first(folded, goal, is_max) if goal else folded
+    else:
+        rows = tables.best_first(with_labels(runs), goal, is_max) if goal else with_labels(runs)
+    return Table(rows[: asked.limit], columns, goal, is_max, bool(over), asked.at_best, only_later)
 
 
-def results(
-    home: Home,
-    *,
-    jobs: Jobs | None,
-    metric: str | Sequence[str] = (),
-    mean_over: str | Sequence[str] = (),
-    max: str | None = None,
-    min: str | None = None,
-) -> list[dict[str, Any]]:
-    """Return the rows of `tsq results --json`."""
-    return [row._asdict() for row in table(home, jobs, metric, mean_over, max, min).rows]
+def results(home: Home, *, jobs: Jobs | None, **asked: Any) -> list[dict[str, Any]]:
+    """Return the rows of `tsq results --json`. `asked` has the fields of a `Question`."""
+    return [row._asdict() for row in table(home, jobs, Question(**asked)).rows]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from tsq.attempt.directory import Attempt, Summary
+from tsq.attempt.metrics import last_values
 from tsq.client.index import read_index
 from tsq.client.read.jobs import fields_of, request_of
 from tsq.client.read.rows import Viewer
@@ -138,7 +139,11 @@ def show(home: Home, *, job: int | str | None, env: bool = False) -> dict[str, A
     if record.launch:
         attempts.append(_Launched(record.attempt, record.launch, record.outcome))
         summary = Attempt.of(home, record).summary()
+    last = last_values(home, record, summary)
     fields |= {
+        "metrics": last.metrics,
+        "metric_sources": last.sources,
+        "ignored_sources": list(summary.ignored) if summary else [],
         **_settings(record.shown_task),
         "gpu_numbers": record.launch.card_numbers if record.launch else "",
         "on_retry": _on_retry(record),

@@ -99,6 +99,7 @@ class Task(NamedTuple):
     has_own_grace: bool = False  # It was given, even if it equals the default.
     max_log: int = 0
     tty: bool = False
+    track: bool = True
     on_finish: str = ""
     notify: bool | None = None  # With None, only trouble is announced.
     backend: BackendName = "local"

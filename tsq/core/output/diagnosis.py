@@ -6,6 +6,7 @@ import signal
 from tsq.core.job.record import Outcome, Stop, Task
 from tsq.core.job.states import Blame, Cause
 from tsq.core.job.stopping import signal_name
+from tsq.core.output import collisions
 from tsq.core.output.debuggers import quit_a_debugger
 from tsq.core.output.errors import Finding
 from tsq.core.output.lines import lines_of, shorten
@@ -46,7 +47,8 @@ def judge(task: Task, ending: Outcome, stop: Stop | None, output: bytes) -> Outc
     else:
         could_be_of_oom = ending.signal is None or ending.signal in _SIGNALS_AFTER_OOM
         cause = "cuda_oom" if is_gpu_oom and could_be_of_oom else None
-        reason = _describe_ending(task, ending, error)
+        collision = collisions.explanation(error.line.text, output) if error else None
+        reason = collision or _describe_ending(task, ending, error)
     blame = _blame(task, error, ending.exit_code)
     return ending._replace(state="failed", cause=cause, reason=reason, blame=blame)
 

@@ -1,13 +1,13 @@
-"""Compares jobs by their metrics: which metrics to show, their means, and which job is best."""
+"""Compares jobs by their metrics: which metrics to show, and which job is best."""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tsq.core.errors import TsqError
 from tsq.core.job.states import State
-from tsq.core.output.metric_names import is_bookkeeping, is_held_out, is_score
+from tsq.core.scores import is_bookkeeping, is_held_out, is_score, spelt_plainly
 from tsq.core.text import suggest
 
 _NAMES_LISTED = 12
@@ -21,17 +21,35 @@ class Result(NamedTuple):
     params: dict[str, str]
     metrics: dict[str, float]
     name: str | None  # As it was typed, with any `{K}` not filled in.
+    labels: Mapping[str, str] = {}  # What else sets it apart from the other rows.
+    step: float | None = None  # With `--at-best`, the one at which its metrics are taken.
+
+
+class Run(NamedTuple):
+    """A job's row, with what it takes to tell it from others."""
+
+    result: Result
+    traits: Mapping[str, str]  # With its parameters and its name.
+    version: str = ""  # Of its code, if that is known.
+    started_at: float = 0
+    sources: Mapping[str, str] = {}  # Of its metrics.
 
 
 class Mean(NamedTuple):
-    """One row for several jobs that succeeded, and differ only in what `--mean-over` names."""
+    """One row for several jobs that differ only in what `--mean-over` names."""
 
-    ids: list[int]
+    ids: list[int]  # Those that have succeeded, which the means are of.
     params: dict[str, str]
     metrics: dict[str, float]
     stdev: dict[str, float | None]  # The sample standard deviation, or None for a single value.
     name: str | None
     runs: dict[str, int]  # How many of the jobs have each metric.
+    labels: dict[str, str]
+    step: float | None
+    left_out: dict[str, list[int]]  # The other jobs, by their states.
+    missing: list[str]  # What other rows have a run for and this has not, such as "seed=3".
+    replaced: list[int]  # Jobs that a later run of the same seed has taken the place of.
+    versions: list[str]  # Of the code.
 
 
 _Row = TypeVar("_Row", Result, Mean)
@@ -48,14 +66,21 @@ def names_in(mappings: Iterable[Mapping[str, object]]) -> list[str]:
 def resolve(name: str, known: Sequence[str], what: str) -> str:
     """Return the known name that a user means, or refuse. `what` is "metric" or "parameter".
 
-    Upper and lower case are alike, since a table's headings are in capitals. While no name is known
-    yet, any is accepted.
+    Upper and lower case are alike, since a table's headings are in capitals, and so are `val/acc`
+    and `val_acc`. While no name is known yet, any is accepted.
     """
     if not known or name in known:
         return name
-    for candidate in known:
-        if candidate.lower() == name.lower():
-            return candidate
+    for spelling in (str.lower, spelt_plainly, lambda each: each.lstrip("$")):
+        for candidate in known:
+            if spelling(candidate) == spelling(name):
+                return candidate
+    if longer := [
+        each for each in known if spelt_plainly(each).endswith(f"_{spelt_plainly(name)}")
+    ]:
+        raise TsqError(
+            f"no job has the {what} {name}; they have {', '.join(longer[:_NAMES_LISTED])}"
+        )
     scores_first = sorted(known, key=is_score, reverse=True)
     hint = suggest(name, known) or f"; they have {', '.join(scores_first[:_NAMES_LISTED])}"
     raise TsqError(f"no job has the {what} {name}{hint}")
@@ -64,32 +89,42 @@ def resolve(name: str, known: Sequence[str], what: str) -> str:
 def by_interest(names: Iterable[str]) -> list[str]:
     """Sort metrics with the scores on held-out data first, and the timings and counters last."""
 
-    def rank(name: str) -> tuple[bool, bool, bool, str]:
-        return is_bookkeeping(name), not is_score(name), not is_held_out(name), name
+    def rank(name: str) -> tuple[object, ...]:
+        words = spelt_plainly(name).count("_") - is_held_out(name)  # So that classes come later.
+        kind = is_bookkeeping(name), not is_score(name), not is_held_out(name)
+        return *kind, words, "test" in name.lower(), name  # A model is chosen by its validation.
 
     return sorted(names, key=rank)
 
 
-def default_metrics(rows: Sequence[Result], returned: Collection[str]) -> list[str]:
-    """Choose the columns where the user names none: what varies between the jobs, best first.
+def _echoes(runs: Sequence[Run]) -> set[str]:
+    """Return the names in the logs that a tracker has too, in another spelling."""
+    sources = {name: source for run in runs for name, source in run.sources.items()}
+    printed = {name for name, source in sources.items() if source.startswith(("log", "file"))}
+    tracked = {spelt_plainly(name) for name in sources.keys() - printed}
+    return {name for name in printed if spelt_plainly(name) in tracked}
 
-    `returned` has the names that the jobs wrote to `$TSQ_RESULT`, which come before all others.
-    """
+
+def default_metrics(runs: Sequence[Run]) -> list[str]:
+    """Choose the columns where the user names none: what varies between the jobs, scores first."""
+    rows, echoes = [run.result for run in runs], _echoes(runs)
+    returned = {name for run in runs for name, source in run.sources.items() if source == "result"}
     values: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
         for name, value in row.metrics.items():
             values[name].append(repr(value))  # As text, one NaN equals another.
-    parameters = {_last_part(key) for key in names_in(row.params for row in rows)}
+    parameters = {_last_part(key) for key in names_in(run.traits for run in runs)}
 
     def may_be_a_result(name: str) -> bool:
         echoes_a_parameter = _last_part(name) in parameters and not is_score(name)
-        return not echoes_a_parameter and (name in returned or not is_bookkeeping(name))
+        return not (echoes_a_parameter or name in echoes or is_bookkeeping(name))
 
     candidates = [name for name in values if may_be_a_result(name)]
+    candidates = candidates or [name for name in values if name in returned]
     varying = {name for name in candidates if len(set(values[name])) > 1}
 
     def is_telling(name: str) -> bool:
-        if name in varying:
+        if name in varying or (is_score(name) and is_held_out(name)):
             return True
         # If only one job has it, or all jobs have the same figures throughout, then only its name
         # can tell a result from a setting.
@@ -98,58 +133,16 @@ def default_metrics(rows: Sequence[Result], returned: Collection[str]) -> list[s
 
     telling = [name for name in candidates if is_telling(name)]
     chosen = by_interest(telling or candidates)
-    return sorted(chosen, key=lambda name: name in returned, reverse=True)
+    return sorted(chosen, key=lambda name: (not is_score(name), name not in returned))
 
 
 def _last_part(name: str) -> str:
     """Return "width" for "model.Width"."""
-    return name.lower().rpartition(".")[2]
-
-
-def means(
-    rows: Sequence[Result], over: Collection[str], commands: Mapping[int, Hashable]
-) -> list[Mean]:
-    """Fold into one row the jobs that succeeded and differ only in the parameters `over`.
-
-    `commands` has each job's template by its id. Jobs of different templates or names stay apart.
-    """
-    groups: defaultdict[Hashable, list[Result]] = defaultdict(list)
-    for row in rows:
-        if row.state == "succeeded":
-            other_params = frozenset(_params_without(row, over).items())
-            groups[row.name, commands.get(row.id), other_params].append(row)
-    return [_mean(group, over) for group in groups.values()]
-
-
-def _params_without(row: Result, keys: Collection[str]) -> dict[str, str]:
-    return {key: value for key, value in row.params.items() if key not in keys}
-
-
-def _mean(rows: Sequence[Result], over: Collection[str]) -> Mean:
-    metrics: dict[str, float] = {}
-    stdev: dict[str, float | None] = {}
-    runs: dict[str, int] = {}
-    for name in names_in(row.metrics for row in rows):
-        values = [row.metrics[name] for row in rows if name in row.metrics]
-        metrics[name], stdev[name] = _mean_and_stdev(values)
-        runs[name] = len(values)
-    ids = [row.id for row in rows]
-    return Mean(ids, _params_without(rows[0], over), metrics, stdev, rows[0].name, runs)
-
-
-def _mean_and_stdev(values: Sequence[float]) -> tuple[float, float | None]:
-    """Work both out here, since `statistics` raises at the NaN or infinity of a diverged job."""
-    # Dividing a sum of equal values could give a slightly different one.
-    are_all_equal = len(set(values)) == 1
-    mean = values[0] if are_all_equal else sum(values) / len(values)
-    if len(values) < 2:
-        return mean, None
-    deviations = [value - mean for value in values]
-    return mean, math.hypot(*deviations) / math.sqrt(len(values) - 1)
+    return name.lower().rpartition(".")[2].lstrip("$").replace("-", "_")
 
 
 def best_first(rows: Sequence[_Row], name: str, is_max: bool) -> list[_Row]:
-    """Sort rows by one metric. Rows where it is NaN follow the rest, and those without it last."""
+    """Sort rows by one metric. Those where it is not finite come next, and then those without."""
     with_a_number: list[_Row] = []
     with_nan: list[_Row] = []
     without: list[_Row] = []
@@ -157,7 +150,7 @@ def best_first(rows: Sequence[_Row], name: str, is_max: bool) -> list[_Row]:
         value = row.metrics.get(name)
         if value is None:
             without.append(row)
-        elif math.isnan(value):
+        elif not math.isfinite(value):
             with_nan.append(row)
         else:
             with_a_number.append(row)

@@ -11,8 +11,9 @@ from tsq.core.text import suggest
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+)\}")  # `${HOME}` is the shell's, and not one.
 PARENT_ID = "tsq.parent_id"
-# Filled in as each attempt starts. Their values are plain words to a shell.
-AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port")
+CHECKPOINT = "tsq.checkpoint"
+# Filled in as each attempt starts. But for the last, their values are plain words to a shell.
+AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port", CHECKPOINT)
 _MOST_KEYS_CHECKED = 100  # The search for a like name is slow.
 _MOST_WARNINGS = 3
 

@@ -11,7 +11,7 @@ from tsq.core.job.record import SHELL, Context, Snapshot, Task, Template
 from tsq.core.options import OPTIONS, names_of_options
 from tsq.core.settings import Settings
 from tsq.core.sweep.members import Base, Variant, expand
-from tsq.core.sweep.placeholders import AT_START, PARENT_ID, fill, keys_in
+from tsq.core.sweep.placeholders import AT_START, CHECKPOINT, PARENT_ID, fill, keys_in
 from tsq.core.task import launchers
 from tsq.core.task.given import COPIED, original_cwd, rebase
 from tsq.core.task.pins import with_pin_as_option
@@ -163,6 +163,10 @@ def with_placeholders(task: Task, keys: Collection[str], has_parent: bool) -> Ta
     if PARENT_ID in keys and not has_parent:
         raise UsageError(
             f"{{{PARENT_ID}}} is the job that it follows; name those with --after-each"
+        )
+    if CHECKPOINT in keys and not (has_parent or "parent" in (task.template or {})):
+        raise UsageError(
+            f"{{{CHECKPOINT}}} is that of the job that it follows; name those with --after-each"
         )
     return task._replace(has_placeholders=any(key in keys for key in AT_START))
 
