@@ -3,7 +3,7 @@ import compileall
 from pathlib import Path
 
 import tsq
-from benchmarks import flatness, peers, queues, targets
+from benchmarks import curves, flatness, peers, queues, targets
 from tsq.linux.process import adopt_orphans
 
 
@@ -40,9 +40,7 @@ def compare(scale, fake_gpu):
 def main():
     parser = argparse.ArgumentParser(description="Prints the tables of docs/performance.md.")
     parser.add_argument("--quick", action="store_true", help="only check that it all still runs")
-    parser.add_argument(
-        "only", nargs="*", help="peers, or names of functions in targets.py and flatness.py"
-    )
+    parser.add_argument("only", nargs="*", help="peers, or names of functions in the other files")
     arguments = parser.parse_args()
 
     def scale(count):
@@ -75,6 +73,9 @@ def main():
         targets.fairness(scale),
         targets.auto_vram(scale),
         targets.experiments(scale),
+        curves.many_curves(scale),
+        curves.long_curves(scale),
+        curves.hook(scale),
     ):
         for cells in rows if wanted(rows.__name__) else ():
             row(*cells)

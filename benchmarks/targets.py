@@ -187,13 +187,14 @@ def experiments(scale):
         script = queue.script("train", steps)
         queue.run(*queue.add, "-n", "s", "--param", f"n=1..{scale(1000)}", script, "{n}")
         queue.run("tsq", "wait", "s")
-        for who in ("this tsq", "the first release"):
-            seconds = median(
-                queue.run("tsq", "results", "--max", "val_acc") for _ in range(scale(7))
-            )
-            yield f"`tsq results` of 1,000 jobs that {who} ran", f"{seconds:.2f} s", "1 s"
-            for path in Path(queue.env["TSQ_HOME"]).glob("jobs/*/1/summary.json"):
+        words = "tsq", "results", "--max", "val_acc"
+        seconds = median(queue.run(*words) for _ in range(scale(7)))
+        yield "`tsq results` of 1,000 jobs", f"{seconds:.2f} s", "1 s"
+        for name in ("summary.json", "curves"):
+            for path in Path(queue.env["TSQ_HOME"]).glob(f"jobs/*/1/{name}"):
                 path.unlink()
+        result = f"{queue.run(*words):.1f} s at first, and then {queue.run(*words):.2f} s"
+        yield "The same, of jobs that an earlier release ran", result, "None"
         many = f"n=1..{max(20, scale(100_000))}"
         queue.run(*queue.add, "--timeout", "1h", "--param", many, "sleep", "9{n}")
         yield (

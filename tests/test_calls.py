@@ -423,3 +423,16 @@ def test_a_call_is_listed_as_one_and_others_see_only_its_function(tsq, make_gpus
 
     until(lambda: '"name": "fetch"' in seen_by_others() and '"name": "typed"' in seen_by_others())
     assert "hush" not in seen_by_others()
+
+
+def test_calls_that_differ_in_a_list_or_in_a_models_token_are_not_folded(tsq):
+    def train(seed, layers, eos_token, data):
+        return {"acc": seed}
+
+    pool = Executor()
+    for others in (([1], "a", b"x"), ([2], "a", b"x"), ([1], "b", b"x"), ([1], "a", b"y")):
+        for seed in (1, 3):
+            pool.submit(train, seed, *others)
+    pool.shutdown()
+    rows = tsq.queue.results(mean_over="seed")
+    assert [(len(row["ids"]), row["metrics"]) for row in rows] == [(2, {"acc": 2})] * 4

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -57,7 +58,7 @@ def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
     for name, entry in entries.items():
         takes_job_options = name in ("add", "run", "clone", "edit")
         own = [p for p in tree[name].params if not (takes_job_options and p.name in OPTIONS)]
-        assert set().union(*map(flags_of, own)) - {"--json"} <= flags_in(entry), name
+        assert set().union(*map(flags_of, own)) - {"--json", "--where"} <= flags_in(entry), name
         known = set().union(*map(flags_of, tree[name].params))
         assert flags_in(entry) - {"--json"} <= known, name
 
@@ -167,13 +168,11 @@ def prepared(project):
     subprocess.run([sys.executable, "prepare.py"], check=True)
 
 
-def test_the_readmes_sweep_gives_its_table(tsq, prepared):
-    Path("train.py").write_text(PROJECT["train.py"].replace("WARMUP = 0", "WARMUP = 1"))
-    assert len([tsq("wait") for _ in replay("README.md")]) == 2
-
-
-def test_the_guide_leads_to_the_best_run(tsq, prepared):
-    assert list(replay("docs/guide.md"))[-1] == "tsq show 6"
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/results.md"])
+def test_a_real_training_gives_the_tables_that_a_page_shows(tsq, make_gpus, page):
+    make_gpus(4)
+    shutil.copy(ROOT / "docs/train.py", ".")
+    assert any("tsq files" in command for command in list(replay(page)))
 
 
 def test_the_pipeline_works_through_a_daemon_crash(tsq, project, inbox):

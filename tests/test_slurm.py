@@ -288,3 +288,11 @@ def test_exec_runs_on_the_jobs_node_with_its_cards(tsq, cluster):
     line = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES $PWD $OWN"
     tsq.prints(tsq.shell(f"{line}; sleep 600", *SLURM, "-G", 1, "-e", "OWN=1"), "\n")
     assert tsq("exec", 1, "--", "sh", "-c", line).stdout == tsq.log(1)
+
+
+def test_a_job_on_a_node_gives_its_trackers_curve_and_its_checkpoint(tsq, cluster):
+    source = "open('log.csv', 'w').write('epoch,acc\\n1,0.9\\n2,0.5\\n'); open('a.pt', 'w')"
+    tsq.python(source, *SLURM, "-n", "train")
+    tsq.wait(tsq.add(*SLURM, "--after-each", "train", "echo", "{tsq.checkpoint}"))
+    assert tsq.queue.results(1, max="acc", at_best=True)[0]["metrics"] == {"acc": 0.9}
+    assert tsq.log(2) == f"{Path.cwd()}/a.pt\n"

@@ -181,3 +181,16 @@ def test_no_output_takes_more_than_linear_time(ending):
     for piece in PIECES:
         if "\n" not in piece and piece != "\r":
             assert seconds(piece, 8) < 8 * seconds(piece, 2) + 0.02, piece
+
+
+@pytest.mark.parametrize(
+    ("library", "error", "said"),
+    [
+        ("mlflow", "sqlite3.OperationalError: duplicate column name: step", "MLflow's tables"),
+        ("lightning", "ValueError: dict contains fields not in fieldnames: 'a'", "metrics.csv"),
+        ("mine", "ValueError: dict contains fields not in fieldnames: 'a'", "ValueError: dict"),
+    ],
+)
+def test_a_collision_of_jobs_that_start_together_is_named(library, error, said):
+    frame = f'  File "/lib/{library}/store.py", line 3, in write\n    write()\n'
+    assert said in verdict(f"Traceback (most recent call last):\n{frame}{error}\n").reason

@@ -1,5 +1,6 @@
 """Runs the examples on a page of the manual."""
 
+import os
 import re
 import subprocess
 
@@ -25,5 +26,6 @@ def replay(page):
         assert bool(done.returncode) == shown.startswith("tsq: job"), (command, done.stderr)
         # How long the jobs took is up to the machine.
         printed = re.sub("GPU hours.*\n", "", done.stdout) + done.stderr
+        printed = printed.replace(os.getcwd(), "/data/demo")
         assert not shown or printed == shown, f"{command}\n{printed}"
         yield command

@@ -30,13 +30,16 @@ class _Entry(NamedTuple):
     seen: int
     kept: int  # So many of the curve's earlier points stay,
     added: int  # and so many follow them.
+    bests: list[int | None] | None  # As in a `Curve`, if the update has all of it.
 
 
 def _update(curves: Mapping[Key, Curve]) -> bytes:
     entries, columns = [], []
     for (source, name, label), curve in curves.items():
         added = len(curve) - curve.saved
-        entries.append(_Entry(*source, name, label, curve.unit, curve.seen, curve.saved, added))
+        bests = None if curve.saved else [curve.best(is_max=False), curve.best(is_max=True)]
+        counts = curve.seen, curve.saved, added
+        entries.append(_Entry(*source, name, label, curve.unit, *counts, bests))
         for column in (curve.steps, curve.times, curve.values):
             columns.append(column[curve.saved :].tobytes())
     return b"".join([json.dumps(entries).encode(), b"\n", *columns])
@@ -94,7 +97,7 @@ class CurveWriter:
 def _apply(entry: _Entry, file: BinaryIO, curves: dict[Key, Curve]) -> None:
     key = Key(Source(entry.kind, entry.path, entry.rank), entry.name, entry.label)
     curve = curves.setdefault(key, Curve(key.source, entry.unit))
-    curve.unit, curve.seen = entry.unit, entry.seen
+    curve.unit, curve.seen, curve.bests = entry.unit, entry.seen, entry.bests
     for column in (curve.steps, curve.times, curve.values):
         del column[entry.kept :]
         column.fromfile(file, entry.added)

@@ -65,6 +65,7 @@ class Home:
         self.snapshots = f"{self.path}/snapshots"
         self.waiters = f"{self.path}/waiters"
         self.seconds = f"{self.path}/seconds"  # Those that Hydra runs have claimed.
+        self.claims = f"{self.path}/claims"  # On the files that running jobs write.
         self.unanswered = f"{self.path}/unanswered"
         self.daemon_lock = f"{self.path}/daemon.lock"
         self.daemon_log = f"{self.path}/daemon.log"

@@ -77,6 +77,7 @@ def _tests_before_a_first_daemon(home: Home, index_has_tables: bool) -> dict[str
         home.jobs: lambda _: False,
         home.contexts: _holds_only(r"[0-9a-f]{32}\.json"),
         home.snapshots: _holds_only(r"[0-9a-f]{12}(\..*)?"),
+        home.claims: _holds_only("%.*"),
         home.waiters: _holds_only("[0-9a-f]{32}"),
     }
 

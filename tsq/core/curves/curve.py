@@ -47,6 +47,8 @@ class Curve:
         self.steps, self.times, self.values = array("d"), array("d"), array("d")
         self.seen = 0  # How many points it would have without thinning.
         self.saved = 0  # So many of the first points are on the disk as they are here.
+        # The places of the lowest and the highest, if it was read from a file that has them.
+        self.bests: list[int | None] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -109,6 +111,8 @@ class Curve:
 
     def best(self, is_max: bool) -> int | None:
         """Return the place of the first best value that is finite, or None if none is."""
+        if self.bests:
+            return self.bests[is_max]
         choose, worst = (max, -math.inf) if is_max else (min, math.inf)
         # No comparison holds for NaN, so it never displaces what came before it.
         best = choose(itertools.chain([worst], self.values))
