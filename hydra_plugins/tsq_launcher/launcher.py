@@ -13,10 +13,10 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from tsq.core.options import names_of_options
+from tsq.api.options import CallOptions
 
 # Not `once`: each sweep's configs name a directory of their own, so no two calls are ever equal.
-OPTIONS = names_of_options(lambda option: option.applies_to("call") and option.name != "once")
+OPTIONS = [name for name in CallOptions.__annotations__ if name != "once"]
 
 
 class TsqLauncher(Launcher):

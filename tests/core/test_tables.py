@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tsq
+from tsq.api.options import CallOptions, Options
 from tsq.client.methods import METHODS, find_method
 from tsq.core import options
 from tsq.core.job.record import Task
@@ -26,11 +27,11 @@ def nodes_of(path, kind):
 
 
 def test_every_option_has_a_python_type():
-    classes = nodes_of(Path(options.__file__), ast.ClassDef)
-    (typed,) = [node for node in classes if node.name == "Options"]
-    names = [field.target.id for field in typed.body if isinstance(field, ast.AnnAssign)]
     of_sweeps = inspect.signature(tsq.Queue.sweep).parameters
-    assert names == [name for name in OPTIONS if name not in of_sweeps]
+    assert Options.__annotations__.keys() == OPTIONS.keys() - of_sweeps
+    assert [*CallOptions.__annotations__] == options.names_of_options(
+        lambda o: o.applies_to("call")
+    )
     assert (PACKAGE / "py.typed").exists()
 
 

@@ -13,7 +13,7 @@ from tsq.api.futures import Future, Watcher
 from tsq.api.queue import Queue
 
 if TYPE_CHECKING:
-    from tsq.core.options import Options, Path
+    from tsq.api.options import Options, Path
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")

@@ -10,10 +10,7 @@ import os
 from tsq.api import answers, link, submitter
 from tsq.api.plain import as_texts, plain
 from tsq.api.results import Results
-from tsq.core import values
 from tsq.core.errors import UsageError
-from tsq.core.options import makes_a_sweep
-from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 from tsq.linux import lineage
 
@@ -24,9 +21,9 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from typing import Any, Unpack, overload
 
+    from tsq.api.options import Duration, Options, Path, Selection, Selector
     from tsq.api.records import Gpu, GpuReport, Job, User
     from tsq.api.tuples import LogLine, Removed
-    from tsq.core.options import Duration, Options, Path, Selection, Selector
 
     Command = str | Sequence[Path | float]
     Texts = str | Sequence[str]
@@ -56,12 +53,10 @@ class Queue(Results):
         **options: Unpack[Options],
     ) -> Job:
         """Queue one job. `params` label it in `results`, and fill any `{K}` in it."""
-        if makes_a_sweep(options):
-            raise UsageError("add() makes one job; use sweep() for several")
         if params and not hasattr(params, "items"):
             raise UsageError(f"params: {params!r:.60} is not a dict, such as {{'lr': 0.1}}")
         members = [{"params": as_texts(params)}] if params else None
-        return self._jobs(self.submit(command, options, members=members)["ids"])[0]
+        return self._jobs(self.submit(command, options, members=members, is_single=True)["ids"])[0]
 
     def sweep(
         self,
@@ -309,10 +304,13 @@ class Queue(Results):
             """Wait for jobs, or until the queue is empty. Return a job for an id, else a list."""
             return self._wait(jobs, timeout)
 
+    def _seconds(self, timeout: Duration | None) -> float | None:
+        return None if timeout is None else float(link.call(self.home, "seconds", timeout=timeout))
+
     def _wait(self, jobs: Selection | None, timeout: Duration | None) -> Job | List[Job]:
         from tsq.api import waiting
 
-        seconds, given = _seconds(timeout), plain(jobs)
+        seconds, given = self._seconds(timeout), plain(jobs)
         ids = waiting.wait_for(self.home, None if jobs is None else self.select(given), seconds)
         return self.job(ids[0]) if isinstance(given, int) else self._jobs(ids)
 
@@ -322,7 +320,7 @@ class Queue(Results):
         """Yield each job as it ends. With no argument, go on until the queue is empty."""
         from tsq.api import waiting
 
-        seconds = _seconds(timeout)
+        seconds = self._seconds(timeout)
         endings = waiting.endings(self.home, None if jobs is None else self.select(jobs), seconds)
         return (
             job
@@ -384,8 +382,3 @@ class Queue(Results):
 
     def disable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
         link.call(self.home, "switch_gpus", gpus=gpu, enabled=False)
-
-
-def _seconds(timeout: Duration | None) -> float | None:
-    seconds: float | None = values.checked("--timeout", parse_duration, timeout)
-    return seconds

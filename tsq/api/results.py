@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from tsq.core.options import Duration, Path, Selection, Selector
+    from tsq.api.options import Duration, Path, Selection, Selector
     from tsq.home.paths import Home
 
     Texts = str | Sequence[str]

@@ -58,6 +58,7 @@ METHODS = {
     "lease": "read.calls",
     "plan_exec": "beside",
     "has_ended_exec": "beside",
+    "seconds": "wait",
     "look": "wait",
     "begin_bare_wait": "wait",
     "note_answered": "wait",

@@ -10,7 +10,9 @@ from tsq.client.daemon import revive
 from tsq.client.index import read_index
 from tsq.client.requests import ask
 from tsq.client.status import current, shown_state
+from tsq.core import values
 from tsq.core.job.record import Record
+from tsq.core.units import parse_duration
 from tsq.home import presence, unanswered
 from tsq.home.paths import Home
 from tsq.index import facts
@@ -109,3 +111,8 @@ def wait_for_hooks(home: Home, ids: Sequence[int]) -> None:
                 return
         ask(home, verbs.PING({}))  # A hung daemon would keep us for ever.
         time.sleep(0.05)
+
+
+def seconds(home: Home, *, timeout: float | str) -> float:
+    """Read a time limit such as `90` or `2h`."""
+    return float(values.checked("--timeout", parse_duration, timeout))

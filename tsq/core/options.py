@@ -15,9 +15,8 @@ from tsq.core.units import format_duration, format_size, parse_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import datetime
-    from collections.abc import Callable, Iterable, Mapping, Sequence
-    from typing import Any, Literal, Protocol, TypedDict
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, Literal
 
     # What options can be given to: four commands, a Python function, and `Queue.lease`.
     Use = Literal["add", "run", "edit", "clone", "call", "lease"]
@@ -251,68 +250,6 @@ _ROWS = [
 # fmt: on
 
 OPTIONS = {option.name: option for option in _ROWS}
-
-if TYPE_CHECKING:
-
-    class HasId(Protocol):
-        @property
-        def id(self) -> int: ...
-
-    class PathLike(Protocol):
-        def __fspath__(self) -> str: ...
-
-    Path = str | PathLike
-    Duration = float | str
-    Size = int | str
-    Selector = int | str | HasId
-    Selection = Selector | Iterable[Selector]
-
-    class Options(TypedDict, total=False):
-        """The rows again, for type checkers and editors, which cannot read a table.
-
-        `param` and `from_file` are arguments of `Queue.sweep`. A test keeps the rest in step.
-        """
-
-        gpus: int
-        name: str
-        after: Selection
-        timeout: Duration
-        retries: int
-        snapshot: bool
-        notify: bool
-        vram: Size
-        gpu_type: str
-        gpu_ids: str | Sequence[int | str]
-        ram: Size
-        preemptible: bool
-        priority: int
-        hold: bool
-        at: str | float | datetime.datetime
-        stagger: Duration
-        slots: int
-        group: str
-        shell: bool
-        cwd: Path
-        env: Mapping[str, str] | Sequence[str]
-        tty: bool
-        track: bool
-        max_parallel: int
-        max_failures: int
-        once: bool
-        after_any: Selection
-        after_each: Selection
-        ready: str
-        needs: Selector
-        on_finish: str
-        stall: Duration
-        gpu_idle: Duration
-        fail_on: str
-        fail_fast: bool
-        stop_signal: int | str
-        grace: Duration
-        max_log: Size
-        backend: Literal["local", "slurm"]
-        sbatch: str | Sequence[str]
 
 
 def names_of_options(condition: Callable[[Option], object]) -> list[str]:

@@ -7,6 +7,7 @@ import os
 from tsq.client.add.command import check_sweep, find_missing, prepare
 from tsq.client.add.send import send
 from tsq.core.errors import UsageError
+from tsq.core.options import makes_a_sweep
 from tsq.home import paths
 
 TYPE_CHECKING = False
@@ -34,12 +35,15 @@ def add(
     members: list[Member] | None = None,
     as_sweep: bool = False,
     front_end: FrontEnd | None = None,
+    is_single: bool = False,  # The caller takes just one job for an answer.
     verbatim: bool = False,
     dry_run: bool = False,
     kin: int | None = None,
     lineage: Sequence[str] = (),  # Of the caller, if a bare `wait` there is to answer for the jobs.
 ) -> Sent:
     """Add one job or a sweep. `protocol.messages.Add` explains the other arguments."""
+    if is_single and makes_a_sweep(options):
+        raise UsageError("add() makes one job; use sweep() for several")
     given = dict(options)
     # The directory always comes along, even where `--cwd` may not be given.
     cwd = given.pop("cwd", None)
