@@ -36,6 +36,7 @@ def test_runs_are_compared_where_each_was_best(tsq, grid):
     ]
     assert tsq(*best, "--limit", 1, "-q").stdout == "2\n"
     assert tsq(*best, "--limit", 1, "-q", "--at-best").stdout == "4\n"
+    assert tsq(*best, "-q", "--at-best", "--where", "val_acc>0.9").stdout == "4\n3\n"
     (row,) = tsq.queue.results("grid", max="val_acc", at_best=True, limit=1)
     assert (row["step"], row["metrics"]) == (2, {"val_acc": 0.93, "test_acc": 0.87})
     assert "--max NAME" in tsq.refuses("results", "--at-best", status=2)

@@ -55,6 +55,7 @@ def test_two_jobs_that_write_one_file_both_say_so_and_get_nothing(tsq):
         assert f"metrics.csv: job {other} writes it too" in tsq.wait(job).reason
         assert values(tsq, job) == []
         assert f"was also written by job {other}" in tsq("files", job).stderr
+    assert "job 1 writes it too" in tsq("results").stderr
 
 
 @pytest.mark.parametrize(
@@ -156,3 +157,29 @@ def test_a_checkpoint_that_is_missing_or_written_over_fails_the_evaluation(tsq):
 def test_nothing_of_the_tracking_is_left_in_the_queue(tsq):
     tsq.wait(tsq.python(f"{LOGS_A_ROW}log(1, 1)"))
     assert not [*tsq.home.glob("claims/*"), *tsq.home.glob("jobs/1/1/writes.*")]
+
+
+def test_the_figures_in_a_copied_directory_are_not_the_jobs(tsq):
+    Path("old").mkdir()
+    Path("old/metrics.csv").write_text("step,acc\n1,0.99\n")
+    copy = LOGS_A_ROW + "import shutil; shutil.copytree('old', str(job))\n"
+    tsq.wait(tsq.python(copy + "print('acc=0.4')"))
+    tsq.wait(tsq.python(copy + "log(2, 0.5, '2/metrics.csv')"))
+    assert [values(tsq, 1), values(tsq, 2)] == [[0.4], [0.5]]
+    assert tsq("files", 1).stdout == f"{Path.cwd()}/1/metrics.csv\n"
+
+
+@pytest.mark.parametrize(("then", "curve"), [("open('a.pt')", [0.1, 0.2]), ("pass", [0.2])])
+def test_an_attempt_that_loads_the_last_ones_checkpoint_goes_on_with_its_curve(tsq, then, curve):
+    source = f"""import os
+if os.path.exists('a.pt'): {then}
+open('a.pt', 'w').write('1'); open('a.pt'); print('acc=0.' + os.environ['TSQ_ATTEMPT'])"""
+    tsq.wait(tsq.python(source))
+    tsq("retry", "--force", 1)
+    tsq.wait(1)
+    assert values(tsq, 1) == curve
+
+
+def test_a_pattern_reads_redirected_output(tsq):
+    tsq.wait(tsq.shell("echo 'it came to 27' > out.txt"))
+    assert tsq.queue.results(metric=r"bleu=to (\d+)")[0]["metrics"] == {"bleu": 27}

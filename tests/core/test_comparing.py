@@ -14,7 +14,7 @@ from tsq.core.results.where import Condition
 
 def run(number, metrics, state="succeeded", version="", **params):
     params = {key: str(value) for key, value in params.items()}
-    return Run(Result(number, state, params, metrics, None), params, version, started_at=number)
+    return Run(Result(number, state, params, metrics, None), params, version, started_at=number + 1)
 
 
 def grid(*metrics):
@@ -90,10 +90,27 @@ def test_a_secret_sets_a_run_apart_without_being_shown():
     assert "hunter" not in str([one, other])
 
 
-def test_a_directory_that_is_named_after_the_seed_does_not_part_the_seeds():
-    found = traits_of(*(["a", "--seed", n, "--out", f"runs/lr0.1-s{n}"] for n in "12"))
-    first, second = traits.apart_from(found, ["seed"])
-    assert first == second
+@pytest.mark.parametrize(
+    ("option", "groups"),
+    [
+        ("--out=runs/lr{lr}_s{seed}", 2),
+        ("--out=runs/{seed}-3-{lr}", 2),
+        ("--data=splits/seed{seed}.json", 2),
+        ("--config=configs/exp{seed}.yaml", 6),
+        ("--model=llama-{seed}-7b", 6),
+        ("--layers={seed}", 6),
+    ],
+)
+def test_only_what_repeats_the_seed_is_no_difference(option, groups):
+    runs = [(lr, seed) for lr in ("1e-3", "3e-4") for seed in "123"]
+    commands = (["a", "--lr", lr, "--seed", n, option.format(lr=lr, seed=n)] for lr, n in runs)
+    rests = traits.apart_from(traits_of(*commands), ["seed"])
+    assert len(set(map(repr, rests))) == groups
+
+
+def test_lines_that_read_different_files_differ():
+    one, other = traits_of(["sh", "-c", "a < 1.txt"], ["sh", "-c", "a < 2.txt"])
+    assert one != other
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tsq.attempt.curve_file import CurveWriter, read_curves
+from tsq.client.draw import ticks
 from tsq.core.checkpoints import last_checkpoint
 from tsq.core.curves import attempts
 from tsq.core.curves.alignment import as_of
@@ -96,8 +97,72 @@ def test_a_file_that_is_cut_anywhere_gives_the_points_of_its_whole_updates(tmp_p
     [
         ("/a/1.ckpt /a/2.ckpt /a/metrics.csv", "/a/2.ckpt"),
         ("/c/config.json /c/model.safetensors /c/training_args.bin /c/optimizer.pt", "/c"),
+        ("/a/model.pt /a/test_predictions.pt /a/z.pt", "/a/model.pt"),
         ("/a/model.safetensors /a/rng_state.pth /a/train.bin", "/a/model.safetensors"),
     ],
 )
 def test_the_last_checkpoint_is_what_a_model_is_loaded_from(paths, loaded_by):
     assert last_checkpoint(paths.split())[1] == loaded_by
+
+
+def logged_in_turn(kind, calls):
+    """Each call is a name, a step and how long it took to get there. Its value is its number."""
+    curves, now = {}, 0
+    for number, (name, step, seconds) in enumerate(calls):
+        now += seconds
+        curve = curves.setdefault(name, Curve(Source(kind), "step"))
+        curve.add(number if step is None else step, now, number)
+    return curves
+
+
+VAL, TEST, TRAIN = ("val", None, 9), ("other", None, 1), ("other", None, 9)
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        ([VAL, TEST] * 3 + [TEST], 3),
+        ([VAL, TEST] * 2 + [VAL], 3),
+        ([("val", None, 1), TRAIN] * 2 + [("val", None, 1)], 1),
+        ([VAL, TRAIN] * 2 + [VAL], None),
+    ],
+    ids=["a final test", "killed in between", "a look before training", "nothing tells"],
+)
+def test_calls_with_a_step_each_are_paired_as_they_were_measured(calls, expected):
+    curves = logged_in_turn("wandb", calls)
+    place = as_of(curves["other"], curves["val"], 1)
+    assert (None if place is None else curves["other"].values[place]) == expected
+
+
+@pytest.mark.parametrize("best", [0, 1])
+def test_steps_that_count_batches_are_not_taken_for_epochs(best):
+    calls = []
+    for epoch in range(3):
+        calls += [*(("loss", 5 * epoch + n, 1) for n in range(5)), ("val", epoch, 1)]
+    curves = logged_in_turn("tensorboard", [*calls, ("test", 0, 1)])
+    assert as_of(curves["loss"], curves["val"], best) == 5 * best + 4
+    assert as_of(curves["test"], curves["val"], best) is None
+
+
+def test_a_look_before_training_does_not_cost_a_resumed_job_its_best():
+    earlier, later = curve_of({0: 1, 1: 5, 2: 9, 3: 6}), curve_of({0: 6, 4: 7, 5: 8})
+    whole = attempts.joined({"acc": earlier}, {"acc": later}, True)["acc"]
+    assert list(whole.values) == [1, 5, 9, 6, 7, 8]
+
+
+def test_the_log_completes_a_tracker_that_was_cut_off():
+    table = Source("csv", "/metrics.csv")
+    curves = {
+        Key(table, "loss"): curve_of({1: 0.512, 2: 0.256}, table),
+        Key(LOG, "loss"): curve_of({1: 0.51, 2: 0.26, 3: math.inf}),
+    }
+    assert points_of(choose(curves, {})["loss"]) == {1: 0.512, 2: 0.256, 3: math.inf}
+
+
+@pytest.mark.parametrize("axis", [ticks.linear, ticks.logarithmic])
+@pytest.mark.parametrize(("low", "high"), [(0.17, 1), (0.9121, 0.9129), (-3, 0.2), (-40, 9)])
+def test_a_tick_is_labelled_with_its_own_number(axis, low, high):
+    labels = axis(low, high, 5)
+    assert 2 <= len(labels) <= 7
+    for place, label in labels.items():
+        assert float(label) == pytest.approx(place if axis is ticks.linear else 10**place)

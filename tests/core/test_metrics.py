@@ -108,11 +108,15 @@ LINES = {
     "episodic_return=[500.] shape=[3, 4]": {"episodic_return": 500},
     "The test accuracy is 0.93\nval acc 91%": {"test_accuracy": 0.93, "val_acc": 91},
     "top1=0.7\ntop5=0.9\ntop5=0.9": {"top1": 0.7, "top5": 0.9},
+    "epoch 3 val_acc: 0.85 (-0.05) val_f1: 0.8 (0.02)": {"val_acc": 0.85, "val_f1": 0.8},
+    "[3/10] val_acc: 0.90 (+0.20)": {"val_acc": 0.9},
+    "[rank0] acc=0.5\n[rank1] acc=0.7": {"acc": 0.5},
     # None of these is a metric.
     "date: 2026-12-26 at: 10:00:01 version=2.13.0 on cuda:0, http://host:8080/": {},
     "size=3x224 took: 3ms params: 1,234,567 train.py:12 --lr=0.1": {},
     "/x/y.py:12: UserWarning: num_workers=0 is slow": {},
     "KeyError: 3": {},
+    "so the loss of the farmer is 3.5 and x = 12 " * 9: {},
     '  File "train.py", line 3, in main\n    loss = 1 / 0': {},
     "loss: nano info: information": {},
 }

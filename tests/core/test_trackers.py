@@ -104,3 +104,14 @@ def test_a_row_that_was_cut_off_is_left_out_and_a_ragged_one_is_refused():
 )
 def test_redirections_are_followed_as_far_as_the_text_tells(line, found):
     assert list(redirections_in(line, "/w", {"NAME": "x"})) == found
+
+
+def test_a_column_that_names_its_row_is_part_of_the_name():
+    by_split = read(CsvReader, b"epoch,split,acc\n1,train,0.9\n1,val,0.7\n")
+    by_metric = read(CsvReader, b"step,metric,value\n1,train_acc,0.9\n1,val_acc,0.7\n")
+    assert by_split == by_metric == {"train_acc": {1: 0.9}, "val_acc": {1: 0.7}}
+
+
+def test_a_table_of_results_is_no_curve():
+    with pytest.raises(OfAnotherKind):
+        CsvReader(Collection(), Source("csv", "/all.csv")).read(b"lr,epoch,acc\n0.1,9,0.5\n", 0)

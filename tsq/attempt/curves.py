@@ -54,6 +54,7 @@ def curves_of(home: Home, job: Record) -> dict[str, Curve]:
         if spec := attempt.spec():
             command = spec.task.argv, spec.task.cwd, spec.task.env
             later = of_attempt(attempt, params, is_running and number == job.attempt)
-            curves = attempts.joined(curves, later, command == last_command)
+            has_resumed = (attempt.summary() or Summary()).has_resumed
+            curves = attempts.joined(curves, later, command == last_command, has_resumed)
             last_command = command
     return curves

@@ -99,6 +99,7 @@ class Summary(NamedTuple):
     dirty: bool | None = None
     sources: Mapping[str, str] | None = None  # Of each metric. None if the runner keeps no curves.
     ignored: Sequence[str] = ()  # Why each of some files gives no figures.
+    has_resumed: bool = False  # It has loaded a checkpoint of an earlier attempt's.
 
 
 class WrittenFile(NamedTuple):
@@ -108,6 +109,7 @@ class WrittenFile(NamedTuple):
     size: int
     modified: int  # In nanoseconds.
     shared_with: int | None = None  # A job that wrote it at the same time.
+    output_from: int | None = None  # If the job's output was redirected there: from which byte.
 
 
 def limits_of(task: Task) -> dict[str, Any]:

@@ -125,6 +125,7 @@ def _read_the_last_figures(supervisor: Supervisor) -> None:
     was_cut_off = bool(supervisor.stop) or (supervisor.exit_code or 0) < 0
     supervisor.tracker.finish(was_cut_off)
     supervisor.summariser.finish(was_cut_off)
+    supervisor.summariser.note(has_resumed=supervisor.tracker.has_resumed())
     supervisor.summariser.update(supervisor.tracker.complaints, is_over=True)
 
 

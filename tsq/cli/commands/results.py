@@ -7,7 +7,7 @@ import sys
 from tsq import console
 from tsq.cli import result_formats
 from tsq.cli.grammar import JSON, MEAN_OVER, METRICS, SOME_JOBS, WHERE, switch, takes, takes_count
-from tsq.cli.notes import mention_left_out
+from tsq.cli.notes import mention_left_out, say_each
 from tsq.client.read.results import Question, Table
 from tsq.client.read.results import table as compare
 from tsq.core.errors import TsqError, UsageError
@@ -16,6 +16,7 @@ from tsq.core.text import json_safe, name_some_jobs
 from tsq.home.paths import Home
 
 _MOST_HIDDEN_NAMED = 12
+_MOST_REMARKS = 3
 
 
 def results(
@@ -66,7 +67,7 @@ def _print_ids(results: Table) -> None:
     if goal:
         rows = [row for row in rows if math.isfinite(row.metrics.get(goal, math.nan))]
         if results.rows and not rows:
-            raise TsqError(f"none of these jobs has a figure for {goal}")
+            raise TsqError(f"none of these jobs has a finite figure for {goal}")
     for row in rows:
         console.print_lines(row.ids if isinstance(row, Mean) else [row.id])
 
@@ -77,7 +78,8 @@ def _print_table(results: Table, is_chosen: bool) -> None:
     if hidden := results.metrics[shown:]:
         named = ", ".join(hidden[:_MOST_HIDDEN_NAMED])
         console.say(f"there is also {named}; choose with --metric, or use --csv")
-    if results.rows and not any(row.metrics.keys() & results.metrics for row in results.rows):
+    has_figures = any(row.metrics.keys() & results.metrics for row in results.rows)
+    if results.rows and not (has_figures or results.remarks):
         console.say("no metrics were found; print them as loss=0.25, or use --metric NAME=REGEX")
 
 
@@ -89,4 +91,7 @@ def _mention_what_is_left_out(results: Table) -> None:
         console.say(f"the means leave out {name_some_jobs(replaced)}: run again later")
     if results.only_later:
         named = ", ".join(results.only_later[:_MOST_HIDDEN_NAMED])
-        console.say(f"{named} came only after the best step; see that without --at-best")
+        console.say(f"{named} had no value at the best step; see that without --at-best")
+    say_each(results.remarks[:_MOST_REMARKS])
+    if more := results.remarks[_MOST_REMARKS:]:
+        console.say(f"and so on for {len(more):,} more")

@@ -1,12 +1,15 @@
 """Gives jobs' curves, for `tsq metrics` and for all that is drawn or taken from them."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tsq.attempt.curves import curves_of
 from tsq.attempt.directory import Attempt, Summary
 from tsq.attempt.log import LogReader
+from tsq.attempt.written import files_of
 from tsq.client.read.runs import records_of, runs_of
 from tsq.client.selection import Jobs
 from tsq.core import values
@@ -15,7 +18,7 @@ from tsq.core.curves.curve import LOG, Curve, Key, Source
 from tsq.core.job.record import Record
 from tsq.core.output.returned import numbers_in
 from tsq.core.results.table import resolve
-from tsq.core.units import DAY, format_time
+from tsq.core.units import DAY, MIB, format_time
 from tsq.home.paths import Home
 
 _LAST_MOMENT = 2**37  # A date cannot be written much beyond that.
@@ -41,25 +44,35 @@ class Wanted(NamedTuple):
         return wanted
 
 
-def _whole_lines(path: str) -> Iterator[str]:
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[str]:
     from tsq.core.output.lines import end_of_whole_lines, without_escapes
 
     def text_of(data: bytes) -> str:
         return without_escapes(data.decode("utf-8", "replace")).replace("\r", "\n")
 
     rest = b""
-    with LogReader(path) as log:
-        for chunk in log.read_new():
-            end = end_of_whole_lines(chunk) or len(chunk)
-            yield text_of(rest + chunk[:end])
-            rest = chunk[end:]
+    for chunk in chunks:
+        end = end_of_whole_lines(chunk) or len(chunk)
+        yield text_of(rest + chunk[:end])
+        rest = chunk[end:]
     yield text_of(rest)
 
 
+def _output_of(home: Home, job: Record) -> Iterator[str]:
+    """Yield its log, and then what it has redirected to files that are still as it left them."""
+    with LogReader(Attempt.of(home, job).log) as log:
+        yield from _whole_lines(log.read_new())
+    for written, standing in files_of(home, job.id, job.attempt):
+        if written.output_from is not None and standing == "unchanged":
+            with contextlib.suppress(OSError), open(written.path, "rb") as file:
+                file.seek(written.output_from)
+                yield from _whole_lines(iter(functools.partial(file.read, MIB), b""))
+
+
 def by_patterns(home: Home, job: Record, patterns: dict[str, re.Pattern[str]]) -> dict[str, Curve]:
-    """Return the numbers in a job's log that each pattern matches, by its first group if any."""
+    """Return the numbers in a job's output that each pattern matches, by its first group if any."""
     collection = Collection()
-    for text in _whole_lines(Attempt.of(home, job).log) if patterns and job.attempt else ():
+    for text in _output_of(home, job) if patterns and job.attempt else ():
         for name, pattern in patterns.items():
             for match in pattern.finditer(text):
                 try:

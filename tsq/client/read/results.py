@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tsq.client.read.runs import records_of, runs_of
+from tsq.client.read.runs import records_of, runs_meeting, runs_of
 from tsq.client.selection import Jobs
 from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
@@ -40,7 +40,8 @@ class Table(NamedTuple):
     is_max: bool = False
     is_folded: bool = False
     is_at_best: bool = False
-    only_later: Sequence[str] = ()  # Scores that no run had given by its best step.
+    only_later: Sequence[str] = ()  # Scores that no run has a value of at its best step.
+    remarks: Sequence[str] = ()
 
 
 def _wanted(metric: str | Sequence[str]) -> Wanted | None:
@@ -75,7 +76,7 @@ def _at_best(
 ) -> Run:
     """Take a run where its goal was best, with its other metrics as of that step."""
     from tsq.client.read.curves import Wanted, with_patterns
-    from tsq.core.curves.alignment import as_of
+    from tsq.core.curves.alignment import as_of, rises
 
     curves = with_patterns(home, job, wanted or Wanted([], {}))
     curve = curves.get(goal)
@@ -86,6 +87,9 @@ def _at_best(
     places = {name: as_of(other, curve, place) for name, other in curves.items()} | {goal: place}
     metrics = {name: curves[name].values[at] for name, at in places.items() if at is not None}
     step = curve.shown_steps()[place]
+    if not rises(curve):
+        remark = f"its {curve.unit}s begin again, as for folds, and this is the best of them all"
+        run = run._replace(remarks=[*run.remarks, remark])
     return _with_metrics(run, metrics, int(step) if step % 1 == 0 else step)
 
 
@@ -126,7 +130,7 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
     _check(asked)
     wanted, is_max = _wanted(asked.metric), bool(asked.max)
     goal = values.checked("--max" if is_max else "--min", values.text, asked.max or asked.min)
-    records = records_of(home, jobs, asked.where)
+    records = records_of(home, jobs, () if asked.at_best else asked.where)
     runs = runs_of(home, records)
     if wanted and wanted.patterns:
         runs = [_with_patterns(home, *each, wanted) for each in zip(records, runs, strict=True)]
@@ -146,6 +150,7 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
         runs = [
             _at_best(home, *each, goal, is_max, wanted) for each in zip(records, runs, strict=True)
         ]
+        runs = runs_meeting(runs, asked.where)
         there = tables.names_in(run.result.metrics for run in runs)
         only_later = [name for name in columns if name not in there and name in by_the_end]
         columns = [name for name in columns if wanted or name in there or name == goal]
@@ -160,7 +165,9 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
         rows = tables.best_first(folded, goal, is_max) if goal else folded
     else:
         rows = tables.best_first(with_labels(runs), goal, is_max) if goal else with_labels(runs)
-    return Table(rows[: asked.limit], columns, goal, is_max, bool(over), asked.at_best, only_later)
+    remarks = [f"job {run.result.id}: {remark}" for run in runs for remark in run.remarks]
+    how = goal, is_max, bool(over), asked.at_best
+    return Table(rows[: asked.limit], columns, *how, only_later, remarks)
 
 
 def results(home: Home, *, jobs: Jobs | None, **asked: Any) -> list[dict[str, Any]]:

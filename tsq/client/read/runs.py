@@ -74,14 +74,18 @@ def runs_of(home: Home, records: Sequence[Record]) -> list[Run]:
         version = _version(summary.commit, summary.dirty) if summary else ""
         if copy := task.snapshot:
             version = _version(copy["commit"], copy["dirty"], copy.get("digest", ""))
-        runs.append(Run(result, own, version, job.launch.at if job.launch else 0, sources))
+        remarks = summary.ignored[:1] if summary else ()
+        runs.append(Run(result, own, version, job.launch.at if job.launch else 0, sources, remarks))
     return runs
 
 
 def meeting(home: Home, ids: Sequence[int], where: str | Sequence[str]) -> list[int]:
-    """Return those of these jobs that meet every condition. A parameter hides a metric's name."""
+    return [run.result.id for run in runs_meeting(runs_of(home, _records(home, ids)), where)]
+
+
+def runs_meeting(runs: Sequence[Run], where: str | Sequence[str]) -> list[Run]:
+    """Return those that meet every condition. A parameter hides a metric of its name."""
     conditions = [Condition.parse(each) for each in values.checked("--where", values.texts, where)]
-    runs = runs_of(home, _records(home, ids))
     fields: dict[int, dict[str, str | float]]
     fields = {run.result.id: {**run.result.metrics, **run.traits} for run in runs}
     known = names_in(fields.values())
@@ -91,4 +95,4 @@ def meeting(home: Home, ids: Sequence[int], where: str | Sequence[str]) -> list[
         if not (may_come and condition.is_of_size):
             condition = condition._replace(key=resolve(condition.key, known, "parameter or metric"))
         fields = {job: each for job, each in fields.items() if condition.holds_for(each)}
-    return [job for job in ids if job in fields]
+    return [run for run in runs if run.result.id in fields]

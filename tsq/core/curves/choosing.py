@@ -1,5 +1,6 @@
 """Names a job's curves, and picks the one that each name stands for."""
 
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -73,14 +74,28 @@ def _of_one_kind(curves: list[Curve]) -> list[Curve]:
     return kept
 
 
+def _beyond(tracked: Curve, printed: Curve) -> list[Curve]:
+    """Return the end of the log's curve, if a tracker's lacks it, as after a kill it may."""
+    if not (printed.seen > tracked.seen and tracked.steps[-1] in printed.steps[:-1]):
+        return []
+    place = printed.steps.index(tracked.steps[-1])
+    if not math.isclose(printed.values[place], tracked.last, rel_tol=0.01, abs_tol=0.005):
+        return []  # They count their steps differently.
+    rest = printed.since(place + 1)
+    rest.unit = tracked.unit
+    return [rest]
+
+
 def _best_source(curves: list[Curve]) -> list[Curve]:
     text = [curve for curve in curves if curve.source.is_text]
+    if len(text) == len(curves):
+        return _of_one_kind(text)
     kind = min((curve.source.kind for curve in curves), key=_ORDER_OF_KINDS.index)
     of_kind = _of_one_kind([curve for curve in curves if curve.source.kind == kind])
     # It is written only with a checkpoint, so the log may have gone on beyond it.
     if kind == "trainer_state" and text and max(each.seen for each in text) > of_kind[-1].seen:
         return _best_source([curve for curve in curves if curve.source.kind != kind])
-    return _of_one_kind(text) if of_kind[0].source.is_text else of_kind
+    return of_kind + (_beyond(of_kind[-1], _of_one_kind(text)[-1]) if text else [])
 
 
 def _by_name(curves: Mapping[Key, Curve], params: Mapping[str, str]) -> dict[str, list[Curve]]:
@@ -92,7 +107,7 @@ def _by_name(curves: Mapping[Key, Curve], params: Mapping[str, str]) -> dict[str
 
 
 def last_parts(curves: Mapping[Key, Curve], params: Mapping[str, str]) -> dict[str, Curve]:
-    """Return for each name the curve that has its last value. This copies nothing."""
+    """Return for each name the curve that has its last value."""
     return {name: parts[-1] for name, parts in _by_name(curves, params).items()}
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from array import array
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 # Where a curve comes from. Of two sources of one metric, the earlier in this list is taken.
 Kind = Literal["csv", "wandb", "mlflow", "trainer_state", "tensorboard", "log", "file", "result"]
@@ -84,7 +84,14 @@ class Curve:
         self.values = array("d", map(self.values.__getitem__, places))
         self.saved = 0
 
-    def followed_by(self, later: Self, own_points: int | None = None) -> "Curve":
+    def since(self, place: int) -> "Curve":
+        """Return a new curve without the points before this place."""
+        rest = Curve(self.source, self.unit)
+        rest.extend(self.steps[place:], self.times[place:], self.values[place:])
+        rest.seen += self.seen - len(self)
+        return rest
+
+    def followed_by(self, later: "Curve", own_points: int | None = None) -> "Curve":
         """Return a new curve with the first `own_points` of this one, and then all of the later."""
         joined = Curve(later.source, later.unit)
         own = slice(own_points)

@@ -20,6 +20,8 @@ _MAY_HOLD_A_FIGURE = re.compile(
     r"[=:]\W{0,40}(?:0|[-?]|(?i:n[aou/]|inf|<|un|ov|te|ar|np|tf))|0[.e%/\]]|(?i:nan|inf)\b|0\s*$"
     r"|[|│]|(?i:(?:ep|epoch|step|it|iter\w*|batch|update|episode|round|generation|loss|acc\w*)\W+0)"
 )
+_PLAIN_WORD = re.compile(r" [a-z]+(?= )")
+_FEWEST_WORDS_OF_PROSE, _WORDS_FOR_A_SIGN = 40, 3
 _RULE = re.compile(r"[-=_*+|:#~\s─━┃│┌┐└┘├┤┬┴┼┏┓┗┛┡┩┳╇═║]*")
 _DECORATED = re.compile(r"[=*#>-]{2,} ?\w|\[[\w -]+\]$|.*(?::|: ?\{|\w/)$")
 _SETTINGS_HEADING = re.compile(
@@ -89,12 +91,20 @@ def _without_pairs(text: str, found: Layout) -> Layout:
     return found
 
 
+def _is_prose(shape: str) -> bool:
+    """Return whether it is a sample of text, such as a model's answer, and so has no scores."""
+    plain_words, signs = len(_PLAIN_WORD.findall(shape)), sum(map(shape.count, "=:|"))
+    return plain_words > max(_FEWEST_WORDS_OF_PROSE, _WORDS_FOR_A_SIGN * signs)
+
+
 @functools.lru_cache(maxsize=1024)
 def layout_of(shape: str) -> Layout:
     if len(shape) >= LONGEST:  # The cut may have gone through a number.
         shape = shape[:LONGEST].rstrip("0.,e-+")
     if masks.is_a_frame(shape):
         return Layout(Kind.FRAME)
+    if _is_prose(shape):
+        return Layout(Kind.TEXT)
     may_hold_a_figure = _MAY_HOLD_A_FIGURE.search(shape)
     if not may_hold_a_figure and len(shape) > 2 * _LONGEST_HEADING and "  " not in shape:
         return Layout(Kind.TEXT)

@@ -122,7 +122,9 @@ def _matches(text: str) -> Iterator[tuple[re.Match[str], Words]]:
 def _pair_of(text: str, match: re.Match[str], name: Words, takes_averages: bool) -> Pair:
     if match["unreadable"]:
         return Pair(name, None, is_doubtful=True)
-    if match["average"] and not match["average"].isdigit() and (takes_averages or match["says_so"]):
+    average = match["average"] or "0"
+    is_a_change = average[0] == "+" or (average[0] == "-" and match["value"][0] != "-")
+    if not average.isdigit() and ((takes_averages and not is_a_change) or match["says_so"]):
         return Pair(name, slice(*match.span("average")), is_an_average=True)
     # Without a sign, a whole number may be part of a sentence: `loss 3 times`.
     is_bare = match["value"].isdigit() and not (match["sign"] or _is_in_a_cell(text, match))
@@ -152,7 +154,8 @@ def _within_the_line(text: str, counters: Counters) -> Iterator[Pair]:
     holds only in a line that speaks of held-out data. Other words carry on as a label.
     """
     speaks_of_held_out = any(map(is_held_out, LONE_SPLIT.findall(text)))
-    takes_averages = any(counters[:3]) or bool(_SAYS_IT_IS_AVERAGED.search(text))
+    # A meter is printed within an epoch. At its end, a bracket holds a spread or a change.
+    takes_averages = bool(counters.step or counters.done) or bool(_SAYS_IT_IS_AVERAGED.search(text))
     split: Words = ()
     label: Words = ()
     last_score: Words = ()

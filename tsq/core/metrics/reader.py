@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import re
 from collections.abc import Iterator, Sequence
 
 from tsq.core.curves.collection import Collection
@@ -22,6 +23,7 @@ _CHARACTERS_OF_A_NUMBER = b"0123456789.,e-+"
 _TICK = 1e-6
 # So many lines in a row with one shape are read column by column, which is ten times as fast.
 _LONG_RUN = 16
+_RANK = re.compile(r"(?i)\[(?:rank|default|gpu) ?([0-9]{1,5})\]")
 _BITS_OF_A_FLOAT = (16, 32, 64)  # As in `precision: 16`.
 
 
@@ -69,7 +71,9 @@ class MetricReader:
         start = 0
         for shape, run in itertools.groupby(shapes[:-1]):
             stop = start + len(list(run))
-            if shape:  # A read may part the two characters that end a line.
+            if _RANK.match(shape):
+                self._read_lines_of_ranks(lines[start:stop], layout_of(shape[:LONGEST]))
+            elif shape:  # A read may part the two characters that end a line.
                 self._read_run(lines[start:stop], layout_of(shape[:LONGEST]))
             start = stop
 
@@ -91,6 +95,14 @@ class MetricReader:
             for pair in layout.pairs
             if pair.value and not (pair.is_doubtful or self._is_in_settings or self._is_source_code)
         }
+
+    def _read_lines_of_ranks(self, lines: Sequence[str], layout: Layout) -> None:
+        """Each rank has its own figures, and so its own curves."""
+        source = self._source
+        for line in lines:
+            self._source = source._replace(rank=int(_RANK.findall(line)[0]))
+            self._read_line(line, layout)
+        self._source = source
 
     def _read_run(self, lines: Sequence[str], layout: Layout) -> None:
         """Read lines that all have one layout."""

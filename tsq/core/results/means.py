@@ -12,7 +12,7 @@ from tsq.core.results.table import Mean, Run, names_in
 class Group(NamedTuple):
     """Runs that differ only in the keys that are folded."""
 
-    runs: list[Run]  # The latest for each value of those keys.
+    runs: list[Run]  # The latest for each value of those keys, and any that never started.
     replaced: list[Run]  # The earlier ones.
     traits: dict[str, str]  # What they have in common.
 
@@ -33,11 +33,11 @@ def groups_of(runs: Sequence[Run], over: Collection[str]) -> list[Group]:
     for key, alike in members.items():
         in_order = sorted(alike, key=lambda run: (run.started_at, run.result.id))
         latest = {_values_of(run, over): run.result.id for run in in_order}
-        is_latest = set(latest.values()).__contains__
-        kept = [run for run in alike if is_latest(run.result.id)]
-        groups.append(
-            Group(kept, [run for run in alike if not is_latest(run.result.id)], common[key])
-        )
+        kept, replaced = list[Run](), list[Run]()
+        for run in alike:
+            is_replaced = run.started_at and latest[_values_of(run, over)] != run.result.id
+            (replaced if is_replaced else kept).append(run)
+        groups.append(Group(kept, replaced, common[key]))
     return groups
 
 
@@ -90,11 +90,11 @@ def means(runs: Sequence[Run], over: Sequence[str]) -> list[Mean]:
     params = [key for key in names_in(run.result.params for run in runs) if key not in over]
     labels = traits.telling([group.traits for group in groups], always=["name", *params])
     everyones = dict.fromkeys(_values_of(run, over) for run in runs)
-    rows = []
-    for group in groups:
-        own = {_values_of(run, over) for run in group.runs}
+    values = [{_values_of(run, over) for run in group.runs} for group in groups]
+    most, rows = max(map(len, values), default=0), []
+    for group, own in zip(groups, values, strict=True):
         # Rows that each have their own seeds, and equally many, lack none.
-        is_short = len(own) < max(len(each.runs) for each in groups)
+        is_short = len(own) < most
         lacking = [each for each in everyones if is_short and each not in own and None not in each]
         missing = [" ".join(map("{}={}".format, over, each)) for each in lacking]
         rows.append(_mean(group, labels, over, missing))

@@ -33,6 +33,7 @@ class Run(NamedTuple):
     version: str = ""  # Of its code, if that is known.
     started_at: float = 0
     sources: Mapping[str, str] = {}  # Of its metrics.
+    remarks: Sequence[str] = ()  # What whoever reads its figures must know.
 
 
 class Mean(NamedTuple):

@@ -7,6 +7,7 @@ just as `--param lr=0.1` does.
 import functools
 import re
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from tsq.core.job.calls import function_of
@@ -21,6 +22,11 @@ Traits = Mapping[str, str]
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w.-]*)(?:=(?P<value>.*))?", re.DOTALL)
 _SETTING = re.compile(r"[+~]{0,2}(?P<name>[A-Za-z_][\w./@-]*)=(?P<value>.*)", re.DOTALL)
 _SCRIPT = re.compile(r".*\.(?:py|sh)")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
+_OF_THE_RUNS_FILES = re.compile(
+    r"(?i)out|save|log|ckpt|checkpoint|resume|work|run|^name$|^cwd$|tag"
+)
+_MOST_ECHOES = 4
 # These tell one login, terminal or job from another, and no experiment.
 _OF_THE_SESSION = re.compile(
     r"(?:_|OLD|SSH|TMUX|STY|WINDOW|XDG|DBUS|TERM|COLOR|VSCODE|ITERM|KITTY|WT_|GNOME|KONSOLE|VTE"
@@ -40,6 +46,7 @@ def _words_of(argv: Sequence[str]) -> Iterator[str | None]:
     for command in commands_of_line(argv[line_at]):
         yield from (unquoted(word.text) for word in command.words)
         yield None
+        yield from (f"<{unquoted(word)}" for sign, word in command.redirections if "<" in sign)
     yield from argv[line_at + 1 :]
 
 
@@ -99,11 +106,32 @@ def varying(traits: Collection[Traits]) -> list[str]:
     return [name for name in names if len({each.get(name) for each in traits}) > 1]
 
 
-def _with_placeholders(value: str, own: Iterable[tuple[str, str]]) -> str:
-    for key, text in own:
-        if text and text != value:
-            value = re.sub(rf"(?<![\d.]){re.escape(text)}(?!\.?\d)", f"{{{key}}}", value)
-    return value
+def _echoes(name: str, value: str, key: str, text: str) -> Iterator[tuple[int, int]]:
+    """Yield where a trait's value may only repeat that of a key, as `runs/s1` does for seed 1.
+
+    The 1 in `exp1.yaml` or `llama-1-7b` is no seed, so a bare number counts only in the name of
+    a place for the run's own files.
+    """
+    if not _NUMBER.fullmatch(text):
+        found = re.finditer(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", value) if text else ()
+        yield from (each.span() for each in found)
+        return
+    word = key.lstrip("$").rpartition(".")[2]
+    label = re.compile(rf"(?i)(?:{re.escape(word)}|(?<![a-z])(?:{re.escape(word[:1])}|run))[-_=]?$")
+    for number in _NUMBER.finditer(value):
+        is_labelled = label.search(value, 0, number.start())
+        if number[0] == text and (is_labelled or _OF_THE_RUNS_FILES.search(name)):
+            yield number.span()
+
+
+def _generalisations(name: str, value: str, own: Iterable[tuple[str, str]]) -> list[str]:
+    """Return the value with each choice of its echoes made a placeholder, and with none first."""
+    echoes = sorted((span, key) for key, text in own for span in _echoes(name, value, key, text))
+    found = [value]
+    for (start, end), key in reversed(echoes[-_MOST_ECHOES:]):
+        if (start, end) != (0, len(value)) or key.lstrip("$").lower() in name.lower():
+            found += [f"{each[:start]}{{{key}}}{each[end:]}" for each in found]
+    return found
 
 
 def apart_from(traits: Sequence[Traits], keys: Collection[str]) -> list[dict[str, str]]:
@@ -114,14 +142,14 @@ def apart_from(traits: Sequence[Traits], keys: Collection[str]) -> list[dict[str
     own = [[(key, each[key]) for key in keys if key in each] for each in traits]
     rest = [{name: each[name] for name in each if name not in keys} for each in traits]
     for name in varying(rest):
-        typed = [each.get(name) for each in rest]
-        general = [
-            value and _with_placeholders(value, its) for value, its in zip(typed, own, strict=True)
+        forms = [
+            (each, _generalisations(name, each[name], its))
+            for each, its in zip(rest, own, strict=True)
+            if name in each
         ]
-        if len(set(general)) < len(set(typed)):
-            for each, value in zip(rest, general, strict=True):
-                if value is not None:
-                    each[name] = value
+        uses = Counter(form for _, its_forms in forms for form in set(its_forms))
+        for each, its_forms in forms:
+            each[name] = max(its_forms, key=uses.__getitem__)
     return rest
 
 

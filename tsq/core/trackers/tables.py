@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tsq.core.curves.collection import Collection
 from tsq.core.curves.curve import Source, Unit
+from tsq.core.metrics.words import LONE_SPLIT
 from tsq.core.trackers.base import Damaged, OfAnotherKind, TrackerReader
 from tsq.core.units import MIB
 
@@ -14,7 +15,10 @@ _STEP = re.compile(r"(?i)(?:global[_ ]?)?step|iter(?:ation)?|(?:time/)?total_tim
 _EPOCH = re.compile(r"(?i)epoch")
 # In these, the counters may stand in any column, since Lightning and Stable Baselines sort them.
 _KNOWN_NAMES = ("/metrics.csv", "/progress.csv")
-_COUNTER_WITHIN = 2  # Columns.
+# In any other, only these may come before the counter. After `lr`, say, it is a table of results.
+_BEFORE_THE_COUNTER = re.compile(r"(?i)|epoch|date|(?:wall_?)?time(?:stamp)?|split|phase|mode")
+# These say what their row's figures are of, as in `epoch,split,acc` or `step,metric,value`.
+_NAMES_ITS_ROW = re.compile(r"(?i)split|phase|mode|stage|(?:data|sub)?set|fold|metric|tag|key")
 
 
 class _LineReader(TrackerReader):
@@ -52,7 +56,8 @@ class CsvReader(_LineReader):
 
     def _counters(self) -> Iterator[tuple[int, Unit]]:
         is_known = self._source.path.endswith(_KNOWN_NAMES)
-        names = self._names if is_known else self._names[:_COUNTER_WITHIN]
+        within = 2 if _BEFORE_THE_COUNTER.fullmatch(self._names[0]) else 1
+        names = self._names if is_known else self._names[:within]
         yield from ((place, "step") for place, name in enumerate(names) if _STEP.fullmatch(name))
         yield from ((place, "epoch") for place, name in enumerate(names) if _EPOCH.fullmatch(name))
 
@@ -72,11 +77,16 @@ class CsvReader(_LineReader):
             return
         if len(cells) != len(self._names):
             raise Damaged(f"a row has {len(cells)} cells, and the header {len(self._names)}")
-        numbers = {name: _number(cell) for name, cell in zip(self._names, cells, strict=True)}
-        step = numbers.pop(self._names[self._counter], None)
-        for name, value in numbers.items():
-            if name and value is not None:
-                self._add(name, step, now, value, self._unit)
+        row = dict(zip(self._names, cells, strict=True))
+        step = _number(row.pop(self._names[self._counter], ""))
+        words = []
+        for name, cell in list(row.items()):
+            if cell and (_NAMES_ITS_ROW.fullmatch(name) or LONE_SPLIT.fullmatch(cell)):
+                words.append(cell if _number(row.pop(name)) is None else f"{name}_{cell}")
+        for name, cell in row.items():
+            if name and (value := _number(cell)) is not None:
+                whole_name = words if words and name == "value" else [*words, name]
+                self._add("_".join(whole_name), step, now, value, self._unit)
 
 
 def _number(cell: str) -> float | None:

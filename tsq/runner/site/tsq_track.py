@@ -16,6 +16,7 @@ _TABLES = (".csv", ".tsv", ".log")
 _CHECKPOINTS = (".ckpt", ".pt", ".pth", ".pth.tar", ".safetensors", ".bin", ".keras", ".h5")
 _NEVER_NOTED = ("/dev/", "/proc/", "/sys/")
 _MOST_NOTED = 20000
+_MOST_LOADS = 100
 # `tsq_libraries` has work to do once one of these is being imported.
 _LIBRARIES = {"torch", "safetensors", "tensorflow", "tensorboardX", "mlflow"}
 
@@ -44,7 +45,11 @@ class Notes:
         self._attempt = os.path.dirname(path)
         self._noted = {("write", path)}
         self._tables_read: set[str] = set()
-        self.libraries: Any = None
+        # A later attempt may load a checkpoint to resume. A data set may have such names too.
+        self._loads_left = 0 if self._attempt.endswith("/1") else _MOST_LOADS
+        self._copy_to = None  # The file that is about to be opened for a copy.
+        self._libraries: Any = None
+        self._has_seen_a_library = False
 
     def note(self, kind: str, path: "Any", *, keeps_content: bool = False, other: str = "") -> None:
         """Note a file before it is written. Its present content is no work of this job's."""
@@ -59,7 +64,7 @@ class Notes:
         status = os.stat(path) if os.path.exists(path) else None
         # A table that was read first is likely to be written back with its old rows.
         start = status.st_size if status and (keeps_content or path in self._tables_read) else 0
-        if is_wanted or path.endswith("trainer_state.json"):
+        if kind != "read" and (is_wanted or path.endswith("trainer_state.json")):
             claim(os.path.realpath(path), self._attempt)
         rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0"
         fields = kind, os.getpid(), rank, start, status.st_mtime_ns if status else 0, path, other
@@ -73,9 +78,16 @@ class Notes:
         if isinstance(path, int):
             return
         if flags & _WRITES:
-            self.note("write", path, keeps_content=not flags & os.O_TRUNC)
+            is_a_copy, self._copy_to = os.fspath(path) == self._copy_to, None
+            self.note("copy" if is_a_copy else "write", path, keeps_content=not flags & os.O_TRUNC)
         elif os.fsdecode(path).endswith(".csv") and len(self._tables_read) < _MOST_NOTED:
             self._tables_read.add(os.path.abspath(os.fsdecode(path)))
+        elif self._loads_left > 0 and os.fsdecode(path).endswith(_CHECKPOINTS):
+            self._loads_left -= 1
+            self.note("read", path)
+
+    def on_copy(self, _source: "Any", target: "Any") -> None:
+        self._copy_to = os.fspath(target)
 
     def on_rename(self, source: "Any", target: "Any", *directories: int) -> None:
         if max(directories) < 0:
@@ -87,17 +99,18 @@ class Notes:
 
     def on_exec(self, _code: "Any") -> None:
         """Each module's import comes by here, so this soon sees a library that was imported."""
-        if self.libraries is None and not _LIBRARIES.isdisjoint(sys.modules):
-            self.libraries = False  # The import below comes by here too.
-            self.libraries = __import__("tsq_libraries").Libraries(self)
-        if self.libraries:
-            self.libraries.keep_up()
+        if not self._has_seen_a_library and not _LIBRARIES.isdisjoint(sys.modules):
+            self._has_seen_a_library = True  # The import below comes by here too.
+            self._libraries = __import__("tsq_libraries").Libraries(self)
+        if self._libraries:
+            self._libraries.keep_up()
 
 
 def install(path: str) -> None:
     notes = Notes(path)
     handlers: dict[str, Any] = {
         "open": notes.on_open,
+        "shutil.copyfile": notes.on_copy,
         "os.rename": notes.on_rename,
         "sqlite3.connect": notes.on_connect,
         "exec": notes.on_exec,

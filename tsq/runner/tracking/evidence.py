@@ -41,11 +41,14 @@ class Found:
     is_output: bool = False  # The stdout or the stderr of a process goes there.
     is_a_database: bool = False
     is_claimed: bool = False
+    is_a_copy: bool = False  # Any figures in it are another run's.
+    is_held: bool = False  # All that is known is that a process had it open.
 
 
 class Evidence:
     def __init__(self, home: Home, cwd: str, notes: str | None) -> None:
         self.files: dict[str, Found] = {}
+        self.loaded: set[str] = set()  # Checkpoints that it has read, and had not written itself.
         self.news: list[Found] = []  # The files that are new, or have become output.
         self._cwd, self._began = cwd, time.time()
         self._notes = NoteReader(notes) if notes else None
@@ -62,7 +65,8 @@ class Evidence:
 
     def _add(self, found: Found) -> None:
         found.path = os.path.realpath(found.path)
-        if earlier := self.files.get(found.path):
+        earlier = self.files.get(found.path)
+        if earlier and (found.is_a_copy or found.is_held or not earlier.is_a_copy):
             if found.is_output and not earlier.is_output:
                 earlier.is_output = True
                 self.news.append(earlier)
@@ -91,7 +95,7 @@ class Evidence:
                 is_new = held.path not in self.files or is_output
                 if is_new and held.status.st_mtime > self._began - _CLOCKS_APART:
                     start = held.status.st_size if held.appends else 0
-                    self._add(Found(held.path, start, is_output=is_output))
+                    self._add(Found(held.path, start, is_output=is_output, is_held=True))
         for pid in self._tensorflows.keys() - pids:
             self._gone_at.setdefault(pid, time.time())
 
@@ -99,12 +103,18 @@ class Evidence:
         if note.kind == "tensorflow":
             self._tensorflows[note.pid] = note.path
             return
+        if note.kind == "read":
+            self.loaded |= {os.path.realpath(note.path)} - self.files.keys()
+            return
         found = Found(note.path, note.start, note.modified_before, note.rank, is_claimed=True)
         found.is_output, found.is_a_database = note.kind == "output", note.kind == "database"
+        source = self.files.get(os.path.realpath(note.renamed_from)) if note.renamed_from else found
+        found.is_a_copy = note.kind == "copy" or source is None or source.is_a_copy
         if note.kind == "rename" and os.path.isdir(note.path):
             old = os.path.realpath(note.renamed_from)
             for path in [path for path in self.files if path.startswith(f"{old}/")]:
-                self._add(Found(note.path + path.removeprefix(old), rank=note.rank))
+                moved = note.path + path.removeprefix(old)
+                self._add(dataclasses.replace(self.files[path], path=moved, is_claimed=False))
         else:
             self._add(found)
         # W&B's own process writes the run's file, beside the logs that Python writes.

@@ -12,7 +12,7 @@ _MOST_AT_ONCE = 8 * MIB
 
 
 class Note(NamedTuple):
-    kind: str  # "write", "rename", "output", "database" or "tensorflow".
+    kind: str  # "write", "copy", "rename", "read", "output", "database" or "tensorflow".
     pid: int
     rank: int
     start: int  # So many bytes of the file were there before, and are not the job's.

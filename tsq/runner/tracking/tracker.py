@@ -67,7 +67,7 @@ class Tracker:
             return RedirectedOutput(
                 found, Source("file", shown, found.rank), self._curves, self._watch
             )
-        if not self._spec.task.track:
+        if found.is_a_copy or not self._spec.task.track:
             return None
         if found.is_a_database:
             tag = notes.tag_of(self._spec)
@@ -124,8 +124,9 @@ class Tracker:
 
     def _check_rivals(self, follower: Follower) -> None:
         """A rival claims a file before it writes, so call this after reading."""
-        is_its_own = follower.found.is_a_database or follower.found.path not in self._followers
-        if not is_its_own and (rival := self._claims.rival(follower.found.path)):
+        if follower.found.is_a_database or follower.found.path not in self._followers:
+            return
+        if rival := self._claims.rival(follower.found.path):
             had_figures = (
                 self._curves.latest_time(follower.source) or follower.source.kind != "file"
             )
@@ -165,6 +166,13 @@ class Tracker:
             with contextlib.suppress(Damaged, OfAnotherKind):
                 follower.finish(is_whole=not was_cut_off)
 
+    def has_resumed(self) -> bool:
+        """Return whether the job has loaded a checkpoint that an earlier attempt wrote."""
+        loaded = {self._outside(path) for path in self._evidence.loaded}
+        numbers = range(1, self._spec.attempt) if loaded else ()
+        earlier = (Attempt(self._attempt.home, self._spec.job, number) for number in numbers)
+        return any(file.path in loaded for attempt in earlier for file in attempt.written())
+
     def ends_of_output(self) -> Iterator[tuple[float, bytes]]:
         """Yield the end of each file of redirected output, with the time of its last write."""
         for found in self._evidence.files.values():
@@ -182,9 +190,11 @@ class Tracker:
                 status = os.stat(path)
                 if not stat.S_ISREG(status.st_mode) or status.st_mtime_ns == found.modified_before:
                     return None
-                return WrittenFile(
-                    path, status.st_size, status.st_mtime_ns, self._claims.rival(found.path)
+                rival, start = (
+                    self._claims.rival(found.path),
+                    found.start if found.is_output else None,
                 )
+                return WrittenFile(path, status.st_size, status.st_mtime_ns, rival, start)
         return None
 
     def _list_files(self) -> None:
