@@ -11,7 +11,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 # real delays. `make test` has all the rest, but for tests/real.
 SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
 SLOW += logout making_room manual mig neighbours people pipelines saving sbatch
-SLOW += servers shared_home slurm storage_faults systemd top ts upgrade
+SLOW += search servers shared_home slurm storage_faults systemd top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)
 
@@ -95,7 +95,7 @@ lint-types: .venv/has-test .venv/has-lint
 lint-imports: .venv/has-lint
 	$(BIN)/lint-imports
 
-bench: .venv/has-tsq
+bench: .venv/has-test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/has-tsq: pyproject.toml

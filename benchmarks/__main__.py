@@ -3,7 +3,7 @@ import compileall
 from pathlib import Path
 
 import tsq
-from benchmarks import curves, flatness, peers, queues, targets
+from benchmarks import curves, flatness, peers, queues, search, targets
 from tsq.linux.process import adopt_orphans
 
 
@@ -76,6 +76,9 @@ def main():
         curves.many_curves(scale),
         curves.long_curves(scale),
         curves.hook(scale),
+        targets.many_rows(scale),
+        search.stopping(scale),
+        search.beside_optuna(scale),
     ):
         for cells in rows if wanted(rows.__name__) else ():
             row(*cells)

@@ -228,3 +228,18 @@ def auto_vram(scale):
         f"all succeed, with {repeats} reruns",
         "all succeed",
     )
+
+
+def many_rows(scale):
+    rows = [(f"{n}e-9", n) for n in range(scale(100_000))]
+    files = {
+        "csv": ["lr,seed", *(f"{lr},{n}" for lr, n in rows)],
+        "yaml": [f"- lr: {lr}\n  seed: {n}" for lr, n in rows],
+    }
+    with Tsq() as queue:
+        for kind, lines in files.items():
+            (queue.directory / f"rows.{kind}").write_text("\n".join(lines))
+            seconds = queue.run(
+                *queue.add, "--hold", "--params", f"rows.{kind}", "true", "{tsq.args}"
+            )
+            yield f"Adding 100,000 rows of {kind.upper()}", f"{seconds:.1f} s", "10 s"

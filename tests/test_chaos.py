@@ -1,7 +1,7 @@
-"""Kills daemons, launchers, probes and runners at random under load, then checks the promises.
+"""Kills daemons, runners and their helpers at random under load, then checks the promises.
 
 Two Unix users share the cards. One also requeues jobs at random, runs servers with their clients,
-and changes large sweeps.
+runs guided searches, and changes large sweeps.
 TSQ_CHAOS_KILLS, TSQ_CHAOS_PAUSE and TSQ_CHAOS_SEED make it longer, fiercer or different.
 """
 
@@ -31,7 +31,7 @@ USUAL_KILLS = 30
 KILLS = int(os.environ.get("TSQ_CHAOS_KILLS", USUAL_KILLS))
 SEED = int(os.environ.get("TSQ_CHAOS_SEED", 1))
 PAUSE = float(os.environ.get("TSQ_CHAOS_PAUSE", 0.4))
-BACKLOG, BULK = 30, 2500
+BACKLOG, BULK, SAMPLES = 30, 2500, 9
 
 # The job's own witness: a lock on each card, which its processes hold for as long as they live.
 JOB = """
@@ -135,6 +135,36 @@ def change_in_bulk(tsq, over):
     return changes
 
 
+def search(tsq, over):
+    """Returns the names of its searches. An add whose answer was lost may have been made."""
+    names = []
+    line = "echo {tsq.id}:{x} >> sampled; for n in $(seq 9); do echo acc={x}; sleep 0.1; done"
+    options = "--param", "x=uniform(0,1)", "--samples", SAMPLES, "--search", "tpe", "--stop-early"
+    while not (names and over.is_set()):
+        names.append(name := f"search{len(names)}")
+        while not tsq.queue.ids(name=name):
+            words = "-G", 0, "-N", 0, "--max-parallel", 2, "-n", name, "--maximize", "acc"
+            tsq("add", *words, *options, "--shell", line, status=None)
+            insist(tsq, "pause", "--group", "bulk")  # It waits for an add that is under way.
+        while tsq.queue.ids(name, state="queued,running") and not over.wait(0.5):
+            pass
+    return names
+
+
+def check_searches(tsq, names):
+    starts = Counter(Path("sampled").read_text().split())
+    for name in names:
+        jobs = tsq.queue.list(name)
+        assert len({float(job.params["x"]) for job in jobs}) == len(jobs) == SAMPLES
+        for job in jobs:
+            history = tsq.queue.show(job.id)["history"]
+            asked = sum(each["event"].startswith("asked to stop: ") for each in history)
+            assert starts.pop(f"{job.id}:{job.params['x']}", 0) <= job.attempt <= 1 + asked
+            assert job.cause in (None, "stopped_early", "runner_died"), job
+            assert job.state != "succeeded" or job.metrics == {"acc": float(job.params["x"])}
+    assert not starts
+
+
 def requeue(tsq, over):
     chance = random.Random(SEED)
     while not over.is_set():
@@ -144,10 +174,10 @@ def requeue(tsq, over):
 
 
 def was_any_requeued(tsq):
-    """Servers and their clients, which have no name, do not count."""
+    """Servers, their clients and searches do not count."""
     return tsq.sql(
         "SELECT 1 FROM attempts JOIN jobs ON id = job "
-        "WHERE name NOTNULL AND json_extract(attempts.outcome, '$.cause') = 'requeued'"
+        "WHERE name GLOB 'k*' AND json_extract(attempts.outcome, '$.cause') = 'requeued'"
     )
 
 
@@ -162,7 +192,7 @@ def check(queue, acknowledged, starts):
     for job in (each for each in everything if not each.name):  # Servers and their clients.
         is_for_its_server = job.cause == "server_lost" or job.state == "skipped"
         assert job.state in ("succeeded", "lost") or is_for_its_server, job
-    jobs = {job.id: job for job in everything if job.name}
+    jobs = {job.id: job for job in everything if job.name and not job.sweep}
     assert len({job.name for job in jobs.values()}) == len(jobs)
     for job in jobs.values():
         shown = queue.queue.show(job.id)
@@ -199,9 +229,9 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
     def has_all_been_tried():
         return all(acknowledged.values()) and was_any_requeued(tsq)
 
-    with ThreadPoolExecutor(5) as pool:
+    with ThreadPoolExecutor(6) as pool:
         users = [pool.submit(submit, queue, over, ids) for queue, ids in acknowledged.items()]
-        users += [pool.submit(each, tsq, over) for each in (serve, change_in_bulk, requeue)]
+        users += [pool.submit(each, tsq, over) for each in (serve, change_in_bulk, search, requeue)]
         try:
             while killer.poll() is None and not has_a_user_failed():
                 time.sleep(1)
@@ -211,7 +241,7 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
         finally:
             over.set()
             killer.terminate()
-        _, _, servers, changes, _ = (each.result() for each in users)
+        _, _, servers, changes, searches, _ = (each.result() for each in users)
     assert killer.wait() == 0
     kills = Counter(json.loads(killer.communicate()[0]))
     for queue in acknowledged:
@@ -222,6 +252,7 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
 
     starts = Counter(Path("started").read_text().split())
     ends = sum((check(queue, each, starts) for queue, each in acknowledged.items()), Counter())
+    check_searches(tsq, searches)
     assert ends["lost"] <= kills["runner"] + kills["launcher"]
     assert not Path("collided").read_text()
     assert kills.keys() == WEIGHTS.keys()
@@ -230,4 +261,4 @@ def test_no_promise_is_broken_by_random_kills(tsq, share):
         queue("daemon", "stop")
     until(lambda: not set(processes()) - earlier)
     print(f"\n{kills.total()} kills {dict(kills)}; endings {dict(ends)}")
-    print(f"{servers} servers, {changes} changes of {BULK} jobs each")
+    print(f"{servers} servers, {len(searches)} searches, {changes} changes of {BULK} jobs each")

@@ -14,7 +14,7 @@ import typer
 from tests.support.harness import PATIENCE, ROOT, until
 from tests.support.pages import replay
 from tsq import Gpu, Job, User
-from tsq.cli.app import app
+from tsq.cli.app import PURPOSES, app
 from tsq.client.read.jobs import USAGE_KEYS
 from tsq.core.job.states import STATES, Cause
 from tsq.core.options import OPTIONS
@@ -56,9 +56,14 @@ def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
     tree = {" ".join(path): each for path, each in commands(typer.main.get_command(app)) if path}
     assert entries.keys() == tree.keys() - {"daemon", "service"}
     for name, entry in entries.items():
-        takes_job_options = name in ("add", "run", "clone", "edit")
+        takes_job_options = name in ("add", "run", "clone", "sweep", "edit")
+        said_once = {
+            "--json",
+            "--where",
+            *["--dry-run"] * (name in PURPOSES["Steer them"] + " retry"),
+        }
         own = [p for p in tree[name].params if not (takes_job_options and p.name in OPTIONS)]
-        assert set().union(*map(flags_of, own)) - {"--json", "--where"} <= flags_in(entry), name
+        assert set().union(*map(flags_of, own)) - said_once <= flags_in(entry), name
         known = set().union(*map(flags_of, tree[name].params))
         assert flags_in(entry) - {"--json"} <= known, name
 
@@ -183,6 +188,13 @@ def test_the_pipeline_works_through_a_daemon_crash(tsq, project, inbox):
             project.open()
     assert "1 x ValueError: loss is nan" in inbox.expect("sweep train ended: 5 succeeded, 1 failed")
     assert len(tsq.queue.select("wide")) == 9
+
+
+def test_the_page_on_search_finds_a_good_run(tsq):
+    script = (ROOT / "docs/spirals.py").read_text()
+    Path("spirals.py").write_text(script.replace('"size": 32768', '"size": 1024'))
+    assert list(replay("docs/search.md"))
+    assert tsq.queue.report()["groups"][0]["best"]["value"] < 1
 
 
 def test_the_page_on_output_gives_its_tables(tsq):

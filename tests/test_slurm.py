@@ -296,3 +296,13 @@ def test_a_job_on_a_node_gives_its_trackers_curve_and_its_checkpoint(tsq, cluste
     tsq.wait(tsq.add(*SLURM, "--after-each", "train", "echo", "{tsq.checkpoint}"))
     assert tsq.queue.results(1, max="acc", at_best=True)[0]["metrics"] == {"acc": 0.9}
     assert tsq.log(2) == f"{Path.cwd()}/a.pt\n"
+
+
+def test_a_guided_search_stops_a_diverged_run_on_a_node(tsq, cluster):
+    search = "--param", "x=uniform(0,1)", "--samples", 3, "--search", "tpe", "--minimize", "loss"
+    line = "echo loss={x}; [ $TSQ_JOB_ID != 2 ] || { echo loss=nan; sleep 600; }"
+    tsq("add", *SLURM, "--max-parallel", 1, *search, "--stop-early", "--shell", line)
+    tsq("wait")
+    _, diverged, chosen = tsq.queue.list()
+    assert (diverged.state, diverged.cause) == ("cancelled", "stopped_early")
+    assert chosen.metrics == {"loss": float(chosen.params["x"])}

@@ -136,6 +136,16 @@ def test_it_opens_on_what_runs_with_parameters_a_chart_a_filter_and_the_log(tsq)
     drive(tsq, scenario)
 
 
+def test_a_sweep_with_a_goal_names_its_best_job(tsq):
+    tsq("add", "--param", "n=1..12", "--maximize", "acc", "echo", "acc=0.{n}")
+    tsq("wait")
+
+    async def scenario(screen):
+        await screen.shows("best acc 0.9: job 9")
+
+    drive(tsq, scenario)
+
+
 def test_it_starts_and_quits_on_a_real_terminal(tsq):
     assert "needs a terminal" in tsq.refuses("top")
     with Terminal("tsq", "top") as terminal:

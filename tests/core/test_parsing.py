@@ -11,7 +11,8 @@ from tsq.core.errors import UsageError
 from tsq.core.job.record import Task
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.schedule.needs import Need
-from tsq.core.sweep.members import count_jobs, fill, parse_parameters
+from tsq.core.sweep.members import count_jobs, fill
+from tsq.core.sweep.parameters import parse_parameters
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,15 @@ from tsq.protocol import verbs
 PACKAGE = Path(tsq.__file__).parent
 # These decide which jobs an add makes, and where they stand. They are no part of a job's task.
 ABOUT_THE_ADD = {"name", "param", "after", "priority", "hold", "at", "shell", "from_file", "once"}
-ABOUT_THE_ADD |= {"after_any", "after_each", "needs"}
+ABOUT_THE_ADD |= {
+    "after_any",
+    "after_each",
+    "needs",
+    "params_file",
+    "chunk",
+    "samples",
+    "search_seed",
+}
 
 
 def nodes_of(path, kind):

@@ -36,3 +36,16 @@ main()""")
     assert tsq("add", *words, "hydra.run.dir=runs/{tsq.id}").stderr == ""
     tsq.queue.wait(timeout=SLOW)
     assert [Path(f"runs/{n}/result").read_text() for n in range(1, 5)] == list("1234")
+
+
+def test_hydra_gets_each_override_as_one_value(tsq):
+    Path("app.py").write_text("""
+import hydra, json
+@hydra.main(version_base=None, config_path=".", config_name="config")
+def main(config):
+    print(json.dumps([config.text, config.lr, list(config.sizes)]))
+main()""")
+    Path("config.yaml").write_text("{text: x, lr: 1, sizes: []}")
+    rows = [{"text": "it's a,b=c \\", "lr": "1e-4", "sizes": "[1,2]"}]
+    tsq.wait(tsq.queue.sweep(["python", "app.py", "{tsq.overrides}"], param=rows), timeout=SLOW)
+    assert json.loads(tsq.log(1)) == [rows[0]["text"], 1e-4, [1, 2]]

@@ -88,3 +88,23 @@ def test_the_hook_works_in_python_3_8(tsq):
     source = "open('metrics.csv', 'w').write('step,acc\\n1,0.5\\n'); import tsq_libraries"
     job = tsq.wait(tsq.add(INSTALLED / "python-3.8/bin/python", "-c", source))
     assert (job.state, job.metrics, tsq.log(1)) == ("succeeded", {"acc": 0.5}, "")
+
+
+def test_a_script_that_reads_only_wandbs_config_gets_its_values(tsq):
+    Path("train.py").write_text("""import wandb
+with wandb.init(config={"lr": 1, "name": "own"}) as run:
+    assert (run.config["name"], run.config["opt"]) == ("1", {"amp": True})
+    run.log({"val/loss": run.config["lr"] * 2})""")
+    Path("sweep.yaml").write_text("""
+program: train.py
+command: ["${env}", "${interpreter}", "${program}"]
+method: bayes
+run_cap: 2
+metric: {name: val/loss}
+parameters:
+  lr: {distribution: log_uniform_values, min: 1e-6, max: 1e-5}
+  name: {value: "1"}
+  opt: {parameters: {amp: {value: true}}}""")
+    tsq("sweep", "sweep.yaml")
+    for job in tsq.wait([1, 2], timeout=SLOW):
+        assert job.metrics == {"val/loss": float(job.params["lr"]) * 2}, tsq.log(job.id)

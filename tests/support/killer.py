@@ -18,7 +18,7 @@ from tsq.linux import tree
 
 _EVENLY = 30
 # A daemon takes far longer to come back than a runner.
-WEIGHTS = {"daemon": 2, "runner": 25, "launcher": 1, "probe": 1}
+WEIGHTS = {"daemon": 2, "runner": 25, "launcher": 1, "probe": 1, "search": 1}
 
 
 def main(wanted, pause, seed, *spared):
@@ -44,7 +44,7 @@ def main(wanted, pause, seed, *spared):
         for _ in range(min(3, int(wanted) - kills.total())):  # A look costs more than a kill.
             time.sleep(chance.uniform(0, pause))
             # Evenly at first, so that a short run is not all runners.
-            weights = list(WEIGHTS.values()) if kills.total() > _EVENLY else [2, 2, 1, 1]
+            weights = list(WEIGHTS.values()) if kills.total() > _EVENLY else [2, 2, 1, 1, 1]
             kill_one(chance.choices(list(WEIGHTS), weights)[0], found)
     for kind in WEIGHTS:  # Chance may have passed one over.
         until(lambda kind=kind: stops or kills[kind] or kill_one(kind, look()), 180)

@@ -16,6 +16,8 @@ class HasId(Protocol):
 
 
 Path = str | PathLike[str]
+Command = str | Sequence[Path | float]
+Texts = str | Sequence[str]
 Duration = float | str
 Size = int | str
 Selector = int | str | HasId
@@ -50,6 +52,9 @@ class CallOptions(TypedDict, total=False):
     max_parallel: int
     max_failures: int
     once: bool
+    maximize: str
+    minimize: str
+    stop_early: bool
     after_any: Selection
     ready: str
     needs: Selector
@@ -69,4 +74,8 @@ class Options(CallOptions, total=False):
     """`param`, `params_file` and `from_file` are arguments of `Queue.sweep`."""
 
     shell: bool
+    chunk: int
+    samples: int
+    search: Literal["random", "tpe"]
+    search_seed: int
     after_each: Selection

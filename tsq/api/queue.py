@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 
 from tsq.api import answers, link, submitter
+from tsq.api.changes import Changes
 from tsq.api.plain import as_texts, plain
 from tsq.api.results import Results
 from tsq.core.errors import UsageError
@@ -21,19 +22,17 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from typing import Any, Unpack, overload
 
-    from tsq.api.options import Duration, Options, Path, Selection, Selector
+    from tsq.api.options import Command, Duration, Options, Path, Selection, Selector, Texts
     from tsq.api.records import Gpu, GpuReport, Job, User
-    from tsq.api.tuples import LogLine, Removed
+    from tsq.api.tuples import LogLine
 
-    Command = str | Sequence[Path | float]
-    Texts = str | Sequence[str]
     Say = Callable[[str], object]
     Grid = Mapping[str, Iterable[object]] | Sequence[str]
 
 _JOBS_AT_ONCE = 2000
 
 
-class Queue(Results):
+class Queue(Changes, Results):
     """One queue; by default the one that the `tsq` command uses.
 
     Threads and forked processes may share it. Its methods are named after the commands, and raise
@@ -63,6 +62,7 @@ class Queue(Results):
         command: Command = (),
         *,
         param: Grid | Iterable[Mapping[str, object]] | None = None,
+        params_file: Path | None = None,
         from_file: Path | None = None,
         **options: Unpack[Options],
     ) -> List[Job]:
@@ -70,8 +70,12 @@ class Queue(Results):
 
         `param` is a dict of lists to combine, or a list of dicts with one for each job.
         """
-        given = {**options, "param": param, "from_file": from_file}
+        given = {**options, "param": param, "params_file": params_file, "from_file": from_file}
         return self._jobs(self.submit(command, given)["ids"])
+
+    def sweep_file(self, path: Path, **options: Unpack[Options]) -> List[Job]:
+        """Queue a sweep file of Weights & Biases."""
+        return self._jobs(self.submit_file(path, options)["ids"])
 
     def clone(
         self,
@@ -91,14 +95,24 @@ class Queue(Results):
         """
         words = submitter.words_of(command)
         given = submitter.options_from_here(options, default_cwd=".")
-        if not words:
-            how |= submitter.job_file(given.get("from_file"))
+        how |= submitter.files_named_in(given, has_a_command=bool(words))
         if "front_end" not in how:  # `tsq run` and task-spooler answer for their own jobs.
             how["lineage"] = lineage.of_this_process()
         sent: dict[str, Any] = link.call(
             self.home, "add", command=words, options=given, submitter=submitter.describe(), **how
         )
         return sent
+
+    def submit_file(
+        self, path: Path, options: Mapping[str, Any], *, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Add a sweep file's jobs for a front end, and return what `submit` does."""
+        file = {"path": path, "text": submitter.read_text(os.fspath(path), "sweep")}
+        given = submitter.options_from_here(options, default_cwd=".")
+        how = {"dry_run": dry_run, "lineage": lineage.of_this_process(), **file}
+        return dict(
+            link.call(self.home, "sweep_file", options=given, submitter=submitter.describe(), **how)
+        )
 
     def submit_clone(
         self, job: Selector, command: Command, options: Mapping[str, Any], *, dry_run: bool = False
@@ -111,75 +125,6 @@ class Queue(Results):
             self.home, "clone", job=job, command=words, options=given, **how
         )
         return sent
-
-    # Changing
-
-    def edit(self, jobs: Selection, command: Command = (), **options: Unpack[Options]) -> None:
-        link.call(
-            self.home,
-            "edit",
-            jobs=jobs,
-            command=submitter.words_of(command),
-            options=submitter.options_from_here(options, default_cwd=None),
-            search_path=os.environ.get("PATH", os.defpath),
-        )
-
-    def kill(
-        self, jobs: Selection | None = None, *, grace: Duration | None = None, all: bool = False
-    ) -> None:
-        """Cancel jobs. This returns once the wish is stored, and `wait` once they have gone."""
-        link.call(self.home, "kill", jobs=jobs, grace=grace, all=all)
-
-    def requeue(
-        self, jobs: Selection, *, hold: bool = False, grace: Duration | None = None
-    ) -> None:
-        """Stop running jobs and put them back. This returns once the wish is stored."""
-        link.call(self.home, "requeue", jobs=jobs, hold=hold, grace=grace)
-
-    def signal(self, signal: int | str, jobs: Selection) -> dict[int, bool]:
-        """Send a signal, and say for each job that got it whether a process of it handles it."""
-        signalled = link.call(self.home, "signal", signal=signal, jobs=jobs)
-        return {job["id"]: job["handled"] for job in signalled}
-
-    def retry(
-        self,
-        jobs: Selection | None = None,
-        *,
-        failed: bool = False,
-        force: bool = False,
-        with_dependents: bool = False,
-    ) -> List[int]:
-        """Queue finished jobs again, and return their ids."""
-        how = {"failed": failed, "force": force, "with_dependents": with_dependents}
-        return list(
-            link.call(self.home, "retry", jobs=jobs, lineage=lineage.of_this_process(), **how)
-        )
-
-    def hold(self, jobs: Selection) -> None:
-        link.call(self.home, "hold", jobs=jobs)
-
-    def release(self, jobs: Selection) -> None:
-        link.call(self.home, "release", jobs=jobs)
-
-    def urgent(self, jobs: Selection) -> None:
-        link.call(self.home, "urgent", jobs=jobs)
-
-    def rm(self, jobs: Selection, *, where: Texts = ()) -> Removed:
-        return answers.removed(link.call(self.home, "rm", jobs=jobs, where=where))
-
-    def clean(
-        self,
-        *,
-        older_than: Duration | None = None,
-        state: str | Sequence[str] | None = None,
-        all: bool = False,
-        where: Texts = (),
-        logs: bool = False,
-        dry_run: bool = False,
-    ) -> Removed:
-        """Forget finished jobs. With `logs`, only delete their logs."""
-        which = {"older_than": older_than, "state": state, "all": all, "where": where, "logs": logs}
-        return answers.removed(link.call(self.home, "clean", dry_run=dry_run, **which))
 
     # Reading
 

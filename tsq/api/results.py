@@ -9,10 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from tsq.api.options import Duration, Path, Selection, Selector
+    from tsq.api.options import Duration, Path, Selection, Selector, Texts
     from tsq.home.paths import Home
-
-    Texts = str | Sequence[str]
 
 
 class Results:

@@ -98,10 +98,8 @@ def options_from_here(given: Mapping[str, Any], *, default_cwd: str | None) -> d
     return options
 
 
-def job_file(path: object) -> dict[str, str | None]:
-    """Return the text and the whole path of the file that `--from` names. `-` is stdin."""
-    if not isinstance(path, str) or "\0" in path:
-        return {}  # The client refuses it.
+def read_text(path: str, what: str) -> str:
+    """Return what a file holds that the user has named with `what`. `-` is stdin."""
     is_stdin = path == "-"
     name = "stdin" if is_stdin else path
     try:
@@ -113,7 +111,19 @@ def job_file(path: object) -> dict[str, str | None]:
         ) as file:
             text = file.read(_MAX_FILE_CHARACTERS + 1)
     except OSError as error:
-        raise TsqError(f"--from: cannot read {name}: {error.strerror}") from None
+        raise TsqError(f"{what}: cannot read {name}: {error.strerror}") from None
     if len(text) > _MAX_FILE_CHARACTERS:
-        raise UsageError(f"--from: {name} is over the limit of 32M")
-    return {"from_text": text, "from_path": None if is_stdin else _portable(os.path.abspath(path))}
+        raise UsageError(f"{what}: {name} is over the limit of 32M")
+    return text
+
+
+def files_named_in(options: Mapping[str, Any], has_a_command: bool) -> dict[str, str | None]:
+    """Read those of `--from` and `--params`. The client refuses what is no path."""
+    found: dict[str, str | None] = {}
+    paths = {name: each for name, each in options.items() if type(each) is str and "\0" not in each}
+    if (path := paths.get("from_file")) is not None and not has_a_command:
+        found["from_text"] = read_text(path, "--from")
+        found["from_path"] = None if path == "-" else _portable(os.path.abspath(path))
+    if (path := paths.get("params_file")) is not None:
+        found["params_text"] = read_text(path, "--params")
+    return found

@@ -14,7 +14,7 @@ from tsq.version import __version__
 
 # The headings of `tsq --help`, each with its commands.
 PURPOSES = {
-    "Queue jobs": "add run clone retry",
+    "Queue jobs": "add run clone sweep retry",
     "Watch them": "list top tail wait exec",
     "See how they went": "report results plot metrics files show log grep",
     "Steer them": "kill requeue signal hold release urgent edit rm clean",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Each is a function of this name, in the module of `commands/` that its first word names.
 COMMANDS = (
-    *("add", "run", "clone", "retry", "list", "top", "tail", "wait", "exec"),
+    *("add", "run", "clone", "sweep", "retry", "list", "top", "tail", "wait", "exec"),
     *("report", "results", "plot", "metrics", "files", "show", "log", "grep"),
     *("kill", "requeue", "signal", "hold", "release", "urgent", "edit", "rm", "clean"),
     *("gpus", "gpus_disable", "gpus_enable", "users", "slots", "groups", "pause", "resume"),
@@ -70,6 +70,7 @@ def switch(flags: str, help: str) -> Any:
 
 JSON = switch("--json", "Print JSON.")
 DRY_RUN = switch("--dry-run", "Print the commands; add nothing.")
+WHAT_IF = switch("--dry-run", "Say which jobs it would change; change nothing.")
 _SELECTORS = "Ids, ranges such as 3-9, names, or quoted patterns such as 'eval*'."
 JOBS = takes("JOB...", _SELECTORS)
 SOME_JOBS = takes("[JOB...]", _SELECTORS)

@@ -47,7 +47,7 @@ def _sweep_cells(sweep: Sweep) -> Cells:
     example, tally = sweep.example, sweep.tally
     is_waiting = example.state == "queued" and not tally.get("running")
     is_held_with_failures = example.state == "held" and any(tally.get(each) for each in FAILURES)
-    note = tally_text(tally)
+    note = "; ".join(filter(None, [sweep.leader, tally_text(tally)]))
     if example.reason and (is_waiting or is_held_with_failures):
         note += f"; {example.reason}"
     return Cells(

@@ -13,7 +13,7 @@ COLOURS = {
     **dict.fromkeys(("running", "leased"), "cyan"),
     **dict.fromkeys(("held", "busy", "unknown", "warning"), "yellow"),
     **dict.fromkeys(("failed", "lost", "quarantined", "problem"), "red"),
-    **dict.fromkeys(("cancelled", "skipped", "disabled"), "dim"),
+    **dict.fromkeys(("cancelled", "skipped", "stopped", "disabled"), "dim"),
 }
 _TERMINAL_CODES = {"green": 32, "cyan": 36, "yellow": 33, "red": 31, "dim": 2}
 _GAP = "  "

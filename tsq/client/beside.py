@@ -66,7 +66,7 @@ def plan_exec(
     here = spec._replace(task=spec.task._replace(backend="local"))
     variables = environment(here, context, port, home)
     if spec.task.has_placeholders:
-        _, variables = with_placeholders_filled(spec, variables, port)
+        _, variables = with_placeholders_filled(spec, variables, port, paths={})
     variables = SnapshotUse(home, spec).variables_beside(variables)
     for name in (*_THE_CALLERS, *_THE_JOBS_ALONE):
         variables.pop(name, None)

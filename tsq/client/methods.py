@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 METHODS = {
     "add": "add.new",
     "clone": "add.clone",
+    "sweep_file": "add.sweep_file",
     "add_calls": "add.calls",
     "check_options": "add.calls",
     "edit": "change.edit",

@@ -85,7 +85,9 @@ def _is_cancelling(job: Record) -> bool:
 
 def _skipped_for_a_cancel(index: Reader, own: Sequence[int], cancelled: set[int]) -> list[int]:
     """Return the jobs that are skipped, or will be, because these were cancelled."""
-    after = index.graph.descendants(cancelled, kinds=("after", "needs")).intersection(own)
+    after = index.graph.descendants(cancelled, kinds=("after", "after_each", "needs")).intersection(
+        own
+    )
     ids = index.among(sorted(after), IS_WAITING)
     if skipped := index.among(own, in_states(["skipped"])):
         from tsq.core.job.step import was_skipped_for_a_cancel  # It is slow to import.

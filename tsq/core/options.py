@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Literal
 
-    # What options can be given to: four commands, a Python function, and `Queue.lease`.
-    Use = Literal["add", "run", "edit", "clone", "call", "lease"]
+    # What options can be given to: five commands, a Python function, and `Queue.lease`.
+    Use = Literal["add", "run", "edit", "clone", "sweep", "call", "lease"]
 
 
 class Usage:
@@ -76,7 +76,7 @@ class Option(Usage):
 
 
 def _parse_parameters(value: object) -> dict[str, list[str]]:
-    from tsq.core.sweep.members import parse_parameters
+    from tsq.core.sweep.parameters import parse_parameters
 
     return parse_parameters(value)
 
@@ -106,10 +106,14 @@ GROUPS = (
     PLACE := "Place in the queue",
     COMMAND := "The command",
     SWEEPS := "Sweeps",
+    SEARCH := "Search",
     OTHER_JOBS := "Other jobs",
     LIMITS := "Limits",
     SLURM := "Slurm",
 )
+
+_ALL_BUT_SWEEPS: tuple[Use, ...] = ("run", "edit", "clone", "call")
+_ALL_BUT_ADD: tuple[Use, ...] = (*_ALL_BUT_SWEEPS, "sweep")
 
 # fmt: off
 _ROWS = [
@@ -121,7 +125,7 @@ _ROWS = [
            group=EVERYDAY, lease=True, live=True, per_job=True),
     Option("--param K=A,B...", Kind(_parse_parameters),
            "One job for each value of {K}; K=1..20 and K=0..100..10 are ranges.",
-           group=EVERYDAY, not_for=("run", "edit", "call"), sweep=True),
+           group=EVERYDAY, not_for=("run", "edit", "sweep", "call"), sweep=True),
     Option("--after JOB...", JOBS,
            "Start once these succeeded; else be skipped.",
            group=EVERYDAY, lease=True),
@@ -175,7 +179,7 @@ _ROWS = [
 
     Option("--shell", SWITCH,
            "The command is one line for bash.",
-           group=COMMAND, not_for=("call",), per_job=True),
+           group=COMMAND, not_for=("sweep", "call"), per_job=True),
     Option("--cwd DIR", TEXT,
            "Run in this directory.",
            group=COMMAND, per_job=True),
@@ -189,9 +193,15 @@ _ROWS = [
            "Note the files that its Python writes, and read its trackers' curves (yes).",
            group=COMMAND, setting=True),
 
+    Option("--params FILE", TEXT,
+           "One job for each row of a CSV, TSV, JSON or YAML file.",
+           group=SWEEPS, name="params_file", not_for=_ALL_BUT_ADD, sweep=True),
+    Option("--chunk N", Kind(values.integer(1)),
+           "Give each job so many values of its --param, as separate arguments.",
+           group=SWEEPS, not_for=_ALL_BUT_ADD, sweep=True),
     Option("--from FILE", TEXT,
            "One job for each shell line of the file, or of stdin with -.",
-           group=SWEEPS, name="from_file", not_for=("run", "edit", "clone", "call"), sweep=True),
+           group=SWEEPS, name="from_file", not_for=_ALL_BUT_ADD, sweep=True),
     Option("--max-parallel N", COUNT,
            "Run at most so many of the sweep at once.",
            group=SWEEPS, not_for=("run",), live=True),
@@ -202,12 +212,31 @@ _ROWS = [
            "Leave out a job that waits, runs or has succeeded already.",
            group=SWEEPS, not_for=("run", "edit")),
 
+    Option("--samples N", Kind(values.integer(1, 100_000)),
+           "Draw so many jobs, from lists and from K=uniform(A,B), loguniform or randint.",
+           group=SEARCH, not_for=_ALL_BUT_SWEEPS, sweep=True),
+    Option("--search random|tpe", Kind(values.choice("random", "tpe")),
+           "With tpe, choose each job from the results so far (random).",
+           group=SEARCH, not_for=_ALL_BUT_SWEEPS, sweep=True),
+    Option("--search-seed N", COUNT,
+           "Draw the same jobs as before.",
+           group=SEARCH, not_for=_ALL_BUT_SWEEPS, sweep=True),
+    Option("--maximize NAME", TEXT,
+           "The metric that makes a run the best, by being highest.",
+           group=SEARCH, not_for=("run",), live=True),
+    Option("--minimize NAME", TEXT,
+           "The same, by being lowest.",
+           group=SEARCH, not_for=("run",), live=True),
+    Option("--stop-early", SWITCH,
+           "Stop the runs that fall behind on that metric.",
+           group=SEARCH, not_for=("run",), live=True),
+
     Option("--after-any JOB...", JOBS,
            "Start once these ended.",
            group=OTHER_JOBS, lease=True),
     Option("--after-each JOB", JOBS,
            "One job for each member of that sweep, with its parameters, after it alone.",
-           group=OTHER_JOBS, not_for=("run", "edit", "clone", "call"), sweep=True),
+           group=OTHER_JOBS, not_for=_ALL_BUT_ADD, sweep=True),
     Option("--ready REGEX", Kind(values.sign_of_life),
            "It is a server, and ready once its output matches.",
            group=OTHER_JOBS, not_for=("run",), per_job=True),

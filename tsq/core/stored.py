@@ -92,12 +92,14 @@ def _instance_of(*classes: type) -> _Reader:
 
 def _one_of(readers: list[_Reader]) -> _Reader:
     def read(value: Any) -> Any:
-        for reader in readers[:-1]:
+        errors = []
+        for reader in readers:
             try:
                 return reader(value)
-            except _WrongType:
-                continue
-        return readers[-1](value)
+            except ValueError as error:
+                errors.append(error)
+        # One that got as far as a field says more than a wrong type does.
+        raise min(errors, key=lambda error: isinstance(error, _WrongType))
 
     return read
 

@@ -87,6 +87,7 @@ class Dispatcher:
         self._publisher = Publisher(shared, fleet, self.neighbourhood)
         self._reprieve = Reprieve()
         self._gpu_jobs: _GpuJobs | None = None
+        self.to_decide: list[int] = []  # They would have started, if they had their parameters.
         self.gpus_in_use = False  # Some job of this queue has a card, or waits for one.
         self.trouble: str | None = None  # Why nothing at all is being started.
 
@@ -232,9 +233,12 @@ class Dispatcher:
 
         A job gets cards only straight after a scan. Until then, that is its reason in the plan.
         """
-        started = set()
+        started, self.to_decide = set(), []
         for start in plan.starts:
-            if start.offers and not self._fleet.survey.fresh:
+            if start.need.is_undecided:
+                self.to_decide.append(start.job)
+                plan.reasons[start.need] = waits.Undecided()
+            elif start.offers and not self._fleet.survey.fresh:
                 self._fleet.survey.want()
                 plan.reasons[start.need] = waits.LastCheck()
             elif self._must_stagger(start.need):

@@ -12,6 +12,7 @@ from tsq.core.errors import TsqError
 from tsq.daemon.backends.base import Backend
 from tsq.daemon.backends.local import LocalBackend
 from tsq.daemon.backends.slurm import SlurmBackend
+from tsq.daemon.controller import Controller
 from tsq.daemon.dispatch import Dispatcher
 from tsq.daemon.gpu_use import GpuUseWatch
 from tsq.daemon.gpus.crowding import Crowding
@@ -67,6 +68,7 @@ class Daemon:
         self._crowding = crowding = Crowding(shared, fleet)
         self._gpu_use = GpuUseWatch(shared, fleet, lifecycle, crowding)
         self._dispatcher = Dispatcher(shared, fleet, lifecycle, self._backends, local, crowding)
+        self._controller = Controller(shared, lifecycle)
         self._parts = Parts(shared, fleet, lifecycle, self._backends, local)
 
         self._is_stopping = self._has_taken_over = False
@@ -176,6 +178,7 @@ class Daemon:
         if self._has_taken_over:  # Or it might start what a half-done `kill` has yet to reach.
             self._lifecycle.skip_what_cannot_run()
             self._dispatcher.dispatch()
+            self._controller.keep_up(self._dispatcher.to_decide)
         self._fleet.keep_up_trials(self._dispatcher.gpus_in_use)
         self._fleet.accounts.keep_up()
         self._hooks.keep_up()

@@ -82,7 +82,9 @@ class Servers:
         server = self._index.find(task.server)
         if server is None:
             return
-        after_the_server = self._index.graph.descendants([server.id], kinds=("after", "after_any"))
+        after_the_server = self._index.graph.descendants(
+            [server.id], kinds=("after", "after_each", "after_any")
+        )
         if not {server.id, *after_the_server}.isdisjoint(parents):
             raise TsqError(f"that would wait for job {server.id} to end, and also need it to run")
         self._check_room(server, Need.of(task, batch=0))

@@ -19,7 +19,7 @@ def bases_for(index: Reader, options: Mapping[str, Any], like: Task | None) -> S
     if "after_each" not in options:
         return [base_of(like)] if like else ALONE
     parents = index.jobs(index.select(options["after_each"]))
-    bases = [Base(parent.shown_task.params, parent.id) for parent in parents]
+    bases = [base_of(parent.shown_task)._replace(parent=parent.id) for parent in parents]
     for key in options.get("param", {}):
         if any(key in base.params for base in bases):
             raise UsageError(f"--after-each gives each job its {key}; leave out --param {key}")

@@ -44,7 +44,8 @@ def standing_of(parent: Record, kind: Kind) -> Standing:
         return MET if parent.serves_on else OPEN
     if parent.outcome is None:
         return OPEN
-    if kind == "after" and (reason := skip_reason(parent)):
+    is_enough = kind == "after_any" or (kind == "after" and parent.outcome.is_as_wanted)
+    if not is_enough and (reason := skip_reason(parent)):
         return Standing("failed", reason)
     return MET
 
@@ -79,7 +80,7 @@ class Dependencies:
         """
 
         def without_them(old_kind: Kind, old: Parents) -> Parents:
-            if old_kind == kind:
+            if old_kind == kind or (old_kind, kind) == ("after_each", "after"):
                 return {}
             return {parent: standing for parent, standing in old.items() if parent not in parents}
 

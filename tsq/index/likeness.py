@@ -24,7 +24,8 @@ def _task_has_any(*fields: str) -> str:
 
 _IS_SPECIAL = (
     f"state = 'running' OR {_task_has_any('on_finish', 'ready', 'server', 'waiter')} "
-    "OR instr(outcome, 'cuda_oom') OR (outcome IS NOT NULL AND instr(need, 'family'))"
+    "OR instr(outcome, 'cuda_oom') OR instr(outcome, 'stopped_early') "
+    "OR (outcome IS NOT NULL AND instr(need, 'family'))"
 )
 _ALL_THAT_STEP_READS = f"""
     CASE WHEN {_IS_SPECIAL} THEN jobs.id END,

@@ -68,6 +68,7 @@ def groups_of(
             joules=sum(energies) if energies else None,
             preemptions=sum(each.cause == "preempted" for each in outcomes),
             has_a_cut_save=any(each.is_save_cut_short for each in outcomes),
+            seconds=sum(each.seconds for each in attempts),
         )
 
     return report.groups(map(entry_of, jobs))

@@ -23,7 +23,8 @@ GIVEN = f"{LISTED} CROSS JOIN jobs NOT INDEXED ON jobs.id = value"
 HAS_SNAPSHOT = "snapshot IS NOT NULL"
 
 # What a job wants of its parents: that they succeed, that they end, or that one is a ready server.
-Kind = Literal["after", "after_any", "needs"]
+# To "after", a run that was stopped early has done well enough, and to "after_each" it has not.
+Kind = Literal["after", "after_each", "after_any", "needs"]
 
 # The `fold` of a job that is not part of a long sweep.
 UNFOLDED = -1

@@ -6,7 +6,8 @@ They are TypedDicts, so that `tsq add` can be checked against them without impor
 from typing import Any, Literal, NotRequired, TypedDict
 
 from tsq.core.gpu.cards import CardState
-from tsq.core.job.record import Snapshot
+from tsq.core.job.record import Forms, Snapshot
+from tsq.core.job.searches import Search
 from tsq.core.job.states import State
 
 Spans = list[list[int]]  # Ids, as `core.text.to_spans` gives them.
@@ -68,6 +69,7 @@ class FrontEnd(TypedDict, total=False):
     env: dict[str, str | None]
     split_stderr: bool
     tags: dict[str, Any]
+    search: Search
 
 
 class FileLines(TypedDict):
@@ -80,13 +82,14 @@ class FileLines(TypedDict):
 
 class Add(TypedDict):
     # A default of the settings counts only if its option applies to this.
-    use: Literal["add", "run", "edit", "clone", "call", "lease"]
+    use: Literal["add", "run", "edit", "clone", "sweep", "call", "lease"]
     commands: list[list[str]]
     options: dict[str, Any]
     submitter: Submitter
     settings: NotRequired[SettingsFile]  # Without it, no defaults apply.
     lines: NotRequired[FileLines]
     members: NotRequired[list[Member]]
+    forms: NotRequired[Forms]  # Of the members' parameters.
     as_sweep: NotRequired[bool]  # The members are a sweep, even if there is only one.
     like: NotRequired[int]  # It is a clone of this job, with its options and parameters.
     kin: NotRequired[int]  # Under a name that this job has, the new jobs join it.
@@ -108,20 +111,29 @@ class Added(TypedDict):
 # Changing jobs
 
 
+class Change(TypedDict):
+    selection: Selection
+    dry_run: NotRequired[bool]  # The change is made, answered, and then undone.
+
+
+class Changed(TypedDict):
+    ids: Spans
+
+
 class Edit(TypedDict):
+    dry_run: NotRequired[bool]
     ids: list[int]
     options: dict[str, Any]
     argv: list[str]  # Empty to keep the command.
     snapshot: Snapshot | None
 
 
-class Edited(TypedDict):
+class Edited(Changed):
     snapshot: str | None  # The one that the jobs were given.
     unused_snapshots: list[str]
 
 
-class Kill(TypedDict):
-    selection: Selection
+class Kill(Change):
     grace: float | None
 
 
@@ -129,18 +141,12 @@ class Requeue(Kill):
     hold: bool
 
 
-class Retry(TypedDict):
-    selection: Selection
+class Retry(Change):
     force: bool
     with_dependents: bool
 
 
-class Retried(TypedDict):
-    ids: Spans
-
-
-class Remove(TypedDict):
-    selection: Selection
+class Remove(Change):
     after_hooks: bool  # Wait until the jobs' hooks have run, since they may need the logs.
 
 
@@ -153,6 +159,25 @@ class Leftovers(TypedDict):
 
 class Removed(Leftovers):
     ids: Spans
+
+
+# Searches
+
+
+class Chosen(TypedDict):
+    job: int
+    params: dict[str, str]
+
+
+class EarlyStop(TypedDict):
+    job: int
+    attempt: int  # The one that was judged, or 0 for a job that has yet to run.
+    reason: str
+
+
+class Steer(TypedDict):
+    choices: list[Chosen]
+    stops: list[EarlyStop]
 
 
 # The queue

@@ -15,7 +15,7 @@ from tsq.core.job.record import Context, Task
 from tsq.core.shell.commands import place_of_line
 from tsq.core.shell.python_path import USERS_OWN
 from tsq.core.slurm import translation
-from tsq.core.sweep.placeholders import AT_START, CHECKPOINT, fill
+from tsq.core.sweep.placeholders import fill
 from tsq.core.sweep.shell_filling import fill_shell
 from tsq.home.paths import Home
 from tsq.home.programs import MARK, TOKEN, python_path
@@ -62,21 +62,24 @@ def wants_port(task: Task) -> bool:
 
 
 def with_placeholders_filled(
-    spec: Spec, env: Mapping[str, str], port: int | None, checkpoint: str = ""
+    spec: Spec, env: Mapping[str, str], port: int | None, paths: Mapping[str, str]
 ) -> tuple[Spec, dict[str, str]]:
-    """Fill in `{tsq.id}` and the like, in the command and in the variables that `-e` set."""
+    """Fill in `{tsq.id}` and the like, in the command and in the variables that `-e` set.
+
+    `paths` has the values of those that name a file.
+    """
     values = {
         "tsq.id": spec.job,
         "tsq.attempt": spec.attempt,
         "tsq.port": port,
         "tsq.gpus": env.get("CUDA_VISIBLE_DEVICES", ""),
         "tsq.server_port": spec.launch.server_port,
-        CHECKPOINT: checkpoint,
+        **paths,
     }
-    known = {key: str(values[key]) for key in AT_START}
+    known = {key: str(value) for key, value in values.items()}
     argv = [fill(word, known) for word in spec.task.argv]
-    if checkpoint and (line_at := place_of_line(spec.task.argv)):  # A path is no plain word.
-        argv[line_at] = fill(fill_shell(spec.task.argv[line_at], {CHECKPOINT: checkpoint}), known)
+    if paths and (line_at := place_of_line(spec.task.argv)):  # A path is no plain word.
+        argv[line_at] = fill(fill_shell(spec.task.argv[line_at], paths), known)
     task = spec.task._replace(argv=argv)
     own = {name: fill(env[name], known) for name in task.env.keys() & env.keys()}
     return spec._replace(task=task), {**env, **own}

@@ -11,14 +11,14 @@ from tsq.attempt.written import checkpoint_of
 from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Context, Outcome, Stop
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
-from tsq.core.sweep.placeholders import CHECKPOINT, keys_in
+from tsq.core.sweep.placeholders import CHECKPOINT, WANDB_FILES, keys_in
 from tsq.core.text import inert
 from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import RUNNER, python_path
 from tsq.linux import process
 from tsq.linux.machine import host_name
-from tsq.runner import scripts, spawn
+from tsq.runner import scripts, spawn, wandb_files
 from tsq.runner.beside import end_beside
 from tsq.runner.environment import (
     environment,
@@ -126,7 +126,7 @@ def _read_the_last_figures(supervisor: Supervisor) -> None:
     supervisor.tracker.finish(was_cut_off)
     supervisor.summariser.finish(was_cut_off)
     supervisor.summariser.note(has_resumed=supervisor.tracker.has_resumed())
-    supervisor.summariser.update(supervisor.tracker.complaints, is_over=True)
+    supervisor.summariser.update(supervisor.task, supervisor.tracker.complaints, is_over=True)
 
 
 def _last_output(supervisor: Supervisor) -> bytes:
@@ -173,7 +173,7 @@ def _execute(
         env = environment(spec, context, port, attempt.home)
         filled_argv: Sequence[str] | None = None
         if spec.task.has_placeholders:
-            spec, env = with_placeholders_filled(spec, env, port, _checkpoint(attempt.home, spec))
+            spec, env = with_placeholders_filled(spec, env, port, _paths(attempt.home, spec))
             filled_argv = spec.task.argv
         spec, env = snapshot.begin(spec, env)
         spec = _with_python_path_kept(attempt.home, spec, env)
@@ -201,15 +201,18 @@ def _execute(
         reservation.close()
 
 
-def _checkpoint(home: Home, spec: Spec) -> str:
-    """Return the value of `{tsq.checkpoint}`, if the job has that."""
-    task = spec.task
-    if CHECKPOINT not in keys_in([*task.argv, *task.env.values()]):
-        return ""
+def _paths(home: Home, spec: Spec) -> dict[str, str]:
+    """Return the values of `{tsq.checkpoint}` and the other placeholders for files that it has."""
+    task, attempt = spec.task, Attempt(home, spec.job, spec.attempt)
+    keys, paths = keys_in([*task.argv, *task.env.values()]), {}
     try:
-        return checkpoint_of(home, (task.template or {}).get("parent", 0))
-    except TsqError as error:
+        if CHECKPOINT in keys:
+            paths[CHECKPOINT] = checkpoint_of(attempt.home, (task.template or {}).get("parent", 0))
+        if keys.intersection(WANDB_FILES):
+            paths |= wandb_files.write(attempt, task, keys)
+    except (TsqError, OSError) as error:
         raise spawn.LaunchError(str(error)) from None
+    return paths
 
 
 def _with_python_path_kept(home: Home, spec: Spec, env: dict[str, str]) -> Spec:

@@ -15,6 +15,7 @@ from tsq.core.job.calls import MOST_RESULT_BYTES
 from tsq.core.job.record import Task
 from tsq.core.metrics.reader import MetricReader
 from tsq.core.output import returned
+from tsq.core.search.goal import goal_of
 from tsq.runner.matching import Matcher
 
 _MOST_IGNORED = 10
@@ -56,6 +57,7 @@ class Summariser:
         self._writer = CurveWriter(attempt.curves, self.curves)
         self._has_printed = False
         self._trouble: str | None = None
+        self._lack: str | None = None  # That of its goal's metric.
         self._ready = Matcher("--ready", task.ready) if task.ready else None
         self._before_ready = before_ready
         self.summary = Summary()
@@ -86,7 +88,7 @@ class Summariser:
     def warning(self) -> str | None:
         if complaint := self.summary.complaint or next(iter(self.summary.ignored), None):
             return complaint
-        return self._ready.warning if self._ready else None
+        return self._lack or (self._ready.warning if self._ready else None)
 
     def note(self, **news: Any) -> None:
         """Change these fields of the summary, and write the file if it is now out of date."""
@@ -115,7 +117,7 @@ class Summariser:
         self._read(lambda: self._metrics.finish(is_whole=not was_cut_off))
         self.curves.keep_within_bounds()
 
-    def update(self, ignored: Sequence[str], *, is_over: bool = False) -> None:
+    def update(self, task: Task, ignored: Sequence[str], *, is_over: bool = False) -> None:
         """Bring the files up to date. `ignored` says why some files give no figures."""
         result, complaint = _read_result(self._attempt.result_file)
         if complaint and not is_over:  # It may be half written.
@@ -123,6 +125,9 @@ class Summariser:
         with contextlib.suppress(OSError):  # The disk is full, and the next sample tries again.
             self._writer.save(is_over=is_over)
         metrics, sources = self._last_values(is_over)
+        names = [*metrics, *returned.numbers_in(result or {})]
+        goal = goal_of(task)
+        self._lack = goal.lack_among(names, is_over) if goal else None
         self.note(
             metrics=metrics,
             # A job that gives nothing is spared the file.

@@ -40,6 +40,7 @@ from tsq.sharing import leases
 # All these times are in seconds. The interval between samples doubles, from the first to a longest.
 _FIRST_INTERVAL = 0.25
 _LONGEST_INTERVAL = 2.0
+_LONGEST_INTERVAL_OF_A_SEARCH = 0.25
 _LONGEST_INTERVAL_WITH_RAM = 1.0
 # A job that neither runs nor prints is still sampled, for what the clock alone changes.
 _LONGEST_INTERVAL_ASLEEP = 30.0
@@ -336,7 +337,7 @@ class Supervisor:
         self.limits.note_writes(self.usage.totals.get("write_bytes") or 0, self._silent_since)
         self._snapshot.keep_up()
         self.output.log.mark_gap()
-        self.summariser.update(self.tracker.complaints)
+        self.summariser.update(self.task, self.tracker.complaints)
         self._report()
 
     def _keep_limits(self, seconds: float) -> None:
@@ -355,6 +356,8 @@ class Supervisor:
             if self.console and (warning := self.limits.time_warning(self._attempt.job)):
                 self.console.say(warning)
             longest = _LONGEST_INTERVAL_WITH_RAM if self.memory.limit else _LONGEST_INTERVAL
+            if self.task.stop_early:  # A verdict that comes late saves little.
+                longest = _LONGEST_INTERVAL_OF_A_SEARCH
             self._interval = (
                 _FIRST_INTERVAL if self.tracker.is_behind else min(2 * self._interval, longest)
             )

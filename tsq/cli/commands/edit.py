@@ -3,8 +3,11 @@
 from typing import Any
 
 from tsq.api.queue import Queue
+from tsq.cli.changes import print_changed
 from tsq.cli.grammar import (
     COMMAND_AFTER_JOBS,
+    JSON,
+    WHAT_IF,
     WHERE,
     jobs_and_command,
     takes,
@@ -17,6 +20,8 @@ def edit(
     job: str = takes("JOB", "Ids, ranges, names or patterns."),
     command: list[str] | None = takes(COMMAND_AFTER_JOBS),
     where: list[str] | None = WHERE,
+    dry_run: bool = WHAT_IF,
+    as_json: bool = JSON,
     **given: Any,
 ) -> None:
     """Change jobs, or the limits of running ones.
@@ -35,6 +40,7 @@ def edit(
             queue.select(jobs[1:])
         except TsqError as error:
             raise TsqError(f"{error}, or put -- before a new command") from None
-    queue.edit((where and narrowed(jobs, where)) or jobs, words, **given)
+    ids = queue.edit((where and narrowed(jobs, where)) or jobs, words, dry_run=dry_run, **given)
+    print_changed("edit", ids, dry_run, as_json)
     parents = [*given.get("after", ()), *given.get("after_any", ())]
     mention_left_out([parent for parent in parents if parent])

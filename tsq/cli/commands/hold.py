@@ -1,10 +1,17 @@
 """`tsq hold`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import JOBS, WHERE
+from tsq.cli.changes import print_changed
+from tsq.cli.grammar import JOBS, JSON, WHAT_IF, WHERE
 from tsq.cli.notes import narrowed
 
 
-def hold(jobs: list[str] = JOBS, where: list[str] | None = WHERE) -> None:
+def hold(
+    jobs: list[str] = JOBS,
+    where: list[str] | None = WHERE,
+    dry_run: bool = WHAT_IF,
+    as_json: bool = JSON,
+) -> None:
     """Keep waiting jobs from starting."""
-    Queue().hold(narrowed(jobs, where) or jobs)
+    ids = Queue().hold(narrowed(jobs, where) or jobs, dry_run=dry_run)
+    print_changed("hold", ids, dry_run, as_json)

@@ -1,7 +1,8 @@
 """`tsq kill`."""
 
 from tsq.api.queue import Queue
-from tsq.cli.grammar import GRACE, SOME_JOBS, WHERE, switch
+from tsq.cli.changes import print_changed
+from tsq.cli.grammar import GRACE, JSON, SOME_JOBS, WHAT_IF, WHERE, switch
 from tsq.cli.notes import narrowed
 
 
@@ -10,6 +11,8 @@ def kill(
     where: list[str] | None = WHERE,
     everything: bool = switch("--all", "Every unfinished job."),
     grace: str | None = GRACE,
+    dry_run: bool = WHAT_IF,
+    as_json: bool = JSON,
 ) -> None:
     """Cancel waiting or running jobs.
 
@@ -18,4 +21,5 @@ def kill(
       tsq kill --grace 0 3-9
     """
     is_all = everything and not (where and not jobs)
-    Queue().kill(narrowed(jobs, where), grace=grace, all=is_all)
+    ids = Queue().kill(narrowed(jobs, where), grace=grace, all=is_all, dry_run=dry_run)
+    print_changed("cancel", ids, dry_run, as_json)

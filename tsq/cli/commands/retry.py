@@ -2,7 +2,8 @@
 
 from tsq import console
 from tsq.api.queue import Queue
-from tsq.cli.grammar import SOME_JOBS, WHERE, switch
+from tsq.cli.changes import print_changed
+from tsq.cli.grammar import JSON, SOME_JOBS, WHAT_IF, WHERE, switch
 from tsq.cli.notes import narrowed, say_each
 from tsq.client.read import advice
 
@@ -13,6 +14,8 @@ def retry(
     failed: bool = switch("--failed", "Only the failed and lost ones."),
     force: bool = switch("--force", "Even if it succeeded, or its parent failed."),
     with_dependents: bool = switch("--with-dependents", "And the jobs after them."),
+    dry_run: bool = WHAT_IF,
+    as_json: bool = JSON,
 ) -> None:
     """Queue finished jobs again, and print their ids.
 
@@ -22,8 +25,13 @@ def retry(
     """
     queue = Queue()
     jobs = narrowed(jobs, where) if where else jobs
-    ids = queue.retry(jobs, failed=failed, force=force, with_dependents=with_dependents)
-    say_each(advice.after_a_retry(queue.home, ids))
-    console.print_lines(ids)
+    how = {"failed": failed, "force": force, "with_dependents": with_dependents}
+    ids = queue.retry(jobs, dry_run=dry_run, **how)
+    if not dry_run:
+        say_each(advice.after_a_retry(queue.home, ids))
+    if dry_run or as_json:
+        print_changed("retry", ids, dry_run, as_json)
+    else:
+        console.print_lines(ids)
     if not ids:
         console.say("no job has failed, so none was retried")

@@ -14,7 +14,7 @@ from tsq.client import connection
 from tsq.client.read import waits
 from tsq.client.read.rows import Row
 from tsq.core import values
-from tsq.core.errors import UsageError
+from tsq.core.errors import TsqError, UsageError, WaitTimeout
 from tsq.core.job.states import UNFINISHED, exit_status
 from tsq.core.text import json_safe
 from tsq.core.units import format_duration, parse_duration
@@ -32,6 +32,7 @@ def wait(
     jobs: list[str] | None = SOME_JOBS,
     where: list[str] | None = WHERE,
     everything: bool = switch("--all", "Every job that is unfinished now."),
+    first: bool = switch("--any", "Return when the first has ended, and print it."),
     timeout: str | None = takes("--timeout D", "Give up with status 124."),
     as_json: bool = JSON,
 ) -> int:
@@ -47,11 +48,21 @@ def wait(
     queue = Queue()
     jobs = narrowed(jobs, where)
     chosen = None  # Until the queue is empty.
-    if everything:
+    if everything or (first and not jobs):
         chosen = queue.ids(jobs, state=UNFINISHED)
     elif jobs:
         chosen = queue.select(jobs)
-    ids = _wait_with_display(queue.home, chosen, seconds)
+    if first and not chosen:
+        raise TsqError("there is no job to wait for")
+    try:
+        ids = _wait_with_display(queue.home, chosen, seconds, first)
+    except _TimedOut as timed_out:
+        if as_json:  # So that a script sees how far they have got.
+            console.print_json_list(map(json_safe, queue.fields(timed_out.ids)))
+        raise timed_out.error from None
+    if first:
+        ids = [waits.first_to_end(queue.home, ids)]
+        console.print_lines([] if as_json else ids)
 
     unsuccessful = waits.unsuccessful(queue.home, ids)
     if as_json:
@@ -63,13 +74,24 @@ def wait(
     return status
 
 
-def _wait_with_display(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
-    """Wait for these jobs, or until the queue is empty. Return the ids waited for."""
-    display = _Display(home)
+class _TimedOut(Exception):
+    def __init__(self, error: WaitTimeout, ids: Sequence[int]) -> None:
+        self.error, self.ids = error, ids
+
+
+def _wait_with_display(
+    home: Home, ids: Sequence[int] | None, timeout: float | None, is_any_enough: bool
+) -> list[int]:
+    """Wait for these jobs, or until the queue is empty. Return those that have ended."""
+    display, waited_for = _Display(home), list[int]()
     try:
         for waited_for, left, _ in waiting.looks(home, ids, timeout):
+            if is_any_enough and len(left) < len(waited_for):
+                return sorted(set(waited_for).difference(left))
             if left:
                 display.update(waited_for, left)
+    except WaitTimeout as error:
+        raise _TimedOut(error, waited_for) from None
     finally:
         live_line.clear()
     return waited_for

@@ -11,19 +11,22 @@ from textual.widgets import Footer, Input
 
 from tsq.api.queue import Queue
 from tsq.api.records import GpuReport, Job
+from tsq.attempt.curves import curves_of
 from tsq.cli.listing import tally_text
 from tsq.cli.top.panels import Chart, Entry, GpuPanel, JobTable, LogPanel, selector
 from tsq.cli.top.screens import Confirm, FullLog, Help
 from tsq.cli.top.threads import REFRESH, Failed, in_thread
-from tsq.client.read.curves import of_one_job
 from tsq.client.read.forecast import ending
 from tsq.client.read.overview import Sweep, overview, search
+from tsq.client.read.runs import best_of, records_of
 from tsq.core.curves.curve import Curve
 from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
 from tsq.core.output.lines import lines_of
 from tsq.core.results.table import by_interest
+from tsq.core.search.goal import goal_of
 from tsq.core.text import assignments, inert
+from tsq.core.units import format_figure
 from tsq.home import presence
 
 _MOST_WAITING = 100
@@ -90,6 +93,7 @@ class Top(App[None]):
         self._changed = asyncio.Event()  # Setting it refreshes the jobs at once.
         self._metric: str | None = None  # As the user chose it. It holds from job to job.
         self._selected: _Selected | None = None
+        self._leaders: dict[object, str] = {}
         self.gpu_panel = GpuPanel()
         self.job_table = JobTable()
         self.log_panel = LogPanel()
@@ -114,7 +118,21 @@ class Top(App[None]):
         opened = set(self._opened)  # A copy, since keys change it while this thread reads.
         view = overview(self._queue.home, _MOST_WAITING, _MOST_FINISHED, opened, finished_last=True)
         end = ending(view.end, "held" in view.tally) if view.end else None
-        return "; ".join(filter(None, (tally_text(view.tally), view.standstill, end))), view.rows
+        title = "; ".join(filter(None, (tally_text(view.tally), view.standstill, end)))
+        return title, [
+            self._with_leader(row) if isinstance(row, Sweep) else row for row in view.rows
+        ]
+
+    def _with_leader(self, sweep: Sweep) -> Sweep:
+        """Name its best job, if it has a goal. That changes only when another job succeeds."""
+        goal = goal_of(sweep.example.job.task)
+        key = sweep.batch, sweep.tally.get("succeeded"), goal
+        if goal and key not in self._leaders:
+            jobs = records_of(self._queue.home, f"{sweep.ids[0]}-{sweep.ids[-1]}")
+            goal, best = best_of(self._queue.home, jobs) or (goal, None)
+            figure = best and format_figure(best.metrics[goal.name])
+            self._leaders[key] = f"best {goal.name} {figure}: job {best.id}" if best else ""
+        return sweep._replace(leader=self._leaders.get(key, ""))
 
     async def _watch_jobs(self) -> None:
         while True:
@@ -149,8 +167,10 @@ class Top(App[None]):
         job = self._queue.job(selector(row))
         tail = b"".join(self._queue.tail(job, lines=_LOG_LINES))
         lines = lines_of(tail[-_LOG_BYTES:])
-        curves = of_one_job(self._queue.home, job.id)
-        metrics = by_interest(curves)
+        (record,) = records_of(self._queue.home, job.id)
+        curves, goal = curves_of(self._queue.home, record), goal_of(record.task)
+        its_goal = goal and goal.name_among(curves)
+        metrics = sorted(by_interest(curves), key=lambda name: name != its_goal)
         # A metric that was given once has no curve.
         name = next((each for each in metrics if len(curves[each]) > 1), None)
         name = self._metric if self._metric in curves else name

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from tsq.client.add import changed_code
 from tsq.client.add.command import check_sweep, find_missing, prepare
 from tsq.client.add.send import send
+from tsq.client.add.sources import read_sources
 from tsq.client.index import read_index
 from tsq.client.status import current, pick_one
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Record, is_shell_line
-from tsq.core.sweep.placeholders import PARENT_ID, fill, keys_in
+from tsq.core.job.searches import UNDECIDED
+from tsq.core.sweep.placeholders import PARENT_ID, fill, keys_used
 from tsq.core.task.building import as_typed, base_of
 from tsq.core.text import assignments
 from tsq.home import contexts
@@ -38,6 +40,10 @@ def clone(
         kept = _kept_options(index, original, changes)
         inherited = _inherited_keys(index, original)
     task = original.shown_task
+    if UNDECIDED in task.params.values():
+        raise TsqError(f"the search has yet to choose the parameters of job {original.id}")
+    if "param" in changes:
+        changes["param"] = read_sources(options, changes.get("cwd", kept["cwd"])).lists
     is_new_command = bool(argv)
     if not is_new_command:
         argv, kept["shell"] = _command_as_typed(original)
@@ -80,13 +86,13 @@ def _kept_options(index: Reader, original: Record, changes: Mapping[str, Any]) -
     if name := typed.get("name", original.name):
         kept["name"] = name
     # The clone waits for whatever the original still waits for.
-    kinds: list[Kind] = ["after", "after_any"]
-    for kind in kinds:
+    kinds: dict[Kind, str] = {"after": "after", "after_each": "after", "after_any": "after_any"}
+    for kind, option in kinds.items():
         if parents := index.graph.parents(original.id, only_open=True, kind=kind):
-            kept[kind] = [str(parent) for parent in parents]
+            kept.setdefault(option, []).extend(map(str, parents))
     # Nor does it run past a parent that has failed: it is skipped, as the original was.
     for failed in index.graph.failed_parents([original.id], with_succeeded=False):
-        if failed.kind != "after" or "after" in changes:
+        if kinds.get(failed.kind) != "after" or "after" in changes:
             continue
         if not index.find(failed.parent):
             raise TsqError(f"job {original.id} could not run, as {failed.reason}; give --after")
@@ -124,7 +130,8 @@ def _check_keys(
 ) -> None:
     """Refuse a `--param` that would change a label, and not what the job does."""
     task = original.shown_task
-    used = keys_in([*argv, *options["env"].values(), options["cwd"]])
+    texts = [*argv, *options["env"].values(), options["cwd"]]
+    used = keys_used(texts, options.get("param", ()))
     if PARENT_ID in used and (keys := inherited.intersection(options.get("param", ()))):
         raise UsageError(
             f"--param {min(keys)}: job {original.id} has that from job {base_of(task).parent}, "

@@ -62,11 +62,12 @@ def check_sweep(
     """Refuse a sweep that is too big to send, and warn of values that only look like ranges."""
     if not options.keys() & {"param", "from_file"}:
         return []
-    from tsq.core.sweep.members import count_jobs, false_ranges
+    from tsq.core.sweep.members import count_jobs
+    from tsq.core.sweep.parameters import likely_slips
 
     count_jobs(commands, options)
     was_typed = bool(given.get("param")) and not isinstance(given["param"], dict)
-    return false_ranges(options["param"]) if was_typed else []
+    return likely_slips(options["param"]) if was_typed and "param" in options else []
 
 
 def find_missing(

@@ -13,7 +13,7 @@ from tsq.home import settings
 from tsq.protocol.messages import Added
 
 # Each job's own command, directory, variables and name show what these have done.
-_SHOWN_BY_JOB = {"cwd", "env", "name", "param", "from_file", "after_each", "shell"}
+_SHOWN_BY_JOB = {"cwd", "env", "name", "param", "from_file", "params_file", "after_each", "shell"}
 
 
 def only_new(variants: Iterator[Variant], added: Added) -> Iterator[Variant]:

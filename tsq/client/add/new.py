@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from tsq.client.add.command import check_sweep, find_missing, prepare
-from tsq.client.add.send import send
+from tsq.client.add.send import as_bases, send
 from tsq.core.errors import UsageError
 from tsq.core.options import makes_a_sweep
 from tsq.home import paths
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from tsq.client.add.members import Listed
     from tsq.client.add.send import Sent
+    from tsq.core.job.record import Forms
     from tsq.core.options import Use
-    from tsq.core.sweep.members import Base
     from tsq.protocol.messages import Add, FileLines, FrontEnd, Member, Submitter
 
 _START_OF_A_SCRIPT = 1 << 16
+_OPTIONS_THAT_LIST_JOBS = {"params_file", "chunk", "samples", "search", "search_seed"}
 
 
 def add(
@@ -32,7 +34,9 @@ def add(
     use: Use = "add",
     from_text: str | None = None,  # What the file of `--from` holds.
     from_path: str | None = None,  # Its absolute path.
+    params_text: str | None = None,  # What the file of `--params` holds.
     members: list[Member] | None = None,
+    forms: Forms | None = None,
     as_sweep: bool = False,
     front_end: FrontEnd | None = None,
     is_single: bool = False,  # The caller takes just one job for an answer.
@@ -71,16 +75,20 @@ def add(
         }
     elif not verbatim and _may_pin_cards(argv, parsed):
         notes = _take_pins_of_script(argv, parsed, submitter["env"])
+    listed = _listed(points, params_text, given, parsed)
+    if listed:
+        from tsq.client.add.members import check_keys
+
+        check_keys(listed.rows, commands, parsed)
+        members, forms, as_sweep = [{"params": row} for row in listed.rows], listed.forms, True
+        front_end = {"search": listed.search} if listed.search else front_end
+        notes += listed.notes
     notes += check_sweep(commands, parsed, given)
 
     asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
-    if points:
-        members, as_sweep = [{"params": point} for point in points], True
-    bases = _as_bases(members)
-    if points:
-        _check_points(points, argv, parsed)
+    bases = as_bases(members, forms)
     if members:
-        asked |= {"members": members, "as_sweep": as_sweep}
+        asked |= {"members": members, "as_sweep": as_sweep, "forms": forms or {}}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
     if lines:
         asked["lines"] = lines
@@ -124,13 +132,29 @@ def _take_pins_of_script(
     return [pins.note_on_a_pin(**cards)] if cards else []
 
 
-def _as_bases(members: Sequence[Member] | None) -> Sequence[Base]:
-    """Check the members, and return them as the daemon will start from them."""
-    if not members:
-        return ()
-    from tsq.core.sweep.members import ALONE, check_member, combined
+def _listed(
+    points: list[dict[str, str]],
+    params_text: str | None,
+    given: Mapping[str, Any],
+    options: dict[str, Any],
+) -> Listed | None:
+    """Put what `files()` and its like stand for into `options`. List the jobs, unless of a grid."""
+    is_a_grid = not (points or options.keys() & _OPTIONS_THAT_LIST_JOBS)
+    if is_a_grid and "(" not in str(given.get("param")):
+        return None  # Without the slow imports below.
+    from tsq.client.add.sources import read_sources
 
-    return combined(ALONE, [check_member(member) for member in members])
+    sources = read_sources(given, options["cwd"])
+    if sources.lists:
+        options["param"] = sources.lists
+    if is_a_grid:
+        return None
+    from tsq.client.add.members import members_of, rows_in_file
+
+    if params_text is not None and points:
+        raise UsageError("give params_file or a list of dicts, not both")
+    rows = points if params_text is None else rows_in_file(params_text, options["params_file"])
+    return members_of(rows, sources, options)
 
 
 def _take_points(given: dict[str, Any]) -> list[dict[str, str]]:
@@ -143,18 +167,3 @@ def _take_points(given: dict[str, Any]) -> list[dict[str, str]]:
             raise UsageError(f"param: {point!r:.60} is not a dict, such as {{'lr': 0.1}}")
     del given["param"]
     return param
-
-
-def _check_points(
-    points: Sequence[Mapping[str, str]], argv: Sequence[str], options: Mapping[str, Any]
-) -> None:
-    """As with `--param`, a key that fills nothing is a slip. So is one that some jobs lack."""
-    from tsq.core.sweep.placeholders import keys_in
-
-    used = keys_in([*argv, options["cwd"], options.get("name"), *options.get("env", {}).values()])
-    for key in dict.fromkeys(key for point in points for key in point):
-        if key not in used:
-            raise UsageError(f"param: {key} is never used; put {{{key}}} in the command")
-        for point in points:
-            if key not in point:
-                raise UsageError(f"param: {point} has no {key}")

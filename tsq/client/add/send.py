@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any, NotRequired, TypedDict
 
-    from tsq.core.job.record import Task
-    from tsq.core.sweep.members import Variant
+    from tsq.core.job.record import Forms, Task
+    from tsq.core.sweep.members import Base, Variant
     from tsq.home.paths import Home
-    from tsq.protocol.messages import Add, Added
+    from tsq.protocol.messages import Add, Added, Member
 
     class Sent(TypedDict):
         ids: list[int]  # One for each job that was asked for. `--once` may have reused some.
@@ -67,15 +67,26 @@ def _ask_with_snapshot(home: Home, asked: Add) -> Added:
     return added
 
 
+def as_bases(members: Sequence[Member] | None, forms: Forms | None) -> Sequence[Base]:
+    """Check the members, and return them as the daemon will start from them."""
+    if not members:
+        return ()
+    from tsq.core.sweep.members import check_member
+
+    return [check_member(member, forms or {}) for member in members]
+
+
 def _variants(home: Home, asked: Add, like: Task | None) -> Iterator[Variant]:
     """Return the jobs as the daemon will make them."""
-    from tsq.core.sweep.members import expand
+    from tsq.core.sweep.members import ALONE, combined, expand
 
-    if not (like or "after_each" in asked["options"]):
-        return expand(asked["commands"], asked["options"])
-    from tsq.client.index import read_index
-    from tsq.index.bases import bases_for
+    bases: Sequence[Base] = ALONE
+    if like or "after_each" in asked["options"]:
+        from tsq.client.index import read_index
+        from tsq.index.bases import bases_for
 
-    with read_index(home) as index:
-        bases = bases_for(index, asked["options"], like)
+        with read_index(home) as index:
+            bases = bases_for(index, asked["options"], like)
+    if members := as_bases(asked.get("members"), asked.get("forms")):
+        bases = combined(bases, members)
     return expand(asked["commands"], asked["options"], bases)

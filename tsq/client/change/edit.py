@@ -14,6 +14,7 @@ from tsq.client.selection import Jobs, selectors
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Task
 from tsq.core.task.given import original_cwd
+from tsq.core.text import from_spans
 from tsq.home.paths import Home
 from tsq.protocol import verbs
 
@@ -28,21 +29,25 @@ def edit(
     command: Sequence[str],
     options: Mapping[str, Any],
     search_path: str = os.defpath,  # The caller's PATH.
-) -> None:
+    dry_run: bool = False,
+) -> list[int]:
     argv, parsed = prepare(command, options, "edit")
     if not (argv or parsed):
         raise UsageError("there is nothing to change; give an option or a new command")
     with read_index(home) as index:
         if not (ids := index.select(selectors(jobs))):
-            return
+            return []
         first = index.job(ids[0]).task
     cwd = parsed.get("cwd") or original_cwd(first)
     _check_can_start(first, argv, parsed, cwd, search_path)
 
     asked: Edit = {"ids": ids, "options": parsed, "argv": argv, "snapshot": None}
+    if dry_run:
+        return from_spans(ask(home, verbs.EDIT({**asked, "dry_run": True}))["ids"])
     if not parsed.get("snapshot"):
-        discard_snapshots(home, ask(home, verbs.EDIT(asked))["unused_snapshots"])
-        return
+        edited = ask(home, verbs.EDIT(asked))
+        discard_snapshots(home, edited["unused_snapshots"])
+        return from_spans(edited["ids"])
     from tsq.client.add.snapshot import snapshot_for
 
     with snapshot_for(home, cwd) as copy:
@@ -50,6 +55,7 @@ def edit(
     if edited["snapshot"] != copy["name"]:  # An earlier try of this call has made the change.
         edited["unused_snapshots"].append(copy["name"])
     discard_snapshots(home, edited["unused_snapshots"])
+    return from_spans(edited["ids"])
 
 
 def _check_can_start(

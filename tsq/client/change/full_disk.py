@@ -12,7 +12,7 @@ from tsq.client.connection import NewerDaemon, NoDaemon, OlderDaemon
 from tsq.client.preview import chosen, preview
 from tsq.client.requests import ask
 from tsq.core.errors import OutcomeUnknown, TsqError
-from tsq.core.text import name_jobs
+from tsq.core.text import from_spans, name_jobs
 from tsq.home.paths import Home
 from tsq.linux import files
 from tsq.protocol import verbs
@@ -38,15 +38,17 @@ def portions(home: Home, selection: Selection) -> Iterator[Selection]:
         yield {**conditions, "ids": ids[start : start + _PORTION]}
 
 
-def kill(home: Home, asked: Kill) -> None:
+def kill(home: Home, asked: Kill) -> list[int]:
+    ids = []
     try:
         for portion in portions(home, asked["selection"]):
-            ask(home, verbs.KILL({**asked, "selection": portion}))
+            ids += from_spans(ask(home, verbs.KILL({**asked, "selection": portion}))["ids"])
     except TsqError as error:
-        _kill_without_index(home, asked, error)
+        ids += _kill_without_index(home, asked, error)
+    return sorted(set(ids))
 
 
-def _kill_without_index(home: Home, asked: Kill, error: TsqError) -> None:
+def _kill_without_index(home: Home, asked: Kill, error: TsqError) -> list[int]:
     """Tell the runners to stop their jobs. Nothing can be done about the jobs that wait."""
     with preview(home) as view:
         planned = list(view.plan.kill(view.choose(asked["selection"]), asked["grace"]))
@@ -64,6 +66,7 @@ def _kill_without_index(home: Home, asked: Kill, error: TsqError) -> None:
         raise TsqError(
             f"{name_jobs(left)} cannot be cancelled until there is room; {others}{error}"
         )
+    return [move.before.id for move in planned]
 
 
 def delete_logs(home: Home, selection: Selection) -> None:

@@ -11,37 +11,44 @@ from tsq.client.selection import Duration, Jobs, is_pointless, named, selection_
 from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import UNFINISHED, WAITING
+from tsq.core.text import from_spans
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
 from tsq.index.schema import in_states
 from tsq.protocol import verbs
 
 if TYPE_CHECKING:
-    from tsq.protocol.messages import Kill
+    from tsq.protocol.messages import Kill, Requeue
 
 
 def kill(
-    home: Home, *, jobs: Jobs | None, grace: Duration | None = None, all: bool = False
-) -> None:
+    home: Home,
+    *,
+    jobs: Jobs | None,
+    grace: Duration | None = None,
+    all: bool = False,
+    dry_run: bool = False,
+) -> list[int]:
     if all and jobs is not None:
         raise UsageError("give jobs or --all, not both")
     if not all and jobs is None:
         raise UsageError("say which jobs to kill, or use --all")
     seconds = values.checked("--grace", parse_duration, grace)
-    _send(home, {"selection": selection_of(jobs, UNFINISHED if all else ()), "grace": seconds})
+    selection = selection_of(jobs, UNFINISHED if all else ())
+    return _send(home, {"selection": selection, "grace": seconds, "dry_run": bool(dry_run)})
 
 
-def _send(home: Home, asked: Kill) -> None:
+def _send(home: Home, asked: Kill) -> list[int]:
     if is_pointless(home, asked["selection"]):
-        return
+        return []
     try:
-        ask(home, verbs.KILL(asked))
+        return from_spans(ask(home, verbs.KILL(asked))["ids"])
     except TsqError as error:
         from tsq.client.change import full_disk
 
-        if not full_disk.may_explain(home, error):
+        if asked.get("dry_run") or not full_disk.may_explain(home, error):
             raise
-        full_disk.kill(home, asked)
+        return full_disk.kill(home, asked)
 
 
 def cancel_waiting(home: Home, *, ids: Sequence[int]) -> list[int]:
@@ -59,7 +66,14 @@ def cancel_waiting(home: Home, *, ids: Sequence[int]) -> list[int]:
         return sorted({*waiting_elsewhere, *index.among(ids, in_states(["cancelled"]))})
 
 
-def requeue(home: Home, *, jobs: Jobs, hold: bool = False, grace: Duration | None = None) -> None:
+def requeue(
+    home: Home,
+    *,
+    jobs: Jobs,
+    hold: bool = False,
+    grace: Duration | None = None,
+    dry_run: bool = False,
+) -> list[int]:
     seconds = values.checked("--grace", parse_duration, grace)
-    selection = named(jobs)
-    ask(home, verbs.REQUEUE({"selection": selection, "grace": seconds, "hold": bool(hold)}))
+    asked: Requeue = {"selection": named(jobs), "grace": seconds, "hold": bool(hold)}
+    return from_spans(ask(home, verbs.REQUEUE({**asked, "dry_run": bool(dry_run)}))["ids"])

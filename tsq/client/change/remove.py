@@ -18,7 +18,7 @@ from tsq.home.paths import Home
 from tsq.protocol import verbs
 
 if TYPE_CHECKING:
-    from tsq.protocol.messages import Selection
+    from tsq.protocol.messages import Remove, Selection
 
 
 class Removal(TypedDict):
@@ -38,8 +38,14 @@ def _narrowed(home: Home, selection: Selection, where: str | Sequence[str]) -> S
     return narrow
 
 
-def rm(home: Home, *, jobs: Jobs, where: str | Sequence[str] = ()) -> Removal:
-    return _remove(home, _narrowed(home, {**named(jobs), "own_only": True}, where))
+def rm(
+    home: Home, *, jobs: Jobs, where: str | Sequence[str] = (), dry_run: bool = False
+) -> Removal:
+    selection = _narrowed(home, {**named(jobs), "own_only": True}, where)
+    if not dry_run:
+        return _remove(home, selection)
+    asked: Remove = {"selection": selection, "after_hooks": False, "dry_run": True}
+    return {"ids": from_spans(ask(home, verbs.REMOVE(asked))["ids"]), "kept": []}
 
 
 def clean(

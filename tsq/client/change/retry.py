@@ -20,6 +20,7 @@ def retry(
     failed: bool = False,
     force: bool = False,
     with_dependents: bool = False,
+    dry_run: bool = False,
     lineage: Sequence[str] = (),
 ) -> list[int]:
     """Return the ids of the jobs that were queued again."""
@@ -32,7 +33,9 @@ def retry(
         "selection": selection,
         "force": bool(force),
         "with_dependents": bool(with_dependents),
+        "dry_run": bool(dry_run),
     }
     ids = from_spans(ask(home, verbs.RETRY(asked))["ids"])
-    unanswered.note_added(home, ids, lineage)
+    if not dry_run:
+        unanswered.note_added(home, ids, lineage)
     return ids

@@ -34,7 +34,7 @@ class _Addressees(NamedTuple):
     have_handlers: bool
 
 
-def signal(home: Home, *, signal: int | str, jobs: Jobs) -> list[Signalled]:
+def signal(home: Home, *, signal: int | str, jobs: Jobs, dry_run: bool = False) -> list[Signalled]:
     """Send the signal to those of these jobs that run, or refuse it for all of them."""
     with read_index(home) as index:
         ids = index.select(selectors(jobs))
@@ -52,7 +52,7 @@ def signal(home: Home, *, signal: int | str, jobs: Jobs) -> list[Signalled]:
             f"no process of {name_jobs(unhandled)} handles {signal_name(number)}, "
             "which would end it; nothing was sent"
         )
-    for addressees in found.values():
+    for addressees in () if dry_run else found.values():
         tree.send(addressees.processes, number)
     return [{"id": job, "handled": addressees.have_handlers} for job, addressees in found.items()]
 

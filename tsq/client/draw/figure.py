@@ -39,7 +39,7 @@ def _draw(axes: Any, panel: Panel, log: bool) -> None:
         if series.spread is not None:
             low, high = series.values - series.spread, series.values + series.spread
             axes.fill_between(series.steps, low, high, color=colour, alpha=0.18, lw=0)
-    axes.set(xlabel=panel.unit, ylabel=inert(panel.name))
+    axes.set(xlabel=panel.unit, ylabel=inert(panel.name), title=panel.remark.lstrip(", "))
     axes.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if log:
         axes.set_yscale("log", nonpositive="mask")

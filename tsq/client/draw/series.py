@@ -26,6 +26,7 @@ class Panel(NamedTuple):
     name: str
     unit: str  # What its steps count.
     series: list[Series]
+    remark: str = ""  # It follows the title.
 
 
 def common_unit(curves: Sequence[Curve]) -> str:

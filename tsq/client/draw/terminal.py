@@ -86,7 +86,7 @@ def _drawing(panel: Panel, width: int, rows: int, log: bool, colour: bool) -> st
     missing = [
         f"{each.label} has no value {what}" for each in every if not np.isfinite(each.values).any()
     ]
-    title = f"{inert(panel.name)} by {panel.unit}"
+    title = f"{inert(panel.name)} by {panel.unit}{panel.remark}"
     lines = _canvas(drawn, title, width, rows, log, colour) if drawn else [title]
     return "\n".join([*lines, *missing])
 

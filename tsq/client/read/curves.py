@@ -101,11 +101,6 @@ def _with_its_result(home: Home, job: Record, curves: dict[str, Curve]) -> dict[
     return curves
 
 
-def of_one_job(home: Home, job: int) -> dict[str, Curve]:
-    (record,) = records_of(home, job)
-    return curves_of(home, record)
-
-
 def _rows(job: int, name: str, curve: Curve) -> Iterator[dict[str, Any]]:
     source = str(curve.source)
     for step, time, value in zip(curve.shown_steps(), curve.times, curve.values, strict=True):

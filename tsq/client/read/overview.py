@@ -41,6 +41,7 @@ class Sweep(NamedTuple):
     tally: dict[str, int]
     example: Row  # Its next job, or else the last to end.
     command: str  # With its `{K}`, where the template was kept.
+    leader: str = ""  # Its best job so far, in words. Only `top` looks for that.
 
     @property
     def state(self) -> State:

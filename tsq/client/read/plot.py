@@ -7,17 +7,18 @@ from tsq.client.draw import series
 from tsq.client.draw.series import Panel, Series
 from tsq.client.read.curves import Wanted, with_patterns
 from tsq.client.read.results import keys_to_fold, with_labels
-from tsq.client.read.runs import records_of, runs_of
+from tsq.client.read.runs import goal_among, records_of, runs_of
 from tsq.client.selection import Jobs
 from tsq.core.curves.curve import Curve
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.results import traits
 from tsq.core.results.means import groups_of
-from tsq.core.results.table import Run, by_interest, names_in, resolve
+from tsq.core.results.table import Run, best_first, by_interest, names_in, resolve
 from tsq.core.text import assignments, count, cut_to, inert
 from tsq.home.paths import Home
 
 MOST_SERIES = 100
+_BEST_IN_A_TERMINAL = 6
 _KINDS_OF_FILE = ("png", "svg", "pdf")
 _LONGEST_LABEL = 70
 
@@ -77,6 +78,7 @@ def _panels(
     metric: str | Sequence[str],
     mean_over: str | Sequence[str],
     where: str | Sequence[str],
+    best_only: int | None = None,  # So many, if the jobs have a goal.
 ) -> list[Panel]:
     wanted, records = Wanted.parse(metric), records_of(home, jobs, where)
     runs = runs_of(home, records)
@@ -87,7 +89,14 @@ def _panels(
         for run in runs
         if run.result.metrics or run.result.state == "running" or wanted.patterns
     ]
+    if goal := goal_among(records, runs):
+        ranked = best_first([run.result for run in runs], *goal)
+        by_id = {run.result.id: run for run in runs}
+        runs = [by_id[row.id] for row in ranked]
     lines = list(_of_each_mean(runs, over) if over else _of_each_job(runs))
+    remark = ""
+    if goal and best_only and len(lines) > best_only:
+        lines, remark = lines[:best_only], f", the best {best_only} of {len(lines):,}"
     if len(lines) > MOST_SERIES:
         raise TsqError(
             f"that is {len(lines):,} curves, over the limit of {MOST_SERIES}; "
@@ -100,11 +109,13 @@ def _panels(
         names = [resolve(name, known, "metric") for name in wanted.names]
     else:
         has_a_curve = {name for each in curves.values() for name in each if len(each[name]) > 1}
-        names = by_interest(has_a_curve or known)[:1]
+        names = (
+            [goal.name] if goal and goal.name in known else by_interest(has_a_curve or known)[:1]
+        )
     panels = [_panel(name, lines, curves, bool(over)) for name in dict.fromkeys(names)]
     if not (panels and all(panel.series for panel in panels)):
         raise NothingToDraw("these jobs have no such curve yet; print figures as loss=0.25")
-    return panels
+    return [panel._replace(remark=remark) for panel in panels]
 
 
 def as_data(home: Home, jobs: Jobs | None, *, log: bool, **which: Any) -> list[dict[str, Any]]:
@@ -139,7 +150,9 @@ def plot(
     """Return a drawing for a terminal of this size, or the content of a file of this `kind`."""
     if kind is not None and kind.lower() not in _KINDS_OF_FILE:
         raise UsageError("-o: the file's name must end in .png, .svg or .pdf")
-    panels = _panels(home, jobs, metric, mean_over, where)
+    panels = _panels(
+        home, jobs, metric, mean_over, where, MOST_SERIES if kind else _BEST_IN_A_TERMINAL
+    )
     if kind is not None:
         from tsq.client.draw.figure import as_file
 

@@ -13,6 +13,7 @@ from tsq.client.read.jobs import moment_or_none
 from tsq.client.read.rows import Viewer
 from tsq.client.selection import Duration, Jobs
 from tsq.client.status import current, shown_state
+from tsq.core.job.record import Record
 from tsq.core.results import report as summing
 from tsq.core.schedule.estimates import Span
 from tsq.core.text import json_safe
@@ -49,6 +50,8 @@ class Report(NamedTuple):
             fields["failures"] = [
                 {"reason": each.reason, "ids": each.ids} for each in group.failures
             ]
+            fields["best"] = group.best and group.best._asdict()
+            fields["saved"] = group.saved and group.saved._asdict()
             fields["expected_end"] = when(self.ends.get(group.name))
             groups.append(fields)
         hours = sum(group.gpu_hours for group in self.groups)
@@ -70,6 +73,22 @@ def _last(spans: Iterable[Span | None]) -> Span | None:
     return max(known, key=lambda span: span.end, default=None)
 
 
+def _with_its_best(home: Home, group: summing.Group, jobs: Mapping[int, Record]) -> summing.Group:
+    from tsq.client.read.runs import best_of  # Slow to import.
+
+    members = [jobs[job] for job in group.ids if job in jobs]
+    goal, best = best_of(home, members) or (None, None)
+    if goal and best:
+        figure = best.metrics[goal.name]
+        return group._replace(best=summing.Best(best.id, best.params, goal.name, figure))
+    # The runner has put what it has in place of the goal into the reason.
+    ended = (job for job in members if job.state == "succeeded" and job.outcome)
+    reasons = (
+        f"job {job.id}: {job.outcome.reason}" for job in ended if job.outcome and job.outcome.reason
+    )
+    return group._replace(goal_not_seen=next(reasons, None))
+
+
 def _report_on(home: Home, ids: Sequence[int]) -> Report:
     with read_index(home) as index:
         viewer = Viewer(home, index)
@@ -79,6 +98,9 @@ def _report_on(home: Home, ids: Sequence[int]) -> Report:
             if job.state in ("queued", "running"):
                 spans[job.sweep or job.name].append(viewer.forecast.of(job))
         groups = groups_of(index, jobs, partial(shown_state, home))
+    with_goals = {job.id: job for job in jobs if job.task.maximize or job.task.minimize}
+    if with_goals:
+        groups = [_with_its_best(home, group, with_goals) for group in groups]
     return Report(groups, {name: _last(each) for name, each in spans.items()}, viewer.standstill)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tsq.client.read.runs import records_of, runs_meeting, runs_of
+from tsq.client.read.runs import goal_among, records_of, runs_meeting, runs_of
 from tsq.client.selection import Jobs
 from tsq.core import values
 from tsq.core.errors import TsqError, UsageError
@@ -120,8 +120,6 @@ def with_labels(runs: Sequence[Run]) -> list[Result]:
 def _check(asked: Question) -> None:
     if asked.max and asked.min:
         raise UsageError("give --max or --min, not both")
-    if asked.at_best and not (asked.max or asked.min):
-        raise UsageError("--at-best needs to know what is best; give --max NAME or --min NAME")
     values.checked("--limit", values.integer(0), asked.limit)
 
 
@@ -138,7 +136,16 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
     known = tables.names_in(
         [*(run.result.metrics for run in runs), wanted.patterns if wanted else {}]
     )
-    goal = goal and tables.resolve(goal, known, "metric")
+    remarks = []
+    if goal:
+        goal = tables.resolve(goal, known, "metric")
+    elif own := goal_among(records, runs):
+        if known and (lack := own.lack_among(known, is_over=True)):
+            remarks.append(f"the sweep is not ranked, as {lack}")
+        else:
+            goal, is_max = own
+    if asked.at_best and not goal:
+        raise UsageError("--at-best needs to know what is best; give --max NAME or --min NAME")
     if wanted:
         names = [*(tables.resolve(name, known, "metric") for name in wanted.names), goal]
     else:
@@ -165,7 +172,7 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
         rows = tables.best_first(folded, goal, is_max) if goal else folded
     else:
         rows = tables.best_first(with_labels(runs), goal, is_max) if goal else with_labels(runs)
-    remarks = [f"job {run.result.id}: {remark}" for run in runs for remark in run.remarks]
+    remarks += [f"job {run.result.id}: {remark}" for run in runs for remark in run.remarks]
     how = goal, is_max, bool(over), asked.at_best
     return Table(rows[: asked.limit], columns, *how, only_later, remarks)
 

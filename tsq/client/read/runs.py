@@ -1,6 +1,7 @@
 """Gathers what there is to compare about jobs: their last figures, and what sets them apart."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.metrics import last_values
@@ -10,8 +11,9 @@ from tsq.client.status import current, shown_state
 from tsq.core import values
 from tsq.core.job.record import Record
 from tsq.core.results import traits
-from tsq.core.results.table import Result, Run, names_in, resolve
+from tsq.core.results.table import Result, Run, best_first, names_in, resolve
 from tsq.core.results.where import Condition
+from tsq.core.search.goal import Goal, common_goal
 from tsq.home.paths import Home
 
 _DIGITS_OF_A_COMMIT = 7
@@ -66,8 +68,13 @@ def runs_of(home: Home, records: Sequence[Record]) -> list[Run]:
         task = job.shown_task
         summary = Attempt.of(home, job).summary() if job.launch else None
         metrics, sources = last_values(home, job, summary)
+        is_stopped = job.outcome is not None and job.outcome.cause == "stopped_early"
         result = Result(
-            job.id, shown_state(home, job), dict(task.params), metrics, _given_name(job)
+            job.id,
+            "stopped" if is_stopped else shown_state(home, job),
+            dict(task.params),
+            metrics,
+            _given_name(job),
         )
         own = {"name": result.name} if result.name else {}
         own |= traits.traits_of(task, inherited.get(task.context, {})) | result.params
@@ -96,3 +103,22 @@ def runs_meeting(runs: Sequence[Run], where: str | Sequence[str]) -> list[Run]:
             condition = condition._replace(key=resolve(condition.key, known, "parameter or metric"))
         fields = {job: each for job, each in fields.items() if condition.holds_for(each)}
     return [run for run in runs if run.result.id in fields]
+
+
+def goal_among(records: Iterable[Record], runs: Sequence[Run]) -> Goal | None:
+    """Return the goal that these jobs have, spelt as they give it if any does."""
+    goal = common_goal(job.task for job in records)
+    name = goal and goal.name_among(names_in(run.result.metrics for run in runs))
+    return goal._replace(name=name) if goal and name else goal
+
+
+def best_of(home: Home, records: Sequence[Record]) -> tuple[Goal, Result | None] | None:
+    """Return the jobs' goal, with the best of those that have succeeded. None if they have none."""
+    if not common_goal(job.task for job in records):
+        return None
+    runs = runs_of(home, [job for job in records if job.state == "succeeded"])
+    goal = goal_among(records, runs)
+    assert goal
+    ranked = best_first([run.result for run in runs], *goal)
+    has_a_figure = ranked and math.isfinite(ranked[0].metrics.get(goal.name, math.nan))
+    return goal, ranked[0] if has_a_figure else None

@@ -43,6 +43,9 @@ def _settings(task: Task) -> dict[str, Any]:
     options = options_of(task)
     if task.server is not None:
         options["needs"] = task.server
+    if task.search and "seed" in task.search:
+        options["search"] = "tpe" if "space" in task.search else "random"
+        options["search_seed"] = task.search["seed"]
     snapshot = None
     if task.snapshot:
         snapshot = {key: value for key, value in task.snapshot.items() if key != "name"}

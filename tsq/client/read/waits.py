@@ -29,14 +29,24 @@ def in_progress(home: Home, left: Sequence[int]) -> list[Row]:
 
 
 def unsuccessful(home: Home, ids: Sequence[int]) -> list[Row | None]:
-    """Return the rows of the jobs that did not succeed, with None for each that was removed."""
+    """Return the rows of the jobs that went wrong, with None for each that was removed."""
     with read_index(home) as index:
         # Of a long sweep, only the jobs that went wrong need a closer look.
         succeeded = set(index.among(ids, in_states(["succeeded"])))
         others = [job for job in ids if job not in succeeded]
         rows = list(Viewer(home, index).rows(index.jobs(others)))
     removed = [None] * (len(others) - len(rows))
-    return [*(row for row in rows if row.state != "succeeded"), *removed]
+    return [
+        *(row for row in rows if not (row.job.outcome and row.job.outcome.is_as_wanted)),
+        *removed,
+    ]
+
+
+def first_to_end(home: Home, ended: Sequence[int]) -> int:
+    with read_index(home) as index:
+        jobs = (current(home, index, job) for job in index.jobs(ended))
+        endings = [(job.outcome.ended_at, job.id) for job in jobs if job.outcome]
+    return min(endings)[1] if endings else ended[0]
 
 
 class Prospect(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from tsq.core.backends import TRAITS, BackendName, Traits
 from tsq.core.job.calls import function_of
+from tsq.core.job.searches import UNDECIDED, Search
 from tsq.core.job.states import PUT_BACK, Blame, Cause, FinalState, State
 from tsq.core.text import assignments, quote
 
@@ -56,6 +57,14 @@ class Snapshot(TypedDict):
     digest: NotRequired[str]  # Of the code and the settings in it.
 
 
+class Forms(TypedDict, total=False):
+    """The parameters whose text alone does not say what they are."""
+
+    chunks: list[str]  # Each is several arguments, quoted as for a shell.
+    strings: list[str]  # For W&B, these are text although they look like numbers,
+    nested: list[str]  # and these are dicts, whose entries are the parameters `NAME.KEY`.
+
+
 class Template(TypedDict, total=False):
     """The parts of a task that held a `{K}`, as they were typed."""
 
@@ -64,6 +73,7 @@ class Template(TypedDict, total=False):
     env: dict[str, str]
     name: str
     parent: int  # The job that `--after-each` made it for.
+    forms: Forms
 
 
 class Task(NamedTuple):
@@ -100,6 +110,10 @@ class Task(NamedTuple):
     max_log: int = 0
     tty: bool = False
     track: bool = True
+    maximize: str = ""
+    minimize: str = ""
+    stop_early: bool = False
+    search: Search | None = None
     on_finish: str = ""
     notify: bool | None = None  # With None, only trouble is announced.
     backend: BackendName = "local"
@@ -139,6 +153,11 @@ class Task(NamedTuple):
         if function := function_of(self.argv):
             return f"{function}({assignments(self.params)})"
         return brief_line(self.argv)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether its search has yet to choose its parameters."""
+        return "space" in (self.search or ()) and UNDECIDED in self.params.values()
 
     @property
     def is_muted(self) -> bool:
@@ -210,7 +229,7 @@ class Stop(NamedTuple):
         """What follows the stop. Only a job that fails can be retried by itself."""
         if self.cause in PUT_BACK:
             return "requeue"
-        if self.cause:
+        if self.cause and self.cause != "stopped_early":
             return "fail"
         return "succeed" if self.is_done else "cancel"
 
@@ -243,6 +262,11 @@ class Outcome(NamedTuple):
     cut_short: str | None = None  # What its grace was too short for, in words for its reason.
     is_save_cut_short: bool = False
     crowded_out: bool = False  # It ran out of GPU memory while a neighbour was over its share.
+
+    @property
+    def is_as_wanted(self) -> bool:
+        """Whether it counts as no failure. A search is meant to stop some of its runs."""
+        return self.state == "succeeded" or self.cause == "stopped_early"
 
     @property
     def seconds(self) -> float | None:

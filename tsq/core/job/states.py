@@ -20,6 +20,7 @@ Cause = Literal[
     "node_failure",
     "requeued",
     "preempted",
+    "stopped_early",
 ]
 # What a failure's output points to: the program, its card, or the lack of a -G.
 Blame = Literal["job", "device", "request"]

@@ -11,9 +11,10 @@ from tsq.core.gpu.cards import Card, lost_card
 from tsq.core.job import changes, events, retries
 from tsq.core.job.changes import Change, Effect, Note, Refusal
 from tsq.core.job.record import Ended, Launch, Outcome, Pending, Record, Running, Stop
-from tsq.core.job.states import FAILURES, PUT_BACK, FinalState
+from tsq.core.job.states import FAILURES, PUT_BACK, Cause, FinalState
 from tsq.core.units import format_size
 
+_WAS_STOPPED_EARLY = "was stopped early"
 _UNNEEDED = "the jobs that needed it have ended"
 
 
@@ -88,9 +89,10 @@ def _from_pending(job: Record, phase: Pending, event: events.Event, now: float) 
         case events.Postpone(until, why):
             return Change(job._replace(phase=phase._replace(not_before=until, note=why)))
         case events.AskToStop(stop) if stop.then == "cancel":
-            return _end(job, Outcome("cancelled", now, reason=stop.reason), launch=None)
+            return _end(job, Outcome("cancelled", now, stop.cause, stop.reason), launch=None)
         case events.Skip(reason):
-            return _end(job, Outcome("skipped", now, reason=reason), launch=None)
+            cause: Cause | None = "stopped_early" if reason.endswith(_WAS_STOPPED_EARLY) else None
+            return _end(job, Outcome("skipped", now, cause, reason), launch=None)
         case events.Dismiss() if not phase.held:
             return _end(job, Outcome("skipped", now, reason=_UNNEEDED), launch=None)
         case events.SetHeld(held, why) if held != phase.held:
@@ -137,6 +139,8 @@ def _from_running(
             return _finish(job, phase._replace(launch=launch or phase.launch), outcome, facts, now)
         case events.NeverRan():
             return _undo_start(job, phase.stop, now)
+        case events.AskToStop(stop) if stop.cause == "stopped_early":
+            return _send_stop(job, phase, stop, Note("asked to stop early"))
         case events.AskToStop(stop) if stop.then == "cancel":  # It outranks any earlier stop.
             return _send_stop(job, phase, stop, Note("asked to stop by tsq kill"))
         case events.AskToStop(stop) if stop.then == "requeue":
@@ -170,6 +174,8 @@ def _from_ended(
         case events.Retry(force=False) if outcome.state == "succeeded":
             return Refusal.SUCCEEDED if event.is_named else Change(job)
         case events.Retry(force, is_named):
+            if outcome.cause == "stopped_early":  # Whoever retries it wants to see its end.
+                job = job._replace(task=job.task._replace(stop_early=False))
             return _queue_again(
                 job._replace(retried=0),
                 phase,
@@ -241,7 +247,7 @@ def _undo_start(job: Record, stop: Stop | None, now: float) -> Change:
     discard = changes.DiscardAttempt(job.attempt)
     if stop and stop.then in ("cancel", "succeed"):
         state: FinalState = "skipped" if stop.is_done else "cancelled"
-        return _end(waiting, Outcome(state, now, reason=stop.reason), None, discard)
+        return _end(waiting, Outcome(state, now, stop.cause, stop.reason), None, discard)
     return Change(waiting, [discard])
 
 
@@ -351,4 +357,6 @@ def server_loss(server: Record) -> str:
 
 def _how_it_ended(job: Record) -> str:
     """Return "failed" or, say, "was cancelled", for a job that ended without success."""
+    if job.outcome and job.outcome.cause == "stopped_early":
+        return _WAS_STOPPED_EARLY
     return "failed" if job.state == "failed" else f"was {job.state}"

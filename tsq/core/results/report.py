@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tsq.core.job.record import Outcome, Record
 from tsq.core.job.states import FAILURES, FINAL, State
 from tsq.core.text import assignments, count, inert, name_some_jobs
-from tsq.core.units import format_energy
+from tsq.core.units import format_duration, format_energy, format_figure
 
-_ORDER_OF_STATES: tuple[State, ...] = (*FINAL, "running", "queued", "held")
+_ORDER_OF_STATES = (*FINAL, "stopped", "running", "queued", "held")
 _REASONS_SHOWN = 5
 _ID_RANGES_SHOWN = 8
 _WIDEST_NAME = 24
@@ -37,6 +37,24 @@ class Entry(NamedTuple):
     joules: float | None
     preemptions: int
     has_a_cut_save: bool
+    seconds: float  # Of all its attempts.
+
+
+class Best(NamedTuple):
+    """The job that has done best by its sweep's goal."""
+
+    id: int
+    params: Mapping[str, str]
+    metric: str
+    value: float
+
+
+class Saving(NamedTuple):
+    """What the runs that were stopped early would have taken more, going by those that were not."""
+
+    gpu_hours: float
+    seconds: float
+    part: float  # Of what the whole sweep would have taken.
 
 
 class Group(NamedTuple):
@@ -44,12 +62,15 @@ class Group(NamedTuple):
 
     name: str | None
     ids: list[int]
-    states: dict[State, int]
+    states: dict[str, int]  # With "stopped" for those that `--stop-early` has ended.
     failures: list[Failure]  # The commonest comes first.
     gpu_hours: float
     energy: float | None  # In joules, of the attempts that had whole cards.
     preemptions: int
     saves_cut_short: list[int]  # The jobs of which one was.
+    saved: Saving | None
+    best: Best | None = None
+    goal_not_seen: str | None = None  # In words, if no job that has succeeded gave its metric.
 
     @property
     def tally(self) -> str:
@@ -62,20 +83,25 @@ class _Totals:
 
     def __init__(self) -> None:
         self._ids: list[int] = []
-        self._states: Counter[State] = Counter()
+        self._states: Counter[str] = Counter()
         self._failures: dict[str, Failure] = {}
         self._gpu_hours = 0.0
         self._energy: float | None = None
         self._preemptions = 0
         self._saves_cut_short: list[int] = []
+        # The GPU hours and the seconds of each job that has run, by the state that it is in.
+        self._costs = defaultdict[str, list[tuple[float, float]]](list)
 
     def add(self, entry: Entry) -> None:
-        job, state, gpu_hours, joules, preemptions, has_a_cut_save = entry
+        job, state, gpu_hours, joules, preemptions, has_a_cut_save, seconds = entry
+        shown = "stopped" if job.outcome and job.outcome.cause == "stopped_early" else state
+        if job.attempt:
+            self._costs[shown].append((gpu_hours, seconds))
         self._preemptions += preemptions
         if has_a_cut_save:
             self._saves_cut_short.append(job.id)
         self._ids.append(job.id)
-        self._states[state] += 1
+        self._states[shown] += 1
         self._gpu_hours += gpu_hours
         if joules is not None:
             self._energy = (self._energy or 0) + joules
@@ -85,6 +111,16 @@ class _Totals:
             if gist not in self._failures:
                 self._failures[gist] = Failure(reason, [], job.shown_task.params)
             self._failures[gist].ids.append(job.id)
+
+    def _saving(self) -> Saving | None:
+        whole, stopped = self._costs["succeeded"], self._costs["stopped"]
+        if not (whole and stopped):
+            return None
+        usual = [sum(each) / len(whole) for each in zip(*whole, strict=True)]
+        spent = [sum(each) for each in zip(*stopped, strict=True)]
+        hours, seconds = (max(0, len(stopped) * a - b) for a, b in zip(usual, spent, strict=True))
+        taken = sum(seconds for costs in self._costs.values() for _, seconds in costs)
+        return Saving(hours, seconds, seconds / (seconds + taken or 1))
 
     def as_group(self, name: str | None) -> Group:
         states = {state: self._states[state] for state in _ORDER_OF_STATES if self._states[state]}
@@ -98,6 +134,7 @@ class _Totals:
             self._energy,
             self._preemptions,
             self._saves_cut_short,
+            self._saving(),
         )
 
 
@@ -123,6 +160,7 @@ def lines(found: Sequence[Group]) -> Iterator[str]:
     for name, group in zip(names, found, strict=True):
         preemptions = f"; {count(group.preemptions, 'preemption')}" if group.preemptions else ""
         yield f"{name:<{width}}  {group.tally}{preemptions}"
+        yield from (indent + inert(line) for line in _search_lines(group))
         if group.saves_cut_short:
             jobs = name_some_jobs(group.saves_cut_short, _ID_RANGES_SHOWN)
             yield f"{indent}a save was cut short: {jobs}"
@@ -134,6 +172,20 @@ def lines(found: Sequence[Group]) -> Iterator[str]:
         yield f"GPU hours: {hours:,.{decimals}f}"
     if joules := total_energy(found):
         yield f"GPU energy, of jobs with whole cards: {format_energy(joules)}"
+
+
+def _search_lines(group: Group) -> Iterator[str]:
+    if best := group.best:
+        params = f" ({assignments(best.params)})" if best.params else ""
+        yield f"best {best.metric} {format_figure(best.value)}: job {best.id}{params}"
+    if group.goal_not_seen:
+        yield group.goal_not_seen
+    if saved := group.saved:
+        has_hours = saved.gpu_hours >= _FEWEST_HOURS_SHOWN
+        amount = (
+            f"{saved.gpu_hours:,.2f} GPU hours" if has_hours else format_duration(saved.seconds)
+        )
+        yield f"stopping early has saved about {amount}, or {saved.part:.0%}"
 
 
 def _failure_lines(failures: Sequence[Failure]) -> Iterator[str]:

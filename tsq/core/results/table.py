@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from tsq.core.errors import TsqError
 from tsq.core.job.states import State
@@ -17,7 +17,7 @@ class Result(NamedTuple):
     """One job's row in the table of results."""
 
     id: int
-    state: State
+    state: State | Literal["stopped"]  # That is, by `--stop-early`.
     params: dict[str, str]
     metrics: dict[str, float]
     name: str | None  # As it was typed, with any `{K}` not filled in.

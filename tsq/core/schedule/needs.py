@@ -48,6 +48,7 @@ class Need(NamedTuple):
     stagger: float = 0
     grace: float = 0  # The part of `seconds` that comes after its time limit.
     is_server: bool = False
+    is_undecided: bool = False  # Its search chooses its parameters once it could start.
 
     @classmethod
     def of(cls, task: Task, batch: int) -> "Need":
@@ -71,6 +72,7 @@ class Need(NamedTuple):
             float(task.stagger),
             float(task.timeout and task.longest_grace),
             bool(task.ready),
+            task.is_undecided,
         )
 
     @classmethod

@@ -236,6 +236,11 @@ class LastCheck:
         return "checking that its GPUs are still free"
 
 
+class Undecided:
+    def __str__(self) -> str:
+        return "its search is choosing its parameters"
+
+
 class Suspended:
     def __str__(self) -> str:
         return "its tsq run is suspended; resume it with fg"
@@ -255,6 +260,7 @@ class NoClientCanStart:
 
 Wait = (
     NoCards | GpuTrouble | CardLimit | NoSlots | SlotsKept | SweepLimit | SubmissionLimit
-    | LastCheck | Suspended | Preempting | GroupPaused | NoRam | Staggered | TooLong
+    | LastCheck | Undecided
+    | Suspended | Preempting | GroupPaused | NoRam | Staggered | TooLong
     | NoClientCanStart | SlotsKeptForClient
 )  # fmt: skip

@@ -237,7 +237,7 @@ def conclude(
     outcome = result or _without_result(job, started, now)
     verdict = _verdict(job) if job else None
     if stop and (job is None or job.state == "CANCELLED"):
-        verdict = _Verdict("cancelled", None, stop.reason)
+        verdict = _Verdict("cancelled", stop.cause if stop.then == "cancel" else None, stop.reason)
     if verdict is None:
         return outcome
     state = verdict.state

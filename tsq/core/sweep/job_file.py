@@ -7,7 +7,8 @@ from tsq.core.shell import roles
 from tsq.core.shell.leftovers import Leftovers
 from tsq.core.shell.lines import LONGEST_LINE, RUN_IT_WHOLE, BadLine, Edit, Line, lines_of
 from tsq.core.shell.setup import Evaluate, Setup
-from tsq.core.sweep.members import MAX_JOBS, MAX_TEXT
+from tsq.core.sweep.members import MAX_TEXT
+from tsq.core.sweep.parameters import MAX_JOBS
 from tsq.core.text import quote
 
 _MOST_LINES = 3 * MAX_JOBS

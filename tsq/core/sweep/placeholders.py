@@ -7,13 +7,18 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tsq.core.sweep.words import ARGUMENT_LISTS
 from tsq.core.text import suggest
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+)\}")  # `${HOME}` is the shell's, and not one.
+PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.]+(?:-[\w.]+)*)\}")  # `${HOME}` is the shell's.
 PARENT_ID = "tsq.parent_id"
 CHECKPOINT = "tsq.checkpoint"
-# Filled in as each attempt starts. But for the last, their values are plain words to a shell.
-AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port", CHECKPOINT)
+# The files in which a job of `tsq sweep` finds its parameters.
+WANDB_CONFIG_FILE, WANDB_JSON_FILE = WANDB_FILES = "wandb.config_file", "wandb.args_json_file"
+# These are filled in as each attempt starts. The values of the first are plain words to a shell.
+_WORDS_AT_START = ("tsq.id", "tsq.attempt", "tsq.port", "tsq.gpus", "tsq.server_port")
+AT_START = (*_WORDS_AT_START, CHECKPOINT, *WANDB_FILES)
+OF_TSQ = (*AT_START, PARENT_ID, *ARGUMENT_LISTS)
 _MOST_KEYS_CHECKED = 100  # The search for a like name is slow.
 _MOST_WARNINGS = 3
 
@@ -25,6 +30,12 @@ def keys_in(templates: Iterable[str | None]) -> set[str]:
         if template and "{" in template:
             keys.update(PLACEHOLDER.findall(template))
     return keys
+
+
+def keys_used(templates: Iterable[str | None], params: Iterable[str]) -> set[str]:
+    """Like `keys_in`, where `{tsq.args}` and its like use all of these parameters."""
+    keys = keys_in(templates)
+    return keys if keys.isdisjoint([*ARGUMENT_LISTS, *WANDB_FILES]) else keys.union(params)
 
 
 def keys_of_add(commands: Iterable[Sequence[str]], options: Mapping[str, Any]) -> set[str]:
@@ -44,12 +55,12 @@ def misspelt(keys: Iterable[str], params: Iterable[str]) -> list[str]:
 
     They are not errors, since `f"{tsq.name}"` may be a line of Python.
     """
-    known = (*AT_START, PARENT_ID, *params)
+    known = (*OF_TSQ, *params)
     unknown = sorted(set(keys) - set(known))
     warnings = []
     for key in unknown[:_MOST_KEYS_CHECKED]:
         hint = suggest(key, known)
-        is_like_a_parameter = bool(hint) and "tsq." not in hint
+        is_like_a_parameter = bool(hint) and "tsq." not in hint and "wandb." not in hint
         if key.startswith("tsq.") or is_like_a_parameter:
             warnings.append("{" + key + "} is left as it is" + hint)
     return warnings[:_MOST_WARNINGS]

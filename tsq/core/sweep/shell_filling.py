@@ -33,16 +33,24 @@ def _check_fits_in_a_document(key: str, value: str, line: str) -> None:
                 )
 
 
-def fill_shell(line: str, params: Mapping[str, str]) -> str:
+def fill_shell(line: str, params: Mapping[str, str], lists: Mapping[str, list[str]] = {}) -> str:
     """Fill in the values. Those that bash could misread go through variables.
 
     If `x` is `a b`, then `echo {x}` becomes `tsq_x='a b'; echo "${tsq_x}"`. With a variable, even a
-    wrong guess about the quotes cannot turn data into code.
+    wrong guess about the quotes cannot turn data into code. Outside quotes, a key in `lists` gives
+    as many words as it has there.
     """
-    if "<<" not in line and all(map(is_plain_word, params.values())):
+    if "<<" not in line and not lists and all(map(is_plain_word, params.values())):
         return fill(line, params)
     scanner = _scanned(line)
     variables: dict[str, str] = {}
+
+    def as_a_word(value: str, variable: str, quoting: Quoting) -> str:
+        could_end_a_document = re.search(f"<<-?\\W*{re.escape(value)}", line)
+        if is_plain_word(value) and (quoting is Quoting.COMMENT or not could_end_a_document):
+            return value
+        variables[variable] = value
+        return _EXPANSIONS[quoting] % variable
 
     def replace(match: re.Match[str]) -> str:
         key, quoting = match[1], scanner.quoting_at(match.start())
@@ -52,13 +60,13 @@ def fill_shell(line: str, params: Mapping[str, str]) -> str:
         if quoting is Quoting.VERBATIM:  # No variable reaches in there.
             _check_fits_in_a_document(key, value, line)
             return value
-        if is_plain_word(value) and not re.search(f"<<-?\\W*{re.escape(value)}", line):
-            return value
-        if quoting is Quoting.COMMENT:
+        if quoting is Quoting.COMMENT and not is_plain_word(value):
             return match[0]
-        variable = "tsq_" + key.replace(".", "__")
-        variables[variable] = value
-        return _EXPANSIONS[quoting] % variable
+        variable = "tsq_" + key.replace(".", "__").replace("-", "___")
+        if key in lists and quoting is Quoting.NONE:
+            numbered = enumerate(lists[key], 1)
+            return " ".join(as_a_word(each, f"{variable}_{n}", quoting) for n, each in numbered)
+        return as_a_word(value, variable, quoting)
 
     filled = PLACEHOLDER.sub(replace, line)
     return "".join(f"{name}={quote(value)}; " for name, value in variables.items()) + filled

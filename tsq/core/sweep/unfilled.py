@@ -7,7 +7,7 @@ from typing import Any
 
 from tsq.core.errors import UsageError
 from tsq.core.shell.commands import simple_commands
-from tsq.core.sweep.placeholders import AT_START, PARENT_ID, PLACEHOLDER
+from tsq.core.sweep.placeholders import OF_TSQ, PLACEHOLDER
 from tsq.core.text import suggest
 
 # Braces are part of the language of these programs, as in `awk {print}` or `jq {name}`.
@@ -46,7 +46,7 @@ def check_filled(
     is_a_sweep: bool = True,
 ) -> None:
     """Outside a sweep, only a key that begins with `tsq.` is taken for a placeholder."""
-    known = {*parameters, *AT_START, PARENT_ID}
+    known = {*parameters, *OF_TSQ}
     words = [*options.get("env", {}).values()]
     for argv in commands:
         if any(set(PLACEHOLDER.findall(word)) - known for word in argv):

@@ -7,11 +7,11 @@ from tsq.core import values
 from tsq.core.backends import TRAITS
 from tsq.core.errors import UsageError
 from tsq.core.gpu.cards import Card
-from tsq.core.job.record import SHELL, Context, Snapshot, Task, Template
+from tsq.core.job.record import SHELL, Context, Snapshot, Task, Template, is_shell_line
 from tsq.core.options import OPTIONS, names_of_options
 from tsq.core.settings import Settings
 from tsq.core.sweep.members import Base, Variant, expand
-from tsq.core.sweep.placeholders import AT_START, CHECKPOINT, PARENT_ID, fill, keys_in
+from tsq.core.sweep.placeholders import AT_START, CHECKPOINT, PARENT_ID, fill, keys_in, keys_used
 from tsq.core.task import launchers
 from tsq.core.task.given import COPIED, original_cwd, rebase
 from tsq.core.task.pins import with_pin_as_option
@@ -71,12 +71,18 @@ def with_options(task: Task, options: Mapping[str, Any]) -> Task:
         fields["vram_auto"] = False
     if "grace" in fields:
         fields["has_own_grace"] = True
+    if fields.get("maximize") or fields.get("minimize"):  # A new goal replaces the old one.
+        fields = {"maximize": "", "minimize": ""} | fields
     return task._replace(**fields)
 
 
 def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] | None) -> Task:
     """Return the task with these options, or refuse them if they do not go together."""
     task = with_options(task, options)
+    if task.maximize and task.minimize:
+        raise UsageError("give --maximize or --minimize, not both")
+    if (task.stop_early or task.is_undecided) and not (task.maximize or task.minimize):
+        raise UsageError("--stop-early needs a goal; give --maximize NAME or --minimize NAME")
     if flags := _gpu_implied_by(options):
         if options.get("gpus") == 0:
             raise UsageError(f"{flags[0]} needs a GPU, and -G 0 asks for none")
@@ -130,7 +136,19 @@ def for_variant(task: Task, variant: Variant) -> Task:
 
 
 def base_of(task: Task) -> Base:
-    return Base(task.params, (task.template or {}).get("parent"))
+    template = task.template or {}
+    return Base(task.params, template.get("parent"), forms=template.get("forms", {}))
+
+
+def with_params(task: Task, params: Mapping[str, str]) -> Task:
+    """Return the task with these values in place of its own, wherever those were filled in."""
+    typed, base = as_typed(task), base_of(task)
+    is_a_line = is_shell_line(typed["argv"])
+    parts = {"cwd": typed["cwd"], "env": typed["env"], "name": typed.get("name", "")}
+    command = typed["argv"][-1:] if is_a_line else typed["argv"]
+    base = base._replace(params={**task.params, **params})
+    variant = next(expand([command], parts | {"shell": is_a_line}, [base]))
+    return for_variant(task._replace(env={**task.env, **variant.env}), variant)
 
 
 def base_for_command(task: Task, argv: Sequence[str], options: Mapping[str, Any]) -> Base:
@@ -142,7 +160,7 @@ def base_for_command(task: Task, argv: Sequence[str], options: Mapping[str, Any]
     if list([*SHELL, *argv] if options.get("shell") else argv) == list(typed["argv"]):
         return base
     env = typed["env"] | options.get("env", {})
-    held = keys_in([*argv, options.get("cwd", typed["cwd"]), *env.values()])
+    held = keys_used([*argv, options.get("cwd", typed["cwd"]), *env.values()], task.params)
     if PARENT_ID in held:  # It works on what its parent made, and so has that one's parameters.
         return base
     return base._replace(params={key: each for key, each in base.params.items() if key in held})

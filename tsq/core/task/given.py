@@ -7,8 +7,8 @@ from tsq.core.job.record import Task
 from tsq.core.options import OPTIONS
 from tsq.core.stored import pack
 
-# The options whose values go into the task as they are. The three left out are worked on first.
-COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot"}
+# The options whose values go into the task as they are. The four left out are worked on first.
+COPIED = OPTIONS.keys() & set(Task._fields) - {"cwd", "env", "snapshot", "search"}
 # The fields of a task that an edit can change under its runner.
 LIVE_FIELDS = [name for name in Task._fields if name in OPTIONS and OPTIONS[name].live]
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tsq.core.errors import TsqError, UsageError
@@ -16,6 +16,7 @@ from tsq.core.sweep import shared_output
 from tsq.core.sweep.members import Base, check_member, combined, count_jobs
 from tsq.core.sweep.placeholders import AT_START, keys_in, keys_of_add, misspelt
 from tsq.core.sweep.unfilled import check_filled
+from tsq.core.sweep.words import ARGUMENT_LISTS
 from tsq.core.task import building, launchers
 from tsq.core.task.given import options_of
 from tsq.core.task.pins import may_have_a_pin, note_on_a_pin
@@ -90,11 +91,13 @@ def _make_batch(parts: Parts, asked: Add, given: Mapping[str, Any], submitter: C
         admission.check_words(argv)
     options = building.with_defaults(given, _defaults(parts, asked), asked["use"])
     like = parts.index.job(asked["like"]).shown_task if "like" in asked else None
-    members = [check_member(member) for member in asked.get("members", ())]
+    members = [check_member(member, asked.get("forms", {})) for member in asked.get("members", ())]
     bases = bases_for(parts.index, options, like)
     if like:
         bases = [building.base_for_command(like, commands[0], options)]
     if members:
+        if "after_each" in options and (both := bases[0].params.keys() & members[0].params.keys()):
+            raise UsageError(f"--after-each gives each job its {min(both)}; leave that out")
         bases = combined(bases, members)
     size = count_jobs(commands, options, bases)
     is_asked_as_a_sweep = makes_a_sweep(options) or asked.get("as_sweep", False)
@@ -150,6 +153,11 @@ def _with_server(parts: Parts, task: Task, options: Mapping[str, Any]) -> Task:
     return task
 
 
+def _values_used(member: Base, keys: Collection[str]) -> Iterable[str | None]:
+    uses_all = not ARGUMENT_LISTS.keys().isdisjoint(keys)
+    return member.params.values() if uses_all else map(member.params.get, keys)
+
+
 def _with_placeholders(
     task: Task,
     commands: Sequence[Sequence[str]],
@@ -159,7 +167,7 @@ def _with_placeholders(
 ) -> Task:
     keys = keys_of_add(commands, options)
     # A parameter's value may itself hold a placeholder, as in out=runs/{tsq.id}.
-    keys |= keys_in(member.params.get(key) for member in members for key in keys)
+    keys |= keys_in(value for member in members for value in _values_used(member, keys))
     has_parent = "after_each" in options or bool(like and building.base_of(like).parent)
     task = building.with_placeholders(task, keys, has_parent)
     if too_early := keys_in([options["cwd"]]).intersection(AT_START):

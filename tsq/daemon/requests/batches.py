@@ -117,8 +117,8 @@ def store(index: Writer, batch: Batch, planned: Added, parents: Mapping[Kind, Pa
     for kind, standings in parents.items():
         index.dependencies.replace(new_ids, kind, standings)
     for parent in index.jobs(sorted(followers)):
-        standing = {parent.id: standing_of(parent, "after")}
-        index.dependencies.add_gate(followers[parent.id], "after", standing)
+        standing = {parent.id: standing_of(parent, "after_each")}
+        index.dependencies.add_gate(followers[parent.id], "after_each", standing)
     for earlier, later in after_a_wait.items():
         kind = "after" if batch.lines["is_strict"] else "after_any"
         index.dependencies.add_gate(later, kind, admission.standings(index, sorted(earlier), kind))

@@ -13,6 +13,7 @@ from tsq.core.schedule.site_rules import objection, with_default_timeout
 from tsq.core.schedule.waits import CardLimit
 from tsq.core.sweep.members import fill_name
 from tsq.core.task import building
+from tsq.core.text import to_spans
 from tsq.daemon.requests import admission, naming
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
@@ -48,6 +49,7 @@ def edit(parts: Parts, request: Request, asked: Edit) -> Edited:
     for kind, standings in parents.items():
         index.dependencies.replace(edited, kind, standings)
     return {
+        "ids": to_spans(edited),
         "snapshot": asked["snapshot"]["name"] if asked["snapshot"] else None,
         "unused_snapshots": index.snapshots.unused(snapshots_before),
     }
@@ -105,6 +107,8 @@ def _while_running(parts: Parts, job: Record, edited: Task, options: Mapping[str
     fields = options.keys() & Task._fields
     if "grace" in fields:
         fields.add("has_own_grace")
+    if fields & {"maximize", "minimize"}:
+        fields |= {"maximize", "minimize"}
     task = job.task._replace(**{name: getattr(edited, name) for name in fields})
     if options.keys() & {"timeout", "preemptible"} and task.traits.uses_this_machine:
         _check_site_rules(parts, job, task)

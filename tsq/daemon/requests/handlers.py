@@ -7,7 +7,19 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.stored import unpack
-from tsq.daemon.requests import add, claim, configure, edit, gpus, hold, kill, remove, retry, urgent
+from tsq.daemon.requests import (
+    add,
+    claim,
+    configure,
+    edit,
+    gpus,
+    hold,
+    kill,
+    remove,
+    retry,
+    steer,
+    urgent,
+)
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.shared import NotYet, is_the_disks_fault, log
 from tsq.daemon.socket import Request
@@ -16,6 +28,10 @@ from tsq.protocol.verbs import Verb
 
 _Asked = TypeVar("_Asked")
 _Answer = TypeVar("_Answer")
+
+
+class _Undone(Exception):
+    """Rolls back the change of a dry run, and carries its answer."""
 
 
 class _Route(NamedTuple):
@@ -44,6 +60,7 @@ _ROUTES = dict(
         _route(verbs.URGENT, urgent.urgent),
         _route(verbs.SWAP, urgent.swap),
         _route(verbs.REMOVE, remove.remove),
+        _route(verbs.STEER, steer.steer),
         _route(verbs.CONFIGURE, configure.configure),
         _route(verbs.CONFIGURE_GROUP, configure.configure_group),
         _route(verbs.SWITCH_GPUS, gpus.switch_gpus),
@@ -70,6 +87,8 @@ def handle(
     try:
         with atomically:
             answer = _answer_once(parts, request)
+    except _Undone as undone:
+        answer = undone.args[0]
     except NotYet:
         return None
     except TsqError as error:
@@ -98,6 +117,8 @@ def _answer_once(parts: Parts, request: Request) -> object:
         asked = unpack(type_of_arguments, arguments)
     except ValueError as error:
         raise TsqError(f"the daemon cannot read this request: {error}") from None
+    if asked.get("dry_run") and _ROUTES[verb].verb.changes_jobs:
+        raise _Undone(handler(parts, request, asked))
     if request_id is None:
         return handler(parts, request, asked)
     if (answer := parts.index.earlier_result(request_id)) is None:

@@ -1,10 +1,11 @@
 """`kill` and `requeue`: ask jobs to stop, for good or to go back to the queue."""
 
 from tsq.core.errors import UsageError
+from tsq.core.text import to_spans
 from tsq.core.units import MAX_DURATION
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
-from tsq.protocol.messages import Kill, Nothing, Requeue
+from tsq.protocol.messages import Changed, Kill, Requeue
 
 
 def _grace(asked: Kill) -> float | None:
@@ -13,13 +14,11 @@ def _grace(asked: Kill) -> float | None:
     return asked["grace"]
 
 
-def kill(parts: Parts, request: Request, asked: Kill) -> Nothing:
+def kill(parts: Parts, request: Request, asked: Kill) -> Changed:
     ids = parts.index.choose(asked["selection"])
-    parts.apply(parts.plan.kill(ids, _grace(asked)))
-    return {}
+    return {"ids": to_spans(parts.apply(parts.plan.kill(ids, _grace(asked))))}
 
 
-def requeue(parts: Parts, request: Request, asked: Requeue) -> Nothing:
+def requeue(parts: Parts, request: Request, asked: Requeue) -> Changed:
     ids = parts.index.choose(asked["selection"])
-    parts.apply(parts.plan.requeue(ids, _grace(asked), asked["hold"]))
-    return {}
+    return {"ids": to_spans(parts.apply(parts.plan.requeue(ids, _grace(asked), asked["hold"])))}

@@ -8,10 +8,10 @@ from tsq.core.schedule.site_rules import objection
 from tsq.core.text import to_spans
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.socket import Request
-from tsq.protocol.messages import Retried, Retry
+from tsq.protocol.messages import Changed, Retry
 
 
-def retry(parts: Parts, request: Request, asked: Retry) -> Retried:
+def retry(parts: Parts, request: Request, asked: Retry) -> Changed:
     plan, force = parts.plan, asked["force"]
     named = set(parts.index.choose(asked["selection"]))
     dependents = parts.index.graph.descendants(named) if asked["with_dependents"] else set()
