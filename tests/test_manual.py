@@ -50,7 +50,7 @@ def flags_of(parameter):
 def test_each_command_has_an_entry_with_its_flags_and_none_is_stale():
     entries = {
         name: entry
-        for entry in re.split(r"\.It (?=Cm )", section("COMMANDS"))[1:]
+        for entry in re.split(r"\.It (?=Cm )|\.Ss ", section("COMMANDS"))[1:]
         for name in re.findall(r"Cm ([a-z]+(?: [a-z]+)?)", entry.partition("\n")[0])
     }
     tree = {" ".join(path): each for path, each in commands(typer.main.get_command(app)) if path}

@@ -71,6 +71,7 @@ def test_a_random_search_is_repeated_by_its_seed(tsq):
         (("--param", "x=1,2", "--stop-early"), "needs a goal"),
         ((*GUIDED, "--samples", 9, "--minimize", "loss"), "not both"),
         ((*GUIDED, "--samples", 9, "--backend", "slurm"), "--max-parallel"),
+        (("--param", "x=log_uniform(1,2)", "--samples", 2), "loguniform"),
         ((*X, "--samples", 100_001), "--samples"),
     ],
 )
@@ -173,7 +174,7 @@ def test_a_run_that_falls_behind_is_stopped_and_counts_as_no_failure(tsq, make_g
     report = tsq("report", "s").stdout
     assert report.startswith("s  4 succeeded, 1 stopped\n     best acc 0.99: job 5 (seed=9)\n")
     assert tsq.json("plot", "s")[0]["label"] == "5: seed=9"
-    tsq("retry", 4, "--with-dependents")
+    tsq("retry", "s", "--where", "state=stopped", "--with-dependents")
     assert (tsq.wait(4).metrics, tsq.wait(9).state) == ({"acc": 0.19}, "succeeded")
 
 
@@ -239,3 +240,33 @@ def test_every_change_can_be_tried_first_and_answers_in_json(tsq, words, job):
     assert tsq(*words, "--dry-run").stdout.endswith(f" {job}\n")
     assert tsq.sql(state) == before
     assert [each if words[0] == "rm" else each["id"] for each in tsq.json(*words)] == ids
+
+
+def test_a_long_search_never_runs_out_of_digits(tsq):
+    assert len({tuple(each) for each in planned(tsq, *X, "--samples", 5000, "echo", "{x}")}) == 5000
+
+
+def test_a_sweep_of_another_project_with_the_same_name_is_no_peer(tsq):
+    tsq("pause")
+    Path("other").mkdir()
+    for directory in (".", "other"):
+        Path(directory, "train").write_text(LEARNS)
+    search = "-n", "sweep", "--maximize", "acc", "--stop-early", "bash", "train", "{n}"
+    tsq("add", "--param", "n=7..9", *search)
+    tsq("add", "--cwd", "other", "--param", "n=1", *search)
+    tsq("resume")
+    tsq.prints(4, "epoch 3")
+    # A NaN is stopped in a later round of the controller than any that could stop the other.
+    until(lambda: tsq.job(4).metrics)
+    tsq.wait(tsq.shell("echo acc=nan; sleep 600", "-N", 0, "--maximize", "acc", "--stop-early"))
+    assert (tsq.job(4).state, tsq.sql("SELECT stop FROM jobs WHERE id = 4")) == (
+        "running",
+        [(None,)],
+    )
+
+
+def test_a_job_never_runs_with_parameters_that_are_yet_to_be_chosen(tsq):
+    tsq("add", "--hold", "--samples", 2, *GUIDED, "echo", "{x}")
+    tsq("add", "--after-each", 2, "echo", "{x}")
+    tsq("edit", 3, "--after", "")
+    assert tsq.wait(3).reason == "its search has not chosen its parameters"

@@ -11,6 +11,7 @@ from tsq.core.search.space import draws
 from tsq.core.search.wandb_file import read_sweep_file
 from tsq.core.sweep.members import Base, expand
 from tsq.core.sweep.rows import read_rows
+from tsq.core.sweep.words import typed_values
 
 ROWS = [{"lr": "1e-4", "tag": "007"}, {"lr": "0.10", "tag": "no"}]
 
@@ -173,3 +174,13 @@ def test_a_file_that_bends_the_schema_is_read(spec, rungs):
 def test_what_is_not_supported_is_refused_by_name(parameters, rest, named):
     with pytest.raises(ValueError, match=named):
         sweep_file(parameters, rest)
+
+
+def test_a_word_around_a_chunk_is_repeated():
+    assert argv_of(["a", "--in={f}"], PARAMS, {"chunks": ["f"]}) == ["a", "--in=1", "--in=b c"]
+
+
+def test_each_value_of_a_mixed_list_keeps_its_type():
+    file = sweep_file("{x: {values: ['1', 2, null, none]}}")
+    values = [typed_values(row, file.forms)["x"] for row in file.space[0]["rows"]]
+    assert values == ["1", 2, None, "none"]

@@ -28,6 +28,7 @@ _PLAIN_COLUMNS = Record._fields[: Record._fields.index("task")]
 COLUMNS = ", ".join(
     (*_PLAIN_COLUMNS, "state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use")
 )
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 # The columns that only some phases fill. They are NULL in the others.
 _PHASE_COLUMNS = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")
 
@@ -43,7 +44,7 @@ def load(kind: Any, text: str | None) -> Any:
 def store(value: Any) -> Any:
     """Return a value as its column holds it. A named tuple becomes JSON."""
     if isinstance(value, tuple):
-        return json.dumps(pack(value), separators=(",", ":"))  # type: ignore[arg-type]
+        return _COMPACT.encode(pack(value))  # type: ignore[arg-type]
     # SQLite refuses a lone surrogate, and these columns are only ever shown or compared.
     return inert(value) if isinstance(value, str) else value
 

@@ -175,8 +175,8 @@ class Writer(Reader):
 
         def row(job: int, name: str | None, task: Task) -> list[Any]:
             position = _BEFORE_ALL_OTHERS + job if goes_first else job
-            own = [job, position, name, *_task_columns(task, batch).values()]
-            return [*map(rows.store, own), *common]
+            _, *plain = _task_columns(task, batch).values()
+            return [job, position, rows.store(name), rows.store(task), *plain, *common]
 
         values = itertools.starmap(row, jobs)
         marks = ", ".join("?" * len(names))

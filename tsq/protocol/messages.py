@@ -171,7 +171,7 @@ class Chosen(TypedDict):
 
 class EarlyStop(TypedDict):
     job: int
-    attempt: int  # The one that was judged, or 0 for a job that has yet to run.
+    attempt: int | None  # The one that was judged. With None, it is stopped only if it still waits.
     reason: str
 
 

@@ -10,6 +10,7 @@ from tsq.attempt.directory import Attempt, Spec, Started
 from tsq.attempt.written import checkpoint_of
 from tsq.core.errors import TsqError
 from tsq.core.job.record import DAMAGED_RECORD, Context, Outcome, Stop
+from tsq.core.job.searches import UNDECIDED
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.sweep.placeholders import CHECKPOINT, WANDB_FILES, keys_in
 from tsq.core.text import inert
@@ -170,6 +171,8 @@ def _execute(
         context = _load_context(attempt, spec)
         if wants_port(spec.task):
             port, reservation = spawn.reserve_port()
+        if UNDECIDED in spec.task.params.values():  # It was told not to wait for its parent.
+            raise spawn.LaunchError("its search has not chosen its parameters")
         env = environment(spec, context, port, attempt.home)
         filled_argv: Sequence[str] | None = None
         if spec.task.has_placeholders:

@@ -5,13 +5,15 @@ from collections.abc import Collection
 
 from tsq.attempt.directory import Attempt
 from tsq.core.job.record import Task
-from tsq.core.sweep.placeholders import WANDB_CONFIG_FILE, WANDB_JSON_FILE
+from tsq.core.sweep.placeholders import WANDB_CONFIG_FILE, WANDB_JSON_FILE, fill
 from tsq.core.sweep.words import typed_values
 
 
 def write(attempt: Attempt, task: Task, keys: Collection[str]) -> dict[str, str]:
     """Write those that these placeholders name, and return the path of each."""
-    config = typed_values(task.params, (task.template or {}).get("forms", {}))
+    own = {"tsq.id": str(attempt.job), "tsq.attempt": str(attempt.number)}
+    params = {key: fill(value, own) for key, value in task.params.items()}
+    config = typed_values(params, (task.template or {}).get("forms", {}))
     paths = {}
     if WANDB_CONFIG_FILE in keys:
         import yaml

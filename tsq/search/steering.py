@@ -15,6 +15,7 @@ from tsq.core.job.record import Record
 from tsq.core.job.states import FINAL, WAITING, State
 from tsq.core.search.goal import Goal, goal_of
 from tsq.core.search.stopping import Peer, why_to_stop
+from tsq.core.task.given import original_cwd
 from tsq.core.text import inert
 from tsq.core.units import format_figure
 from tsq.home.paths import Home
@@ -37,6 +38,17 @@ class _Search(NamedTuple):
     peers: list[Record]  # All that have started, with those that run.
 
 
+def _script_of(job: Record) -> tuple[str, list[str]]:
+    """Return its directory, with its program and the word after that."""
+    return original_cwd(job.task), job.task.command.split()[:2]
+
+
+def _are_peers(job: Record, other: Record) -> bool:
+    """Two projects may well both have a sweep that is named `sweep`."""
+    is_kin = job.batch == other.batch or _script_of(job) == _script_of(other)
+    return is_kin and goal_of(job.task) == goal_of(other.task)
+
+
 class Steering:
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -56,7 +68,7 @@ class Steering:
         return curve
 
     def _peers_of(self, index: Reader, job: Record) -> list[Record]:
-        """Return the jobs with its goal that its name selects, or else those of its add."""
+        """Return the jobs of its add, and those of its name with the same goal and script."""
         name = job.sweep or job.name
         kin = index.names.latest_round(name) if name else []
         if job.id in kin:
@@ -65,7 +77,7 @@ class Steering:
             ids = index.members(job.batch, _STARTED)
         newest = index.jobs(sorted(ids)[-_MOST_PEERS:])
         peers = (current(self._home, index, each) for each in newest)
-        return [each for each in peers if each.launch and goal_of(each.task) == goal_of(job.task)]
+        return [each for each in peers if each.launch and _are_peers(each, job)]
 
     def _beyond_the_target(self, search: _Search) -> Iterator[EarlyStop]:
         """Once a run has reached a sweep file's target, the jobs that wait are not needed."""
@@ -74,12 +86,13 @@ class Steering:
         if target is None:
             return
         for peer in search.peers:
-            value = self._last_value(peer, goal) if peer.state == "succeeded" else None
+            counts = peer.state == "succeeded" and peer.batch == first.batch
+            value = self._last_value(peer, goal) if counts else None
             if value is not None and goal.merit(value) >= goal.merit(target):
                 reason = f"job {peer.id} has reached the target, with {format_figure(value)}"
                 with read_index(self._home) as index:
                     waiting = index.members(first.batch, WAITING)
-                yield from (EarlyStop(job=job, attempt=0, reason=reason) for job in waiting)
+                yield from (EarlyStop(job=job, attempt=None, reason=reason) for job in waiting)
                 return
 
     def _behind(self, search: _Search) -> Iterator[EarlyStop]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tsq import console
 from tsq.api.queue import Queue
 from tsq.cli.grammar import COMMAND, DRY_RUN, JSON, takes
-from tsq.core.text import count, inert, json_safe, quote
+from tsq.core.text import assignments, count, inert, json_safe, quote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,8 +46,11 @@ def _print_plan(plan: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         console.print_json(json_safe(plan))
     else:
+        # A script of `tsq sweep` may get its values from a file alone.
+        look_alike = len({repr((job["argv"], job["env"])) for job in plan}) < len(plan)
         for job in plan:
             variables = [f"{inert(name)}={quote(value)}" for name, value in job["env"].items()]
-            comment = f"  # {inert(job['name'])}" if job["name"] else ""
+            labels = filter(None, [job["name"], assignments(job["params"]) if look_alike else ""])
+            comment = f"  # {inert(text)}" if (text := " ".join(labels)) else ""
             print(" ".join([*variables, job["command"]]) + comment)
     console.say(f"would add {count(len(plan), 'job')}")

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from tsq.core.job.record import Forms
     from tsq.core.options import Use
-    from tsq.core.sweep.members import Base
-    from tsq.protocol.messages import Missing
+    from tsq.protocol.messages import Member, Missing
 
 _MAX_WORD_BYTES = 131_071  # The kernel's limit for one argument.
 _MOST_BYTES_PER_CHARACTER = 4
@@ -74,16 +74,18 @@ def find_missing(
     commands: Sequence[Sequence[str]],
     options: Mapping[str, Any],
     env: Mapping[str, str],
-    members: Sequence[Base] = (),
+    members: Sequence[Member] = (),
+    forms: Forms | None = None,
 ) -> Missing | None:
     """Return a directory or a program that one of the jobs would not find now."""
     search_path = options.get("env", {}).get("PATH", env.get("PATH", os.defpath))
     program = "bash" if options.get("shell") else commands[0][0]
     starts = [(program, options["cwd"], search_path)]
     if ("param" in options or members) and "{" in program + options["cwd"] + search_path:
-        from tsq.core.sweep.members import ALONE, expand
+        from tsq.core.sweep.members import ALONE, check_member, expand
 
-        variants = expand(commands[:1], options, members or ALONE)
+        bases = [check_member(member, forms or {}) for member in members]
+        variants = expand(commands[:1], options, bases or ALONE)
         starts = [(job.argv[0], job.cwd, job.env.get("PATH", search_path)) for job in variants]
     for start in dict.fromkeys(starts):
         if missing := _missing_for(*start):

@@ -12,7 +12,7 @@ from tsq.client.add.sources import Sources
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Forms
 from tsq.core.job.searches import Search, Space
-from tsq.core.search.space import draws, undecided
+from tsq.core.search.space import draws, fine_enough, undecided
 from tsq.core.sweep.placeholders import keys_used
 from tsq.core.text import count, inert
 from tsq.core.units import KIB
@@ -62,6 +62,7 @@ def _check_can_guide(space: Space, options: Mapping[str, Any]) -> None:
 def drawn(space: Space, options: Mapping[str, Any]) -> Listed:
     """Draw the jobs of a search. Those that a guided one is to choose later are left undecided."""
     is_guided, samples = options.get("search") == "tpe", options["samples"]
+    space = fine_enough(space, samples)
     if is_guided:
         _check_can_guide(space, options)
     seed, notes = options.get("search_seed"), []
@@ -70,7 +71,9 @@ def drawn(space: Space, options: Mapping[str, Any]) -> Listed:
         notes.append(f"drawn with --search-seed {seed}")
     rows = list(itertools.islice(draws(space, seed), samples))
     if len(rows) < samples:
-        notes.append(f"the values allow only {count(len(rows), 'different job')}")
+        notes.append(
+            f"the values allow only {count(len(rows), 'different job')}, so all of them run"
+        )
     if not is_guided or len(rows) < samples:
         return Listed(rows, search={"seed": seed}, notes=notes)
     first = min(_MOST_DRAWN_FIRST, -(-samples // 3))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from tsq.client.add.command import check_sweep, find_missing, prepare
-from tsq.client.add.send import as_bases, send
+from tsq.client.add.send import send
 from tsq.core.errors import UsageError
 from tsq.core.options import makes_a_sweep
 from tsq.home import paths
@@ -86,7 +86,6 @@ def add(
     notes += check_sweep(commands, parsed, given)
 
     asked: Add = {"use": use, "commands": commands, "options": parsed, "submitter": submitter}
-    bases = as_bases(members, forms)
     if members:
         asked |= {"members": members, "as_sweep": as_sweep, "forms": forms or {}}
     asked |= {"front_end": front_end or {}, "verbatim": verbatim, "dry_run": dry_run}
@@ -97,7 +96,7 @@ def add(
     if not verbatim:
         path = paths.settings_path()
         asked["settings"] = {"path": path, "text": paths.read_settings_text(path)}
-        if missing := find_missing(commands, parsed, submitter["env"], bases):
+        if missing := find_missing(commands, parsed, submitter["env"], members or (), forms):
             asked["missing"] = missing
     return send(home, asked, notes, lineage)
 

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any, NotRequired, TypedDict
 
-    from tsq.core.job.record import Forms, Task
+    from tsq.core.job.record import Task
     from tsq.core.sweep.members import Base, Variant
     from tsq.home.paths import Home
-    from tsq.protocol.messages import Add, Added, Member
+    from tsq.protocol.messages import Add, Added
 
     class Sent(TypedDict):
         ids: list[int]  # One for each job that was asked for. `--once` may have reused some.
@@ -67,18 +67,9 @@ def _ask_with_snapshot(home: Home, asked: Add) -> Added:
     return added
 
 
-def as_bases(members: Sequence[Member] | None, forms: Forms | None) -> Sequence[Base]:
-    """Check the members, and return them as the daemon will start from them."""
-    if not members:
-        return ()
-    from tsq.core.sweep.members import check_member
-
-    return [check_member(member, forms or {}) for member in members]
-
-
 def _variants(home: Home, asked: Add, like: Task | None) -> Iterator[Variant]:
     """Return the jobs as the daemon will make them."""
-    from tsq.core.sweep.members import ALONE, combined, expand
+    from tsq.core.sweep.members import ALONE, check_member, combined, expand
 
     bases: Sequence[Base] = ALONE
     if like or "after_each" in asked["options"]:
@@ -87,6 +78,6 @@ def _variants(home: Home, asked: Add, like: Task | None) -> Iterator[Variant]:
 
         with read_index(home) as index:
             bases = bases_for(index, asked["options"], like)
-    if members := as_bases(asked.get("members"), asked.get("forms")):
-        bases = combined(bases, members)
+    if "members" in asked:
+        bases = combined(bases, [check_member(each, asked["forms"]) for each in asked["members"]])
     return expand(asked["commands"], asked["options"], bases)

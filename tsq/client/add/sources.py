@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from tsq.core.sweep.parameters import FUNCTION, MAX_JOBS, TOO_MANY, parse_parame
 from tsq.core.units import MIB
 
 _LARGEST_FILE = 32 * MIB
+_LIKE_A_DISTRIBUTION = re.compile(r"(?i)\w*(?:uniform|normal|randint|choice)\(.*\)")
 
 
 class Sources(NamedTuple):
@@ -76,6 +78,9 @@ def read_sources(given: Mapping[str, Any], cwd: str) -> Sources:
         return lists
 
     lists = values.checked("--param", parse, given.get("param")) or {}
+    for key, (first, *others) in lists.items() if given.get("samples") else ():
+        if not others and _LIKE_A_DISTRIBUTION.fullmatch(first) and not FUNCTION.fullmatch(first):
+            raise UsageError(f"--param {key}={first}: tsq has uniform, loguniform and randint")
     for key in distributions:
         if len(lists[key]) > 1:
             raise UsageError(f"--param {key}: a distribution cannot be one of several values")

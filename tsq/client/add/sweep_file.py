@@ -41,7 +41,9 @@ def _grid(file: SweepFile, most: int | None) -> Listed:
     if not most and math.prod(map(len, lists)) > MAX_JOBS:
         raise UsageError(f"its grid is {TOO_MANY}; give --search random --samples N")
     combinations = itertools.islice(itertools.product(*lists), most)
-    return Listed([{key: row[key] for row in rows for key in row} for rows in combinations])
+    points = [{key: row[key] for row in rows for key in row} for rows in combinations]
+    is_cut = len(points) < math.prod(map(len, lists))
+    return Listed(points, notes=[f"these are the first {most} of its grid"] if is_cut else [])
 
 
 def _options_of(file: SweepFile, path: str, typed: Mapping[str, Any]) -> dict[str, Any]:

@@ -94,7 +94,10 @@ def runs_meeting(runs: Sequence[Run], where: str | Sequence[str]) -> list[Run]:
     """Return those that meet every condition. A parameter hides a metric of its name."""
     conditions = [Condition.parse(each) for each in values.checked("--where", values.texts, where)]
     fields: dict[int, dict[str, str | float]]
-    fields = {run.result.id: {**run.result.metrics, **run.traits} for run in runs}
+    fields = {
+        run.result.id: {"state": run.result.state, **run.result.metrics, **run.traits}
+        for run in runs
+    }
     known = names_in(fields.values())
     # Jobs that have yet to run may yet give the metric.
     may_come = not any(run.result.metrics for run in runs)

@@ -61,7 +61,7 @@ class Forms(TypedDict, total=False):
     """The parameters whose text alone does not say what they are."""
 
     chunks: list[str]  # Each is several arguments, quoted as for a shell.
-    strings: list[str]  # For W&B, these are text although they look like numbers,
+    strings: list[str]  # For W&B, each `KEY=VALUE` here is text that only looks like a number,
     nested: list[str]  # and these are dicts, whose entries are the parameters `NAME.KEY`.
 
 

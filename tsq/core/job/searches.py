@@ -12,6 +12,7 @@ class Distribution(TypedDict):
     a: float  # The bounds, with both included; or mu and sigma; or the shapes of a beta.
     b: float
     step: NotRequired[float]  # Each value is rounded to a multiple of it.
+    more_digits: NotRequired[int]  # For a search with so many jobs that three would not do.
 
 
 class Choice(TypedDict):

@@ -156,4 +156,6 @@ def best_first(rows: Sequence[_Row], name: str, is_max: bool) -> list[_Row]:
         else:
             with_a_number.append(row)
     with_a_number.sort(key=lambda row: row.metrics[name], reverse=is_max)
+    # A mean that lacks its stopped runs is that of its luckiest seeds.
+    with_a_number.sort(key=lambda row: isinstance(row, Mean) and "stopped" in row.left_out)
     return with_a_number + with_nan + without

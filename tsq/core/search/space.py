@@ -7,19 +7,15 @@ import random
 import re
 import statistics
 from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard
+from typing import Any
 
-from tsq.core.job.searches import UNDECIDED, Choice, Distribution, Space
+from tsq.core.job.searches import UNDECIDED, Distribution, Space
 
 _TYPED = re.compile(r"(uniform|loguniform|randint)\((.*)\)", re.DOTALL)
 _LARGEST = 1e300
-_LEVELS = 100  # A drawn value keeps so many digits that its range has at least so many values.
+_LEVELS = 200  # A drawn value keeps so many digits that its range has at least so many values.
 _SIGNIFICANT_DIGITS = 3
 _TRIES_FOR_EACH = 30
-
-
-def is_a_choice(dimension: Distribution | Choice) -> TypeGuard[Choice]:
-    return "rows" in dimension
 
 
 def checked(distribution: Distribution) -> Distribution:
@@ -62,11 +58,12 @@ def as_text(distribution: Distribution, value: float) -> str:
     if step := distribution.get("step", 1 if kind == "randint" else 0):
         multiple = round(value / step) * step
         return str(int(multiple)) if step % 1 == 0 else repr(float(f"{multiple:.12g}"))
+    more = distribution.get("more_digits", 0)
     if kind == "lognormal" or (kind == "loguniform" and b >= 10 * a):
-        value = float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
+        value = float(f"{value:.{_SIGNIFICANT_DIGITS + more}g}")
     else:
         width = {"normal": b, "beta": 0.1}.get(kind, b - a)
-        value = round(value, math.ceil(-math.log10(width / _LEVELS)))
+        value = round(value, math.ceil(-math.log10(width / _LEVELS)) + more)
     return repr(float(min(max(value, a), b) if kind.endswith("uniform") else value))
 
 
@@ -87,11 +84,20 @@ def _number(distribution: Distribution, chance: random.Random) -> float:
 
 
 def _drawer(dimension: Any, chance: random.Random) -> Callable[[], dict[str, str]]:
-    if not is_a_choice(dimension):
+    if "rows" not in dimension:
         return lambda: {dimension["key"]: as_text(dimension, _number(dimension, chance))}
     rows = dimension["rows"]
     bounds = list(itertools.accumulate(dimension.get("weights") or [1] * len(rows)))
     return lambda: rows[bisect.bisect_right(bounds, chance.random() * bounds[-1])]
+
+
+def fine_enough(space: Space, samples: int) -> Space:
+    """Return the space with so many digits that its draws do not run out."""
+    more = max(0, math.ceil(math.log10(2 * samples / _LEVELS)))
+    finer: Any = (
+        each if "rows" in each or not more else {**each, "more_digits": more} for each in space
+    )
+    return list(finer)
 
 
 def draws(space: Space, seed: int) -> Iterator[dict[str, str]]:

@@ -34,16 +34,20 @@ def _stride(curve: Curve) -> float | None:
     return strides.pop() if len(strides) == 1 and len(curve) == curve.seen else None
 
 
-def _positions(curve: Curve, other: Curve) -> tuple[float, Sequence[float]]:
-    """Return how far a run is, and where each point of another stands on the same scale.
+def _points_by_then(curve: Curve, other: Curve) -> int | None:
+    """Return how many points another run had when it was as far, or None if it has not been.
 
-    That is their steps. But with half the batch size, an epoch has twice the steps. So runs that
-    report at different strides are compared by how many times they have reported.
+    That is at the same step. But with half the batch size, an epoch has twice the steps, which
+    looks just like reporting half as often. So where the strides differ, a run is also compared by
+    its number of reports, and gets the milder of the two.
     """
+    step, steps = curve.shown_steps()[-1], other.shown_steps()
+    by_steps = bisect.bisect_right(steps, step) if step <= steps[-1] else None
     strides = _stride(curve), _stride(other)
-    if all(strides) and strides[0] != strides[1]:
-        return len(curve), range(1, len(other) + 1)
-    return curve.shown_steps()[-1], other.shown_steps()
+    if curve.unit != "step" or not all(strides) or strides[0] == strides[1]:
+        return by_steps
+    by_reports = len(curve) if len(curve) <= len(other) else None
+    return min((each for each in (by_steps, by_reports) if each is not None), default=None)
 
 
 def _best_merit(goal: Goal, values: Sequence[float]) -> float:
@@ -53,8 +57,9 @@ def _best_merit(goal: Goal, values: Sequence[float]) -> float:
 
 def _part_done(curve: Curve, peers: Sequence[Peer], progress: float | None) -> float | None:
     """The job's own progress comes first, since the length of a run may be a parameter."""
-    places = (_positions(curve, peer.curve) for peer in peers if peer.is_complete)
-    parts = [own / theirs[-1] for own, theirs in places if theirs[-1] > 0]
+    complete = (peer.curve for peer in peers if peer.is_complete)
+    points = ((_points_by_then(curve, each), len(each)) for each in complete)
+    parts = [1 if so_far is None else so_far / in_all for so_far, in_all in points]
     return progress if progress or not parts else statistics.median(parts)
 
 
@@ -72,9 +77,8 @@ def _by_the_median(
         return None
     merits = []
     for peer in peers:
-        own, theirs = _positions(curve, peer.curve)
-        if theirs[0] <= own <= theirs[-1]:
-            merits.append(_best_merit(goal, peer.curve.values[: bisect.bisect_right(theirs, own)]))
+        if points := _points_by_then(curve, peer.curve):
+            merits.append(_best_merit(goal, peer.curve.values[:points]))
     if len(merits) < FEWEST_PEERS:
         return None
     best, median = _best_merit(goal, curve.values), statistics.median(merits)

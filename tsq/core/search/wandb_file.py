@@ -94,8 +94,8 @@ def _distribution(key: str, spec: Mapping[str, Any]) -> Distribution:
 def _choice(key: str, values: list[Any], weights: object, forms: Forms) -> Choice:
     if not values:
         raise ValueError("it has no values")
-    if any(isinstance(each, str) and python_value(each) != each for each in values):
-        forms["strings"].append(key)
+    strings = (each for each in values if isinstance(each, str))
+    forms["strings"] += [f"{key}={each}" for each in strings if python_value(each) != each]
     choice: Choice = {"rows": [{key: str(each)} for each in values]}
     if weights is not None:
         numbers = weights if isinstance(weights, list) else []

@@ -116,19 +116,27 @@ def check_member(fields: Mapping[str, Any], forms: Forms) -> Base:
     """Check one entry of a list of jobs that a program gave, and return it as a base."""
     try:
         given = fields.get("params", {})
-        params = {values.text(key): values.text(value) for key, value in given.items()}
+        params = dict(given)
+        values.text(" ".join([*params, *params.values()]))  # All at once, which is quicker.
         for key in params:
             if not key or key.startswith("tsq."):
                 raise ValueError(f"{key!r} cannot be a parameter's name")
         name = values.name(fields["name"]) if fields.get("name") else None
-        return Base(params, words=values.texts(fields.get("words", [])), name=name, forms=forms)
-    except ValueError as error:
+        return Base(
+            params,
+            words=values.texts(fields["words"]) if "words" in fields else (),
+            name=name,
+            forms=forms,
+        )
+    except (ValueError, TypeError) as error:
         raise UsageError(f"in the parameters: {error}") from None
 
 
 def combined(bases: Sequence[Base], members: Sequence[Base]) -> list[Base]:
     """Return each member once for each base, with that base's parent and its parameters too."""
     _check_count(len(bases) * len(members))
+    if bases is ALONE:
+        return list(members)
     return [
         member._replace(
             params={**base.params, **member.params},
@@ -175,11 +183,19 @@ def _fill_cwd(template: str, known: Mapping[str, str]) -> str:
 def _filled_words(
     command: Sequence[str], known: Mapping[str, str], lists: Mapping[str, list[str]]
 ) -> list[str]:
-    """A word that is just the placeholder of a list becomes that list's words."""
-    argv = []
+    """A word that is just the placeholder of a list becomes that list's words.
+
+    One such as `--in={file}` is repeated for each of them, unless it is a whole line for a shell.
+    """
+    argv: list[str] = []
     for word in command:
-        is_a_list = lists and word[1:-1] in lists and PLACEHOLDER.fullmatch(word)
-        argv += lists[word[1:-1]] if is_a_list else [fill(word, known)]
+        key = next((key for key in lists if f"{{{key}}}" in word), None) if "{" in word else None
+        if key and word == f"{{{key}}}":
+            argv += lists[key]
+        elif key and lists[key] and " " not in word:
+            argv += (fill(word, {**known, key: each}) for each in lists[key])
+        else:
+            argv.append(fill(word, known))
     return argv or [""]
 
 
@@ -189,18 +205,23 @@ def expand(
     """Yield a job for each base, each command and each combination of the `--param` values."""
     parameters, variables = options.get("param", {}), options.get("env", {})
     keys = [keys_in([*command, *variables.values()]) for command in commands]
-    templates: dict[object, Template] = {}  # The rows of a file all have the same.
+    # The keys that stand somewhere else than as a whole argument.
+    texts = (
+        w for argv in commands for w in argv if options.get("shell") or not PLACEHOLDER.fullmatch(w)
+    )
+    in_texts = keys_in([*texts, *variables.values()])
+    template: Template = {}
+    last_kind = None
     for base, (place, command) in itertools.product(bases, enumerate(commands)):
-        kind = place, base.parent, repr(base.forms), *base.params
-        if kind not in templates:
-            templates = {kind: _template(command, options, base)}
-        template = templates[kind]
+        kind = place, base.parent, base.forms, [*base.params]
+        if kind != last_kind:  # The rows of a file all have one template.
+            template, last_kind = _template(command, options, base), kind
         for combination in itertools.product(*parameters.values()):
             params = dict(base.params)
             params.update(zip(parameters, combination, strict=True))
             lists = word_lists(keys[place], params, base.forms)
             # All that a placeholder may stand for.
-            known = params | {key: shlex.join(words) for key, words in lists.items()}
+            known = params | {key: shlex.join(lists[key]) for key in lists.keys() & in_texts}
             if base.parent is not None:
                 known[PARENT_ID] = str(base.parent)
             if options.get("shell"):
@@ -208,6 +229,6 @@ def expand(
             else:
                 argv = [*_filled_words(command, known, lists), *base.words]
             env = {key: fill(value, known) for key, value in variables.items()}
-            cwd = _fill_cwd(options["cwd"], known)
+            cwd = _fill_cwd(options["cwd"], known) if "{" in options["cwd"] else options["cwd"]
             name = base.name or fill_name(options.get("name"), known)
             yield Variant(argv, cwd, env, name, params, template, place)

@@ -35,23 +35,30 @@ def _table(text: str, delimiters: str) -> Iterator[_Placed]:
         for raw in reader:
             place, cells = f"line {reader.line_num + skipped}", [cell.strip() for cell in raw]
             if any(cells) and not names:
-                names = cells
+                names = _header(cells)
             elif any(cells):
                 yield place, _row_of_cells(place, names, cells, delimiter)
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num + skipped} is no CSV: {error}") from None
 
 
+def _header(cells: list[str]) -> list[str]:
+    """A spreadsheet may save empty columns beside the table."""
+    _unique((name, None) for name in cells if name)
+    return cells[: max(number for number, name in enumerate(cells, 1) if name)]
+
+
 def _row_of_cells(place: str, names: list[str], cells: list[str], delimiter: str) -> Row:
-    """A spreadsheet may save empty columns beside the table, but no value may lack a name."""
-    width = max(number for number, name in enumerate(names, 1) if name)
+    width = len(names)
     if len(cells) < width or any(cells[width:]):
         raise ValueError(f"{place} has {count(len(cells), 'value')}, and the header {width}")
-    if any(cell and not name for name, cell in zip(names, cells, strict=False)):
+    if cells[0].startswith("#") and not re.fullmatch(r"#[0-9a-fA-F]{3,8}", cells[0]):
+        raise ValueError(f"{place} begins with #, and a table has no comments; delete it")
+    if "" in names and any(cell and not name for name, cell in zip(names, cells, strict=False)):
         raise ValueError(f"{place} has a value in a column that the header does not name")
-    if delimiter == ";" and (odd := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+    if delimiter != "," and (odd := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
         raise ValueError(f"{place} has {odd}; save it with decimal points, or a list as [{odd}]")
-    return _unique((name, cell) for name, cell in zip(names, cells, strict=False) if name)
+    return {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -122,7 +129,9 @@ def _as_text(value: Any, is_within: bool = False) -> str:
 
 def _flat(entries: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in entries.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, str):
+            yield prefix + key, str(value)
+        elif isinstance(value, dict) and value:
             yield from _flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, _as_text(value)

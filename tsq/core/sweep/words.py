@@ -16,19 +16,17 @@ _NEGATIVE_NUMBER = re.compile(r"-\d*\.?\d+")
 _PLAIN_FOR_HYDRA = re.compile(r"[\w/:+.$%*@?|~ -]*|[\[{].*[\]}]|'.*'|\".*\"|\$\{.*\}", re.DOTALL)
 
 
-def _values_of(key: str, params: _Params, forms: Forms) -> list[str]:
-    return shlex.split(params[key]) if key in forms.get("chunks", ()) else [params[key]]
-
-
 def _as_options(params: _Params, forms: Forms) -> Iterator[str]:
     """An empty value is left out, and one that is the option itself stands alone."""
     for key, value in params.items():
-        if value.replace("_", "-") in (each + key.replace("_", "-") for each in ("--", "--no-")):
+        if key in forms.get("chunks", ()):
+            yield from (f"--{key}", *shlex.split(value))
+        elif not value.startswith("-") or _NEGATIVE_NUMBER.fullmatch(value):
+            yield from (f"--{key}", value) if value else ()
+        elif value.replace("_", "-") in (each + key.replace("_", "-") for each in ("--", "--no-")):
             yield value
-        elif value.startswith("-") and not _NEGATIVE_NUMBER.fullmatch(value):
+        else:
             yield f"--{key}={value}"
-        elif value:
-            yield from (f"--{key}", *_values_of(key, params, forms))
 
 
 def _for_hydra(value: str) -> str:
@@ -62,7 +60,7 @@ def typed_values(params: _Params, forms: Forms) -> dict[str, Any]:
         within = config
         for each in outer:
             within = within.setdefault(each, {})
-        within[name] = text if key in forms.get("strings", ()) else python_value(text)
+        within[name] = text if f"{key}={text}" in forms.get("strings", ()) else python_value(text)
     return config
 
 

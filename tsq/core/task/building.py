@@ -82,7 +82,8 @@ def apply(task: Task, options: Mapping[str, Any], inherited_gpu_ids: list[str] |
     if task.maximize and task.minimize:
         raise UsageError("give --maximize or --minimize, not both")
     if (task.stop_early or task.is_undecided) and not (task.maximize or task.minimize):
-        raise UsageError("--stop-early needs a goal; give --maximize NAME or --minimize NAME")
+        what = "--stop-early" if task.stop_early else "--search tpe"
+        raise UsageError(f"{what} needs a goal; give --maximize NAME or --minimize NAME")
     if flags := _gpu_implied_by(options):
         if options.get("gpus") == 0:
             raise UsageError(f"{flags[0]} needs a GPU, and -G 0 asks for none")

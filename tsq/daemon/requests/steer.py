@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tsq.core.job import events
 from tsq.core.job.record import Record, Stop
 from tsq.core.job.searches import UNDECIDED
+from tsq.core.job.states import WAITING
 from tsq.core.sweep.members import fill_name
 from tsq.core.task.building import with_params
 from tsq.core.text import assignments
@@ -37,6 +38,7 @@ def _fill_in(parts: Parts, job: Record, params: Mapping[str, str]) -> None:
 
 
 def _still_applies(stop: EarlyStop, job: Record) -> bool:
-    if job.attempt != stop["attempt"] or job.stop or job.outcome:
-        return False
-    return job.task.stop_early if job.attempt else True
+    if stop["attempt"] is None:
+        return job.state in WAITING
+    is_as_judged = job.state == "running" and job.attempt == stop["attempt"] and not job.stop
+    return is_as_judged and job.task.stop_early
