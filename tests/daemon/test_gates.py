@@ -194,6 +194,8 @@ def check_agreement(queue, model):
         SELECT job, parent, kind, gate_parents.status
         FROM dependencies JOIN gates ON gates.id = dependencies.gate JOIN gate_parents USING (gate)
     """)
+    # To the model, following a job is the same as being after it.
+    edges = [(job, up, kind.removesuffix("_each"), status) for job, up, kind, status in edges]
     assert {edge[:3] for edge in edges} == {(n, *each) for n in jobs for each in jobs[n].parents}
     for number, parent, kind, status in edges:
         if model.state(parent) in UNFINISHED:

@@ -91,8 +91,8 @@ def commands(index):
     unsuccessful = jobs("failed", "cancelled")
     accepted = [
         verbs.KILL({"selection": {"ids": every}, "grace": None}),
-        verbs.HOLD({"ids": every}),
-        verbs.RELEASE({"ids": every}),
+        verbs.HOLD({"selection": {"ids": every}}),
+        verbs.RELEASE({"selection": {"ids": every}}),
         remove(ended),
         retry(unsuccessful, force=False, with_dependents=False),
         retry(unsuccessful, force=False, with_dependents=True),

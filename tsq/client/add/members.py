@@ -121,6 +121,8 @@ def check_keys(
     others = [options["cwd"], options.get("name"), *options.get("env", {}).values()]
     used = keys_used([*itertools.chain.from_iterable(commands), *others], keys)
     for key in keys:
+        if key.startswith("tsq."):
+            raise UsageError(f"{key!r} cannot be a parameter's name")
         if key not in used:
             raise UsageError(
                 f"the parameter {key} is never used; put {{{key}}} or {{tsq.args}} in the command"
