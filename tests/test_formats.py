@@ -73,7 +73,10 @@ def format_of(queue):
 
 
 def test_each_fixture_has_a_test_here():
-    assert sorted(os.listdir(FIXTURES)) == ["format-1", "format-1-a8d89b0"]
+    assert sorted(each.name for each in FIXTURES.glob("format-*")) == [
+        "format-1",
+        "format-1-a8d89b0",
+    ]
 
 
 def test_the_first_releases_queue_opens_whole(tsq):
