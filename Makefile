@@ -11,6 +11,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 # real delays. `make test` has all the rest, but for tests/real.
 SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
 SLOW += logout making_room manual mig neighbours people pipelines saving sbatch
+SLOW += lost_hosts remote remote_snapshots several_hosts
 SLOW += search servers shared_home slurm storage_faults systemd top ts upgrade
 SLOW := $(SLOW:%=tests/test_%.py)
 QUICK := $(SLOW:%=--ignore=%)

@@ -3,7 +3,7 @@ import compileall
 from pathlib import Path
 
 import tsq
-from benchmarks import curves, flatness, peers, queues, search, targets
+from benchmarks import curves, flatness, hosts, peers, queues, search, targets
 from tsq.linux.process import adopt_orphans
 
 
@@ -77,6 +77,7 @@ def main():
         curves.long_curves(scale),
         curves.hook(scale),
         targets.many_rows(scale),
+        hosts.over_ssh(scale),
         search.stopping(scale),
         search.beside_optuna(scale),
     ):

@@ -14,6 +14,7 @@ from hypothesis import settings
 from tests.support import nvml
 from tests.support.harness import BIN, ROOT, Neighbour, Tsq, end_descendants
 from tests.support.inbox import Inbox
+from tests.support.lab import SSHD, Lab
 from tests.support.logins import LoginHost
 from tests.support.slurm import Cluster
 from tsq.api import link, pipe
@@ -228,6 +229,19 @@ def login_host(needs, public_install):
     host = LoginHost(public_install)
     yield host
     host.halt()
+
+
+@pytest.fixture
+def lab(tsq, needs, monkeypatch):
+    """This process is on a laptop, in ~/project. `lab.host` makes a machine that it can reach."""
+    needs(SSHD, "ssh", "ip", "nsenter", root=True)
+    made = Lab(tsq.directory / "lab")
+    for name, value in made.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(made.project)
+    yield made
+    pipe.close_idle_pipes()
+    made.close()
 
 
 @pytest.fixture

@@ -5,14 +5,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import get_args
 
 import pytest
 import typer
 
-from tests.support.harness import PATIENCE, ROOT, until
-from tests.support.pages import replay
+from tests.support.harness import BIN, PATIENCE, ROOT, until
+from tests.support.pages import blocks, replay
 from tsq import Gpu, Job, User
 from tsq.cli.app import PURPOSES, app
 from tsq.client.read.jobs import USAGE_KEYS
@@ -219,3 +220,48 @@ def test_the_jobs_of_a_how_to_succeed(tsq, prepared, page):
     assert list(replay(f"docs/{page}.md"))
     jobs = tsq.queue.wait([job.id for job in tsq.queue.list()], timeout=PATIENCE)
     assert {job.state for job in jobs if job.name != "tonight"} == {"succeeded"}
+
+
+def test_the_page_on_machines_gives_its_table(tsq, lab):
+    Path("train.py").write_text(PROJECT["train.py"].replace('open("data/set").close()', ""))
+    subprocess.run(["git", "init", "-q"], check=True)
+    for name in ("gpu1", "gpu2"):
+        (lab.host(name, cards=2).user_home / ".bashrc").write_text(
+            f"export GATE=true PATH={BIN}:$PATH"
+        )
+    assert list(replay("docs/machines.md"))
+
+
+def test_the_recipe_for_a_personal_slurm_works_without_root(tsq, needs, public_install):
+    """One of its two machines is up, in a network of its own."""
+    needs("slurmctld", "slurmd", "munged", root=True)
+    *_, once, at_boot = blocks("docs/machines.md", "sh")
+    home = Path(tempfile.mkdtemp(dir=public_install.parents[1]))
+    job = "cd; tsq add --backend slurm -G 1 printenv CUDA_VISIBLE_DEVICES; tsq wait; tsq log 1"
+    (home / "recipe").write_text(f"{once}{at_boot}{job}".replace("/dev/nvidia", f"{home}/nvidia"))
+    (home / "hosts").write_text("127.0.0.1 localhost gpu1\n127.0.0.2 gpu2\n")
+    machine = f"""
+        hostname gpu1; ip link set lo up; ip address add 10.77.0.1/24 dev lo
+        mount --bind hosts /etc/hosts; mknod nvidia0 c 1 3; mknod nvidia1 c 1 3; chown nobody .
+        sed -i "s|/tmp/munge|{home}/munge|g" recipe; chmod 755 .
+        exec setpriv --reuid nobody --regid nogroup --clear-groups bash -e recipe
+    """
+    env = {"HOME": home, "USER": "nobody", "PATH": f"{public_install}:/usr/bin:/usr/sbin"}
+    unshare = [
+        "unshare",
+        "--net",
+        "--uts",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+    ]
+    done = subprocess.run(
+        [*unshare, "sh", "-ec", machine],
+        cwd=home,
+        env=env,
+        capture_output=True,
+        timeout=2 * PATIENCE,
+    )
+    assert done.stdout == b"1\n0\n", done.stderr

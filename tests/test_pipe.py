@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.harness import PATIENCE, alive, kill, until
 from tsq import Executor, Job, TsqError, __version__
-from tsq.api import link, pipe
+from tsq.api import channel, link, pipe
 
 pytestmark = pytest.mark.usefixtures("over_a_pipe")
 THIN = "import tsq.api.link; tsq.api.link.HAS_CLIENT = False\n"
@@ -49,7 +49,7 @@ def test_a_slow_call_holds_up_no_other_thread(tsq):
     tsq.wait(tsq.add("--on-finish", gate.line, "true"))
     with concurrent.futures.ThreadPoolExecutor() as threads:
         removal = threads.submit(tsq.queue.rm, 1)  # It waits for the hook.
-        until(lambda: pipe._pool._busy_since)
+        until(lambda: pipe._pool_for(None)._busy_since)
         assert (tsq.queue.ids(), removal.done()) == ([1], False)
         gate.open()
         assert removal.result(PATIENCE).ids == [1]
@@ -70,16 +70,16 @@ def test_a_value_larger_than_a_piece_arrives_whole(tsq, monkeypatch):
 
 def test_a_change_whose_reply_is_lost_is_made_once(tsq, monkeypatch):
     subprocess.run("git init -q; touch code", shell=True, check=True)
-    real = pipe._Pipe.ask
+    real = channel.Channel.ask
 
     def lose_the_reply(self, call):
         real(self, call)
-        monkeypatch.setattr(pipe._Pipe, "ask", real)
-        raise pipe._Died
+        monkeypatch.setattr(channel.Channel, "ask", real)
+        raise channel.Died
 
-    monkeypatch.setattr(pipe._Pipe, "ask", lose_the_reply)
+    monkeypatch.setattr(channel.Channel, "ask", lose_the_reply)
     assert tsq.queue.add(["true"], hold=True, snapshot=True).id == 1
-    monkeypatch.setattr(pipe._Pipe, "ask", lose_the_reply)
+    monkeypatch.setattr(channel.Channel, "ask", lose_the_reply)
     tsq.queue.edit(1, snapshot=True)
     assert tsq.queue.ids() == [1]
     assert len(list(tsq.home.glob("snapshots/*.json"))) == 1
@@ -144,7 +144,7 @@ def test_a_signal_handler_may_call_the_queue_in_the_middle_of_a_call(tsq):
         os.kill(command, signal.SIGCONT)
 
     def interrupt_the_call():
-        until(lambda: not pipe._pool._idle)
+        until(lambda: not pipe._pool_for(None)._idle)
         os.kill(os.getpid(), signal.SIGUSR1)
 
     earlier = signal.signal(signal.SIGUSR1, handler)

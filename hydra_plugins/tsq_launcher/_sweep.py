@@ -143,7 +143,7 @@ def launch(
             each.hydra.job.num = number
     # A `_target_` may name what the script defines.
     program = Singleton.get_state(), context, function, definitions_in_main()
-    queue = Queue()
+    queue = Queue(host="")
     ids: list[int] = []
     try:
         _submit(queue, functools.partial(_run, program), configs, ids, earlier)

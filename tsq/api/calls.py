@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tsq.api import link, submitter
 from tsq.api.plain import plain_options
@@ -20,6 +20,9 @@ from tsq.core.job.calls import CALL, is_call
 from tsq.core.text import assignments, cut_to, inert
 from tsq.home.paths import Home
 from tsq.linux import lineage
+
+if TYPE_CHECKING:
+    from tsq.api.link import Place
 
 log = logging.getLogger("tsq")
 
@@ -47,7 +50,7 @@ class RemoteTraceback(Exception):
     """The cause of an exception that was raised in a job."""
 
 
-def check_options(home: Home, given: Mapping[str, Any], use: _Use = "call") -> dict[str, Any]:
+def check_options(home: "Place", given: Mapping[str, Any], use: _Use = "call") -> dict[str, Any]:
     """Refuse wrong options before anything is submitted, and return them as plain data."""
     options = plain_options(given)
     if "max_workers" in options:
@@ -95,8 +98,20 @@ def _key(call: bytes) -> str:
     return str(int.from_bytes(hashlib.blake2b(call, digest_size=8).digest()))
 
 
+def _where_calls_run(home: "Place") -> tuple[str, list[str], str]:
+    """Return their Python, where it looks for modules, and their queue's directory."""
+    python, sys_path = sys.executable, [os.path.abspath(entry) for entry in sys.path]
+    if isinstance(home, Home):
+        return python, sys_path, home.path
+    from tsq.api.remote import far_python
+
+    if not home.is_twin:
+        python, sys_path = far_python(home)
+    return python, sys_path, link.call(home, "installation")["queue"]
+
+
 def submit(
-    home: Home,
+    home: "Place",
     function: Callable[..., Any],
     calls: Iterable[Call],
     options: Mapping[str, Any],
@@ -136,17 +151,17 @@ def submit(
     if not members:
         return []
 
-    inherited = submitter.describe()
-    inherited["env"][stored.VARIABLE] = f"{os.urandom(8).hex()}:{home.path}"
+    inherited = submitter.describe(home)
+    python, sys_path, queue = _where_calls_run(home)
+    inherited["env"][stored.VARIABLE] = f"{os.urandom(8).hex()}:{queue}"
     if secrets:  # A message masks the value of any variable with such a name.
         inherited["env"]["TSQ_ARGUMENTS_SECRET"] = "\n".join(sorted(secrets)[:_MOST_SECRETS])
-    caller = stored.Caller([os.path.abspath(entry) for entry in sys.path], sys.argv)
-    sent = link.call(
+    sent = submitter.call_with(
         home,
         "add_calls",
-        data=stored.archive(caller, packed.content, arguments),
-        command=submitter.words_of([sys.executable, *CALL, name]),
-        options=submitter.options_from_here({"name": name, **options}, default_cwd="."),
+        submitter.options_from_here({"name": name, **options}, default_cwd="."),
+        data=stored.archive(stored.Caller(sys_path, sys.argv), packed.content, arguments),
+        command=submitter.words_of([python, *CALL, name]),
         submitter=inherited,
         members=members,
         use=use,
@@ -170,7 +185,7 @@ def _exception(job: Job, returned: stored.Returned) -> BaseException:
     return error
 
 
-def _returned_by(home: Home, job: Job) -> stored.Returned | None:
+def _returned_by(home: "Place", job: Job) -> stored.Returned | None:
     has_run_its_course = job.state in ("succeeded", "failed") and job.cause in _THE_FUNCTIONS_OWN
     if not has_run_its_course:
         return None
@@ -187,7 +202,7 @@ def _returned_by(home: Home, job: Job) -> stored.Returned | None:
         raise TsqError(f"the value of job {job.id} cannot be read: {error}") from None
 
 
-def value_of(home: Home, job: Job) -> Any:
+def value_of(home: "Place", job: Job) -> Any:
     """Return what the call of a finished job returned. Raise what it raised, or else `JobError`."""
     returned = _returned_by(home, job)
     if returned and returned.traceback is not None:

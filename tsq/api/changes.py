@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Unpack
 
+    from tsq.api.link import Place
     from tsq.api.options import Command, Duration, Options, Selection, Texts
     from tsq.api.tuples import Removed
-    from tsq.home.paths import Home
 
 
 class Changes:
-    home: Home
+    home: Place
 
     def edit(
         self,
@@ -31,13 +31,13 @@ class Changes:
         dry_run: bool = False,
         **options: Unpack[Options],
     ) -> list[int]:
-        changed: list[int] = link.call(
+        changed: list[int] = submitter.call_with(
             self.home,
             "edit",
+            submitter.options_from_here(options, default_cwd=None),
             jobs=jobs,
             command=submitter.words_of(command),
-            options=submitter.options_from_here(options, default_cwd=None),
-            search_path=os.environ.get("PATH", os.defpath),
+            search_path=submitter.describe(self.home)["env"].get("PATH", os.defpath),
             dry_run=dry_run,
         )
         return changed

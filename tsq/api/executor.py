@@ -26,8 +26,10 @@ class Executor(concurrent.futures.Executor):
     `Queue.value` then fetches what they returned.
     """
 
-    def __init__(self, *, home: Path | None = None, **options: Unpack[Options]) -> None:
-        self.queue = Queue(home)
+    def __init__(
+        self, *, home: Path | None = None, host: str | None = None, **options: Unpack[Options]
+    ) -> None:
+        self.queue = Queue(home, host=host)
         self._options = calls.check_options(self.queue.home, options)
         self._watcher = Watcher(self.queue)
         self._submitting = threading.RLock()

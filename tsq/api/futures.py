@@ -1,6 +1,7 @@
 """Completes futures as their jobs end, with one thread and one look at the queue for them all."""
 
 import concurrent.futures
+import functools
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from tsq.api import calls, link
 from tsq.api.queue import Queue
 from tsq.api.records import Job
-from tsq.api.waiting import Absence, pause_after
+from tsq.api.waiting import Absence, insist, pause_after
 from tsq.core.errors import TsqError
 
 _Value = TypeVar("_Value")
@@ -121,7 +122,7 @@ class Watcher:
             try:
                 if job is None:
                     raise TsqError(f"job {number} was removed before its value was read")
-                value = calls.value_of(self._home, job)
+                value = insist(self._home, functools.partial(calls.value_of, self._home, job))
             except BaseException as error:
                 future.set_exception(error)
             else:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from typing import Any, Unpack, overload
 
+    from tsq.api.hosts import Host
     from tsq.api.options import Command, Duration, Options, Path, Selection, Selector, Texts
     from tsq.api.records import Gpu, GpuReport, Job, User
     from tsq.api.tuples import LogLine
@@ -39,8 +40,9 @@ class Queue(Changes, Results):
     `TsqError` where those would print an error.
     """
 
-    def __init__(self, home: Path | None = None) -> None:
-        self.home = Home(home)
+    def __init__(self, home: Path | None = None, *, host: str | Host | None = None) -> None:
+        """`host` is a machine that ssh reaches, or "" for this one whatever `TSQ_HOST` says."""
+        self.home = link.place_of(home, host)
 
     # Adding
 
@@ -98,10 +100,8 @@ class Queue(Changes, Results):
         how |= submitter.files_named_in(given, has_a_command=bool(words))
         if "front_end" not in how:  # `tsq run` and task-spooler answer for their own jobs.
             how["lineage"] = lineage.of_this_process()
-        sent: dict[str, Any] = link.call(
-            self.home, "add", command=words, options=given, submitter=submitter.describe(), **how
-        )
-        return sent
+        how["submitter"] = submitter.describe(self.home)
+        return dict(submitter.call_with(self.home, "add", given, command=words, **how))
 
     def submit_file(
         self, path: Path, options: Mapping[str, Any], *, dry_run: bool = False
@@ -109,10 +109,9 @@ class Queue(Changes, Results):
         """Add a sweep file's jobs for a front end, and return what `submit` does."""
         file = {"path": path, "text": submitter.read_text(os.fspath(path), "sweep")}
         given = submitter.options_from_here(options, default_cwd=".")
-        how = {"dry_run": dry_run, "lineage": lineage.of_this_process(), **file}
-        return dict(
-            link.call(self.home, "sweep_file", options=given, submitter=submitter.describe(), **how)
-        )
+        how: dict[str, Any] = {"dry_run": dry_run, "lineage": lineage.of_this_process(), **file}
+        how["submitter"] = submitter.describe(self.home)
+        return dict(submitter.call_with(self.home, "sweep_file", given, **how))
 
     def submit_clone(
         self, job: Selector, command: Command, options: Mapping[str, Any], *, dry_run: bool = False
@@ -121,10 +120,7 @@ class Queue(Changes, Results):
         words = submitter.words_of(command)
         given = submitter.options_from_here(options, default_cwd=None)
         how = {"dry_run": dry_run, "lineage": lineage.of_this_process()}
-        sent: dict[str, Any] = link.call(
-            self.home, "clone", job=job, command=words, options=given, **how
-        )
-        return sent
+        return dict(submitter.call_with(self.home, "clone", given, job=job, command=words, **how))
 
     # Reading
 
@@ -209,14 +205,24 @@ class Queue(Changes, Results):
         say: Say | None = None,
     ) -> Iterator[bytes]:
         """Yield the end of a log, or all of it for None, and then follow it if asked to."""
-        return answers.bytes_in(
-            link.stream(self.home, "tail", job=job, lines=lines, follow=follow), say
-        )
+        if isinstance(self.home, Home) or not follow:
+            pieces = link.stream(self.home, "tail", job=job, lines=lines, follow=follow)
+        else:
+            from tsq.api.remote import followed
+
+            pieces = followed(self.home, "follow", job=job, lines=lines)
+        return answers.bytes_in(pieces, say)
 
     def tail_each(
         self, jobs: Selection, *, lines: int = 10, follow: bool = False
     ) -> Iterator[LogLine]:
-        found = link.stream(self.home, "tail_each", jobs=jobs, lines=lines, follow=follow)
+        if isinstance(self.home, Home) or not follow:
+            found = link.stream(self.home, "tail_each", jobs=jobs, lines=lines, follow=follow)
+        else:
+            from tsq.api.remote import followed
+
+            batches = followed(self.home, "follow_each", ids=self.select(jobs), lines=lines)
+            found = (line for batch in batches for line in batch)
         return answers.log_lines(found)
 
     def grep(
@@ -283,12 +289,16 @@ class Queue(Changes, Results):
         """Wait for a turn as a job, and give this process that job's GPUs for a `with` block."""
         from tsq.api.lease import lease
 
+        if not isinstance(self.home, Home):
+            raise UsageError(f"a lease gives this process GPUs, so it must run on {self.home.name}")
         return lease(self.home, options)
 
     def exec(self, job: Selector, command: Command = ()) -> int:
         """Run a command, or else your shell, beside a running job. Return its exit status."""
         from tsq.api.beside import run_beside
 
+        if not isinstance(self.home, Home):
+            raise UsageError(f"for another machine, run tsq -H {self.home.name} exec")
         return run_beside(self.home, job, submitter.words_of(command))
 
     # The queue as a whole
@@ -327,3 +337,12 @@ class Queue(Changes, Results):
 
     def disable_gpu(self, gpu: int | str | Sequence[int | str]) -> None:
         link.call(self.home, "switch_gpus", gpus=gpu, enabled=False)
+
+
+class LocalQueue(Queue):
+    """For tsq's own front ends that also read the queue's files."""
+
+    home: Home
+
+    def __init__(self, home: Path | None = None) -> None:
+        self.home = Home(home)

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+    from tsq.api.link import Place
     from tsq.api.options import Duration, Path, Selection, Selector, Texts
-    from tsq.home.paths import Home
 
 
 class Results:
-    home: Home
+    home: Place
 
     def results(
         self,
@@ -49,9 +49,16 @@ class Results:
             file.write(drawing)
         return str(output)
 
-    def files(self, job: Selector | None = None, pattern: str = "*") -> list[dict[str, Any]]:
-        """Return the rows of `tsq files --json`."""
-        return list(link.call(self.home, "files", job=job, pattern=pattern))
+    def files(
+        self, job: Selector | None = None, pattern: str = "*", *, to: Path | None = None
+    ) -> list[dict[str, Any]]:
+        """Return the rows of `tsq files --json`. With `to`, copy the files into that directory."""
+        listed = list(link.call(self.home, "files", job=job, pattern=pattern))
+        if to is None:
+            return listed
+        from tsq.api.fetching import fetch
+
+        return fetch(self.home, listed, str(to))
 
     def space(self, jobs: Sequence[int] = (), *, logs: bool = False) -> dict[str, int]:
         """Return the bytes of the queue, and those freed by removing these jobs or their `logs`."""

@@ -6,16 +6,22 @@ import os
 import resource
 import sys
 
+from tsq.api import link
 from tsq.api.plain import plain, plain_options
 from tsq.core.errors import TsqError, UsageError
+from tsq.home.paths import Home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+    from tsq.api.link import Place
+
 _MAX_FILE_CHARACTERS = 32 << 20
 _NO_LIMIT = -1
+# For a command line that is tried on several machines. A pipe can be read only once.
+kept_texts: dict[str, str] = {}
 
 
 def _portable(text: str) -> str:
@@ -33,6 +39,7 @@ def _read(path: str) -> bytes:
 
 def _environment() -> dict[str, str]:
     env = {_portable(name): _portable(value) for name, value in os.environ.items() if name}
+    env.pop("TSQ_HOST", None)  # A job's own queue is the one that it runs in.
     # Python sets this for itself when it starts in the C locale.
     if env.get("LC_CTYPE") == "C.UTF-8" and sys.flags.utf8_mode:
         del env["LC_CTYPE"]
@@ -61,9 +68,20 @@ def _limits() -> dict[str, list[int]]:
     return limits
 
 
-def describe() -> dict[str, Any]:
-    """Return what a job inherits from this process."""
+def describe(home: Place) -> dict[str, Any]:
+    """Return what a job inherits: from this process, or on another machine from a login there."""
+    if not (isinstance(home, Home) or home.is_twin):
+        return dict(link.call(home, "submitter"))
     return {"env": _environment(), "umask": _umask(), "rlimits": _limits()}
+
+
+def call_with(home: Place, method: str, options: dict[str, Any], **arguments: Any) -> Any:
+    """Call a method that takes the options of `options_from_here`."""
+    if isinstance(home, Home):
+        return link.call(home, method, options=options, **arguments)
+    from tsq.api import remote
+
+    return remote.call_with(home, method, options, arguments)
 
 
 def words_of(command: Any) -> list[Any]:
@@ -79,7 +97,7 @@ def words_of(command: Any) -> list[Any]:
     return words
 
 
-def _absolute(directory: str) -> str:
+def absolute(directory: str) -> str:
     try:
         return _portable(os.path.realpath(os.path.abspath(os.path.expanduser(directory))))
     except FileNotFoundError:
@@ -92,14 +110,16 @@ def options_from_here(given: Mapping[str, Any], *, default_cwd: str | None) -> d
     cwd = options.get("cwd", default_cwd)
     if isinstance(cwd, str) and cwd.startswith("{"):
         # /./ marks where the typed part starts, since a {K} there may turn out to be absolute.
-        options["cwd"] = f"{_absolute('.')}/./{cwd}"
+        options["cwd"] = f"{absolute('.')}/./{cwd}"
     elif isinstance(cwd, str) and "\0" not in cwd:
-        options["cwd"] = _absolute(cwd)
+        options["cwd"] = absolute(cwd)
     return options
 
 
 def read_text(path: str, what: str) -> str:
     """Return what a file holds that the user has named with `what`. `-` is stdin."""
+    if path in kept_texts:
+        return kept_texts[path]
     is_stdin = path == "-"
     name = "stdin" if is_stdin else path
     try:

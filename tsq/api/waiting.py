@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tsq.api import link
 from tsq.core.errors import WaitTimeout
@@ -11,6 +12,10 @@ from tsq.core.text import name_jobs
 from tsq.home.paths import Home
 from tsq.linux import lineage
 
+if TYPE_CHECKING:
+    from tsq.api.link import Place
+
+_Answer = TypeVar("_Answer")
 _QUICKEST_POLL, _USUAL_POLL, _SLOWEST_POLL = 0.002, 0.25, 2
 _LONGEST_RESTART = 2
 _NO_DAEMON = "the daemon is not running, so no job starts; run tsq daemon start"
@@ -50,7 +55,16 @@ def pause_after(waited: float, cost: float) -> float:
     return min(max(by_patience, 10 * cost), _SLOWEST_POLL)
 
 
-def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[Progress]:
+def insist(home: "Place", ask: Callable[[], _Answer], deadline: float = math.inf) -> _Answer:
+    """Return the answer. If it is of another machine, ask for as long as that is lost."""
+    if isinstance(home, Home):
+        return ask()
+    from tsq.api import remote
+
+    return remote.insist(ask, deadline)
+
+
+def looks(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> Iterator[Progress]:
     """Yield how the jobs stand at each look, the last being the one at which all have ended.
 
     For None, wait for the jobs that are unfinished now, and for all that are added meanwhile.
@@ -69,17 +83,18 @@ def looks(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Itera
         pause = pause_after(looked_at - began, cost=time.monotonic() - looked_at)
         yield Progress(waited_for, seen["left"], seen)
         if not seen["left"]:
-            link.call(home, "note_answered", ids=waited_for)
+            insist(home, partial(link.call, home, "note_answered", ids=waited_for))
             return
         if looked_at >= deadline:
             raise WaitTimeout(f"timed out while waiting for {name_jobs(seen['left'])}")
         time.sleep(max(0, min(pause, deadline - time.monotonic())))
         looked_at, new_from = time.monotonic(), seen["next_id"] if ids is None else None
-        seen = link.call(home, "look", ids=seen["left"], new_from=new_from)
+        look = partial(link.call, home, "look", ids=seen["left"], new_from=new_from)
+        seen = insist(home, look, deadline)
         waited_for = waited_for + seen["new"]
 
 
-def wait_for(home: Home, ids: Sequence[int] | None, timeout: float | None) -> list[int]:
+def wait_for(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> list[int]:
     """Return the ids that were waited for, once those jobs have ended."""
     absence = Absence()
     for progress in looks(home, ids, timeout):
@@ -88,7 +103,7 @@ def wait_for(home: Home, ids: Sequence[int] | None, timeout: float | None) -> li
     return waited_for
 
 
-def endings(home: Home, ids: Sequence[int] | None, timeout: float | None) -> Iterator[list[int]]:
+def endings(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> Iterator[list[int]]:
     """Yield the ids of the jobs that have ended since the last look."""
     reported = set[int]()
     absence = Absence()

@@ -198,12 +198,22 @@ class LogReader:
 
     def _move_to_new_file(self) -> None:
         """Find the next unread byte in the shorter file that has replaced the open one."""
-        read_so_far = self._position + self._bytes_cut()
+        place = self.place
         self.close()
-        position = read_so_far - self._bytes_cut()  # This opens the new file.
-        mark_at = _mark_position(self._limit)
-        if position >= mark_at + _CUT_MARK_SIZE:
-            self._position = position
+        self.go_to(place)
+
+    @property
+    def place(self) -> int:
+        """How many bytes the job had printed before the next unread one."""
+        is_in_the_start = self._position <= _mark_position(self._limit)
+        return self._position + (0 if is_in_the_start else self._bytes_cut())
+
+    def go_to(self, place: int) -> None:
+        mark_at, bytes_cut = _mark_position(self._limit), self._bytes_cut()
+        if place <= mark_at or not bytes_cut:
+            self._position = place
+        elif place - bytes_cut >= mark_at + _CUT_MARK_SIZE:
+            self._position = place - bytes_cut
         else:  # That byte was cut out too, so go on from the mark that says so.
             self._position = mark_at
 

@@ -75,6 +75,13 @@ _add_commands()
 @app.callback(invoke_without_command=True)
 def tsq(
     context: typer.Context,
+    # `main` has taken this away, unless its value is missing.
+    host: Annotated[
+        str | None,
+        typer.Option(
+            "-H", "--host", metavar="HOST", help="Use that machine's queue: A, A,B, all or any."
+        ),
+    ] = None,
     version: Annotated[bool, typer.Option("-V", "--version", help="Print the version.")] = False,
 ) -> None:
     """A GPU-aware job queue. With no command, it lists the jobs.
@@ -88,6 +95,8 @@ def tsq(
 
     See tsq COMMAND --help, and man tsq.
     """
+    if host is not None:
+        raise UsageError("give -H once, before all else; for several hosts, write -H A,B")
     if version:
         print(f"tsq {__version__}")
         raise typer.Exit
@@ -95,10 +104,17 @@ def tsq(
         print_overview()
 
 
-def run(words: list[str]) -> int:
+def read(words: list[str]) -> dict[str, Any]:
+    """Return the values of a command's parameters, without running it."""
+    values: dict[str, Any] = {}
+    run(words, values)
+    return values
+
+
+def run(words: list[str], only_read_into: dict[str, Any] | None = None) -> int:
     """Have typer run a command line. Its complaints become one line, in a `UsageError`."""
     try:
-        status = app(words, prog_name="tsq", standalone_mode=False)
+        status = app(words, prog_name="tsq", standalone_mode=False, obj=only_read_into)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         message = " ".join(error.format_message().split()).removesuffix(".")

@@ -11,6 +11,8 @@ from tsq.cli import table
 from tsq.core.text import count, inert, name_jobs
 from tsq.core.units import GIB, as_clock, format_duration, format_size, format_soon
 
+GPU_HEADER = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
+USER_HEADER = ["USER", "GPUS", "WAITING", "GPU HOURS", "IDLE", "TURN"]
 _BAR_CELLS = 10
 _BRIEF_NAME_WIDTH = 10
 _IDLE_SHOWN_AFTER = 60  # Seconds. Any job is idle while it loads.
@@ -27,16 +29,16 @@ class GpuCells(NamedTuple):
     note: str
 
 
-def _timestamp(moment: str) -> float:
+def timestamp(moment: str) -> float:
     return datetime.fromisoformat(moment).timestamp()
 
 
 def _time_since(moment: str) -> str:
-    return format_duration(int(time.time() - _timestamp(moment)))
+    return format_duration(int(time.time() - timestamp(moment)))
 
 
 def _soon(moment: str) -> str:
-    return format_soon(_timestamp(moment), time.time())
+    return format_soon(timestamp(moment), time.time())
 
 
 def _is_ours(holder: Mapping[str, Any], own_jobs: Sequence[int]) -> bool:
@@ -55,7 +57,7 @@ def _details(holder: Mapping[str, Any]) -> str:
         text += f", until {_soon(holder['latest_end'])} at the latest"
     if holder["preemptible"]:
         text += ", preemptible"
-    if holder["idle_since"] and time.time() - _timestamp(holder["idle_since"]) >= _IDLE_SHOWN_AFTER:
+    if holder["idle_since"] and time.time() - timestamp(holder["idle_since"]) >= _IDLE_SHOWN_AFTER:
         text += f", idle for {_time_since(holder['idle_since'])}"
     if holder["away"]:
         text += ", its daemon is away"
@@ -88,7 +90,7 @@ def who_waits(users: Sequence[User]) -> str | None:
     return f"waiting: {', then '.join(waiting)}" if waiting and is_shared else None
 
 
-def _user_cells(user: User) -> list[str]:
+def user_cells(user: User) -> list[str]:
     gpus = f"{user.gpus:.3g}"
     if user.preemptible:
         gpus += f" +{user.preemptible:.3g} preemptible"
@@ -124,10 +126,7 @@ def _outsider_lines(uid: int | None, gpus: Sequence[Gpu]) -> Iterator[str]:
 
 def user_lines(report: GpuReport) -> Iterator[str]:
     """Yield the table of `tsq users`, with each user's jobs under their row."""
-    rows = [
-        ["USER", "GPUS", "WAITING", "GPU HOURS", "IDLE", "TURN"],
-        *map(_user_cells, report.users),
-    ]
+    rows = [USER_HEADER, *map(user_cells, report.users)]
     header, *lines = table.render_whole(rows, begins_with_id_and_state=False)
     yield header
     for user, line in zip(report.users, lines, strict=True):
@@ -183,5 +182,9 @@ def gpu_cells(gpu: Gpu) -> GpuCells:
 
 
 def gpu_lines(gpus: list[Gpu]) -> Iterator[str]:
-    header = ("GPU", "STATE", "NAME", "MEMORY", "UTIL", "NOTE")
-    return table.render(header, [gpu_cells(gpu) for gpu in gpus], elastic=("NAME",))
+    return table.render(GPU_HEADER, [gpu_cells(gpu) for gpu in gpus], elastic=("NAME",))
+
+
+def lines_of_hosts(reports: Mapping[str, GpuReport]) -> Iterator[str]:
+    rows = [(host, *gpu_cells(gpu)) for host in reports for gpu in reports[host].gpus]
+    return table.render(("HOST", *GPU_HEADER), rows, elastic=("NAME",))

@@ -1,12 +1,13 @@
 """Makes the table of jobs that `list` and `top` show."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tsq import console
 from tsq.cli import table
-from tsq.client.read.overview import Sweep
+from tsq.client.read.forecast import ending
+from tsq.client.read.overview import Overview, Sweep
 from tsq.client.read.rows import Row
 from tsq.core.job.states import FAILURES, STATES
 from tsq.core.units import format_duration
@@ -31,10 +32,10 @@ def tally_text(tally: Mapping[str, int]) -> str:
     return ", ".join(f"{tally[state]:,} {state}" for state in STATES if tally.get(state))
 
 
-def progress_text(row: Row) -> str | None:
+def progress_text(progress: float | None, seconds_left: float | None) -> str | None:
     """Say how far a job has got, as in `40%, 5m left`, if its output tells."""
-    done = None if row.progress is None else f"{int(row.progress * 100)}%"
-    left = None if row.seconds_left is None else f"{format_duration(row.seconds_left)} left"
+    done = None if progress is None else f"{int(progress * 100)}%"
+    left = None if seconds_left is None else f"{format_duration(seconds_left)} left"
     return ", ".join(filter(None, (done, left))) or None
 
 
@@ -72,7 +73,7 @@ def cells(row: Row | Sweep) -> Cells:
         time=_time_to_start(row) if seconds is None else format_duration(seconds),
         name=job.name or "",
         command=job.shown_task.brief_command,
-        note="; ".join(filter(None, (row.reason, progress_text(row)))),
+        note="; ".join(filter(None, (row.reason, progress_text(row.progress, row.seconds_left)))),
     )
 
 
@@ -82,3 +83,10 @@ def print_table(rows: Sequence[Row | Sweep]) -> None:
         HEADER, list(map(cells, rows)), elastic=("NAME", "COMMAND"), in_full=sweeps
     )
     console.print_lines(lines)
+
+
+def lines_below(view: Overview) -> Iterator[str]:
+    if view.hidden:
+        yield f"and {tally_text(view.hidden)}; see tsq list --all"
+    if view.end:
+        yield ending(view.end, some_are_held="held" in view.tally)

@@ -7,11 +7,36 @@ import os
 import sys
 
 from tsq import console
+from tsq.api import link
 from tsq.cli import grammar
 from tsq.core.errors import UsageError, WaitTimeout
 
 
+def _host_and_rest(words: list[str]) -> tuple[str | None, list[str]]:
+    """Take `-H HOST` from before the command."""
+    first = words[0] if words else ""
+    if first in ("-H", "--host"):
+        return (words[1], words[2:]) if len(words) > 1 else (None, words)
+    for flag in ("--host=", "-H"):
+        if first.startswith(flag):
+            return first.removeprefix(flag), words[1:]
+    return None, words
+
+
 def _dispatch(words: list[str]) -> int:
+    host, words = _host_and_rest(words)
+    if host is None and words[:1] != ["api"] and "_TSQ_COMPLETE" not in os.environ:
+        host = link.default_host()
+    if not host:
+        if link.default_host():
+            os.environ["TSQ_HOST"] = ""
+        return _run_here(words)
+    from tsq.cli.hosts.routing import run_for
+
+    return run_for(host, words, _run_here)
+
+
+def _run_here(words: list[str]) -> int:
     """Run a command line, importing typer only if the quick parser cannot read it."""
     if "_TSQ_COMPLETE" not in os.environ and (found := grammar.find(words)):
         return grammar.call(*found)
@@ -27,7 +52,7 @@ def _fail(error: Exception) -> int:
         return 2
     if isinstance(error, WaitTimeout):
         return 124  # As timeout(1) does.
-    command = sys.argv[1] if len(sys.argv) > 1 else None
+    command = next(iter(_host_and_rest(sys.argv[1:])[1]), None)
     if command == "grep":  # Its 1 means that nothing matched.
         return 2
     if command in ("wait", "run", "exec"):

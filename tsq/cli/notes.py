@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from tsq import console
+from tsq.api import link
+from tsq.api.queue import Queue
 from tsq.client.read import advice
 from tsq.core.errors import TsqError
 from tsq.core.text import to_spans
@@ -17,7 +19,8 @@ def say_each(notes: Iterable[str]) -> None:
 
 
 def mention_left_out(jobs: Sequence[str] | None) -> None:
-    say_each(advice.on_names(Home(), jobs))
+    if jobs:
+        say_each(link.call(Queue().home, "on_names", jobs=jobs))
 
 
 def revive_daemon(home: Home) -> None:
@@ -38,9 +41,7 @@ def narrowed(jobs: list[str] | None, where: list[str] | None) -> list[str] | Non
     mention_left_out(jobs)
     if not where:
         return jobs
-    from tsq.client.read.find import find
-
-    spans = to_spans(find(Home(), jobs=jobs, where=where))
+    spans = to_spans(Queue().ids(jobs, where=where))
     if not spans:
         raise TsqError(f"no job has {' and '.join(where)}")
     return [f"{first}-{last}" for first, last in spans]

@@ -109,6 +109,9 @@ def for_typer(function: Callable[..., int | None]) -> tuple[Callable[..., int], 
     def command(context: typer.Context, **values: Any) -> int:
         if context.invoked_subcommand:  # For `gpus enable`, typer calls `gpus` first.
             return 0
+        if context.obj is not None:  # The words are only to be read.
+            context.obj.update(values)
+            return 0
         return grammar.call(function, values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -44,7 +44,7 @@ Row = Result | Mean
 class Column(NamedTuple):
     heading: str
     cells: list[str]
-    kind: str = "label"  # Or "id", "state", "runs", "metric", "step" or "note".
+    kind: str = "label"  # Or "id", "state", "host", "runs", "metric", "step" or "note".
 
 
 def _figure(row: Row, name: str) -> str:
@@ -92,8 +92,12 @@ def columns_of(results: Table, metrics: Sequence[str]) -> list[Column]:
     if results.is_folded:
         columns.append(Column("runs", [str(len(row.ids)) for row in means], "runs"))
     else:
-        columns.insert(0, Column("id", [str(row.id) for row in jobs], "id"))
+        columns.insert(0, Column("id", [str(results.as_json(row)["id"]) for row in jobs], "id"))
         columns.insert(1, Column("state", [row.state for row in jobs], "state"))
+        if results.hosts:
+            columns.insert(
+                2, Column("host", [results.as_json(row)["host"] for row in jobs], "host")
+            )
     columns += (Column(name, [_figure(row, name) for row in rows], "metric") for name in metrics)
     if results.is_at_best:
         steps = ["" if row.step is None else format_step(row.step) for row in rows]
@@ -221,7 +225,7 @@ def _to_paste(
         rows.append(
             [bold % cell if place in its else cell for cell, its in zip(cells, best, strict=True)]
         )
-    return rows, [column.kind not in ("label", "state", "note") for column in columns]
+    return rows, [column.kind not in ("label", "state", "host", "note") for column in columns]
 
 
 def markdown_lines(results: Table, is_chosen: bool) -> Iterator[str]:

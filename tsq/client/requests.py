@@ -25,6 +25,10 @@ def use_id_for_next_change(request_id: str | None) -> None:
     _given_id = request_id
 
 
+def given_id() -> str | None:
+    return _given_id
+
+
 def _new_id() -> str:
     request_id = _given_id or os.urandom(16).hex()
     use_id_for_next_change(None)

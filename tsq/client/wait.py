@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from tsq.attempt import awaited
+from tsq.client import connection
 from tsq.client.daemon import revive
 from tsq.client.index import read_index
 from tsq.client.requests import ask
@@ -19,6 +20,8 @@ from tsq.index import facts
 from tsq.index.reader import Reader
 from tsq.index.schema import IS_UNFINISHED, IS_WAITING, in_states
 from tsq.protocol import verbs
+
+_DAEMON_ANSWERS_WITHIN = 2  # Seconds.
 
 
 class Look(TypedDict):
@@ -94,6 +97,12 @@ def _skipped_for_a_cancel(index: Reader, own: Sequence[int], cancelled: set[int]
 
         ids += [job.id for job in index.jobs(skipped) if was_skipped_for_a_cancel(job)]
     return ids
+
+
+def daemon_trouble(home: Home) -> Literal["absent", "hung"] | None:
+    if presence.daemon_pid(home) is None:
+        return "absent"
+    return None if connection.is_responsive(home, _DAEMON_ANSWERS_WITHIN) else "hung"
 
 
 def note_answered(home: Home, *, ids: Sequence[int]) -> None:

@@ -19,3 +19,11 @@ class NewerFormat(TsqError):
 
 class WaitTimeout(TsqError):
     """The jobs were still unfinished when the time ran out."""
+
+
+class Unreachable(TsqError):
+    """Another machine does not answer."""
+
+
+class CutOff(Unreachable, OutcomeUnknown):
+    """Another machine was asked for a change, and has not answered since."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from tsq.core import values
 from tsq.core.errors import TsqError
 from tsq.core.gpu.cards import Card
+from tsq.core.hosts import parse_hosts
 from tsq.core.options import OPTIONS, parse_sbatch_options
 from tsq.core.text import suggest
 from tsq.core.units import HOUR, MIB, MINUTE, parse_duration, parse_size
@@ -127,9 +128,13 @@ def _sections(text: str, path: str, is_shared: bool = False) -> dict[str, dict[s
     except tomllib.TOMLDecodeError as error:
         raise TsqError(f"{path} is not valid TOML: {error}") from None
     parsed: dict[str, dict[str, Any]] = {section: {} for section in KEYS}
+    try:
+        parse_hosts(document.pop("hosts", {}))  # Only `-H` uses it.
+    except ValueError as error:
+        raise TsqError(f"{path}: [hosts]: {error}") from None
     for section, table in document.items():
         if section not in KEYS or not isinstance(table, dict):
-            sections = ", ".join(f"[{known}]" for known in KEYS)
+            sections = ", ".join(f"[{known}]" for known in (*KEYS, "hosts.NAME"))
             raise TsqError(f"{path}: {section} is not a section; keys go under {sections}")
         parsers = KEYS[section]
         for spelling, value in table.items():

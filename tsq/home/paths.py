@@ -63,6 +63,7 @@ class Home:
         self.contexts = f"{self.path}/contexts"
         self.calls = f"{self.path}/calls"
         self.snapshots = f"{self.path}/snapshots"
+        self.received = f"{self.path}/received"  # The files of snapshots from other machines.
         self.waiters = f"{self.path}/waiters"
         self.seconds = f"{self.path}/seconds"  # Those that Hydra runs have claimed.
         self.claims = f"{self.path}/claims"  # On the files that running jobs write.
@@ -71,6 +72,7 @@ class Home:
         self.daemon_log = f"{self.path}/daemon.log"
         self.stop_marker = f"{self.path}/stopped"
         self.service_marker = f"{self.path}/service"
+        self.slurm_marker = f"{self.path}/uses-slurm"
 
     def __reduce__(self) -> tuple[type["Home"], tuple[str]]:
         # A queued call may hold a pickled queue, and a later tsq may keep more places than this.

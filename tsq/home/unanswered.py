@@ -56,7 +56,7 @@ def _read(file: TextIO) -> dict[tuple[str, ...], set[int]]:
 def _tidy(file: TextIO) -> None:
     """Leave out the answers, and the processes that have gone. A loop's lines then become one."""
     by_lineage = _read(file)
-    alive = set(filter(lineages.is_alive, {each for lineage in by_lineage for each in lineage}))
+    alive = set(filter(lineages.may_be_alive, {each for lineage in by_lineage for each in lineage}))
     merged: dict[tuple[str, ...], set[int]] = {}
     for lineage, ids in by_lineage.items():
         if survivors := tuple(each for each in lineage if each in alive):

@@ -90,6 +90,7 @@ def _foreign_paths(home: Home) -> list[str]:
         # In a queue, an index that cannot be read is taken to be tsq's own, and damaged.
         home.index: lambda _: index_is_tsqs or not schema_names,
         home.stop_marker: lambda path: isinstance(files.read_json(path), str),
+        home.received: _holds_only(r"[0-9a-f]{128}(\.part)?"),
         home.service_marker: lambda path: "unit" in dict(files.read_json(path)),
     }
     if not (index_is_tsqs or _has_had_a_daemon(home)):

@@ -5,6 +5,7 @@
 
 import os
 
+FOREIGN = "@"
 _MOST_ANCESTORS = 32
 # Places in /proc/PID/stat, counted from after the process's name.
 _PARENT, _SESSION, _START_TIME = 1, 3, 19
@@ -42,6 +43,11 @@ def of_this_process() -> list[str]:
         found.append(f"{pid}.{status[_START_TIME]}.{boot}")
         pid = int(status[_PARENT])
     return found
+
+
+def may_be_alive(process: str) -> bool:
+    """One of another machine has a mark before it, and cannot be looked at."""
+    return process.startswith(FOREIGN) or is_alive(process)
 
 
 def is_alive(process: str) -> bool:

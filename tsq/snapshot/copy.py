@@ -39,6 +39,8 @@ class Manifest(NamedTuple):
     rewritten: Sequence[str] = ()  # The scripts whose copies tsq has changed.
     is_mirrored: bool = False
     git_directory: str = ""
+    # If the files were sent from another machine: how this one's own stood. Empty if it had none.
+    found: Mapping[str, Stamp] = {}
 
 
 class Delivered(NamedTuple):

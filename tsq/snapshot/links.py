@@ -65,8 +65,10 @@ def _outdated(copy: Copy, contents: Contents) -> dict[str, list[int] | None]:
     """Return the files that have changed in the work tree alone, with their stamps there."""
     found = {}
     for path, status in contents.files.items():
-        original = copy.manifest.originals.get(copy.name_of(path) or "")
-        if original and copy.is_as_copied(path, status) and stamp_of(path) != list(original):
+        before = (copy.manifest.found or copy.manifest.originals).get(copy.name_of(path) or "")
+        if before is None or not copy.is_as_copied(path, status):
+            continue
+        if (stamp_of(path) or []) != list(before):
             found[path] = stamp_of(path)
     return found
 

@@ -4,8 +4,8 @@ import contextlib
 import hashlib
 import os
 import shutil
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import Any
 
 from tsq import worktree
 from tsq.core.errors import TsqError
@@ -13,55 +13,25 @@ from tsq.core.job.record import Snapshot
 from tsq.core.shell.python_path import kept_in_shell_text
 from tsq.core.shell.scripts import interpreter_of
 from tsq.core.stored import pack
-from tsq.core.task.sources import SHELL_SCRIPTS, is_code, is_source
+from tsq.core.task.sources import SHELL_SCRIPTS, is_source
 from tsq.core.text import to_bytes, to_text
-from tsq.core.units import MIB, format_size
 from tsq.home import programs
 from tsq.home.paths import Home
 from tsq.linux import files
 from tsq.snapshot import redirect
-from tsq.snapshot.copy import BYTECODE, Copy, Manifest, fingerprint, is_within, stamp
-from tsq.snapshot.links import PLACEHOLDERS, is_binary, link_new_names
-
-MAX_BYTES = 256 * MIB
-MAX_FILES = 50_000
-
-
-def _ancestors(paths: Iterable[str], root: str) -> set[str]:
-    """Return the directories below the root that hold any of these paths, however deep."""
-    found: set[str] = set()
-    for path in paths:
-        while (path := os.path.dirname(path)) != root and path not in found:
-            found.add(path)
-    return found
-
-
-def _files_to_copy(is_tracked: dict[str, bool], root: str) -> list[str]:
-    """Return the files to freeze. Those of data and of outputs are left out, to be linked to."""
-    by_directory = defaultdict(list)
-    for path in is_tracked:
-        by_directory[os.path.dirname(path)].append(path)
-    chosen = []
-    for directory, paths in by_directory.items():
-        real = [path for path in paths if os.path.basename(path) not in PLACEHOLDERS]
-        if directory == root or any(is_tracked[path] or is_code(path) for path in real):
-            chosen += [path for path in paths if is_tracked[path] or not is_binary(path)]
-        elif real and not any(map(is_binary, real)):  # What lies beside a checkpoint is part of it.
-            chosen += paths
-    # A directory with only a .gitkeep is for outputs, unless something is copied below it.
-    directories = _ancestors(chosen, root)
-    kept = (path for path in is_tracked if os.path.basename(path) in PLACEHOLDERS)
-    return sorted({*chosen, *(path for path in kept if os.path.dirname(path) in directories)})
-
-
-def _check_size(paths: list[str]) -> None:
-    sizes = {path: os.lstat(path).st_size for path in paths}
-    if (total := sum(sizes.values())) > MAX_BYTES or len(sizes) > MAX_FILES:
-        raise TsqError(
-            f"--snapshot: {len(sizes):,} files of {format_size(total)} are over the limit of "
-            f"{MAX_FILES:,} files or {format_size(MAX_BYTES)}; "
-            f"have git ignore data such as {max(sizes, key=sizes.__getitem__)}"
-        )
+from tsq.snapshot.choosing import ancestors, files_to_copy, version_of, work_tree_at
+from tsq.snapshot.copy import (
+    BYTECODE,
+    Copy,
+    Manifest,
+    Stamp,
+    fingerprint,
+    is_within,
+    stamp,
+    stamp_of,
+)
+from tsq.snapshot.links import link_new_names
+from tsq.snapshot.sending import Listing, Store
 
 
 def _copy_file(copy: Copy, path: str) -> bytes:
@@ -98,22 +68,24 @@ def _keep_script_to_the_copy(copy: Copy, script: str) -> bool:
     return rewritten != text
 
 
-def _fill(copy: Copy, is_tracked: dict[str, bool], cwd: str) -> tuple[Manifest, str]:
-    """Make the copy. Return its manifest, and a hash of the code and the settings in it."""
+def _fill(
+    copy: Copy, is_tracked: dict[str, bool], cwd: str, put: Callable[[str], tuple[bytes, Stamp]]
+) -> tuple[Manifest, str]:
+    """Make a copy of these files. Return its manifest, and a hash of its code and settings.
+
+    `put` copies one, and returns a hash of it with the stamp of its original.
+    """
     root = copy.root
-    paths = _files_to_copy(is_tracked, root)
-    _check_size(paths)
-    directories = sorted(_ancestors(paths, root))
-    for directory in (root, *directories):
+    for directory in (root, *sorted(ancestors(is_tracked, root))):
         os.makedirs(copy.inside(directory), exist_ok=True)
     digest, originals = hashlib.blake2b(digest_size=16), {}
-    for path in paths:
+    for path, tracked in is_tracked.items():
         name = path.removeprefix(root)
-        originals[name] = stamp(os.lstat(path))
-        content = _copy_file(copy, path)
-        if is_tracked[path] or is_source(name) or os.access(path, os.X_OK):
+        content, originals[name] = put(path)
+        if tracked or is_source(name) or os.access(copy.inside(path), os.X_OK):
             digest.update(to_bytes(name) + b"\0" + content)
-    link_new_names(copy, copy.contents().directories)
+    # On another machine, the work tree may have code that is no part of what was sent.
+    link_new_names(copy, copy.contents().directories, set() if copy.manifest.found else None)
     os.makedirs(copy.inside(cwd), exist_ok=True)
     scripts = [name for name in originals if _is_a_shell_script(copy.tree + name)]
     rewritten = [name for name in scripts if _keep_script_to_the_copy(copy, copy.tree + name)]
@@ -121,43 +93,78 @@ def _fill(copy: Copy, is_tracked: dict[str, bool], cwd: str) -> tuple[Manifest, 
         rewritten=rewritten,
         files={name: fingerprint(os.lstat(copy.tree + name)) for name in originals},
         originals=originals,
-        untracked=[path.removeprefix(root) for path in paths if not is_tracked[path]],
+        untracked=[path.removeprefix(root) for path, tracked in is_tracked.items() if not tracked],
     )
     return manifest, digest.hexdigest()
 
 
-def take(home: Home, cwd: str) -> Snapshot:
-    """Copy the work tree that `cwd` is in."""
-    while not os.path.isdir(cwd):  # It may hold a {K}, or be for an earlier job to make.
-        cwd = os.path.dirname(cwd)
-    root = worktree.git(cwd, "rev-parse", "--show-toplevel")
-    if root == "/":
-        raise TsqError("--snapshot cannot copy a work tree that is the whole filesystem")
-    git_directory = worktree.git(root, "rev-parse", "--absolute-git-dir")
-    is_tracked = {
-        path: tracked
-        for path, tracked in worktree.contents(root)
-        if not is_within(path, home.path) and f"/{BYTECODE}/" not in path.removeprefix(root)
-    }
+def _new_copy(home: Home, root: str, **more: Any) -> Copy:
     os.makedirs(home.snapshots, mode=0o700, exist_ok=True)
-    name = os.urandom(6).hex()
-    place = f"{home.snapshots}/{name}"
-    empty = Manifest(root, root.lstrip("/"), {}, is_mirrored=True, git_directory=git_directory)
-    copy = Copy(place, empty)
+    place = f"{home.snapshots}/{os.urandom(6).hex()}"
+    return Copy(place, Manifest(root, root.lstrip("/"), {}, is_mirrored=True, **more))
+
+
+def _made(
+    copy: Copy, fill: Callable[[], tuple[Manifest, str]], commit: str | None, dirty: bool
+) -> Snapshot:
     try:
-        manifest, digest = _fill(copy, is_tracked, cwd)
-        files.write_json(f"{place}.json", pack(manifest), durable=True)
+        manifest, digest = fill()
+        files.write_json(f"{copy.place}.json", pack(manifest), durable=True)
     except OSError as error:
-        shutil.rmtree(place, ignore_errors=True)
+        shutil.rmtree(copy.place, ignore_errors=True)
         raise TsqError(f"--snapshot: cannot copy {error.filename}: {error.strerror}") from None
     return {
-        "name": name,
-        "root": root,
+        "name": os.path.basename(copy.place),
+        "root": copy.root,
         "path": copy.tree,
-        "commit": worktree.git(root, "rev-parse", "HEAD", check=False) or None,
-        "dirty": bool(worktree.git(root, "status", "--porcelain")),
+        "commit": commit,
+        "dirty": dirty,
         "digest": digest,
     }
+
+
+def take(home: Home, cwd: str) -> Snapshot:
+    """Copy the work tree that `cwd` is in."""
+    root, cwd, is_tracked = work_tree_at(home, cwd)
+    copy = _new_copy(
+        home, root, git_directory=worktree.git(root, "rev-parse", "--absolute-git-dir")
+    )
+
+    def put(path: str) -> tuple[bytes, Stamp]:
+        original = stamp(os.lstat(path))
+        return _copy_file(copy, path), original
+
+    def fill() -> tuple[Manifest, str]:
+        chosen = {path: is_tracked[path] for path in files_to_copy(is_tracked, root)}
+        return _fill(copy, chosen, cwd, put)
+
+    return _made(copy, fill, *version_of(root))
+
+
+def take_sent(home: Home, listing: Listing, makes_its_root: bool) -> Snapshot:
+    """Make a copy of a work tree that another machine has sent."""
+    root, store = listing["root"], Store(home)
+    sent = {f"{root}/{each['name']}": each for each in listing["files"]}
+    if root == "/" or not is_within(listing["cwd"], root):
+        raise TsqError("--snapshot: paths in [hosts] must keep the work tree in one piece")
+    found = {path.removeprefix(root): stamp_of(path) or [] for path in sent}
+    copy = _new_copy(home, root, found=found)
+
+    def put(path: str) -> tuple[bytes, Stamp]:
+        file, inside = sent[path], copy.inside(path)
+        if file["link"]:
+            os.symlink(file["link"], inside)
+        else:
+            shutil.copyfile(store.path(file["hash"]), inside)
+            os.chmod(inside, file["mode"])
+        return bytes.fromhex(file["hash"]) or to_bytes(file["link"]), stamp(os.lstat(inside))
+
+    def fill() -> tuple[Manifest, str]:
+        if makes_its_root:
+            os.makedirs(listing["cwd"], exist_ok=True)
+        return _fill(copy, {path: sent[path]["is_tracked"] for path in sent}, listing["cwd"], put)
+
+    return _made(copy, fill, listing["commit"], listing["dirty"])
 
 
 def discard(home: Home, name: str) -> str | None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.client.requests import ask
 from tsq.home import paths
 from tsq.linux import files
@@ -39,7 +39,7 @@ class Spool:
         with self._locked():
             generations = [int(entry) for entry in os.listdir(self._root) if entry.isdigit()]
             self._generation = max(generations, default=0)
-            self.queue = Queue(f"{self._root}/{self._generation}")
+            self.queue = LocalQueue(f"{self._root}/{self._generation}")
             self._state_file = f"{self.queue.home.path}/ts.json"
             self.state: dict[str, Any] = files.read_json(self._state_file) or self._set_up()
 

@@ -1,5 +1,8 @@
 """`tsq doctor`."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from tsq import console
 from tsq.cli import table
 from tsq.cli.grammar import (
@@ -8,6 +11,9 @@ from tsq.cli.grammar import (
 )
 from tsq.core.text import count, inert, name_jobs
 from tsq.home.paths import Home
+
+if TYPE_CHECKING:
+    from tsq.admin.checks import Check
 
 
 def doctor(
@@ -21,6 +27,11 @@ def doctor(
     if repair:
         _repair(Home())
     checks = examine(Home(), with_cuda)
+    print_checks(checks, as_json)
+    return 1 if any(check.status == "problem" for check in checks) else 0
+
+
+def print_checks(checks: "Sequence[Check]", as_json: bool) -> None:
     if as_json:
         console.print_json([check._asdict() for check in checks])
     else:
@@ -29,7 +40,6 @@ def doctor(
             print(f"{state}  {check.topic:<8}  {inert(check.detail)}")
             if check.mend:
                 print(f"{'':19}mend: {inert(check.mend)}")
-    return 1 if any(check.status == "problem" for check in checks) else 0
 
 
 def _repair(home: Home) -> None:

@@ -10,7 +10,7 @@ from tsq import console
 from tsq.api.queue import Queue
 from tsq.cli import table
 from tsq.cli.grammar import JSON, takes
-from tsq.core.text import count, json_safe
+from tsq.core.text import count, inert, json_safe
 from tsq.core.units import as_clock, format_size
 
 _NOTHING_MATCHED = 1
@@ -19,26 +19,29 @@ _NOTHING_MATCHED = 1
 def files(
     job: str = takes("JOB", "Of several, the newest that runs, or else the newest."),
     pattern: str | None = takes("[PATTERN]", "Only paths that end so, as in '*.ckpt'."),
+    to: str | None = takes("--to DIR", "Copy them into this directory."),
     as_json: bool = JSON,
 ) -> int:
     """List the files that a job wrote, oldest first.
 
     \b
-    Example:
+    Examples:
       tsq files $(tsq results grid --max val_acc --limit 1 -q) '*.ckpt'
+      tsq -H gpu1 files 7 --to results
     """
-    found = Queue().files(job, pattern or "*")
+    found = Queue().files(job, pattern or "*", to=to)
     if as_json:
         console.print_json(json_safe(found))
         return 0
     if not found:
         console.say(f"job {job} wrote no {'such ' if pattern else ''}file that tsq saw")
         return _NOTHING_MATCHED
-    if sys.stdout.isatty():
+    if sys.stdout.isatty() and to is None:
         rows = [["SIZE", "WRITTEN", "PATH", ""], *map(_cells, found)]
         console.print_lines(table.render_whole(rows, begins_with_id_and_state=False))
         return 0
-    paths = [os.fsencode(each["path"]) for each in found if each["state"] != "gone"]
+    paths = [each.get("copy") or each["path"] for each in found if each["state"] != "gone"]
+    paths = [os.fsencode(inert(path) if sys.stdout.isatty() else path) for path in paths]
     # A line break in a name would make two paths of it.
     console.copy_out([path.replace(b"\n", b"\\n") + b"\n" for path in paths])
     _say_what_has_changed(found)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tsq import console
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.cli.grammar import (
     IN_GROUP,
     JSON,
@@ -15,9 +15,8 @@ from tsq.cli.grammar import (
     takes,
     takes_count,
 )
-from tsq.cli.listing import print_table, tally_text
+from tsq.cli.listing import lines_below, print_table
 from tsq.cli.notes import mention_left_out, revive_daemon
-from tsq.client.read.forecast import ending
 from tsq.client.read.overview import other_hosts, overview
 from tsq.client.read.rows import rows_of
 from tsq.core.text import json_safe
@@ -55,7 +54,7 @@ def list_jobs(
     if not (is_filtered or everything or quiet or as_json):
         print_overview()
         return
-    queue = Queue()
+    queue = LocalQueue()
     revive_daemon(queue.home)
     mention_left_out(jobs)
     ids = queue.ids(jobs, **filters)
@@ -72,10 +71,7 @@ def print_overview() -> None:
     revive_daemon(home)
     view = overview(home)
     print_table(view.rows)
-    if view.hidden:
-        print(f"and {tally_text(view.hidden)}; see tsq list --all")
-    if view.end:
-        print(ending(view.end, some_are_held="held" in view.tally))
+    console.print_lines(lines_below(view))
     if not view.rows:
         for host in other_hosts(home):
-            console.say(f"{host} has a queue of its own; log in there to see it")
+            console.say(f"{host} has a queue of its own; see tsq -H {host} list")

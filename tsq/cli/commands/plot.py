@@ -3,16 +3,20 @@
 import shutil
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tsq import console
 from tsq.api.queue import Queue
 from tsq.cli.grammar import JSON, MEAN_OVER, METRICS, SOME_JOBS, WHERE, switch, takes
 from tsq.cli.notes import mention_left_out
-from tsq.client.read.plot import NothingToDraw
+from tsq.client.read.plot import NothingToDraw, as_data
+from tsq.client.read.results import Question
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.states import UNFINISHED
 from tsq.core.text import json_safe
+from tsq.home.paths import Home
 
 _SECONDS_BETWEEN_DRAWINGS = 2
 _CLEAR_THE_SCREEN = "\x1b[H\x1b[J"
@@ -35,22 +39,33 @@ def plot(
       tsq plot grid --metric val_acc --mean-over seed
       tsq plot grid --metric loss --log -o loss.pdf
     """
-    if as_json and (output or follow):
-        raise UsageError("--json prints what would be drawn, and so takes neither -o nor -f")
+    check(as_json, output, follow)
     mention_left_out(jobs)
     queue = Queue()
-    how: dict[str, Any] = {"metric": metric or (), "mean_over": mean_over or (), "log": log}
-    how["where"] = where or ()
+    which: dict[str, Any] = {
+        "metric": metric or (),
+        "mean_over": mean_over or (),
+        "where": where or (),
+    }
     if as_json:
-        from tsq.client.read.plot import as_data
-
-        console.print_json(json_safe(as_data(queue.home, jobs, **how)))
+        console.print_json(json_safe(as_data(Home(), jobs, Question(**which))))
         return
+    draw = partial(queue.plot, jobs, output=output, log=log, **which)
+    keep_drawing(draw, lambda: bool(follow and queue.ids(jobs, state=UNFINISHED)), follow, output)
+
+
+def check(as_json: bool, output: str | None, follow: bool) -> None:
+    if as_json and (output or follow):
+        raise UsageError("--json prints what would be drawn, and so takes neither -o nor -f")
+
+
+def keep_drawing(
+    draw: Callable[..., str], may_go_on: Callable[[], bool], follow: bool, output: str | None
+) -> None:
     while True:
-        # This is asked first, so that the last drawing comes after the end.
-        goes_on = follow and bool(queue.ids(jobs, state=UNFINISHED))
+        goes_on = may_go_on()  # This is asked first, so that the last drawing comes after the end.
         try:
-            drawing = _draw(queue, jobs, output, how)
+            drawing = _fitted(draw, output)
         except TsqError as error:
             is_early = isinstance(error, NothingToDraw) or "no job has the metric" in str(error)
             if not (goes_on and is_early):
@@ -65,10 +80,11 @@ def plot(
         time.sleep(_SECONDS_BETWEEN_DRAWINGS)
 
 
-def _draw(queue: Queue, jobs: list[str] | None, output: str | None, how: dict[str, Any]) -> str:
+def _fitted(draw: Callable[..., str], output: str | None) -> str:
     width = console.terminal_width() or console.USUAL_WIDTH
-    size = {"width": width, "height": shutil.get_terminal_size().lines}
     try:
-        return queue.plot(jobs, output=output, colour=console.wants_colour(), **size, **how)
+        return draw(
+            colour=console.wants_colour(), width=width, height=shutil.get_terminal_size().lines
+        )
     except OSError as error:
         raise TsqError(f"cannot write {output}: {error.strerror}") from None

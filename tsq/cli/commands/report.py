@@ -1,7 +1,7 @@
 """`tsq report`."""
 
 from tsq import console
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.cli.grammar import JSON, SINCE, SOME_JOBS, WHERE
 from tsq.cli.notes import narrowed, revive_daemon
 from tsq.client.read.report import of_period
@@ -19,7 +19,7 @@ def report(
     Example:
       tsq report --since 3d
     """
-    queue = Queue()
+    queue = LocalQueue()
     revive_daemon(queue.home)
     jobs = narrowed(jobs, where)
     if as_json:

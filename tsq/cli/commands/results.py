@@ -41,23 +41,49 @@ def results(
       tsq results grid --max val_acc --at-best --mean-over seed
       tsq results grid --metric 'bleu=BLEU score is ([0-9.]+)' --csv
     """
-    if quiet + as_markdown + as_latex + as_csv + as_json > 1:
-        raise UsageError("give only one of -q, --markdown, --latex, --csv and --json")
+    asked, form = question_and_form(
+        highest, lowest, at_best, mean_over, metric, where, limit,
+        quiet=quiet, as_markdown=as_markdown, as_latex=as_latex, as_csv=as_csv, as_json=as_json,
+    )  # fmt: skip
     mention_left_out(jobs)
-    asked = Question(metric or (), mean_over or (), highest, lowest, at_best, where or (), limit)
-    compared = compare(Home(), jobs, asked)
-    if as_json:
-        console.print_json(json_safe([row._asdict() for row in compared.rows]))
-    elif as_csv:
+    print_results(compare(Home(), jobs, asked), asked, form)
+
+
+def question_and_form(
+    highest: str | None,
+    lowest: str | None,
+    at_best: bool,
+    mean_over: list[str] | None,
+    metric: list[str] | None,
+    where: list[str] | None,
+    limit: int | None,
+    **forms: bool | None,
+) -> tuple[Question, str | None]:
+    """Return what is asked, and the name of the switch that says how to print it, if any does."""
+    given = [name for name, is_given in forms.items() if is_given]
+    if len(given) > 1:
+        raise UsageError("give only one of -q, --markdown, --latex, --csv and --json")
+    asked = Question(
+        metric or (), mean_over or (), highest, lowest, bool(at_best), where or (), limit
+    )
+    return asked, next(iter(given), None)
+
+
+def print_results(compared: Table, asked: Question, form: str | None) -> None:
+    is_chosen = bool(asked.metric)
+    if form == "as_json":
+        console.print_json(json_safe([compared.as_json(row) for row in compared.rows]))
+    elif form == "as_csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows(result_formats.csv_rows(compared))
-    elif quiet:
+    elif form == "quiet":
         _print_ids(compared)
-    elif as_markdown or as_latex:
-        lines = result_formats.markdown_lines if as_markdown else result_formats.latex_lines
-        console.print_lines(lines(compared, bool(metric)))
+    elif form == "as_markdown":
+        console.print_lines(result_formats.markdown_lines(compared, is_chosen))
+    elif form == "as_latex":
+        console.print_lines(result_formats.latex_lines(compared, is_chosen))
     else:
-        _print_table(compared, is_chosen=bool(metric))
-    if not (as_json or quiet):
+        _print_table(compared, is_chosen)
+    if form not in ("as_json", "quiet"):
         _mention_what_is_left_out(compared)
 
 
@@ -69,7 +95,7 @@ def _print_ids(results: Table) -> None:
         if results.rows and not rows:
             raise TsqError(f"none of these jobs has a finite figure for {goal}")
     for row in rows:
-        console.print_lines(row.ids if isinstance(row, Mean) else [row.id])
+        console.print_lines(results.labels(row.ids if isinstance(row, Mean) else [row.id]))
 
 
 def _print_table(results: Table, is_chosen: bool) -> None:
@@ -83,12 +109,20 @@ def _print_table(results: Table, is_chosen: bool) -> None:
         console.say("no metrics were found; print them as loss=0.25, or use --metric NAME=REGEX")
 
 
+def _named(results: Table, numbers: list[int]) -> str:
+    if not results.hosts:
+        return name_some_jobs(numbers)
+    more = numbers[_MOST_HIDDEN_NAMED:]
+    named = ", ".join(results.labels(numbers[:_MOST_HIDDEN_NAMED]))
+    return f"{named} and {len(more):,} more" if more else named
+
+
 def _mention_what_is_left_out(results: Table) -> None:
     means = [row for row in results.rows if isinstance(row, Mean)]
     if left_out := [job for row in means for ids in row.left_out.values() for job in ids]:
-        console.say(f"the means leave out {name_some_jobs(left_out)}: not succeeded")
+        console.say(f"the means leave out {_named(results, left_out)}: not succeeded")
     if replaced := [job for row in means for job in row.replaced]:
-        console.say(f"the means leave out {name_some_jobs(replaced)}: run again later")
+        console.say(f"the means leave out {_named(results, replaced)}: run again later")
     if results.only_later:
         named = ", ".join(results.only_later[:_MOST_HIDDEN_NAMED])
         console.say(f"{named} had no value at the best step; see that without --at-best")

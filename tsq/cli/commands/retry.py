@@ -1,11 +1,11 @@
 """`tsq retry`."""
 
 from tsq import console
+from tsq.api import link
 from tsq.api.queue import Queue
 from tsq.cli.changes import print_changed
 from tsq.cli.grammar import JSON, SOME_JOBS, WHAT_IF, WHERE, switch
 from tsq.cli.notes import narrowed, say_each
-from tsq.client.read import advice
 
 
 def retry(
@@ -28,7 +28,7 @@ def retry(
     how = {"failed": failed, "force": force, "with_dependents": with_dependents}
     ids = queue.retry(jobs, dry_run=dry_run, **how)
     if not dry_run:
-        say_each(advice.after_a_retry(queue.home, ids))
+        say_each(link.call(queue.home, "after_a_retry", ids=ids))
     if dry_run or as_json:
         print_changed("retry", ids, dry_run, as_json)
     else:

@@ -1,21 +1,21 @@
 """`tsq run`."""
 
 import contextlib
+import json
 import os
 import time
 from typing import Any
 
 from tsq import console
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.cli import live_line
-from tsq.cli.commands.wait import report_failures
 from tsq.cli.grammar import (
     COMMAND,
     takes,
 )
 from tsq.cli.notes import say_each
 from tsq.client.read.rows import rows_of
-from tsq.client.read.waits import Prospect, prospect_of
+from tsq.client.read.waits import Prospect, failures_among, prospect_of
 from tsq.core.errors import TsqError
 from tsq.core.job.states import exit_status
 from tsq.core.text import inert
@@ -75,20 +75,25 @@ def run(command: list[str] | None = takes(COMMAND), **given: Any) -> int:
 
     # A terminal for this run alone is no option of the job.
     is_interactive = os.isatty(0) and os.isatty(1) and given.pop("tty", True)
-    queue = Queue()
-    with foreground.place_in_the_queue(queue.home) as waiter:
+    if copy := os.environ.pop("TSQ_SENT_SNAPSHOT", None):  # By `tsq -H`.
+        given["sent_snapshot"] = json.loads(copy)
+    queue = LocalQueue()
+    home = queue.home
+    with foreground.place_in_the_queue(home) as waiter:
         sent = queue.submit(command or [], given, use="run", front_end={"waiter": waiter})
         (job,) = sent["ids"]
         say_each(sent["notes"])
-        with _Display(queue.home, job) as display:
+        with _Display(home, job) as display:
             display.update()
-            claim = foreground.wait_until_due(queue.home, job, display.update)
+            claim = foreground.wait_until_due(home, job, display.update)
         if claim:
             foreground.run(claim, Foreground(True, is_interactive))
-    if not (rows := rows_of(queue.home, [job])):
+    if not (rows := rows_of(home, [job])):
         raise TsqError(f"job {job} was removed before its result was read")
     row, ending = rows[0], rows[0].ending
     # If the job has failed by itself, its own errors are on the screen already.
     if ending.cause or row.state in ("cancelled", "skipped") or ending.blame == "request":
-        return report_failures([row])
+        failure = failures_among([row])
+        say_each(failure["notes"])
+        return failure["status"]
     return exit_status(row.state, ending.exit_code, ending.signal)

@@ -2,7 +2,7 @@
 
 import sys
 
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.core.errors import TsqError
 
 
@@ -12,4 +12,4 @@ def top() -> None:
         raise TsqError("top needs a terminal; use tsq list in scripts")
     from tsq.cli.top.app import Top  # It loads Textual.
 
-    Top(Queue()).run()
+    Top(LocalQueue()).run()

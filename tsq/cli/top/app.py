@@ -9,7 +9,7 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input
 
-from tsq.api.queue import Queue
+from tsq.api.queue import LocalQueue
 from tsq.api.records import GpuReport, Job
 from tsq.attempt.curves import curves_of
 from tsq.cli.listing import tally_text
@@ -86,7 +86,7 @@ class Top(App[None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [*_KEYS, Binding("ctrl+c", "quit", show=False)]
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: LocalQueue) -> None:
         super().__init__()
         self._queue = queue
         self._opened: set[int] = set()  # The batches of the long sweeps that show their jobs.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tsq.client.add import changed_code
-from tsq.client.add.command import check_sweep, find_missing, prepare
+from tsq.client.add.command import check_sweep, find_missing, prepare, with_the_code
 from tsq.client.add.send import send
 from tsq.client.add.sources import read_sources
 from tsq.client.index import read_index
@@ -43,7 +43,8 @@ def clone(
     if UNDECIDED in task.params.values():
         raise TsqError(f"the search has yet to choose the parameters of job {original.id}")
     if "param" in changes:
-        changes["param"] = read_sources(options, changes.get("cwd", kept["cwd"])).lists
+        cwd = with_the_code(changes.get("cwd", kept["cwd"]), changes)
+        changes["param"] = read_sources(options, cwd).lists
     is_new_command = bool(argv)
     if not is_new_command:
         argv, kept["shell"] = _command_as_typed(original)

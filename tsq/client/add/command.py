@@ -34,7 +34,8 @@ def prepare(
         given["at"] = values.checked(
             "--at", lambda at: parse_time(str(at), time.time()), given["at"]
         )
-    options = parse_options(given, use)
+    sent = given.pop("sent_snapshot", None)
+    options = parse_options(given, use) | ({"sent_snapshot": sent} if sent else {})
 
     argv: list[str] = values.checked("in the command", values.texts, command)
     assignments = []
@@ -47,6 +48,14 @@ def prepare(
         raise UsageError("--shell takes the command as one argument; put it in quotes")
     check_lengths(argv)
     return argv, options
+
+
+def with_the_code(cwd: str, options: Mapping[str, Any]) -> str:
+    """Return where to look for a directory's files. Those that were sent are only in their copy."""
+    copy = options.get("sent_snapshot")
+    if copy and f"{cwd}/".startswith(f"{copy['root']}/"):
+        return str(copy["path"]) + cwd.removeprefix(copy["root"])
+    return cwd
 
 
 def check_lengths(words: Sequence[str]) -> None:
@@ -87,8 +96,8 @@ def find_missing(
         bases = [check_member(member, forms or {}) for member in members]
         variants = expand(commands[:1], options, bases or ALONE)
         starts = [(job.argv[0], job.cwd, job.env.get("PATH", search_path)) for job in variants]
-    for start in dict.fromkeys(starts):
-        if missing := _missing_for(*start):
+    for program, cwd, search_path in dict.fromkeys(starts):
+        if missing := _missing_for(program, with_the_code(cwd, options), search_path):
             return missing
     return None
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tsq.client.add.sources import Sources
+from tsq.client.requests import given_id
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.job.record import Forms
 from tsq.core.job.searches import Search, Space
@@ -67,7 +68,7 @@ def drawn(space: Space, options: Mapping[str, Any]) -> Listed:
         _check_can_guide(space, options)
     seed, notes = options.get("search_seed"), []
     if seed is None:
-        seed = random.randrange(_SEEDS)
+        seed = random.Random(given_id()).randrange(_SEEDS)  # A call that is sent again draws alike.
         notes.append(f"drawn with --search-seed {seed}")
     rows = list(itertools.islice(draws(space, seed), samples))
     if len(rows) < samples:

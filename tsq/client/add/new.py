@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tsq.client.add.command import check_sweep, find_missing, prepare
+from tsq.client.add.command import check_sweep, find_missing, prepare, with_the_code
 from tsq.client.add.send import send
 from tsq.core.errors import UsageError
 from tsq.core.options import makes_a_sweep
@@ -106,7 +106,7 @@ def _may_pin_cards(argv: Sequence[str], options: Mapping[str, Any]) -> bool:
     if options.get("backend", "local") != "local":
         return False
     for word in argv[0].split() if options.get("shell") else argv[:4]:
-        path = os.path.join(options["cwd"], word)
+        path = os.path.join(with_the_code(options["cwd"], options), word)
         if not word.endswith(".py") and os.path.isfile(path) and os.access(path, os.R_OK):
             with open(path, "rb") as file:
                 if b"CUDA_VISIBLE_DEVICES=" in file.read(_START_OF_A_SCRIPT):
@@ -123,7 +123,8 @@ def _take_pins_of_script(
     from tsq.runner.scripts import shell_text
 
     words = argv[0].split() if options.get("shell") else argv
-    text = shell_text(words, options["cwd"]) if place_of_line(words) is None else ""
+    cwd = with_the_code(options["cwd"], options)
+    text = shell_text(words, cwd) if place_of_line(words) is None else ""
     if not pins.may_have_a_pin([text]):
         return []
     cards = pins.options_for_a_script(text, options, {**env, **options.get("env", {})})
@@ -143,7 +144,7 @@ def _listed(
         return None  # Without the slow imports below.
     from tsq.client.add.sources import read_sources
 
-    sources = read_sources(given, options["cwd"])
+    sources = read_sources(given, with_the_code(options["cwd"], options))
     if sources.lists:
         options["param"] = sources.lists
     if is_a_grid:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any, NotRequired, TypedDict
 
-    from tsq.core.job.record import Task
+    from tsq.core.job.record import Snapshot, Task
     from tsq.core.sweep.members import Base, Variant
     from tsq.home.paths import Home
     from tsq.protocol.messages import Add, Added
@@ -30,8 +30,9 @@ def send(
     `lineage` is that of the process that adds them, and `like` the task that they are a clone of.
     """
     options = asked["options"]
+    sent_snapshot = options.pop("sent_snapshot", None)
     if options.get("snapshot") and not asked.get("dry_run"):
-        added = _ask_with_snapshot(home, asked)
+        added = _ask_with_snapshot(home, asked, sent_snapshot)
     else:
         added = ask(home, verbs.ADD(asked))
 
@@ -54,11 +55,11 @@ def send(
     return sent
 
 
-def _ask_with_snapshot(home: Home, asked: Add) -> Added:
+def _ask_with_snapshot(home: Home, asked: Add, sent: Snapshot | None) -> Added:
     from tsq.client.add import snapshot
     from tsq.snapshot.taking import discard
 
-    with snapshot.snapshot_for(home, asked["options"]["cwd"]) as copy:
+    with snapshot.snapshot_for(home, asked["options"]["cwd"], sent) as copy:
         added = ask(home, verbs.ADD({**asked, "snapshot": copy}))
     added["notes"] += snapshot.warnings(asked["commands"][0])
     # `--once` may have left out every job, or an earlier try of this call may have added them.

@@ -20,11 +20,11 @@ def warnings(argv: Sequence[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def snapshot_for(home: Home, cwd: str) -> Iterator[Snapshot]:
-    """Take a snapshot, and remove it again if the daemon refuses what it was for."""
+def snapshot_for(home: Home, cwd: str, sent: Snapshot | None) -> Iterator[Snapshot]:
+    """Take a snapshot unless one was sent, and remove it if the daemon refuses what it was for."""
     home.create()
     ownership.check(home)
-    snapshot = take(home, cwd)
+    snapshot = sent or take(home, cwd)
     try:
         yield snapshot
     except TsqError as error:

@@ -41,6 +41,7 @@ def edit(
     cwd = parsed.get("cwd") or original_cwd(first)
     _check_can_start(first, argv, parsed, cwd, search_path)
 
+    sent = parsed.pop("sent_snapshot", None)
     asked: Edit = {"ids": ids, "options": parsed, "argv": argv, "snapshot": None}
     if dry_run:
         return from_spans(ask(home, verbs.EDIT({**asked, "dry_run": True}))["ids"])
@@ -50,7 +51,7 @@ def edit(
         return from_spans(edited["ids"])
     from tsq.client.add.snapshot import snapshot_for
 
-    with snapshot_for(home, cwd) as copy:
+    with snapshot_for(home, cwd, sent) as copy:
         edited = ask(home, verbs.EDIT({**asked, "snapshot": copy}))
     if edited["snapshot"] != copy["name"]:  # An earlier try of this call has made the change.
         edited["unused_snapshots"].append(copy["name"])

@@ -10,7 +10,7 @@ from tsq.home.paths import Home
 from tsq.index.schema import HAS_SNAPSHOT, in_states
 
 
-def on_names(home: Home, jobs: Sequence[str] | None) -> list[str]:
+def on_names(home: Home, *, jobs: Sequence[str] | None) -> list[str]:
     """Say which jobs a name leaves out. One that several adds have used seems to mean them all."""
     if not jobs:
         return []
@@ -18,7 +18,7 @@ def on_names(home: Home, jobs: Sequence[str] | None) -> list[str]:
         return index.left_out(selectors(jobs))
 
 
-def after_a_retry(home: Home, ids: Sequence[int]) -> list[str]:
+def after_a_retry(home: Home, *, ids: Sequence[int]) -> list[str]:
     with read_index(home) as index:
         copied = index.among(ids, HAS_SNAPSHOT)
         skipped = index.among(sorted(index.graph.descendants(ids)), in_states(["skipped"]))

@@ -8,8 +8,10 @@ from typing import Any
 from tsq.attempt.written import files_of
 from tsq.client.index import read_index
 from tsq.client.status import pick_one
+from tsq.core.errors import TsqError
 from tsq.core.job.states import FINAL
-from tsq.core.units import format_time
+from tsq.core.task.given import original_cwd
+from tsq.core.units import MIB, format_time
 from tsq.home.paths import Home
 
 _BLOCK_BYTES = 512
@@ -37,6 +39,22 @@ def files(home: Home, *, job: int | str | None, pattern: str = "*") -> list[dict
         for file, standing in files_of(home, record.id, record.attempt)
         if _matches(file.path, pattern)
     ]
+
+
+def directory_of(home: Home, *, job: int) -> str:
+    """Return where a job's files belong: with a snapshot, in the work tree."""
+    with read_index(home) as index:
+        return original_cwd(index.job(job).shown_task)
+
+
+def content(home: Home, *, job: int, path: str) -> Iterator[bytes]:
+    """Yield what one of the job's `files` holds."""
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(MIB):
+                yield piece
+    except OSError as error:
+        raise TsqError(f"cannot read {path}, of job {job}: {error.strerror}") from None
 
 
 def _sizes_below(directory: str) -> Iterator[tuple[str, int]]:

@@ -60,7 +60,13 @@ def _time_limit(job: Record) -> float:
 class Forecast:
     """When the running and queued jobs are expected to start and end, as of one moment."""
 
-    def __init__(self, index: Reader, running: Sequence[Progress], is_stalled: bool) -> None:
+    def __init__(
+        self,
+        index: Reader,
+        running: Sequence[Progress],
+        is_stalled: bool,
+        newcomers: Sequence[Record] = (),  # Jobs that have yet to be added.
+    ) -> None:
         """No job starts while the queue `is_stalled`, as when it is paused."""
         self._index = index
         self._running = running
@@ -72,6 +78,8 @@ class Forecast:
         self._unused_block_ids = itertools.count(_FIRST_BLOCK_ID)
         self._is_whole = True  # No queued job was left out.
         self._load_queued(is_stalled)
+        if self._is_whole:
+            self._waiting += newcomers
         self._spans = self._simulate()
 
     def of(self, job: Record) -> Span | None:

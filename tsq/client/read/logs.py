@@ -5,7 +5,8 @@ What these functions yield is the log's bytes. Any text among them is a note for
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypedDict
 
 from tsq.attempt.directory import Attempt
 from tsq.attempt.log import LogReader
@@ -58,30 +59,65 @@ def _open(home: Home, job: Record, attempt: int) -> LogReader:
     return LogReader(Attempt(home, job.id, attempt).log, job.shown_task.max_log)
 
 
+class Bookmark(TypedDict, total=False):
+    job: int
+    attempt: int
+    place: int
+
+
 def tail(
     home: Home, *, job: int | str | None, lines: int | None, follow: bool
 ) -> Iterator[bytes | str]:
     """Yield the last lines, or all for None. Following goes through retries, until the job ends."""
+    pieces = _tail(home, job, lines, follow, {})
+    return (piece for piece in pieces if piece and not isinstance(piece, dict))
+
+
+def follow(
+    home: Home, *, job: int | str | None, lines: int | None, bookmark: Bookmark
+) -> Iterator[bytes | str | Bookmark]:
+    """Follow as `tail` does, or go on from a bookmark. One comes before each piece of the log."""
+    return _tail(home, bookmark.get("job", job), lines, True, bookmark)
+
+
+def _tail(
+    home: Home, job: int | str | None, lines: int | None, follow: bool, bookmark: Bookmark
+) -> Iterator[bytes | str | Bookmark]:
     record, notes = _look_up(home, job)
-    yield from notes
-    if (state := shown_state(home, record)) in WAITING or not record.attempt:
-        will_wait = follow and not record.outcome
-        yield f"job {record.id} is {state}" + ("; waiting for it" if will_wait else "")
-    reader = _open(home, record, record.attempt)
+    attempt = bookmark.get("attempt", record.attempt)
+    reader = _open(home, record, attempt)
+
+    def marked(pieces: Iterable[bytes]) -> Iterator[bytes | Bookmark]:
+        for piece in pieces:
+            yield {"job": record.id, "attempt": attempt, "place": reader.place}
+            yield piece
+
     try:
-        yield from reader.read_new() if lines is None else reader.last_lines(lines)
+        if bookmark:
+            reader.go_to(bookmark["place"])
+        else:
+            yield from notes
+            if (state := shown_state(home, record)) in WAITING or not record.attempt:
+                will_wait = follow and not record.outcome
+                yield f"job {record.id} is {state}" + ("; waiting for it" if will_wait else "")
+            if follow:  # In one piece, as there is no place within them to go on from.
+                yield from marked([b"" if lines is None else b"".join(reader.last_lines(lines))])
+            elif lines is not None:
+                yield from reader.last_lines(lines)
         # The state is read before the log, so that the last read comes after the end.
-        while follow and not record.outcome:
-            time.sleep(_POLL)
-            last_attempt = record.attempt
-            record, _ = _look_up(home, record.id)
-            yield from reader.read_new()
-            for attempt in range(last_attempt + 1, record.attempt + 1):
+        while follow or lines is None:
+            yield from marked(reader.read_new())
+            while attempt < record.attempt:
+                attempt += 1
                 if attempt > 1:
                     yield f"job {record.id}: attempt {attempt}"
                 reader.close()
                 reader = _open(home, record, attempt)
-                yield from reader.read_new()
+                yield from marked(reader.read_new())
+            if record.outcome or not follow:
+                break
+            time.sleep(_POLL)
+            record, _ = _look_up(home, record.id)
             if not record.outcome and not Attempt.of(home, record).is_locked():
                 from tsq.client.daemon import revive
 

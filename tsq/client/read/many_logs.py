@@ -6,7 +6,7 @@ A line that is redrawn with carriage returns, as a progress bar is, consists of 
 import itertools
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from tsq.attempt.directory import Attempt
@@ -34,6 +34,10 @@ class LogLine(TypedDict):
     line: str  # Without colours or its newline. Of one that was redrawn, one frame.
 
 
+_Bookmark = Mapping[str, Sequence[int]]  # An attempt and a place in its log, by the job's id.
+_Piece = list[LogLine] | _Bookmark
+
+
 def _line_of(job: Record, line: str) -> LogLine:
     return {"id": job.id, "params": dict(job.shown_task.params), "line": line}
 
@@ -42,18 +46,19 @@ class Lines:
     """Turns chunks of a log, which may end anywhere, into texts of whole lines."""
 
     def __init__(self) -> None:
-        self._unfinished = b""
+        self.unfinished = b""
 
     def take(self, chunks: Iterable[bytes], *, is_last: bool) -> Iterator[str]:
         """Yield texts of one or more lines. An unfinished line is kept back unless `is_last`."""
         for chunk in chunks:
-            data = self._unfinished + chunk
+            data = self.unfinished + chunk
             end = _end_of_whole_lines(data)
-            self._unfinished = data[end:]
+            self.unfinished = data[end:]
             if end:
                 yield _text(data[:end]).removesuffix("\n")
-        if is_last and self._unfinished:
-            yield _text(self._unfinished)
+        if is_last and self.unfinished:
+            rest, self.unfinished = self.unfinished, b""
+            yield _text(rest)
 
 
 def _end_of_whole_lines(data: bytes) -> int:
@@ -125,18 +130,23 @@ class _Follower:
     """Reads one job's log as it grows, and goes on to the log of each later attempt."""
 
     def __init__(self, home: Home, job: Record) -> None:
-        self._home, self._attempt, self._lines = home, job.attempt, Lines()
+        self._home, self._job, self._attempt, self._lines = home, job.id, job.attempt, Lines()
         self.log = self._open(job)
 
     def _open(self, job: Record) -> LogReader:
         return LogReader(Attempt(self._home, job.id, self._attempt).log, job.shown_task.max_log)
 
-    def read(self, job: Record, chunks: Iterable[bytes], is_last: bool) -> Iterator[LogLine]:
-        for text in self._lines.take(chunks, is_last=is_last):
-            for line in text.split("\n"):
-                yield _line_of(job, last_frame(line))
+    @property
+    def bookmark(self) -> _Bookmark:
+        """Where the last whole line ended."""
+        return {str(self._job): [self._attempt, self.log.place - len(self._lines.unfinished)]}
 
-    def read_new(self, job: Record) -> Iterator[LogLine]:
+    def read(self, job: Record, chunks: Iterable[bytes], is_last: bool) -> Iterator[_Piece]:
+        for text in self._lines.take(chunks, is_last=is_last):
+            yield self.bookmark
+            yield [_line_of(job, last_frame(line)) for line in text.split("\n")]
+
+    def read_new(self, job: Record) -> Iterator[_Piece]:
         """Yield the lines that were printed since the last call, by any attempt."""
         while self._attempt < job.attempt:
             yield from self.read(job, self.log.read_new(), is_last=True)
@@ -148,10 +158,20 @@ class _Follower:
 
 def tail_each(home: Home, *, jobs: Jobs, lines: int, follow: bool) -> Iterator[LogLine]:
     """Return the last lines of each job's log. A bad selection raises at once."""
-    return _tails(home, select(home, jobs=jobs), lines, follow)
+    pieces = _tails(home, select(home, jobs=jobs), lines, follow, {})
+    return (line for piece in pieces if isinstance(piece, list) for line in piece)
 
 
-def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator[LogLine]:
+def follow_each(
+    home: Home, *, ids: Sequence[int], lines: int, bookmark: _Bookmark
+) -> Iterator[_Piece]:
+    """Yield lists of lines, each after what it adds to the bookmark that this can go on from."""
+    return _tails(home, ids, lines, True, bookmark)
+
+
+def _tails(
+    home: Home, ids: Sequence[int], lines: int, follow: bool, bookmark: _Bookmark
+) -> Iterator[_Piece]:
     """Yield the last lines of each log, and with `follow` all that comes until the last job ends.
 
     Following goes through retries, and takes in each job as it starts.
@@ -159,16 +179,19 @@ def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator
     followers: dict[int, _Follower] = {}
     with read_index(home) as index:
         jobs = [current(home, index, job) for job in index.jobs(ids)]
-    # The jobs to follow, each with the attempt that it had at the start.
-    pending = {job.id: job.attempt for job in jobs if follow and not job.outcome}
+    # The jobs to follow, each with the attempt and the place that it had at the start.
+    pending = {job.id: bookmark[str(job.id)] for job in jobs if str(job.id) in bookmark}
     try:
-        for job in jobs:
-            if not job.attempt:
-                continue
+        for job in (job for job in jobs if job.id not in pending):
             follower = followers[job.id] = _Follower(home, job)
-            is_last = job.id not in pending
-            yield from follower.read(job, follower.log.last_lines(lines), is_last)
-            if is_last:
+            is_last = bool(job.outcome) or not follow
+            # In one piece, as there is no place within them to go on from.
+            last_lines = b"".join(follower.log.last_lines(lines)) if job.attempt else b""
+            yield from follower.read(job, [last_lines], is_last)
+            yield from (follower.bookmark, [])
+            if not is_last:
+                pending[job.id] = [job.attempt, 0]
+            if is_last or not job.attempt:
                 followers.pop(job.id).log.close()
         while pending:
             time.sleep(_POLL_SECONDS)
@@ -182,7 +205,9 @@ def _tails(home: Home, ids: Sequence[int], lines: int, follow: bool) -> Iterator
             pending = {job_id: pending[job_id] for job_id in not_removed}
             for job in jobs:
                 if job.id not in followers:
-                    followers[job.id] = _Follower(home, job._replace(attempt=pending[job.id]))
+                    attempt, place = pending[job.id]
+                    followers[job.id] = _Follower(home, job._replace(attempt=attempt))
+                    followers[job.id].log.go_to(place)
                 yield from followers[job.id].read_new(job)
                 if job.outcome:
                     del pending[job.id]

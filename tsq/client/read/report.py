@@ -110,6 +110,12 @@ def of_period(home: Home, jobs: Jobs | None, since: Duration | None) -> Report:
     return _report_on(home, find(home, jobs=jobs, since=period))
 
 
-def report(home: Home, *, jobs: Jobs | None, since: Duration | None = None) -> dict[str, Any]:
-    """Return the fields of `tsq report --json`."""
-    return of_period(home, jobs, since).to_json()
+def report(
+    home: Home, *, jobs: Jobs | None, since: Duration | None = None, with_lines: bool = False
+) -> dict[str, Any]:
+    """Return the fields of `tsq report --json`, and if asked what a report of hosts needs too."""
+    found = of_period(home, jobs, since)
+    if not with_lines:
+        return found.to_json()
+    lines = list(found.lines()) if found.groups else []
+    return found.to_json() | {"lines": lines, "has_jobs_to_come": bool(found.ends)}

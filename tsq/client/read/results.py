@@ -1,7 +1,6 @@
 """Builds the table of `tsq results`: what sets each job apart, beside its metrics."""
 
-from __future__ import annotations
-
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -42,9 +41,34 @@ class Table(NamedTuple):
     is_at_best: bool = False
     only_later: Sequence[str] = ()  # Scores that no run has a value of at its best step.
     remarks: Sequence[str] = ()
+    hosts: Sequence[str] = ()  # If it is of several.
+
+    def as_json(self, row: Result | Mean) -> dict[str, Any]:
+        fields = row._asdict()
+        if not self.hosts:
+            return fields
+        if isinstance(row, Result):
+            place, job = divmod(row.id, tables.NUMBERS_OF_A_HOST)
+            return {"host": self.hosts[place], **fields, "id": job}
+        left_out = {state: self.labels(ids) for state, ids in row.left_out.items()}
+        jobs = {"ids": self.labels(row.ids), "replaced": self.labels(row.replaced)}
+        return fields | jobs | {"left_out": left_out}
+
+    def labels(self, numbers: Sequence[int]) -> list[str]:
+        return [tables.job_label(number, self.hosts) for number in numbers]
 
 
-def _wanted(metric: str | Sequence[str]) -> Wanted | None:
+class Gathered(NamedTuple):
+    """All that a table takes from one queue."""
+
+    runs: list[Run]  # With their last values.
+    at_best: list[Run]  # With `--at-best`, those that meet `--where` at their best steps.
+    goal: str | None = None
+    is_max: bool = False
+    remarks: Sequence[str] = ()
+
+
+def _wanted(metric: str | Sequence[str]) -> "Wanted | None":
     if not metric:
         return None
     from tsq.client.read.curves import Wanted  # A plain table reads no curve.
@@ -61,7 +85,7 @@ def _with_only(run: Run, names: Sequence[str]) -> Run:
     return _with_metrics(run, metrics, run.result.step)
 
 
-def _with_patterns(home: Home, job: Record, run: Run, wanted: Wanted) -> Run:
+def _with_patterns(home: Home, job: Record, run: Run, wanted: "Wanted") -> Run:
     from tsq.client.read.curves import by_patterns
 
     metrics = {
@@ -72,7 +96,7 @@ def _with_patterns(home: Home, job: Record, run: Run, wanted: Wanted) -> Run:
 
 
 def _at_best(
-    home: Home, job: Record, run: Run, goal: str, is_max: bool, wanted: Wanted | None
+    home: Home, job: Record, run: Run, goal: str, is_max: bool, wanted: "Wanted | None"
 ) -> Run:
     """Take a run where its goal was best, with its other metrics as of that step."""
     from tsq.client.read.curves import Wanted, with_patterns
@@ -123,8 +147,14 @@ def _check(asked: Question) -> None:
     values.checked("--limit", values.integer(0), asked.limit)
 
 
-def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
-    """Compare these jobs, or all."""
+def _metrics_among(runs: Sequence[Run], wanted: "Wanted | None") -> list[str]:
+    return tables.names_in(
+        [*(run.result.metrics for run in runs), wanted.patterns if wanted else {}]
+    )
+
+
+def gather(home: Home, jobs: Jobs | None, asked: Question) -> Gathered:
+    """Read the runs of these jobs, or of all."""
     _check(asked)
     wanted, is_max = _wanted(asked.metric), bool(asked.max)
     goal = values.checked("--max" if is_max else "--min", values.text, asked.max or asked.min)
@@ -133,17 +163,27 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
     if wanted and wanted.patterns:
         runs = [_with_patterns(home, *each, wanted) for each in zip(records, runs, strict=True)]
 
-    known = tables.names_in(
-        [*(run.result.metrics for run in runs), wanted.patterns if wanted else {}]
-    )
-    remarks = []
+    known, remarks = _metrics_among(runs, wanted), []
     if goal:
-        goal = tables.resolve(goal, known, "metric")
+        with contextlib.suppress(TsqError):  # Another host's jobs may have it.
+            goal = tables.resolve(goal, known, "metric")
     elif own := goal_among(records, runs):
         if known and (lack := own.lack_among(known, is_over=True)):
             remarks.append(f"the sweep is not ranked, as {lack}")
         else:
             goal, is_max = own
+    at_best = []
+    if asked.at_best and goal:
+        pairs = zip(records, runs, strict=True)
+        at_best = [_at_best(home, *each, goal, is_max, wanted) for each in pairs]
+        at_best = runs_meeting(at_best, asked.where)
+    return Gathered(runs, at_best, goal, is_max, remarks)
+
+
+def tabulate(gathered: Gathered, asked: Question, hosts: Sequence[str] = ()) -> Table:
+    runs, is_max, wanted = gathered.runs, gathered.is_max, _wanted(asked.metric)
+    known = _metrics_among(runs, wanted)
+    goal = gathered.goal and tables.resolve(gathered.goal, known, "metric")
     if asked.at_best and not goal:
         raise UsageError("--at-best needs to know what is best; give --max NAME or --min NAME")
     if wanted:
@@ -154,10 +194,7 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
     only_later = []
     if asked.at_best:
         by_the_end = tables.names_in(r.result.metrics for r in runs if goal in r.result.metrics)
-        runs = [
-            _at_best(home, *each, goal, is_max, wanted) for each in zip(records, runs, strict=True)
-        ]
-        runs = runs_meeting(runs, asked.where)
+        runs = gathered.at_best
         there = tables.names_in(run.result.metrics for run in runs)
         only_later = [name for name in columns if name not in there and name in by_the_end]
         columns = [name for name in columns if wanted or name in there or name == goal]
@@ -172,9 +209,15 @@ def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
         rows = tables.best_first(folded, goal, is_max) if goal else folded
     else:
         rows = tables.best_first(with_labels(runs), goal, is_max) if goal else with_labels(runs)
-    remarks += [f"job {run.result.id}: {remark}" for run in runs for remark in run.remarks]
+    remarks = list(gathered.remarks)
+    for run in runs:
+        remarks += [f"job {tables.job_label(run.result.id, hosts)}: {each}" for each in run.remarks]
     how = goal, is_max, bool(over), asked.at_best
-    return Table(rows[: asked.limit], columns, *how, only_later, remarks)
+    return Table(rows[: asked.limit], columns, *how, only_later, remarks, hosts)
+
+
+def table(home: Home, jobs: Jobs | None, asked: Question) -> Table:
+    return tabulate(gather(home, jobs, asked), asked)
 
 
 def results(home: Home, *, jobs: Jobs | None, **asked: Any) -> list[dict[str, Any]]:

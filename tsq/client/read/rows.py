@@ -99,6 +99,9 @@ class Viewer:
 
     @functools.cached_property
     def forecast(self) -> Forecast:
+        return self.forecast_with()
+
+    def forecast_with(self, *newcomers: Record) -> Forecast:
         running = []
         for job in self.index.running():
             assert isinstance(job.phase, Running)
@@ -109,7 +112,7 @@ class Viewer:
             else:
                 seconds = self._so_far(job, job.phase, live).seconds
                 running.append(Progress(job, seconds, _progress_of(attempt, live).seconds_left))
-        return Forecast(self.index, running, is_stalled=bool(self.standstill))
+        return Forecast(self.index, running, bool(self.standstill) and not newcomers, newcomers)
 
     def _find_standstill(self) -> str | None:
         """Return why no job at all can start, or None if jobs can."""

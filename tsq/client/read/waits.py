@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from tsq.client.index import read_index
 from tsq.client.read.forecast import empty_machine
@@ -11,6 +11,7 @@ from tsq.client.read.rows import Row, Viewer
 from tsq.client.status import current
 from tsq.core.gpu.cards import Card
 from tsq.core.job.record import Record
+from tsq.core.job.states import exit_status
 from tsq.core.schedule.estimates import Span
 from tsq.core.schedule.needs import Need
 from tsq.home.paths import Home
@@ -19,30 +20,46 @@ from tsq.index.schema import in_states
 if TYPE_CHECKING:
     from tsq.core.schedule.policy import Policy
 
+_FAILURES_NAMED = 5
 
-def in_progress(home: Home, left: Sequence[int]) -> list[Row]:
-    """Return those of these jobs that run, or else the first of them."""
+
+class Failures(TypedDict):
+    notes: list[str]
+    status: int  # That of the first job which did not succeed, or else 0.
+    some_are_removed: bool
+
+
+def in_progress(home: Home, *, left: Sequence[int]) -> list[dict[str, Any]]:
+    """Say how those of these jobs stand that run, or else the first of them."""
     with read_index(home) as index:
         wanted = set(left)
         running = [job for job in index.running() if job.id in wanted]
-        return list(Viewer(home, index).rows(running or index.jobs(left[:1])))
+        rows = list(Viewer(home, index).rows(running or index.jobs(left[:1])))
+    names = ("id", "state", "reason", "progress", "seconds_left")
+    return [{name: getattr(row, name) for name in names} for row in rows]
 
 
-def unsuccessful(home: Home, ids: Sequence[int]) -> list[Row | None]:
-    """Return the rows of the jobs that went wrong, with None for each that was removed."""
+def failures(home: Home, *, ids: Sequence[int]) -> Failures:
+    """Name those of these finished jobs that went wrong."""
     with read_index(home) as index:
         # Of a long sweep, only the jobs that went wrong need a closer look.
         succeeded = set(index.among(ids, in_states(["succeeded"])))
         others = [job for job in ids if job not in succeeded]
         rows = list(Viewer(home, index).rows(index.jobs(others)))
-    removed = [None] * (len(others) - len(rows))
-    return [
-        *(row for row in rows if not (row.job.outcome and row.job.outcome.is_as_wanted)),
-        *removed,
-    ]
+    unwanted = (row for row in rows if not (row.job.outcome and row.job.outcome.is_as_wanted))
+    return failures_among(unwanted) | {"some_are_removed": len(rows) < len(others)}
 
 
-def first_to_end(home: Home, ended: Sequence[int]) -> int:
+def failures_among(rows: Iterable[Row]) -> Failures:
+    failed = [row for row in rows if row.state != "succeeded"]
+    notes = [f"job {row.id} {row.state}: {row.reason}" for row in failed[:_FAILURES_NAMED]]
+    if len(failed) > _FAILURES_NAMED:
+        notes.append(f"{len(failed) - _FAILURES_NAMED:,} more did not succeed; see tsq list")
+    statuses = (exit_status(row.state, row.ending.exit_code, row.ending.signal) for row in failed)
+    return {"notes": notes, "status": next(statuses, 0), "some_are_removed": False}
+
+
+def first_to_end(home: Home, *, ended: Sequence[int]) -> int:
     with read_index(home) as index:
         jobs = (current(home, index, job) for job in index.jobs(ended))
         endings = [(job.outcome.ended_at, job.id) for job in jobs if job.outcome]
@@ -67,11 +84,11 @@ def prospect_of(home: Home, job: int) -> Prospect:
             return Prospect(row.reason, row.expected)
         _, policy = empty_machine(index)
         cards = index.cards()
-    return Prospect(row.reason, _start_among_users(home, record, cards, policy))
+    return Prospect(row.reason, start_among_users(home, record, cards, policy))
 
 
-def _start_among_users(
-    home: Home, job: Record, cards: Sequence[Card], policy: "Policy"
+def start_among_users(
+    home: Home, job: Record, cards: Sequence[Card], policy: "Policy", or_at_once: bool = False
 ) -> Span | None:
     """Estimate from all users' notices, since a queue's own forecast knows only its own jobs."""
     # These load the scheduler.
@@ -83,4 +100,6 @@ def _start_among_users(
     in_service = {gpu["uuid"] for gpu in report["gpus"] if gpu["state"] in ("free", "leased")}
     idle = [idle_offer(card) for card in cards if card.uuid in in_service]
     need = Need.of(job.task, job.batch)
-    return expected_start(need, os.geteuid(), idle, holders, posted, policy, time.time())
+    return expected_start(
+        need, os.geteuid(), idle, holders, posted, policy, time.time(), or_at_once
+    )

@@ -11,6 +11,8 @@ from tsq.core.scores import is_bookkeeping, is_held_out, is_score, spelt_plainly
 from tsq.core.text import suggest
 
 _NAMES_LISTED = 12
+# In a table of several hosts, the jobs of the second are numbered from this on, and so forth.
+NUMBERS_OF_A_HOST = 10**12
 
 
 class Result(NamedTuple):
@@ -54,6 +56,12 @@ class Mean(NamedTuple):
 
 
 _Row = TypeVar("_Row", Result, Mean)
+
+
+def job_label(number: int, hosts: Sequence[str]) -> str:
+    """Return a job's id, as in `7`, or in a table of several hosts `gpu1:7`."""
+    place, job = divmod(number, NUMBERS_OF_A_HOST)
+    return f"{hosts[place]}:{job}" if hosts else str(job)
 
 
 def names_in(mappings: Iterable[Mapping[str, object]]) -> list[str]:

@@ -33,6 +33,7 @@ def expected_start(
     posted: Sequence[Posted],
     policy: Policy,
     now: float,
+    or_at_once: bool = False,
 ) -> Span | None:
     """Return when this user's next job should start, or None if the notices do not tell.
 
@@ -41,8 +42,8 @@ def expected_start(
     """
     ordinary = [holder for holder in holders if not holder.is_preemptible]
     ends = sorted({holder.expected_end(now) for holder in ordinary} - {math.inf})
-    for moment in ends[:_MOST_ENDS]:
-        left = [holder for holder in ordinary if holder.expected_end(now) > moment]
+    for moment in [now] * or_at_once + ends[:_MOST_ENDS]:
+        left = [each for each in ordinary if moment == now or each.expected_end(now) > moment]
         users = neighbours.users(left, posted, name_of=str)
         around = Neighbours(users.pop(uid, User(uid)), list(users.values()), left)
         offers = [_with_holders(offer, left) for offer in idle]

@@ -28,7 +28,7 @@ from tsq.daemon.requests.naming import name_added_jobs
 from tsq.daemon.requests.parts import Parts
 from tsq.daemon.servers import check_is_up
 from tsq.daemon.socket import Request
-from tsq.home import contexts
+from tsq.home import contexts, login_nodes
 from tsq.index import facts
 from tsq.index.bases import bases_for
 from tsq.index.dependencies import standing_of
@@ -77,6 +77,8 @@ def add(parts: Parts, request: Request, asked: Add) -> Added:
     if new_ids:
         if task.waiter:
             index.set_fact(facts.WAITERS, index.fact(facts.WAITERS) | {task.waiter: added["first"]})
+        if task.traits.has_own_queue:
+            login_nodes.note_use_of_slurm(parts.shared.home)
         lending.note_added(parts.shared, submitter.env, new_ids)
         added["notes"] += _say_if_paused(parts, task)
         contexts.store(parts.shared.home, task.context, submitter)  # Last: no rollback undoes it.

@@ -1,0 +1,52 @@
+"""Runs a command line for the hosts that `-H` or `TSQ_HOST` names."""
+
+import os
+from collections.abc import Callable
+
+from tsq.api.hosts import Host, configured
+from tsq.cli.hosts.arguments import command_in
+from tsq.core.errors import UsageError
+from tsq.home.paths import settings_path
+
+_RUN_HERE = ("add", "sweep", "clone", "edit", "retry", "wait", "tail", "log", "files")
+_FOR_ANY = ("add", "sweep", "run")
+
+
+def _named(hosts: str) -> list[Host]:
+    names = list(configured()) if hosts in ("all", "any") else hosts.split(",")
+    if not names:
+        raise UsageError(f"-H {hosts} needs a section such as [hosts.gpu1] in {settings_path()}")
+    return [Host(name, is_unattended=True) for name in dict.fromkeys(names)]
+
+
+def run_for(hosts: str, words: list[str], run_here: Callable[[list[str]], int]) -> int:
+    """`run_here` runs a command line in this process."""
+    command = command_in(words)
+    if command in ("-h", "--help") or words[1:] in (["-h"], ["--help"]):
+        return run_here(words)
+    if hosts == "any":
+        from tsq.cli.hosts.choosing import soonest
+
+        if command not in _FOR_ANY:
+            raise UsageError(f"-H any is for {', '.join(_FOR_ANY)}; name a host, or use -H all")
+        hosts = soonest(_named(hosts), words).name
+    elif hosts == "all" or "," in hosts:
+        from tsq.cli.hosts import several
+
+        return several.run(_named(hosts), words)
+    host = Host(hosts)
+    if command == "plot":  # It is drawn here, where the file is wanted.
+        from tsq.cli.hosts import several
+
+        return several.run([host], words, are_named=False)
+    if command in _RUN_HERE:
+        os.environ["TSQ_HOST"] = host.name
+        return run_here(words)
+    if command == "doctor":
+        from tsq.cli.hosts.checking import check_the_way
+
+        if not check_the_way(host, quietly="--json" in words):
+            return 1
+    from tsq.cli.hosts.session import run_there
+
+    return run_there(host, words)
