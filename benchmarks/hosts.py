@@ -20,7 +20,7 @@ def over_ssh(scale):
             lab.host(f"gpu{number}", cards=1).name for number in range(min(HOSTS, scale(HOSTS)))
         ]
         del os.environ["LD_LIBRARY_PATH"], os.environ["FAKE_NVML"]
-        queue.env |= lab.variables
+        queue.env |= lab.variables | {"PATH": f"{queues.BIN}:{lab.variables['PATH']}"}
 
         def seconds(*words):
             return statistics.median(queue.run("tsq", *words) for _ in range(scale(20) + 1))

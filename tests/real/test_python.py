@@ -172,6 +172,7 @@ def test_ctrl_c_cancels_the_sweep(tsq, training, monkeypatch):
 
 def test_it_offers_the_options_of_add_and_costs_other_programs_no_slow_import(tsq, training):
     for_commands = {"shell", "param", "from_file", "after_each", "once"}
+    for_commands |= {"params_file", "chunk", "samples", "search", "search_seed"}
     shown = run(*SWEEP[:2], SWEEP[3], "--cfg", "hydra", "-p", "hydra.launcher").stdout
     assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - for_commands
     imported = run("python", "-X", "importtime", "app.py").stderr

@@ -1,7 +1,6 @@
 """What `Queue` does differently for a queue on another host."""
 
 import itertools
-import logging
 import math
 import os
 import sys
@@ -98,6 +97,8 @@ def far_python(host: Host) -> tuple[str, list[str]]:
 
 
 def _say_lost(error: Unreachable) -> None:
+    import logging  # It is slow to import.
+
     logging.getLogger("tsq").warning("tsq: %s; trying again", error)
 
 

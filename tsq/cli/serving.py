@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tsq.api import lines, submitter
-from tsq.cli.notes import NO_DAEMON
 from tsq.client.remote.login import directory
 from tsq.core.errors import TsqError
 from tsq.home import programs
@@ -113,6 +112,7 @@ class Command:
 def _listing(home: Home, *, ids: Sequence[int] | None) -> dict[str, Any]:
     """Return the cells of `tsq list` for these jobs, or of its overview, and the lines below."""
     from tsq.cli import listing
+    from tsq.cli.notes import NO_DAEMON
     from tsq.client import daemon
     from tsq.client.read import advice
     from tsq.client.read.overview import overview

@@ -1,7 +1,6 @@
 """`tsq api`. `api/lines.py` describes what it reads and writes."""
 
 import contextlib
-import inspect
 import os
 import select
 import sys
@@ -12,13 +11,11 @@ from typing import Any
 
 import tsq.version
 from tsq.api import lines
-from tsq.api.hosts import Host
 from tsq.cli.grammar import switch
 from tsq.cli.serving import FOR_OTHER_MACHINES, Command
 from tsq.client.methods import find_method
 from tsq.client.requests import use_id_for_next_change
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.hosts import HostSettings
 from tsq.core.text import inert
 from tsq.home import login_nodes
 from tsq.home.paths import Home
@@ -58,6 +55,9 @@ def api(remote: bool = switch("--remote", "The caller is on another machine.")) 
 def _go_on_to_the_queue(setup: str) -> None:
     """A cluster's name may have led to another login node than the one with the user's queue."""
     if node := login_nodes.node_with_the_queue():
+        from tsq.api.hosts import Host
+        from tsq.core.hosts import HostSettings
+
         host = Host(node, is_unattended=True)
         host.settings = HostSettings(setup)
         command = host.command()
@@ -123,10 +123,19 @@ def _call(line: bytes) -> object:
     if "data" in call:
         arguments["data"] = call["data"]
     method, home = FOR_OTHER_MACHINES.get(name) or find_method(name), Home(call.get("home"))
+    use_id_for_next_change(str(call["once"]) if "once" in call else None)
+    try:
+        return method(home, **arguments)
+    except TypeError:
+        _check_arguments(name, method, home, arguments)
+        raise
+
+
+def _check_arguments(name: str, method: Any, home: Home, arguments: dict[str, Any]) -> None:
+    import inspect  # It is slow to import.
+
     try:
         inspect.signature(method).bind(home, **arguments)
     except TypeError as error:
         mend = "if this tsq command is older than tsq-api, upgrade it"
         raise UsageError(inert(f"{name}: {error}; {mend}")) from None
-    use_id_for_next_change(str(call["once"]) if "once" in call else None)
-    return method(home, **arguments)
