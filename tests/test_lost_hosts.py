@@ -2,13 +2,17 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.harness import BIN, PATIENCE, until
-from tsq import Executor
+from tests.support.terminal import Terminal
+from tsq import Executor, Queue
+from tsq.api import channel
+from tsq.core.errors import OutcomeUnknown
 
 H = ("-H", "gpu1")
 
@@ -85,3 +89,37 @@ def test_wait_tail_and_futures_go_on_after_a_cut(tsq, gpu1, caplog):
     assert each.splitlines() == [f"1: {number}" for number in numbers]
     assert [process.wait() for process in (waiter, *followers)] == [0, 0, 0]
     assert future.result(PATIENCE) == 32
+
+
+def test_a_second_try_that_is_refused_does_not_hide_the_first(tsq, gpu1, monkeypatch):
+    subprocess.run("git init -q; touch code", shell=True, check=True)
+    (gpu1.project / "a.txt").touch()
+    real = channel.Channel.ask
+
+    def lose_the_first_answer(self, call):
+        reply = real(self, call)
+        if b'"method": "add"' in call and "error" not in reply:
+            (gpu1.project / "a.txt").unlink()
+            os.unlink(gpu1.queue.show(1)["snapshot"]["path"] + "/a.txt")
+            raise channel.Died
+        return reply
+
+    monkeypatch.setattr(channel.Channel, "ask", lose_the_first_answer)
+    with pytest.raises(OutcomeUnknown, match="a second try was refused"):
+        Queue(host="gpu1").sweep(["cat", "{f}"], param=["f=files(*.txt)"], snapshot=True, hold=True)
+    assert os.path.exists(gpu1.queue.show(1)["snapshot"]["path"] + "/code")
+
+
+def test_a_terminal_is_never_stuck_on_a_lost_host(tsq, gpu1):
+    with (
+        Terminal("tsq", *H, "run", "sh", "-c", "echo ready; sleep 600") as run,
+        Terminal("tsq", *H, "top") as top,
+    ):
+        run.expect("ready")
+        top.expect("running")
+        gpu1.cut()
+        with Terminal("tsq", *H, "list") as listing:
+            assert "gpu1: it does not answer" in listing.read_to_end()
+        run.type("\x03")
+        assert "gpu1 was lost, so" in run.read_to_end()
+        assert "\x1b[?1049ltsq: gpu1 was lost" in top.read_to_end()

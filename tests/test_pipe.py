@@ -49,7 +49,7 @@ def test_a_slow_call_holds_up_no_other_thread(tsq):
     tsq.wait(tsq.add("--on-finish", gate.line, "true"))
     with concurrent.futures.ThreadPoolExecutor() as threads:
         removal = threads.submit(tsq.queue.rm, 1)  # It waits for the hook.
-        until(lambda: pipe._pool_for(None)._busy_since)
+        until(lambda: pipe._pool_for(tsq.queue.home)._busy_since)
         assert (tsq.queue.ids(), removal.done()) == ([1], False)
         gate.open()
         assert removal.result(PATIENCE).ids == [1]
@@ -144,7 +144,7 @@ def test_a_signal_handler_may_call_the_queue_in_the_middle_of_a_call(tsq):
         os.kill(command, signal.SIGCONT)
 
     def interrupt_the_call():
-        until(lambda: not pipe._pool_for(None)._idle)
+        until(lambda: not pipe._pool_for(tsq.queue.home)._idle)
         os.kill(os.getpid(), signal.SIGUSR1)
 
     earlier = signal.signal(signal.SIGUSR1, handler)

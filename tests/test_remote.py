@@ -145,7 +145,7 @@ def test_doctor_checks_the_way_there(tsq, gpu1):
     assert f"{gpu1.user_home}/.local/bin/tsq is tsq" in tsq(*H, "doctor").stdout
     assert "has tsq" in tsq(*H, "list", "--newer", status=2).stderr
     tsq.settings('[hosts.gpu1]\nsetup = "source no-such-file"\n')
-    assert "its setup line has failed" in tsq(*H, "doctor", status=1).stdout
+    assert "setup line has failed: bash: no-such-file" in tsq(*H, "doctor", status=1).stdout
     tsq.settings('[hosts.gpu1]\nsetup = "PATH=/usr/bin:/bin"\n')
     (gpu1.user_home / ".local/bin/tsq").unlink()
     said = tsq(*H, "doctor", status=1).stdout
@@ -192,3 +192,16 @@ def test_slurm_is_used_from_a_laptop_and_from_another_login_node(tsq, lab, clust
     assert "succeeded" in subprocess.check_output(["ssh", "login2", login], text=True)
     assert first.log(2) == "kept\n"
     assert not Path(first.home.parent, "login2").exists()
+
+
+def test_ctrl_c_overtakes_input_that_nobody_reads(tsq, gpu1):
+    with open("/dev/zero") as endless:
+        run = tsq.spawn(*H, "run", "sh", "-c", "echo ready; sleep 600", stdin=endless)
+    assert run.stdout.readline() == "ready\n"
+    run.send_signal(signal.SIGINT)
+    assert run.wait(PATIENCE) == 130
+
+
+def test_a_slow_login_is_waited_for(tsq, gpu1):
+    (gpu1.user_home / ".bashrc").write_text("case $- in *i*) sleep 9 ;; esac\n")
+    assert tsq(*H, "list", "--json").stdout == "[]\n"

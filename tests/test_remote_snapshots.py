@@ -51,7 +51,12 @@ def test_the_code_is_sent_and_its_outputs_land_there_and_come_back(tsq, gpu1):
     assert os.listdir(gpu1.project) == ["runs"]
     assert tsq(*H, "files", 2, "--to", "got").stdout == f"{Path.cwd()}/got/runs/b/out\n"
     assert Path("got/runs/b/out").read_text() == "first\nuntracked\n"
-    assert tsq(*H, "run", "--snapshot", "cat", "src/model").stdout == "second\n"
+    Path("got/runs/b/out").write_text("mine")
+    for _ in range(2):
+        tsq("-H", "gpu1,gpu2", "files", "gpu1:2", "--to", "got")
+    assert [each.read_text() for each in Path("got/runs/b").glob("out.*")] == ["mine"]
+    ran = tsq(*H, "run", "--snapshot", "--cwd", Path.cwd() / "src", "sh", "-c", "cat model; >made")
+    assert (ran.stdout, os.listdir(gpu1.project / "src")) == ("second\n", ["made"])
 
 
 def test_an_older_checkout_there_is_neither_run_nor_overwritten(tsq, gpu1):
@@ -96,3 +101,20 @@ def test_nothing_is_written_outside_the_directory(tsq, monkeypatch, path):
     with pytest.raises(TsqError, match="would not be within"):
         tsq.queue.files(1, to="to")
     assert (os.listdir(), os.listdir("to")) == (["to"], ["link"])
+
+
+def test_a_job_never_runs_beside_a_snapshot_of_another_project(tsq, lab, gpu1):
+    tsq(*H, "add", "--snapshot", "--hold", "true")
+    other = lab.project.parent / "other"
+    subprocess.run(["git", "init", "-q", other], check=True)
+    for command in ("clone", "edit"):
+        assert "send it from that project" in tsq.refuses(*H, command, 1, "--snapshot", cwd=other)
+    tsq.refuses(*H, "run", "--snapshot", "--timeout", "soon", "true", status=2)
+    assert len(list(gpu1.home.glob("snapshots/*.json"))) == 1
+
+
+def test_data_that_stays_behind_is_named(tsq, gpu1):
+    Path("init.npy").write_bytes(b"\0")
+    assert "gpu1 lacks init.npy" in tsq(*H, "add", "--snapshot", "true").stderr
+    (gpu1.project / "init.npy").touch()
+    assert tsq(*H, "add", "--snapshot", "true").stderr == ""

@@ -82,6 +82,7 @@ def test_any_takes_the_host_that_starts_the_job_soonest(tsq, hosts):
         "-G", 1, "--from", "-", input="true\ntrue 2\n"
     )
     assert [len(host.queue.ids()) for host in hosts] == [2, 3]
+    assert "on gpu2, which has the most" in add("--once", "-G", 1, "--from", "-", input="true\n")
     users = json.loads(tsq(*ALL, "users", "--json").stdout)
     assert [row["host"] for row in users] == ["gpu1", "gpu2"]
     assert "no host can take it" in add("-G", 3, "true", status=1)

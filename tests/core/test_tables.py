@@ -8,6 +8,7 @@ import pytest
 
 import tsq
 from tsq.api.options import CallOptions, Options
+from tsq.cli.serving import FOR_OTHER_MACHINES
 from tsq.client.methods import METHODS, find_method
 from tsq.core import options
 from tsq.core.job.record import Task
@@ -74,10 +75,15 @@ def test_every_verb_has_a_handler():
 
 def test_the_api_calls_every_method_and_only_with_its_own_arguments():
     called = set()
-    for path in (PACKAGE / "api").glob("*.py"):
+    for path in (*(PACKAGE / "api").glob("*.py"), *(PACKAGE / "cli").rglob("*.py")):
         for call in nodes_of(path, ast.Call):
-            if ast.unparse(call.func) in ("link.call", "link.stream"):
-                called.add(name := call.args[1].value)
+            words = call.args
+            if ast.unparse(call.func) == "partial":
+                call.func, *words = call.args
+            callers = ("link.call", "link.stream", "submitter.call_with", "followed")
+            if ast.unparse(call.func) in callers and isinstance(words[1], ast.Constant):
+                called.add(name := words[1].value)
+                method = FOR_OTHER_MACHINES.get(name) or find_method(name)
                 keywords = {keyword.arg for keyword in call.keywords if keyword.arg}
-                assert keywords <= inspect.signature(find_method(name)).parameters.keys(), name
-    assert called == METHODS.keys()
+                assert keywords <= inspect.signature(method).parameters.keys(), name
+    assert called - FOR_OTHER_MACHINES.keys() == METHODS.keys()

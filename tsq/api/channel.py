@@ -9,19 +9,32 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tsq.api import lines
 from tsq.core.errors import TsqError, Unreachable
 from tsq.core.text import inert
 from tsq.home import paths
 
-if TYPE_CHECKING:
-    from tsq.api.hosts import Host
-
+SETUP_FAILED = "its setup line has failed"
+# The far side gives a sign of life every two seconds, so a host that is silent this long is lost.
+SILENCE = 8
+_LONGEST_LOGIN = 120
 _PIECE = 1 << 20
 _LONGEST_COMPLAINT = 300
+
+
+class Way(Protocol):
+    """To another machine."""
+
+    name: str
+    is_unattended: bool
+
+    def command(self) -> list[str]: ...
+    def is_connected(self) -> bool: ...
+    def stop_sharing(self) -> None: ...
 
 
 class Died(Exception):
@@ -53,17 +66,21 @@ def _has_a_terminal() -> bool:
 
 
 class Channel:
-    def __init__(self, host: Host | None = None) -> None:
+    def __init__(self, host: Way | None = None) -> None:
         self.host, self.settings = host, settings()
         argv = host.command() if host else [_find_command(), "api"]
         self.name = host.name if host else argv[0]
         self.version = ""  # Of the command, once it has greeted.
         self.is_silent = False
+        self.heard_at = 0.0
+        self._complaints_start = 0
         # The command has a Python of its own, which the training environment must not reach into.
         env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         self._received = bytearray()
         self._complaints = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._may_ask_for_a_password = bool(host and not host.is_unattended and _has_a_terminal())
+        self._may_ask_for_a_password = bool(
+            host and not host.is_unattended and _has_a_terminal() and not host.is_connected()
+        )
         # A socket, since writing to it after the command's death need not raise SIGPIPE.
         self.socket, theirs = socket.socketpair()
         with theirs:
@@ -86,10 +103,7 @@ class Channel:
         """Raise Unreachable for a host that gives none. Nothing has been asked of it by then."""
         if self.version:
             return
-        if self.host:
-            from tsq.api.hosts import SILENCE
-
-            self.socket.settimeout(None if self._may_ask_for_a_password else SILENCE)
+        self._bear_silence()
         try:
             # A .bashrc, a .pth file or a sitecustomize may print before tsq's own code runs.
             while not (line := self._next_line()).startswith(b'{"tsq"'):
@@ -103,11 +117,29 @@ class Channel:
                 raise Unreachable(f"{self.name}: {str(death) or 'ssh has ended'}") from None
             raise
         self.version = inert(str(lines.decode(line)["tsq"]))
-        if self.host:
-            self.socket.settimeout(SILENCE)
+        self._complaints_start = self._complaints.seek(0, os.SEEK_END)  # Past the login's noise.
+        self._bear_silence()
 
-    def with_its_version(self, error: str) -> str:
-        """Say which tsq has refused, if the cause may be that it is an older one."""
+    def _bear_silence(self) -> None:
+        self.socket.settimeout(SILENCE if self.host else None)
+
+    def _after_a_silence(self) -> None:
+        """Raise Died, unless someone may be typing a password, or a slow login is under way."""
+        assert self.host
+        is_logging_in = bool(self.heard_at) and not self.version
+        if is_logging_in and not self.host.is_unattended:
+            if time.monotonic() - self.heard_at < _LONGEST_LOGIN:
+                return
+        elif self._may_ask_for_a_password and not self.heard_at:
+            return
+        self.host.stop_sharing()
+        self.is_silent = True
+        raise Died("its login takes too long" if is_logging_in else "it does not answer")
+
+    def explained(self, error: str) -> str:
+        """Add to a host's refusal what only this end knows."""
+        if "is not on your PATH" in error:
+            return f"{error}; on {self.name}, a setup line in [hosts] can activate it"
         if re.search("unknown option|No such (option|command)|older than tsq-api", error):
             return f"{error.replace('tsq-api', 'yours')} ({self.name} has tsq {self.version})"
         return error
@@ -142,13 +174,12 @@ class Channel:
             except ConnectionError:
                 data = b""
             except TimeoutError:
-                assert self.host
-                self.is_silent = True
-                self.host.stop_sharing()
-                raise Died("it does not answer") from None
+                self._after_a_silence()
+                continue
             if not data:
                 raise Died(self._last_complaint())
             self._received += data
+            self.heard_at = time.monotonic()
         line = bytes(self._received[:end])
         del self._received[: end + 1]
         return line
@@ -157,10 +188,11 @@ class Channel:
         if self._process and self.host:  # ssh closes its output before it has said why.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
-        self._complaints.seek(0)
+        self._complaints.seek(self._complaints_start)
         said = self._complaints.read().decode(errors="replace").strip().splitlines()
         said = [line for line in said if line not in ("logout", "exit")]  # A shell's farewell.
-        return inert(said[-1].strip()[:_LONGEST_COMPLAINT]) if said else ""
+        last = said[-2:] if said[-1:] == [SETUP_FAILED] else said[-1:]
+        return inert(": ".join(reversed(last)).strip()[:_LONGEST_COMPLAINT])
 
     def _close_files(self) -> None:
         self.socket.close()

@@ -8,14 +8,12 @@ import shutil
 import subprocess
 import tomllib
 
+from tsq.api.channel import SETUP_FAILED, SILENCE
 from tsq.core.errors import TsqError, UsageError
 from tsq.core.hosts import SEVERAL, HostSettings, check_name, mapped, parse_hosts
 from tsq.home import login_nodes, paths
 
 NOT_INSTALLED = "has no tsq"
-SETUP_FAILED = "its setup line has failed"
-# The far side gives a sign of life every two seconds, so a host that is silent this long is lost.
-SILENCE = 8
 _LONGEST_CONTROL_DIRECTORY = 40  # A socket's path has 108 bytes, of which ssh's own name takes 62.
 
 # sshd gives a command neither of the files in which people set up their shell, and `-lic` reads
@@ -101,8 +99,13 @@ class Host:
             *("--", self.name, f"""sh -c 'eval "$(echo {script} | base64 -d)"'"""),
         ]
 
+    def _tell_the_connection(self, what: str) -> bool:
+        argv = [self._ssh, *self._sharing, "-O", what, "--", self.name]
+        return not subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode
+
+    def is_connected(self) -> bool:
+        return self._tell_the_connection("check")
+
     def stop_sharing(self) -> None:
         """After a cut, a shared connection would take each new command and never answer."""
-        if self._sharing:
-            stop = [self._ssh, *self._sharing, "-O", "stop", "--", self.name]
-            subprocess.run(stop, stdin=subprocess.DEVNULL, capture_output=True)
+        self._tell_the_connection("stop")

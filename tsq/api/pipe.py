@@ -90,8 +90,9 @@ class _Pool:
 _pools: dict[tuple[str, str] | None, _Pool] = {}
 
 
-def _pool_for(host: Host | None) -> _Pool:
-    return _pools.setdefault((host.name, host.settings.setup) if host else None, _Pool())
+def _pool_for(home: Home | Host) -> _Pool:
+    key = None if isinstance(home, Home) else (home.name, home.settings.setup)
+    return _pools.setdefault(key, _Pool())
 
 
 def _encoded(home: Home | Host, method: str, arguments: dict[str, Any]) -> bytes:
@@ -110,14 +111,14 @@ def _first_reply(
 ) -> tuple[Channel, dict[str, Any]]:
     """Send a call, and return its first reply with the channel, which the caller must give back."""
     host = None if isinstance(home, Home) else home
-    pool, call = _pool_for(host), _encoded(home, method, arguments)
+    pool, call = _pool_for(home), _encoded(home, method, arguments)
     if method in _NOT_REPEATABLE:
         pool.close_idle()  # One may have died unnoticed, and this call has a single try.
     may_be_done = False
     for _ in range(1 if method in _NOT_REPEATABLE else _TRIES):
         channel = pool.take(host)
         try:
-            return channel, channel.ask(call)
+            reply = channel.ask(call)
         except (Died, Unreachable) as death:
             pool.discard(channel)
             pool.close_idle()  # They have probably gone the same way.
@@ -131,6 +132,13 @@ def _first_reply(
         except BaseException:  # As with Ctrl-C. Its reply would be taken for that of the next call.
             pool.discard(channel)
             raise
+        else:
+            if not (host and may_be_done and "error" in reply):
+                return channel, reply
+            # It may be refused only because the first try has done it.
+            pool.give_back(channel)
+            last_words = f" (and a second try was refused: {reply['error']})"
+            break
     unknown = f"{last_words}, so whether this was done is unknown; check with tsq"
     if not host:
         raise OutcomeUnknown(f"{channel.name} died{unknown} list")
@@ -141,13 +149,13 @@ def _first_reply(
 
 def _value_in(channel: Channel, reply: dict[str, Any]) -> Any:
     if channel.host and "error" in reply:
-        reply["error"] = channel.with_its_version(str(reply["error"]))
+        reply["error"] = channel.explained(str(reply["error"]))
     return lines.value_in(reply)
 
 
 def call(home: Home | Host, method: str, arguments: dict[str, Any]) -> Any:
     channel, reply = _first_reply(home, method, arguments)
-    _pool_for(channel.host).give_back(channel)
+    _pool_for(home).give_back(channel)
     return _value_in(channel, reply)
 
 
@@ -160,7 +168,7 @@ def stream(home: Home | Host, method: str, arguments: dict[str, Any]) -> Iterato
 
 def _items(home: Home | Host, method: str, arguments: dict[str, Any]) -> Iterator[Any]:
     channel, reply = _first_reply(home, method, arguments)
-    pool = _pool_for(channel.host)
+    pool = _pool_for(home)
     try:
         while reply.get("more"):
             yield lines.value_in(reply)

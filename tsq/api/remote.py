@@ -34,7 +34,7 @@ def call_with(host: Host, method: str, options: dict[str, Any], arguments: dict[
     if options.get("snapshot") is not True or host.is_twin:
         return link.call(host, method, options=options, **arguments)
     is_dry_run = bool(arguments.get("dry_run"))
-    copy = send_snapshot(host, here or os.getcwd(), is_dry_run)
+    copy, notes = send_snapshot(host, here or os.getcwd(), is_dry_run)
     try:
         answer = link.call(host, method, options=options | {"sent_snapshot": copy}, **arguments)
     except (Unreachable, OutcomeUnknown):
@@ -44,6 +44,8 @@ def call_with(host: Host, method: str, options: dict[str, Any], arguments: dict[
         raise
     if is_dry_run:
         link.call(host, "discard_snapshot", name=copy["name"])
+    if isinstance(answer, dict):
+        answer["notes"] += notes
     return answer
 
 
@@ -53,8 +55,8 @@ def _content(path: str) -> Iterator[bytes]:
             yield piece
 
 
-def send_snapshot(host: Host, cwd: str, dry_run: bool = False) -> dict[str, Any]:
-    """Send those files of a work tree that the host lacks, and return its snapshot of them all."""
+def send_snapshot(host: Host, cwd: str, dry_run: bool = False) -> tuple[Any, list[str]]:
+    """Send those files of a work tree that the host lacks. Return its snapshot, and any notes."""
     tree = link.call(Home(), "list_tree", cwd=cwd)
     paths = {each["hash"]: f"{tree['root']}/{each['name']}" for each in tree["files"]}
     parts, data = list[tuple[str, int, int]](), bytearray()
@@ -77,7 +79,11 @@ def send_snapshot(host: Host, cwd: str, dry_run: bool = False) -> dict[str, Any]
     if parts:
         flush()
     tree |= {"root": host.far_path(tree["root"]), "cwd": host.far_path(tree["cwd"])}
-    return dict(link.call(host, "receive_snapshot", dry_run=dry_run, **tree))
+    received = link.call(host, "receive_snapshot", dry_run=dry_run, **tree)
+    if not (absent := received["absent"]):
+        return received["snapshot"], []
+    named = absent[0] + (f" and {len(absent) - 1:,} more" if absent[1:] else "")
+    return received["snapshot"], [f"{host.name} lacks {named}; data is sent only if git tracks it"]
 
 
 def far_python(host: Host) -> tuple[str, list[str]]:

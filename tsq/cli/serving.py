@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import queue
 import select
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from tsq.home import programs
 from tsq.home.paths import Home
 from tsq.linux import files
 
+_Write = Callable[[dict[str, Any]], None]
 _PIECE = 1 << 16
 _LOOK_EVERY = 0.05
 
@@ -39,7 +41,7 @@ class Command:
         variables: Mapping[str, str],
         terminals: Sequence[bool],
         size: Sequence[int],
-        snapshot: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
         **_newer: object,
     ) -> None:
         cwd = directory(home, path=cwd, must_exist=True)
@@ -50,7 +52,7 @@ class Command:
             modes[1] &= ~termios.OPOST
             termios.tcsetattr(its_terminal, termios.TCSANOW, modes)
         stdin, stdout, stderr = (its_terminal if each else subprocess.PIPE for each in terminals)
-        sent = {"TSQ_SENT_SNAPSHOT": json.dumps(snapshot)} if snapshot else {}
+        sent = {"TSQ_SENT_OPTIONS": json.dumps(options)} if options else {}
         self._process = subprocess.Popen(
             programs.command("tsq", *words),
             stdin=stdin,
@@ -71,25 +73,33 @@ class Command:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
 
-    def _take_input(self) -> None:
-        stdin = self._process.stdin
+    def _take_messages(self, inputs: "queue.SimpleQueue[bytes]") -> None:
         # Not `sys.stdin`, whose lock this thread would hold as Python ends.
         for line in open(os.dup(sys.stdin.fileno()), "rb"):  # noqa: SIM115
-            message = lines.decode(line)
-            with contextlib.suppress(OSError, ValueError):  # It need not read its input.
-                if "data" in message:
-                    files.write_all(stdin.fileno() if stdin else self._terminal, message["data"])
-                elif "size" in message:
+            with contextlib.suppress(ValueError):  # A cut may have left half a line.
+                message = lines.decode(line)
+                if "size" in message:
                     self._resize(message["size"])
                 elif "signal" in message:
                     self.send_signal(message["signal"])
-                elif stdin:
-                    stdin.close()
+                else:
+                    inputs.put(message.get("data", b""))
 
-    def serve(self, write: Callable[[dict[str, Any]], None]) -> None:
+    def _feed(self, inputs: "queue.SimpleQueue[bytes]", write: _Write) -> None:
+        stdin = self._process.stdin
+        with contextlib.suppress(OSError):  # It need not read its input.
+            while data := inputs.get():
+                files.write_all(stdin.fileno() if stdin else self._terminal, data)
+                write({"taken": True})
+            if stdin:
+                stdin.close()
+
+    def serve(self, write: _Write) -> None:
         """Send all its output, and then its status. What it has left running may keep a pipe."""
         write({})
-        threading.Thread(target=self._take_input, daemon=True).start()
+        inputs = queue.SimpleQueue[bytes]()
+        threading.Thread(target=self._take_messages, args=[inputs], daemon=True).start()
+        threading.Thread(target=self._feed, args=[inputs, write], daemon=True).start()
         pipes = {1: self._process.stdout, 2: self._process.stderr}
         outputs = {self._terminal: 1} | {pipe.fileno(): to for to, pipe in pipes.items() if pipe}
         while outputs:

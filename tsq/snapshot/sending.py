@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import time
@@ -15,6 +16,7 @@ from tsq.linux import files
 from tsq.snapshot.choosing import files_to_copy, version_of, work_tree_at
 
 _KEPT_FOR = 14 * DAY
+_MOST_UNSENT = 1000
 
 
 class SentFile(TypedDict):
@@ -29,6 +31,7 @@ class Listing(TypedDict):
     root: str
     cwd: str
     files: list[SentFile]
+    unsent: list[str]  # Some of the data and outputs that git neither tracks nor ignores.
     commit: str | None
     dirty: bool
 
@@ -51,11 +54,21 @@ def listing(home: Home, cwd: str) -> Listing:
     """List the files that a snapshot on this machine would copy."""
     root, cwd, is_tracked = work_tree_at(home, cwd)
     try:
-        sent = [_sent(path, root, is_tracked[path]) for path in files_to_copy(is_tracked, root)]
+        chosen = files_to_copy(is_tracked, root)
+        sent = [_sent(path, root, is_tracked[path]) for path in chosen]
     except OSError as error:
         raise TsqError(f"--snapshot: cannot read {error.filename}: {error.strerror}") from None
     commit, dirty = version_of(root)
-    return {"root": root, "cwd": cwd, "files": sent, "commit": commit, "dirty": dirty}
+    rest = (path for path in sorted(is_tracked.keys() - chosen) if not is_tracked[path])
+    unsent = [path.removeprefix(f"{root}/") for path in itertools.islice(rest, _MOST_UNSENT)]
+    return {
+        "root": root,
+        "cwd": cwd,
+        "files": sent,
+        "unsent": unsent,
+        "commit": commit,
+        "dirty": dirty,
+    }
 
 
 class Store:

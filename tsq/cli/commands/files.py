@@ -45,6 +45,9 @@ def files(
     # A line break in a name would make two paths of it.
     console.copy_out([path.replace(b"\n", b"\\n") + b"\n" for path in paths])
     _say_what_has_changed(found)
+    for file in found:
+        if file.get("replaced"):
+            console.say(f"the earlier {file['copy']} is now {file['replaced']}")
     return 0 if paths else _NOTHING_MATCHED
 
 

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from tsq import console
+from tsq.api import link
 from tsq.api.queue import LocalQueue
 from tsq.cli import live_line
 from tsq.cli.grammar import (
@@ -16,7 +17,7 @@ from tsq.cli.grammar import (
 from tsq.cli.notes import say_each
 from tsq.client.read.rows import rows_of
 from tsq.client.read.waits import Prospect, failures_among, prospect_of
-from tsq.core.errors import TsqError
+from tsq.core.errors import OutcomeUnknown, TsqError
 from tsq.core.job.states import exit_status
 from tsq.core.text import inert
 from tsq.core.units import format_duration, format_soon
@@ -75,12 +76,16 @@ def run(command: list[str] | None = takes(COMMAND), **given: Any) -> int:
 
     # A terminal for this run alone is no option of the job.
     is_interactive = os.isatty(0) and os.isatty(1) and given.pop("tty", True)
-    if copy := os.environ.pop("TSQ_SENT_SNAPSHOT", None):  # By `tsq -H`.
-        given["sent_snapshot"] = json.loads(copy)
+    given |= json.loads(os.environ.pop("TSQ_SENT_OPTIONS", "{}"))  # By `tsq -H`.
     queue = LocalQueue()
     home = queue.home
     with foreground.place_in_the_queue(home) as waiter:
-        sent = queue.submit(command or [], given, use="run", front_end={"waiter": waiter})
+        try:
+            sent = queue.submit(command or [], given, use="run", front_end={"waiter": waiter})
+        except TsqError as error:
+            if "sent_snapshot" in given and not isinstance(error, OutcomeUnknown):
+                link.call(home, "discard_snapshot", name=given["sent_snapshot"]["name"])
+            raise
         (job,) = sent["ids"]
         say_each(sent["notes"])
         with _Display(home, job) as display:

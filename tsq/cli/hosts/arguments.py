@@ -4,6 +4,8 @@ from typing import Any
 
 from tsq.cli import grammar
 
+FOR_SEVERAL = ("gpus", "list", "users", "results", "plot", "report", "wait", "top")
+
 
 def command_in(words: list[str]) -> str:
     return grammar.ALIASES.get(words[0], words[0]) if words else "list"

@@ -5,8 +5,8 @@ import time
 
 from tsq.admin.checks import Check
 from tsq.api import link, submitter
-from tsq.api.channel import Channel
-from tsq.api.hosts import NOT_INSTALLED, SETUP_FAILED, Host
+from tsq.api.channel import SETUP_FAILED, Channel
+from tsq.api.hosts import NOT_INSTALLED, Host
 from tsq.cli.commands.doctor import print_checks
 from tsq.core.errors import TsqError
 from tsq.version import __version__

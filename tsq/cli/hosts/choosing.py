@@ -10,7 +10,7 @@ from tsq.api.hosts import Host
 from tsq.api.queue import Queue
 from tsq.cli.hosts.arguments import values_in
 from tsq.cli.hosts.asking import Answers, complaint
-from tsq.core.errors import TsqError, UsageError
+from tsq.core.errors import TsqError, Unreachable, UsageError
 from tsq.core.options import OPTIONS, jobs_named_in
 from tsq.core.units import format_duration
 
@@ -35,11 +35,13 @@ def soonest(hosts: Sequence[Host], words: list[str]) -> Host:
         else:
             tried = queue.submit(values["command"] or [], given, dry_run=True)
         options = tried["plan"][0]["options"] if tried["plan"] else {}
-        return dict(link.call(host, "outlook", options=options))
+        return dict(link.call(host, "outlook", options=options), new_jobs=len(tried["plan"]))
 
     answers = Answers(hosts, ask)
     answers.refuse_if_all_do()
     for host, error in answers.errors.items():
+        if given.get("once") and isinstance(error, Unreachable):
+            raise TsqError(f"{error}, so --once cannot tell if it has these jobs")
         console.say(f"passed over {complaint(host, error)}")
     if not answers.of:
         raise TsqError("no host can take it")
@@ -48,9 +50,11 @@ def soonest(hosts: Sequence[Host], words: list[str]) -> Host:
         seconds = answers.of[host]["seconds"]
         return math.inf if seconds is None else seconds // _AS_GOOD_AS_NOW, answers.of[host]["load"]
 
-    best = min(answers.of, key=lateness)
+    best = min(answers.of, key=lambda host: (answers.of[host]["new_jobs"], lateness(host)))
     seconds = answers.of[best]["seconds"]
-    if seconds is None:
+    if given.get("once") and len({each["new_jobs"] for each in answers.of.values()}) > 1:
+        console.say(f"on {best.name}, which has the most of these jobs already")
+    elif seconds is None:
         console.say(f"on {best.name}, which has the fewest jobs ahead of it")
     else:
         when = "now" if seconds < _AS_GOOD_AS_NOW else f"in {format_duration(seconds)}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from tsq.api.hosts import Host, configured
-from tsq.cli.hosts.arguments import command_in
+from tsq.cli.hosts.arguments import FOR_SEVERAL, command_in, values_in
 from tsq.core.errors import UsageError
 from tsq.home.paths import settings_path
 
@@ -19,11 +19,28 @@ def _named(hosts: str) -> list[Host]:
     return [Host(name, is_unattended=True) for name in dict.fromkeys(names)]
 
 
+def _with_plain_ids(hosts: str, words: list[str]) -> tuple[str, list[str]]:
+    """If every job is named as in `gpu1:7`, with one host, return that host and plain ids."""
+    values = values_in(words)
+    jobs = values.get("jobs") or [values.get("job") or ""]
+    owner, *others = {job.rpartition(":")[0] for job in jobs}
+    if others or owner not in (configured() if hosts == "all" else hosts.split(",")):
+        return hosts, words
+    if (hosts == "all" or "," in hosts) and command_in(words) in FOR_SEVERAL:
+        return hosts, words
+    return owner, [word.removeprefix(f"{owner}:") if word in jobs else word for word in words]
+
+
 def run_for(hosts: str, words: list[str], run_here: Callable[[list[str]], int]) -> int:
     """`run_here` runs a command line in this process."""
     command = command_in(words)
-    if command in ("-h", "--help") or words[1:] in (["-h"], ["--help"]):
+    if command == "api" or command.startswith(("-H", "--host")):
+        raise UsageError(f"-H cannot go with {command}; for several hosts, write -H A,B")
+    is_about_this_tsq = command.startswith("-") and command not in ("-V", "--version")
+    if is_about_this_tsq or words[1:] in (["-h"], ["--help"]):
         return run_here(words)
+    if hosts != "any" and command not in _FOR_ANY and any(":" in word for word in words):
+        hosts, words = _with_plain_ids(hosts, words)
     if hosts == "any":
         from tsq.cli.hosts.choosing import soonest
 

@@ -9,7 +9,7 @@ from tsq.api import link
 from tsq.api.hosts import Host
 from tsq.api.queue import Queue
 from tsq.cli import cards, listing, table
-from tsq.cli.hosts.arguments import command_in, values_in
+from tsq.cli.hosts.arguments import FOR_SEVERAL, command_in, values_in
 from tsq.cli.hosts.asking import Answers, Named
 from tsq.core.errors import UsageError
 from tsq.core.text import inert, json_safe
@@ -124,8 +124,8 @@ def run(hosts: Hosts, words: list[str], are_named: bool = True) -> int:
         "top": top,
     }
     name = command_in(words)
-    if name not in commands or (name == "gpus" and words[1:] not in ([], ["--json"])):
-        raise UsageError(f"name one host for this; several are for {', '.join(commands)}")
+    if name not in FOR_SEVERAL or (name == "gpus" and words[1:] not in ([], ["--json"])):
+        raise UsageError(f"name one host for this; several are for {', '.join(FOR_SEVERAL)}")
     values = values_in(words)
     jobs = Named(hosts, values.get("jobs"))
     status = commands[name](hosts, **values | ({"jobs": jobs} if "jobs" in values else {}))

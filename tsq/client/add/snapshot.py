@@ -8,6 +8,7 @@ from tsq.core.errors import OutcomeUnknown, TsqError
 from tsq.core.job.record import Snapshot
 from tsq.home.paths import Home
 from tsq.index import ownership
+from tsq.snapshot.copy import is_within
 from tsq.snapshot.taking import discard, take
 
 _UV_RUN_WITH_MORE = r"\buv run (?:\S+ ){0,8}?--(?:extra|group|all-extras|all-groups)\b"
@@ -24,6 +25,8 @@ def snapshot_for(home: Home, cwd: str, sent: Snapshot | None) -> Iterator[Snapsh
     """Take a snapshot unless one was sent, and remove it if the daemon refuses what it was for."""
     home.create()
     ownership.check(home)
+    if sent and not is_within(cwd, sent["root"]):
+        raise TsqError(f"--snapshot: the job runs in {cwd}, so send it from that project")
     snapshot = sent or take(home, cwd)
     try:
         yield snapshot

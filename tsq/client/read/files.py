@@ -85,7 +85,7 @@ def space(home: Home, *, ids: Sequence[int] = (), logs: bool = False) -> dict[st
         snapshots = [] if logs or not ids else index.snapshots_of_only(ids)
     freed = [*map(home.job, ids), *(f"{home.snapshots}/{name}" for name in snapshots)]
     # The directory may hold other things, as with TSQ_HOME=~.
-    parts = [home.jobs, home.snapshots, home.calls, home.contexts]
+    parts = [home.jobs, home.snapshots, home.received, home.calls, home.contexts]
     index_files = filter(os.path.exists, (home.index, f"{home.index}-wal"))
     return {
         "total": _bytes_in(parts) + sum(map(os.path.getsize, index_files)),

@@ -150,10 +150,13 @@ def plot(
     metric: str | Sequence[str] = (),
     mean_over: str | Sequence[str] = (),
     where: str | Sequence[str] = (),
+    kind: str | None = None,
     **how: Any,
 ) -> str | bytes:
-    """`how` has the options of `drawn`."""
-    return drawn(partial(_panels, home, jobs, Question(metric, mean_over, where=where)), **how)
+    """`how` has the other options of `drawn`."""
+    return drawn(
+        partial(_panels, home, jobs, Question(metric, mean_over, where=where)), kind=kind, **how
+    )
 
 
 def drawn(

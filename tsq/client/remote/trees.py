@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tsq.core.job.record import Snapshot
 from tsq.home.paths import Home
 from tsq.index import ownership
 from tsq.snapshot import sending, taking
@@ -28,12 +27,15 @@ def store_contents(home: Home, *, parts: Sequence[tuple[str, int, int]], data: b
         taken += length
 
 
-def receive_snapshot(home: Home, *, dry_run: bool = False, **tree: Any) -> Snapshot:
+def receive_snapshot(home: Home, *, dry_run: bool = False, **tree: Any) -> dict[str, Any]:
     """Make a snapshot of what was sent. Its outputs go to `root`, which is made if need be."""
     root = os.path.realpath(os.path.expanduser(tree["root"]))
     cwd = os.path.realpath(os.path.expanduser(tree["cwd"]))
     listing: Any = tree | {"root": root, "cwd": cwd}
-    return taking.take_sent(home, listing, makes_its_root=not dry_run)
+    return {
+        "snapshot": taking.take_sent(home, listing, makes_its_root=not dry_run),
+        "absent": [name for name in tree["unsent"] if not os.path.lexists(f"{root}/{name}")],
+    }
 
 
 def discard_snapshot(home: Home, *, name: str) -> None:
