@@ -9,7 +9,7 @@ PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup
 
 # What builds wheels, boots systemd, Slurm or a kernel, fills disks, kills daemons, or waits out
 # real delays. `make test` has all the rest, but for tests/real.
-SLOW := background bulk calls canary cgroups chaos changes crashes damage entry_point formats install machines
+SLOW := background bulk calls canary cgroups chaos changes chunks crashes damage entry_point formats install machines
 SLOW += logout making_room manual mig neighbours people pipelines saving sbatch
 SLOW += lost_hosts remote remote_snapshots several_hosts
 SLOW += search servers shared_home slurm storage_faults systemd top ts upgrade

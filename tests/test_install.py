@@ -84,7 +84,7 @@ def test_the_api_alone_is_small_and_works_through_the_command(tsq):
         "cloudpickle",
     }
     shipped = [*site.glob("tsq/**/*.py"), *site.glob("hydra_plugins/**/*.py")]
-    assert sum(len(path.read_text().splitlines()) for path in shipped) < 4900
+    assert sum(len(path.read_text().splitlines()) for path in shipped) < 5100
     source = """
 import importlib, pkgutil, sys, tsq
 for module in pkgutil.walk_packages(tsq.__path__, "tsq."):

@@ -63,7 +63,7 @@ def test_pipes_that_are_left_over_are_ended(tsq):
 
 
 def test_a_value_larger_than_a_piece_arrives_whole(tsq, monkeypatch):
-    monkeypatch.setattr("tsq.api.calls._PIECE", 1000)
+    monkeypatch.setattr("tsq.api.returns._PIECE", 1000)
     assert Executor().submit(bytes, range(256)).result(PATIENCE) == bytes(range(256))
     assert Executor().submit(lambda: b"ab" * 5000).result(PATIENCE) == b"ab" * 5000
 

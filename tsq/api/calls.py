@@ -1,4 +1,4 @@
-"""Submits calls of a function as jobs, and fetches what they gave back."""
+"""Submits calls of a function as jobs."""
 
 import functools
 import hashlib
@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tsq.api import link, submitter
 from tsq.api.plain import plain_options
-from tsq.api.records import Job, JobError
-from tsq.call import pickling, stored
+from tsq.call import chunks, pickling, stored
 from tsq.call.plain import as_params, as_shown
-from tsq.core.errors import TsqError, UsageError
-from tsq.core.job.calls import CALL, is_call
+from tsq.core.errors import UsageError
+from tsq.core.job.calls import CALL
 from tsq.core.text import assignments, cut_to, inert
 from tsq.home.paths import Home
 from tsq.linux import lineage
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tsq")
 
-# With any other cause, an exception is only how the function took being stopped.
-_THE_FUNCTIONS_OWN = (None, "cuda_oom", "fatal_output")
 # Never a parameter. A model's own tokens, such as `eos_token`, are no secrets.
 _SECRET = re.compile(
     r"(?i)(^|[._])(?<!eos_|bos_|eot_|pad_|unk_|sep_|cls_|end_)(?<!mask_|stop_)(?<!start_|image_)"
@@ -35,7 +32,6 @@ _SECRET = re.compile(
 )
 _LONGEST_PARAMS_IN_A_NAME = 100
 _MOST_SECRETS = 100
-_PIECE = 4 << 20
 
 _Use = Literal["call", "lease"]
 
@@ -44,10 +40,6 @@ class Call(NamedTuple):
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = {}
     params: Mapping[str, str] | None = None  # By default, its plain arguments.
-
-
-class RemoteTraceback(Exception):
-    """The cause of an exception that was raised in a job."""
 
 
 def check_options(home: "Place", given: Mapping[str, Any], use: _Use = "call") -> dict[str, Any]:
@@ -64,7 +56,7 @@ def say_once(note: str) -> None:
     log.warning("tsq: %s", note)
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
@@ -120,6 +112,7 @@ def submit(
     use: _Use = "call",
     front_end: Mapping[str, Any] | None = None,
     kin: int | None = None,
+    initialize: Callable[[], object] | None = None,  # Each job calls it first.
 ) -> list[int]:
     """Add one job for each call, or none at all.
 
@@ -127,11 +120,12 @@ def submit(
     """
     if not callable(function):
         raise TypeError(f"{function!r:.60} is not callable")
-    name = cut_to(_as_name(name or _name_of(function)))
+    name = cut_to(_as_name(name or name_of(function)))
     names = _positional_names(function)
     keywords = function.keywords if isinstance(function, functools.partial) else {}
     fixed = {key: as_shown(value) for key, value in keywords.items()}  # Once, as it may be large.
-    packed = pickling.pack(function, f"the function {name}")
+    whole = functools.partial(chunks.after, initialize, function) if initialize else function
+    packed = pickling.pack(whole, f"the function {name}")
 
     arguments, members, secrets = dict[str, bytes](), [], set[str]()
     for call in calls:
@@ -172,47 +166,3 @@ def submit(
     for note in sent["notes"]:
         say_once(note)
     return list(sent["ids"])
-
-
-def _exception(job: Job, returned: stored.Returned) -> BaseException:
-    try:
-        error = pickling.loads(returned.pickled)
-    except Exception:  # Many a class cannot be built again from its `args`.
-        last_line = (returned.traceback or "").strip().rpartition("\n")[2]
-        error = JobError.of(job, last_line)
-    assert isinstance(error, BaseException)
-    error.__cause__ = RemoteTraceback(f"in job {job.id}:\n{returned.traceback}".rstrip())
-    return error
-
-
-def _returned_by(home: "Place", job: Job) -> stored.Returned | None:
-    has_run_its_course = job.state in ("succeeded", "failed") and job.cause in _THE_FUNCTIONS_OWN
-    if not has_run_its_course:
-        return None
-    # In pieces, as a large value in one line of JSON would take several times its size.
-    pieces: list[bytes] = []
-    while not pieces or len(pieces[-1]) == _PIECE:
-        where = {"job": job.id, "attempt": job.attempt, "start": len(pieces) * _PIECE}
-        if (piece := link.call(home, "returned", length=_PIECE, **where)) is None:
-            return None
-        pieces.append(piece)
-    try:
-        return stored.Returned.from_pieces(pieces)
-    except ValueError as error:
-        raise TsqError(f"the value of job {job.id} cannot be read: {error}") from None
-
-
-def value_of(home: "Place", job: Job) -> Any:
-    """Return what the call of a finished job returned. Raise what it raised, or else `JobError`."""
-    returned = _returned_by(home, job)
-    if returned and returned.traceback is not None:
-        raise _exception(job, returned)
-    if job.state != "succeeded":
-        raise JobError.of(job)
-    if returned is None:
-        why = "it exited before it returned" if is_call(job.argv) else "it is no Python call"
-        raise JobError.of(job, why)
-    try:
-        return pickling.loads(returned.pickled)
-    except Exception as error:
-        raise TsqError(f"the value of job {job.id} cannot be unpickled here: {error!r}") from error

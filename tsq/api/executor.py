@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack
 
 from tsq.api import calls
 from tsq.api.futures import Future, Watcher
 from tsq.api.queue import Queue
+from tsq.call import chunks
 
 if TYPE_CHECKING:
     from tsq.api.options import Options, Path
@@ -27,19 +29,35 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(
-        self, *, home: Path | None = None, host: str | None = None, **options: Unpack[Options]
+        self,
+        *,
+        home: Path | None = None,
+        host: str | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        **options: Unpack[Options],
     ) -> None:
         self.queue = Queue(home, host=host)
         self._options = calls.check_options(self.queue.home, options)
+        self._initialize = functools.partial(initializer, *initargs) if initializer else None
         self._watcher = Watcher(self.queue)
         self._submitting = threading.RLock()
         self._is_shut_down = False
 
-    def _submit(self, fn: Callable[..., _Value], each: list[calls.Call]) -> list[Future[_Value]]:
+    def _submit(
+        self,
+        fn: Callable[..., Any],
+        each: list[calls.Call],
+        name: str | None = None,
+        sizes: Sequence[int] = (),
+    ) -> list[Future[Any]]:
         with self._submitting:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            return self._watcher.futures_for(calls.submit(self.queue.home, fn, each, self._options))
+            ids = calls.submit(
+                self.queue.home, fn, each, self._options, name=name, initialize=self._initialize
+            )
+            return self._watcher.futures_for(ids, sizes)
 
     def submit(
         self,
@@ -52,10 +70,20 @@ class Executor(concurrent.futures.Executor):
         return self._submit(fn, [calls.Call(args, kwargs)])[0]
 
     def submit_each(
-        self, fn: Callable[..., _Value], /, *iterables: Iterable[Any]
+        self, fn: Callable[..., _Value], /, *iterables: Iterable[Any], chunksize: int = 1
     ) -> list[Future[_Value]]:
         """Queue calls as `map` does, but return their futures, so a failure cancels nothing."""
-        return self._submit(fn, [calls.Call(args) for args in zip(*iterables, strict=False)])
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        every = list(zip(*iterables, strict=False))
+        if chunksize == 1 or not callable(fn):
+            return self._submit(fn, [calls.Call(args) for args in every])
+        each = []
+        for start in range(0, len(every), chunksize):
+            chunk = every[start : start + chunksize]
+            each.append(calls.Call(chunk, params={"calls": f"{start}-{start + len(chunk) - 1}"}))
+        sizes = [len(call.args) for call in each]
+        return self._submit(functools.partial(chunks.run, fn), each, calls.name_of(fn), sizes)
 
     def map(
         self,
@@ -65,11 +93,11 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         **newer: Any,
     ) -> Iterator[_Value]:
-        """Queue one sweep, with a job for each call whatever `chunksize` is."""
+        """Queue one sweep, with a job for each `chunksize` calls."""
         if newer:  # Python 3.14's `buffersize` asks for a few at a time.
             return super().map(fn, *iterables, timeout=timeout, **newer)
         deadline = None if timeout is None else time.monotonic() + timeout
-        return self._in_order(self.submit_each(fn, *iterables)[::-1], deadline)
+        return self._in_order(self.submit_each(fn, *iterables, chunksize=chunksize)[::-1], deadline)
 
     def _in_order(
         self, last_first: list[Future[_Value]], deadline: float | None

@@ -10,19 +10,24 @@ from typing import Any, TypeVar
 from tsq.api import calls, link
 from tsq.api.queue import Queue
 from tsq.api.records import Job
+from tsq.api.returns import Returns
 from tsq.api.waiting import Absence, insist, pause_after
 from tsq.core.errors import TsqError
 
 _Value = TypeVar("_Value")
 _PAUSE_AFTER_AN_ERROR = 2
+_FEWEST_WORTH_A_CHUNK = 8
+_SLOW_START = 1  # Seconds.
 
 
 class Future(concurrent.futures.Future[_Value]):
     """A call's future. `job_id` is for `Queue`'s methods and for the `tsq` command."""
 
-    def __init__(self, watcher: "Watcher", job_id: int) -> None:
+    def __init__(self, watcher: "Watcher", job_id: int, place: int | None = None) -> None:
         super().__init__()
         self._watcher, self.job_id = watcher, job_id
+        self.place = place  # In its job's chunk.
+        self.is_of_a_map = False
         # The base class could never leave its own running state, as a preempted job does.
         self.job_runs = False
 
@@ -39,6 +44,11 @@ class Future(concurrent.futures.Future[_Value]):
         return (
             f"{text.replace('pending', 'running') if self.running() else text} job={self.job_id}>"
         )
+
+
+def _mention_a_slow_start(job: Job, in_the_call: float | None) -> None:
+    if in_the_call is not None and (job.seconds or 0) - in_the_call > max(_SLOW_START, in_the_call):
+        calls.say_once("these calls take longer to start than to run; give map a chunksize")
 
 
 class Watcher:
@@ -63,8 +73,17 @@ class Watcher:
                 self._thread = threading.Thread(target=self._watch, name="tsq", daemon=True)
                 self._thread.start()
 
-    def futures_for(self, ids: Sequence[int]) -> list[Future[Any]]:
-        futures = [Future[Any](self, each) for each in ids]
+    def futures_for(self, ids: Sequence[int], sizes: Sequence[int] = ()) -> list[Future[Any]]:
+        """With `sizes`, each job is a chunk of so many calls."""
+        if sizes:
+            chunks = zip(ids, sizes, strict=True)
+            futures = [
+                Future[Any](self, job, place) for job, size in chunks for place in range(size)
+            ]
+        else:
+            futures = [Future[Any](self, each) for each in ids]
+            for future in futures:
+                future.is_of_a_map = len(ids) >= _FEWEST_WORTH_A_CHUNK
         self._follow(futures)
         return futures
 
@@ -118,11 +137,14 @@ class Watcher:
     def _complete(self, number: int, job: Job | None) -> None:
         with self._lock:
             futures = self._open.pop(number, [])
+        returns = Returns(self._home, job) if job else None
         for future in futures:
             try:
-                if job is None:
+                if not (job and returns):
                     raise TsqError(f"job {number} was removed before its value was read")
-                value = insist(self._home, functools.partial(calls.value_of, self._home, job))
+                value = insist(self._home, functools.partial(returns.value, future.place))
+                if future.is_of_a_map and returns.own:
+                    _mention_a_slow_start(job, returns.own.seconds)
             except BaseException as error:
                 future.set_exception(error)
             else:

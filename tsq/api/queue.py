@@ -281,9 +281,9 @@ class Queue(Changes, Results):
 
     def value(self, job: Selector, *, timeout: Duration | None = None) -> Any:
         """Wait for a call that an `Executor` or Hydra added, and return or raise as it did."""
-        from tsq.api.calls import value_of
+        from tsq.api.returns import Returns
 
-        return value_of(self.home, self.wait(self.job(job), timeout=timeout))
+        return Returns(self.home, self.wait(self.job(job), timeout=timeout)).value()
 
     def lease(self, **options: Unpack[Options]) -> AbstractContextManager[List[Gpu]]:
         """Wait for a turn as a job, and give this process that job's GPUs for a `with` block."""

@@ -5,6 +5,7 @@ is in files. Runners of older releases may still be running, so a field may be a
 none may be changed.
 """
 
+import contextlib
 import errno
 import json
 import os
@@ -130,6 +131,7 @@ class Attempt:
         self.curves = f"{self.path}/curves"
         self.result_file = f"{self.path}/returned.json"  # The job writes it, as $TSQ_RESULT.
         self.value_file = f"{self.path}/value.pickle"  # What a Python call returned.
+        self.chunk_file = f"{home.job(job)}/chunk.pickles"  # What several calls returned.
         self.slurm_id_file = f"{self.path}/slurm.id"
         self._lock = f"{self.path}/lock"
         self._control = f"{self.path}/control"
@@ -258,6 +260,11 @@ class Attempt:
             return unpack(Started, self._read("started"))
         except ValueError:
             return Started()  # It is being written. That it exists is what counts.
+
+    def mark_stopping(self) -> None:
+        """Tell a chunk of Python calls that the one which it is in will not have finished."""
+        with contextlib.suppress(OSError):
+            os.close(files.create(f"{self.path}/stopping"))
 
     def write_live(self, live: Live) -> None:
         self._write("live.json", pack(live))

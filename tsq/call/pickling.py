@@ -43,7 +43,7 @@ _HOMES = {
     "Queue": "tsq.api.queue",
     "Executor": "tsq.api.executor",
     "Future": "tsq.api.futures",
-    "RemoteTraceback": "tsq.api.calls",
+    "RemoteTraceback": "tsq.api.returns",
     "_hold": "tsq.api.lease",
 }
 

@@ -34,10 +34,12 @@ class Pickles(NamedTuple):
 class Returned(NamedTuple):
     pickled: bytes  # The value or the exception. Empty for an exception that cannot be pickled.
     traceback: str | None = None
+    seconds: float | None = None  # In the function itself, without the start of its process.
 
     def to_bytes(self) -> bytes:
         """Return a line of JSON and then the pickle, so the traceback needs no job's modules."""
-        return json.dumps({"traceback": self.traceback}).encode() + b"\n" + self.pickled
+        about = {"traceback": self.traceback, "seconds": self.seconds}
+        return json.dumps(about).encode() + b"\n" + self.pickled
 
     @classmethod
     def from_pieces(cls, pieces: list[bytes]) -> "Returned":
@@ -45,7 +47,8 @@ class Returned(NamedTuple):
         content = b"".join(pieces)
         pieces.clear()
         first_line, _, pickled = content.partition(b"\n")
-        return cls(pickled, json.loads(first_line)["traceback"])
+        about = json.loads(first_line)
+        return cls(pickled, about["traceback"], about.get("seconds"))
 
 
 def archive(caller: Caller, function: bytes, arguments: Mapping[str, bytes]) -> bytes:

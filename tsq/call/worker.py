@@ -7,6 +7,7 @@ attempt's directory, and on none of the code in `attempt/`.
 import functools
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -26,7 +27,7 @@ def _home() -> Home:
     return Home(os.environ[stored.VARIABLE].partition(":")[2])
 
 
-def _attempt_directory() -> str:
+def attempt_directory() -> str:
     return f"{_home().job(int(os.environ['TSQ_JOB_ID']))}/{os.environ['TSQ_ATTEMPT']}"
 
 
@@ -46,7 +47,7 @@ def _import_path(snapshot: Mapping[str, Any] | None, callers: list[str]) -> list
 
 def define(main: dict[str, Any]) -> Callable[[], Any]:
     """Put what the caller's `__main__` defined into `main`, and return the call."""
-    directory, key = _attempt_directory(), os.environ[_RUNNING].split(":")[1]
+    directory, key = attempt_directory(), os.environ[_RUNNING].split(":")[1]
     if (spec := files.read_json(f"{directory}/spec.json")) is None:
         raise TsqError(f"{directory} has no readable spec.json")
     call = stored.load_call(f"{_home().calls}/{spec['task']['context']}", key)
@@ -57,9 +58,13 @@ def define(main: dict[str, Any]) -> Callable[[], Any]:
     return functools.partial(function, *args, **kwargs)
 
 
-def _call(main: dict[str, Any]) -> Any:
+def is_the_first_process() -> bool:
+    return os.getpid() == int(os.environ[_RUNNING].partition(":")[0])
+
+
+def outcome_of(call: Callable[[], Any]) -> Any:
     try:
-        return define(main)()
+        return call()
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             raise TsqError(f"it exited: {leaving.code}") from None
@@ -68,10 +73,11 @@ def _call(main: dict[str, Any]) -> Any:
         return None
 
 
-def _failure(error: Exception) -> stored.Returned:
-    """Print the traceback without this module's own frames, and return it with the exception."""
+def failure(error: Exception) -> stored.Returned:
+    """Print the traceback without tsq's own frames, and return it with the exception."""
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+    own = os.path.dirname(__file__)
+    while frames and frames.tb_next and os.path.dirname(frames.tb_frame.f_code.co_filename) == own:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     print(text, end="", file=sys.stderr)
@@ -85,26 +91,29 @@ def _give_back(directory: str, returned: stored.Returned) -> None:
     stored.write_durably(f"{directory}/value.pickle", returned.to_bytes())
 
 
-def _answer(directory: str, value: object) -> None:
+def _answer(directory: str, value: object, seconds: float) -> None:
     # First, so that `tsq results` has the figures even if the value cannot be pickled.
     result_file = f"{directory}/returned.json"
     if not os.path.exists(result_file) and (result := as_result(value)):
         files.write_json(result_file, result)
-    _give_back(directory, stored.Returned(pickling.dumps(value, "the returned value")))
+    _give_back(
+        directory, stored.Returned(pickling.dumps(value, "the returned value"), None, seconds)
+    )
 
 
 def main(namespace: dict[str, Any]) -> int:
-    directory = _attempt_directory()
+    directory = attempt_directory()
     if not os.environ.get(_RUNNING, "").endswith(f":{directory}"):
         os.environ[_RUNNING] = f"{os.getpid()}:{sys.argv[2]}:{directory}"
-    first_pid = int(os.environ[_RUNNING].partition(":")[0])
     try:
-        value = _call(namespace)
-        if os.getpid() == first_pid:
-            _answer(directory, value)
+        call = outcome_of(lambda: define(namespace))
+        began = time.monotonic()
+        value = outcome_of(call) if call else None  # A module may exit as it is imported.
+        if is_the_first_process():
+            _answer(directory, value, time.monotonic() - began)
     except Exception as error:
-        failure = _failure(error)
-        if os.getpid() == first_pid:
-            _give_back(directory, failure)
+        returned = failure(error)
+        if is_the_first_process():
+            _give_back(directory, returned)
         return 1
     return 0

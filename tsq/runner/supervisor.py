@@ -188,6 +188,7 @@ class Supervisor:
         self._take_edits()
         if self._goes_on:
             self.stop = stop
+            self._attempt.mark_stopping()
         self._limit_grace(stop.grace)
 
     def _reap(self) -> None:

@@ -15,18 +15,21 @@ from tsq.home import presence
 from tsq.home.paths import Home
 
 
-def returned(home: Home, *, job: int, attempt: int, start: int, length: int) -> bytes | None:
+def returned(
+    home: Home, *, job: int, attempt: int, start: int, length: int, of_a_chunk: bool = False
+) -> bytes | None:
     """Return a part of the file in which a call has left its value or its exception, if it has."""
     directory = Attempt(home, job, attempt)
     directory.refresh()
+    path = directory.chunk_file if of_a_chunk else directory.value_file
     try:
-        with open(directory.value_file, "rb") as file:
+        with open(path, "rb") as file:
             file.seek(start)
             return file.read(length)
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise TsqError(f"{directory.value_file} cannot be read: {error}") from None
+        raise TsqError(f"{path} cannot be read: {error}") from None
 
 
 class HeldSweeps(TypedDict):
