@@ -1,5 +1,6 @@
 """Several calls in one job."""
 
+import atexit
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support.harness import PATIENCE, until
 from tests.support.slurm import SLURM
-from tsq import Executor, JobError
+from tsq import Executor, JobError, UsageError
 from tsq.call.chunks import records_in
 
 
@@ -73,7 +74,7 @@ def test_a_crash_loses_only_the_calls_that_had_not_returned(tsq):
     futures = Executor().submit_each(lambda x: x or os.abort(), [5, 0, 7], chunksize=3)
     assert futures[0].result(PATIENCE) == 5
     assert [type(each.exception(PATIENCE)) for each in futures[1:]] == [JobError] * 2
-    content = (tsq.home / "jobs/1/chunk.pickles").read_bytes()
+    content = (tsq.home / "jobs/1/chunk-1.pickles").read_bytes()
     for damaged in (content[:-1], content[:-1] + b"\0", b"\0" * 9 + b"\n"):
         records, end = records_in(content + damaged)
         assert (list(records), end) == ([0], len(content))
@@ -102,3 +103,48 @@ def test_a_map_of_mostly_start_up_says_so_once(tsq):
         source = f"import slow, tsq; list(tsq.Executor().map(slow.call, range(8){more}))"
         done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
         assert (done.returncode, done.stderr.count("give map a chunksize")) == (0, times)
+
+
+def test_a_chunk_that_is_stopped_as_python_exits_repeats_nothing(tsq):
+    def linger(x, attempt):
+        if x == 1:
+            atexit.register(os.system, "touch exiting; sleep 600")
+
+    values = Executor().map(noting(linger), range(2), chunksize=2, timeout=PATIENCE)
+    until(Path("exiting").exists)
+    tsq.queue.requeue(1)
+    assert (list(values), made()) == ([None, None], ["0", "1"])
+
+
+def test_a_run_that_was_asked_for_anew_never_gives_the_old_values(tsq):
+    pool = Executor(initializer=os.mkdir, initargs=["only-once"], once=True)
+    assert list(pool.map(abs, [1, 2], chunksize=2)) == [1, 2]
+    tsq.queue.pause()
+    tsq.queue.retry(tsq.wait(1), force=True)
+    futures = pool.submit_each(abs, [1, 2], chunksize=2)
+    tsq.queue.resume()
+    assert [type(each.exception(PATIENCE)) for each in futures] == [FileExistsError] * 2
+
+
+def test_an_exit_ends_only_its_own_call_or_its_own_child(tsq):
+    def leave(x, attempt):
+        if x == 0 and os.fork():
+            return os.wait()[1]
+        return sys.exit(x) if x != 2 else "whole"
+
+    futures = Executor().submit_each(noting(leave), range(3), chunksize=3)
+    assert "exited with code 1" in str(futures[1].exception(PATIENCE))
+    assert (futures[0].result(), futures[2].result(), made()) == (0, "whole", ["0", "1", "2"])
+    assert "initializer exited" in str(Executor(initializer=sys.exit).submit(abs, 1).exception())
+
+
+def test_a_chunk_is_cancelled_whole_keeps_its_secrets_and_takes_no_fail_on(tsq):
+    pool = Executor(hold=True, initializer=lambda token: None, initargs=["first-secret"])
+    futures = pool.submit_each(lambda api_key: 1, ["second-secret", "b"], chunksize=2)
+    assert not futures[0].cancel()
+    (context,) = (tsq.home / "contexts").iterdir()
+    assert "b\\nfirst-secret\\nsecond-secret" in context.read_text()
+    pool.shutdown(cancel_futures=True)
+    assert ([each.cancelled() for each in futures], tsq.job(1).state) == ([True] * 2, "cancelled")
+    with pytest.raises(UsageError, match="fail_on"):
+        Executor(fail_on="nan").map(abs, [1, 2], chunksize=2)

@@ -85,6 +85,15 @@ def _params_of(call: Call, names: Sequence[str], fixed: Mapping[str, Any]) -> di
     return dict(params)
 
 
+def secrets_in(function: Callable[..., Any], calls: Iterable[Sequence[Any]]) -> set[str]:
+    """Return the arguments that no message may show, of calls that get no parameters."""
+    names = _positional_names(function)
+    keywords = function.keywords if isinstance(function, functools.partial) else {}
+    fixed = {key: as_shown(value) for key, value in keywords.items()}
+    every = (_params_of(Call(args), names, fixed) for args in calls)
+    return {value for params in every for key, value in params.items() if _SECRET.search(key)}
+
+
 def _key(call: bytes) -> str:
     """Return a hash in digits, so that the calls of a function differ only in numbers."""
     return str(int.from_bytes(hashlib.blake2b(call, digest_size=8).digest()))
@@ -113,6 +122,7 @@ def submit(
     front_end: Mapping[str, Any] | None = None,
     kin: int | None = None,
     initialize: Callable[[], object] | None = None,  # Each job calls it first.
+    secrets: Iterable[str] = (),  # Besides those among the parameters.
 ) -> list[int]:
     """Add one job for each call, or none at all.
 
@@ -127,7 +137,7 @@ def submit(
     whole = functools.partial(chunks.after, initialize, function) if initialize else function
     packed = pickling.pack(whole, f"the function {name}")
 
-    arguments, members, secrets = dict[str, bytes](), [], set[str]()
+    arguments, members, secrets = dict[str, bytes](), [], set(secrets)
     for call in calls:
         own = pickling.pack((call.args, call.kwargs), f"an argument of {name}")
         key = _key(packed.digest + own.digest)  # Equal calls get equal commands, for `once`.

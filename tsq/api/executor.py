@@ -13,6 +13,7 @@ from tsq.api import calls
 from tsq.api.futures import Future, Watcher
 from tsq.api.queue import Queue
 from tsq.call import chunks
+from tsq.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tsq.api.options import Options, Path
@@ -39,6 +40,8 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         self.queue = Queue(home, host=host)
         self._options = calls.check_options(self.queue.home, options)
+        initargs = tuple(initargs)
+        self._secrets = calls.secrets_in(initializer, [initargs]) if initializer else set()
         self._initialize = functools.partial(initializer, *initargs) if initializer else None
         self._watcher = Watcher(self.queue)
         self._submitting = threading.RLock()
@@ -50,12 +53,19 @@ class Executor(concurrent.futures.Executor):
         each: list[calls.Call],
         name: str | None = None,
         sizes: Sequence[int] = (),
+        secrets: Iterable[str] = (),
     ) -> list[Future[Any]]:
         with self._submitting:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             ids = calls.submit(
-                self.queue.home, fn, each, self._options, name=name, initialize=self._initialize
+                self.queue.home,
+                fn,
+                each,
+                self._options,
+                name=name,
+                initialize=self._initialize,
+                secrets=self._secrets.union(secrets),
             )
             return self._watcher.futures_for(ids, sizes)
 
@@ -78,12 +88,20 @@ class Executor(concurrent.futures.Executor):
         every = list(zip(*iterables, strict=False))
         if chunksize == 1 or not callable(fn):
             return self._submit(fn, [calls.Call(args) for args in every])
+        if self._options.get("fail_on"):
+            raise UsageError(chunks.NO_FAIL_ON)
         each = []
         for start in range(0, len(every), chunksize):
             chunk = every[start : start + chunksize]
             each.append(calls.Call(chunk, params={"calls": f"{start}-{start + len(chunk) - 1}"}))
         sizes = [len(call.args) for call in each]
-        return self._submit(functools.partial(chunks.run, fn), each, calls.name_of(fn), sizes)
+        return self._submit(
+            functools.partial(chunks.run, fn),
+            each,
+            calls.name_of(fn),
+            sizes,
+            calls.secrets_in(fn, every),
+        )
 
     def map(
         self,
@@ -94,7 +112,7 @@ class Executor(concurrent.futures.Executor):
         **newer: Any,
     ) -> Iterator[_Value]:
         """Queue one sweep, with a job for each `chunksize` calls."""
-        if newer:  # Python 3.14's `buffersize` asks for a few at a time.
+        if newer and chunksize == 1:  # Python 3.14's `buffersize` asks for a few at a time.
             return super().map(fn, *iterables, timeout=timeout, **newer)
         deadline = None if timeout is None else time.monotonic() + timeout
         return self._in_order(self.submit_each(fn, *iterables, chunksize=chunksize)[::-1], deadline)

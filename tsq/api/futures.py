@@ -100,23 +100,18 @@ class Watcher:
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
         """Cancel those of these futures whose jobs are waiting."""
         with self._lock:
-            asked = {future for future in futures if future in self._open.get(future.job_id, ())}
+            asked = set(futures)
+            jobs = {future.job_id for future in asked} & self._open.keys()
             # Under `once`, equal calls share a job, which goes on while any of them wants it.
-            still_wanted = {
-                job: [future for future in self._open[job] if future not in asked]
-                for job in {future.job_id for future in asked}
-            }
-            unwanted = sorted(job for job, others in still_wanted.items() if not others)
+            unwanted = sorted(job for job in jobs if asked.issuperset(self._open[job]))
             gone = set(link.call(self._home, "cancel_waiting", ids=unwanted) if unwanted else ())
-            cancelled = [
-                future
-                for future in asked
-                if future.job_id in gone or (still_wanted[future.job_id] and not future.running())
-            ]
-            for future in cancelled:
-                self._open[future.job_id].remove(future)
-            for job in gone:
-                del self._open[job]
+            cancelled = [future for job in gone for future in self._open.pop(job)]
+            for job in jobs.difference(unwanted):
+                # A chunk would make the call all the same.
+                leaving = {each for each in self._open[job] if each in asked and each.place is None}
+                if not any(each.running() for each in leaving):
+                    self._open[job] = [each for each in self._open[job] if each not in leaving]
+                    cancelled += leaving
             self._news.set()
         for future in cancelled:
             concurrent.futures.Future.cancel(future)

@@ -131,7 +131,6 @@ class Attempt:
         self.curves = f"{self.path}/curves"
         self.result_file = f"{self.path}/returned.json"  # The job writes it, as $TSQ_RESULT.
         self.value_file = f"{self.path}/value.pickle"  # What a Python call returned.
-        self.chunk_file = f"{home.job(job)}/chunk.pickles"  # What several calls returned.
         self.slurm_id_file = f"{self.path}/slurm.id"
         self._lock = f"{self.path}/lock"
         self._control = f"{self.path}/control"

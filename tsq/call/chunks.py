@@ -1,6 +1,6 @@
 """Makes several calls in one job, and keeps what each gave back as soon as it has.
 
-They go to one file for all the job's attempts, so a later attempt repeats none that has returned.
+They go to one file for several attempts, so a later one repeats no call that has returned.
 Each record is a line with the call's place, a size and a checksum, and then a `Returned`.
 """
 
@@ -12,9 +12,10 @@ from typing import Any
 
 from tsq.call import pickling, worker
 from tsq.call.stored import Returned
+from tsq.core.errors import TsqError
 from tsq.linux import files
 
-_FILE = "chunk.pickles"
+NO_FAIL_ON = "fail_on cannot tell which call of a chunk has printed a line; raise in the function"
 
 
 class Finished:
@@ -39,45 +40,77 @@ def records_in(content: bytes) -> tuple[dict[int, Returned], int]:
     return records, end
 
 
-def _make_call(call: Callable[[], Any]) -> tuple[Returned, Exception | None]:
+def file_of(job_directory: str, attempt: int) -> str:
+    """Return an attempt's file. One after a success was asked for anew, and starts afresh."""
+    first = attempt
+    while first > 1:
+        result = files.read_json(f"{job_directory}/{first - 1}/result.json") or {}
+        if result.get("state") == "succeeded":
+            break
+        first -= 1
+    return f"{job_directory}/chunk-{first}.pickles"
+
+
+def _make_call(call: Callable[[], Any]) -> Returned:
+    """No exception is kept, since its frames would hold on to the GPU's memory."""
+    pid = os.getpid()
     try:
-        return Returned(pickling.dumps(worker.outcome_of(call), "the returned value")), None
+        try:
+            value = worker.outcome_of(call)
+        except SystemExit as leaving:
+            if os.getpid() != pid:
+                raise
+            raise TsqError(f"it exited with code {leaving.code}") from None
+        returned = Returned(pickling.dumps(value, "the returned value"))
     except Exception as error:
-        return worker.failure(error), error
+        returned = worker.failure(error)
+    if os.getpid() != pid:  # The call has forked, and this is its child.
+        raise SystemExit(int(returned.traceback is not None))
+    return returned
+
+
+def _exception_in(failed: Returned) -> Any:
+    try:
+        return pickling.loads(failed.pickled)
+    except Exception:
+        return TsqError((failed.traceback or "").strip().rpartition("\n")[2])
 
 
 def run(function: Callable[..., Any], *calls: Sequence[Any]) -> Finished:
     """Make every call that has yet to return. Then raise the first exception, if there was one."""
-    attempt = worker.attempt_directory()
-    path, first_error = f"{os.path.dirname(attempt)}/{_FILE}", None
-    with open(files.create(path, os.O_RDWR), "r+b") as file:
+    attempt, first_failure = worker.attempt_directory(), None
+    if (files.read_json(f"{attempt}/spec.json") or {})["task"].get("fail_on"):
+        raise TsqError(NO_FAIL_ON)
+    job_directory, number = os.path.split(attempt)
+    with open(files.create(file_of(job_directory, int(number)), os.O_RDWR), "r+b") as file:
         records, end = records_in(file.read())
         done = {place for place, record in records.items() if record.traceback is None}
         del records
-        if os.path.exists(f"{path}.whole"):  # Someone has asked for all of it again.
-            done, end = set(), 0
         if worker.is_the_first_process():
             file.truncate(file.seek(end))
-            files.remove(f"{path}.whole")
         for place in sorted(set(range(len(calls))) - done):
-            returned, error = _make_call(partial(function, *calls[place]))
+            returned = _make_call(partial(function, *calls[place]))
             # A function that saves at a signal and returns has not finished.
             if os.path.exists(f"{attempt}/stopping"):
                 raise SystemExit(1)
-            first_error = first_error or error
+            if returned.traceback is not None:
+                first_failure = first_failure or returned
             if worker.is_the_first_process():
                 record = returned.to_bytes()
                 file.writelines([b"%d %d %d\n" % (place, len(record), zlib.crc32(record)), record])
                 file.flush()
         os.fsync(file.fileno())
-    if first_error:
-        raise first_error
-    os.close(files.create(f"{path}.whole"))
+    if first_failure:
+        raise _exception_in(first_failure)
     return Finished(len(calls))
 
 
 def after(
     initialize: Callable[[], object], function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    initialize()
+    try:
+        initialize()
+    except SystemExit:
+        raise TsqError("the initializer exited") from None
+    worker.Start.is_over()
     return function(*args, **kwargs)

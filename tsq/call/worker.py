@@ -23,6 +23,16 @@ from tsq.linux import files
 _RUNNING = "TSQ_CALL"
 
 
+class Start:
+    """When the process had got as far as the function itself."""
+
+    ended_at = 0.0
+
+    @classmethod
+    def is_over(cls) -> None:
+        cls.ended_at = time.monotonic()
+
+
 def _home() -> Home:
     return Home(os.environ[stored.VARIABLE].partition(":")[2])
 
@@ -107,10 +117,10 @@ def main(namespace: dict[str, Any]) -> int:
         os.environ[_RUNNING] = f"{os.getpid()}:{sys.argv[2]}:{directory}"
     try:
         call = outcome_of(lambda: define(namespace))
-        began = time.monotonic()
+        Start.is_over()
         value = outcome_of(call) if call else None  # A module may exit as it is imported.
         if is_the_first_process():
-            _answer(directory, value, time.monotonic() - began)
+            _answer(directory, value, time.monotonic() - Start.ended_at)
     except Exception as error:
         returned = failure(error)
         if is_the_first_process():

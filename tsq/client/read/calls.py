@@ -19,9 +19,11 @@ def returned(
     home: Home, *, job: int, attempt: int, start: int, length: int, of_a_chunk: bool = False
 ) -> bytes | None:
     """Return a part of the file in which a call has left its value or its exception, if it has."""
+    from tsq.call import chunks  # It loads cloudpickle.
+
     directory = Attempt(home, job, attempt)
     directory.refresh()
-    path = directory.chunk_file if of_a_chunk else directory.value_file
+    path = chunks.file_of(home.job(job), attempt) if of_a_chunk else directory.value_file
     try:
         with open(path, "rb") as file:
             file.seek(start)
