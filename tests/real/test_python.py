@@ -176,7 +176,8 @@ def test_it_offers_the_options_of_add_and_costs_other_programs_no_slow_import(ts
     shown = run(*SWEEP[:2], SWEEP[3], "--cfg", "hydra", "-p", "hydra.launcher").stdout
     assert set(re.findall(r"(?m)^([a-z]\w*):", shown)) == OPTIONS.keys() - for_commands
     imported = run("python", "-X", "importtime", "app.py").stderr
-    assert not re.search(r"\| +(tsq\.api|cloudpickle)\b", imported)
+    ours = set(re.findall(r"(?m)\| +((?:tsq|cloudpickle)\b[\w.]*)$", imported))
+    assert ours == {"tsq", "tsq.version", "tsq.api", "tsq.api.options"}
 
 
 def test_lightning_starts_its_other_rank_inside_a_call(tsq):
