@@ -1,7 +1,10 @@
 """Sweeps that follow each other, stop themselves, and are run again in part."""
 
+import os
 import subprocess
 from pathlib import Path
+
+from tsq import worktree
 
 
 def ids(done):
@@ -127,7 +130,9 @@ def git(line):
 
 def test_each_attempt_records_its_commit_and_whether_the_tree_was_dirty(tsq):
     assert tsq.wait(tsq.add("true")).commit is None
-    commit = git("git init -q; echo a > f; git add f; git commit -qm a; git rev-parse HEAD")
+    git("git init -q")
+    assert worktree.head(os.getcwd(), os.environ) == (None, None)
+    commit = git("echo a > f; git add f; git commit -qm a; git rev-parse HEAD")
     Path("untracked").touch()
     tsq.wait(tsq.shell("echo b > f; false"))
     tsq("retry", 2)

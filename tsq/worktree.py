@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -68,14 +69,15 @@ def head(directory: str, env: Mapping[str, str]) -> Head:
 
     if not _is_in_a_work_tree(directory):
         return Head()
-    commit = dirty = None
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        found = ask(_COMMIT_SECONDS, "rev-parse", "--quiet", "--verify", "HEAD")
-        commit = os.fsdecode(found.stdout).strip()
-        status = ask(_STATUS_SECONDS, "status", "--porcelain", "--untracked-files=no")
-        if status.returncode == 0:
-            dirty = bool(status.stdout)
-    return Head(commit, dirty) if commit else Head()
+        flags = "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"
+        lines = ask(_STATUS_SECONDS, "status", *flags).stdout.splitlines()
+        if lines and (found := re.fullmatch(rb"# branch\.oid ([0-9a-f]+)", lines[0])):
+            return Head(found[1].decode(), dirty=any(not line.startswith(b"#") for line in lines))
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        commit = ask(_COMMIT_SECONDS, "rev-parse", "--quiet", "--verify", "HEAD").stdout
+        return Head(os.fsdecode(commit).strip() or None)
+    return Head()
 
 
 def _listed(directory: str, *flags: str) -> list[str]:
