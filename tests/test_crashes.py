@@ -216,6 +216,14 @@ def test_after_a_reboot_running_jobs_are_lost_and_queued_ones_resume(tsq):
     assert (tsq.job(1).state, tsq.job(1).cause, lookalike.poll()) == ("lost", "reboot", None)
 
 
+@pytest.mark.parametrize("blank", [b"", bytes(400)])
+def test_a_result_that_a_power_cut_has_left_blank_is_no_result(tsq, blank):
+    crash_everything(tsq, tsq.started(tsq.add("sleep", "600")))
+    tsq.sql("UPDATE jobs SET launch = json_set(launch, '$.boot', 'an earlier boot')")
+    (tsq.home / "jobs/1/1/result.json").write_bytes(blank)
+    assert (tsq.wait(1).state, tsq.job(1).cause) == ("lost", "reboot")
+
+
 def test_a_reused_pid_is_never_signalled(tsq):
     job = tsq.started(tsq.add("sleep", "600"))
     crash_everything(tsq, job)

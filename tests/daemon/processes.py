@@ -68,7 +68,8 @@ class Runner:
         self.attempt.write_summary(Summary(port=port, is_ready=True))
 
     def end(self, state, **fields):
-        self.attempt.publish(Outcome(state, time.time(), started_at=self._started_at, **fields))
+        outcome = Outcome(state, time.time(), started_at=self._started_at, **fields)
+        self.attempt.publish(outcome, durable=False)
         self.close()
 
     def close(self):

@@ -159,17 +159,18 @@ class Attempt:
             return False
 
     def _read(self, name: str) -> Any:
-        """Return a file's JSON value, or None if the file is missing.
+        """Return a file's JSON value, or None if it is missing or a power cut has left it blank.
 
         Raises ValueError if it is damaged, and NewerFormat if a newer tsq wrote it.
         """
         try:
             with open(f"{self.path}/{name}", "rb") as file:
-                fields = json.loads(file.read())
+                content = file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (IsADirectoryError, PermissionError) as error:
             raise ValueError(error.strerror) from None
+        fields = json.loads(content) if content.strip(b"\0") else None
         version = fields.get("format") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise NewerFormat(
@@ -343,9 +344,9 @@ class Attempt:
         """
         files.set_room_aside(f"{self.path}/result.json.new", _RESULT_BYTES)
 
-    def publish(self, result: Outcome) -> None:
+    def publish(self, result: Outcome, *, durable: bool) -> None:
         """Write how the attempt ended. From then on, every observer sees it as finished."""
-        self._write("result.json", result._asdict(), durable=True)
+        self._write("result.json", result._asdict(), durable=durable)
 
     def result(self) -> Outcome | None:
         """Return how the attempt ended, or None if it has not. A damaged file reads as `lost`."""
