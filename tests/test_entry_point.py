@@ -51,7 +51,8 @@ def test_the_hot_paths_import_only_what_they_need(tsq):
         retry 4; pause; resume; slots; rm 1; report; results; grep x; daemon status"""
     for line in everyday.split(";"):
         assert not imports(TSQ, *line.split()) & (NEVER | {"dataclasses"}), line
-    assert not imports(TSQ, "gpus") & NEVER
+    for words in (["hold", "4"], ["kill", "4"], ["gpus"]):
+        assert not imports(TSQ, *words) & (NEVER | {"sqlite3"}), words
     assert not imports("tsq.ts.main:debian", "true") & {"typer", "rich", "textual"}
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from tsq import console
 from tsq.api import link
 from tsq.api.queue import Queue
-from tsq.client.read import advice
 from tsq.core.errors import TsqError
 from tsq.core.text import to_spans
+from tsq.core.values import id_range
 from tsq.home.paths import Home
 
 NO_DAEMON = "the daemon is not running, so nothing new starts; run tsq daemon start"
@@ -19,13 +19,14 @@ def say_each(notes: Iterable[str]) -> None:
 
 
 def mention_left_out(jobs: Sequence[str] | None) -> None:
-    if jobs:
+    if jobs and not all(map(id_range, jobs)):
         say_each(link.call(Queue().home, "on_names", jobs=jobs))
 
 
 def revive_daemon(home: Home) -> None:
     """Start a daemon that has crashed, or say why there is none. The command goes on either way."""
     from tsq.client import daemon
+    from tsq.client.read import advice
 
     try:
         daemon.revive(home)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tsq.client.index import read_index
 from tsq.core import values
 from tsq.core.errors import UsageError
 from tsq.core.job.states import State
@@ -56,5 +55,7 @@ def is_pointless(home: Home, selection: Selection) -> bool:
 
 def select(home: Home, *, jobs: Jobs) -> list[int]:
     """Return the ids in the order in which they were named."""
+    from tsq.client.index import read_index  # `hold` and `kill` do without the index.
+
     with read_index(home) as index:
         return index.select(selectors(jobs))

@@ -34,22 +34,23 @@ _SETTINGS = r"lr|learning_rate|g?norm$|scale|seed|rank|pid|port|id|version|worke
 _ABOUT_A_SCORE = r"scale|weight|coeff?|threshold|thresh|every|interval|time|stderr|std"
 
 
-def _as_a_word(alternatives: str) -> re.Pattern[str]:
-    """Compile a pattern that finds "val" in "Val_loss" and "val/acc", but not in "interval"."""
-    return re.compile(rf"(?i)(?<![a-z])(?:{alternatives})(?![a-z])")
+def _as_a_word(alternatives: str) -> str:
+    """Return a pattern that finds "val" in "val_loss" and "val/acc", but not in "interval"."""
+    return rf"(?<![a-z])(?:{alternatives})(?![a-z])"
 
 
+# These are slow to compile, and a command needs few of them. `re` compiles each at its first use.
 _SPLIT_WORD = _as_a_word(SPLITS)
 _SCORE_WORD = _as_a_word(SCORES)
 _LOW_WORD, _HIGH_WORD = _as_a_word(_BETTER_LOW), _as_a_word(_BETTER_HIGH)
 _BOOKKEEPING_WORD = _as_a_word(f"{_COUNTERS}|{_TIMINGS}|{_AMOUNTS}|{_SETTINGS}")
-_ENDS_ABOUT_A_SCORE = re.compile(rf"(?i)(?<![a-z])(?:{_ABOUT_A_SCORE})$")
+_ENDS_ABOUT_A_SCORE = rf"(?<![a-z])(?:{_ABOUT_A_SCORE})$"
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-def _search(pattern: re.Pattern[str], name: str) -> re.Match[str] | None:
+def _search(pattern: str, name: str) -> re.Match[str] | None:
     """Find a word in `valLoss` too, and still in `mIoU`."""
-    return pattern.search(name) or pattern.search(_HUMP.sub("_", name))
+    return re.search(pattern, name.lower()) or re.search(pattern, _HUMP.sub("_", name).lower())
 
 
 def has_split(name: str) -> bool:
@@ -60,7 +61,7 @@ def has_split(name: str) -> bool:
 @functools.lru_cache(maxsize=1024)
 def is_score(name: str) -> bool:
     """Tell whether a name holds a well-known measure of quality, such as "loss" or "f1"."""
-    return bool(_search(_SCORE_WORD, name)) and not _ENDS_ABOUT_A_SCORE.search(name)
+    return bool(_search(_SCORE_WORD, name)) and not re.search(_ENDS_ABOUT_A_SCORE, name.lower())
 
 
 def is_better_high(name: str) -> bool | None:
@@ -81,7 +82,7 @@ def is_held_out(name: str) -> bool:
 def is_bookkeeping(name: str) -> bool:
     """Tell whether a name is that of a counter, a timing or a setting, and not of a result."""
     return not is_score(name) and bool(
-        _search(_BOOKKEEPING_WORD, name) or _ENDS_ABOUT_A_SCORE.search(name)
+        _search(_BOOKKEEPING_WORD, name) or re.search(_ENDS_ABOUT_A_SCORE, name.lower())
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tsq.client.index import read_index
 from tsq.client.requests import ask
 from tsq.client.selection import Duration, Jobs, is_pointless, named, selection_of
 from tsq.core import values
@@ -14,7 +13,6 @@ from tsq.core.job.states import UNFINISHED, WAITING
 from tsq.core.text import from_spans
 from tsq.core.units import parse_duration
 from tsq.home.paths import Home
-from tsq.index.schema import in_states
 from tsq.protocol import verbs
 
 if TYPE_CHECKING:
@@ -53,7 +51,9 @@ def _send(home: Home, asked: Kill) -> list[int]:
 
 def cancel_waiting(home: Home, *, ids: Sequence[int]) -> list[int]:
     """Cancel those of these jobs that have not started, and return the cancelled ones' ids."""
+    from tsq.client.index import read_index
     from tsq.client.status import shown_state
+    from tsq.index.schema import in_states
 
     with read_index(home) as index:
         handed_over = index.jobs(index.among(ids, in_states(["running"])))

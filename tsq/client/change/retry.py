@@ -1,6 +1,7 @@
 """`retry`."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tsq.client.requests import ask
 from tsq.client.selection import Jobs, is_pointless, selection_of
@@ -10,7 +11,9 @@ from tsq.core.text import from_spans
 from tsq.home import unanswered
 from tsq.home.paths import Home
 from tsq.protocol import verbs
-from tsq.protocol.messages import Retry
+
+if TYPE_CHECKING:
+    from tsq.protocol.messages import Retry
 
 
 def retry(
