@@ -3,6 +3,7 @@
 import signal
 
 from tests.support import dying_daemon
+from tsq.client.read.overview import Sweep, overview
 
 
 def sweep(tsq, name, size, *options):
@@ -40,3 +41,15 @@ def test_a_server_comes_back_with_a_client_among_many(tsq):
     assert tsq.wait(1).state == "succeeded"
     tsq("pause")
     assert len(tsq("retry", "1-1002").stdout.split()) == 1002
+
+
+def test_the_overview_counts_the_finished_sweeps_that_it_does_not_read(tsq):
+    for number in range(6):
+        tsq.queue.sweep(["true", "{n}"], param={"n": range(11)}, hold=True, name=f"s{number}")
+    tsq.add("--hold", "true")
+    for name in ("s1", "s2", "s3", "s4"):
+        tsq("kill", name)
+    view = overview(tsq.queue.home, finished=2)
+    sweeps = [row.example.job.sweep for row in view.rows if isinstance(row, Sweep)]
+    assert sweeps == ["s3", "s4", "s0", "s5"]
+    assert (view.tally, view.hidden) == ({"held": 23, "cancelled": 44}, {"cancelled": 22})

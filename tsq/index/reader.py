@@ -331,12 +331,25 @@ class Reader:
             "WHERE state IN ('failed', 'lost') AND batch = ? LIMIT ?", batch, limit
         )
 
-    def tallies(self) -> dict[int, dict[str, int]]:
-        """Return how many jobs are in each state, by fold."""
+    def tallies(self, finished: int = 0) -> dict[int, dict[str, int]]:
+        """Return how many jobs are in each state, by fold.
+
+        There may be thousands of long sweeps whose jobs have all ended. At least the newest
+        `finished` of them are included.
+        """
+        active = self._column(f"SELECT DISTINCT fold FROM tallies WHERE jobs AND {IS_UNFINISHED}")
+        sql = "SELECT DISTINCT fold FROM tallies WHERE jobs ORDER BY fold DESC LIMIT ?"
+        newest = self._column(sql, len(active) + finished)
+        chosen = json.dumps([UNFOLDED, *active, *newest])
         folds: dict[int, dict[str, int]] = {}
-        for fold, state, jobs in self._run("SELECT fold, state, jobs FROM tallies WHERE jobs"):
+        sql = f"SELECT fold, state, jobs FROM tallies WHERE fold IN {LISTED} AND jobs"
+        for fold, state, jobs in self._run(sql, chosen):
             folds.setdefault(fold, {})[state] = jobs
         return folds
+
+    def totals(self) -> Counter[str]:
+        """Return how many jobs are in each state."""
+        return Counter(dict(self._run("SELECT state, sum(jobs) FROM tallies GROUP BY state")))
 
     def earlier_attempts(self, job: int) -> list[tuple[int, Launch, Outcome]]:
         """Return the number, launch and outcome of each attempt that a job's row no longer has.

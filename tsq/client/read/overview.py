@@ -105,13 +105,13 @@ def _rows_in(groups: Iterable[_Group]) -> list[Row | Sweep]:
     return list(itertools.chain.from_iterable(group.rows for group in groups))
 
 
-def _tallies(index: Reader, running: Iterable[Row]) -> dict[int, Counter[str]]:
-    """Count the jobs in each state: for each long sweep, and under `UNFOLDED` for all the others.
+def _tallies(index: Reader, running: Iterable[Row], finished: int) -> dict[int, Counter[str]]:
+    """Count the jobs in each state: for long sweeps, and under `UNFOLDED` for the jobs of none.
 
     A job that the index has as running counts in the state that its row shows. It may have just
     ended, or be waiting in Slurm's queue.
     """
-    tallies = {fold: Counter(tally) for fold, tally in index.tallies().items()}
+    tallies = {fold: Counter(tally) for fold, tally in index.tallies(finished).items()}
     for row in running:
         tally = tallies[row.job.batch if row.job.batch in tallies else UNFOLDED]
         tally["running"] -= 1
@@ -138,7 +138,7 @@ def overview(
     with read_index(home) as index:
         viewer = Viewer(home, index)
         running = list(viewer.rows(index.running()))
-        tallies = _tallies(index, running)
+        tallies = _tallies(index, running, finished)
         sweeps = sorted(tallies.keys() - {UNFOLDED})
         done = [batch for batch in sweeps if set(tallies[batch]) <= set(FINAL)]
         active = sorted(set(sweeps) - set(done))
@@ -150,6 +150,8 @@ def overview(
         for batch in done[-finished:]:
             behind.append(_sweep_group(viewer, batch, tallies[batch], batch in opened))
         end = viewer.forecast.end()
+        tally = index.totals() - Counter(running=len(running))
+        tally.update(row.state for row in running)
 
     # First those that have just ended, then those that run, then those in Slurm's queue.
     running.sort(key=lambda row: (not row.job.outcome, row.state != "running"))
@@ -157,7 +159,6 @@ def overview(
     coming = [*running, *_rows_in(ahead[:waiting])]
     past = sorted(behind, key=_ended_at)[-finished:]
     rows = [*coming, *_rows_in(reversed(past))] if finished_last else [*_rows_in(past), *coming]
-    tally = sum(tallies.values(), Counter[str]())
     return Overview(rows, _hidden(tally, rows), dict(tally), viewer.standstill, end)
 
 
