@@ -16,7 +16,8 @@ import pytest
 
 from tests.support import dying_daemon
 from tests.support.harness import ROOT, Tsq
-from tsq.index import schema
+from tsq.index import access, migration, schema
+from tsq.index.writer import Writer
 
 FIXTURES = ROOT / "tests/fixtures"
 MADE_IN = "/tmp/tsq-fixture"
@@ -162,6 +163,46 @@ def test_it_is_read_without_a_daemon_and_left_as_it_is(second, monkeypatch):
     assert_reads_whole(second)
     assert second.queue.value(17) == (3, 1)
     assert (second.daemon, format_of(second)) == (None, 1)
+
+
+def test_a_copy_is_migrated_once_and_given_up_when_the_index_changes(second, monkeypatch):
+    monkeypatch.setenv("TSQ_AUTOSTART", "0")
+    made = []
+    real = access.migrated_copy
+    monkeypatch.setattr(access, "migrated_copy", lambda *given: made.append(1) or real(*given))
+    assert second.queue.ids() == second.queue.ids() != []
+    assert len(made) == 1
+    with contextlib.closing(sqlite3.connect(second.home / "index.db")) as index, index:
+        index.execute("UPDATE jobs SET name = 'renamed' WHERE id = 1")
+    assert second.queue.job(1).name == "renamed"
+
+
+def test_a_migration_tells_how_far_it_is(second, monkeypatch):
+    monkeypatch.setattr(migration, "_JOBS_IN_A_PORTION", 6)
+    fractions = []
+    Writer(second.queue.home, note_migration=fractions.append).close()
+    assert fractions == [0, 0.25, 0.5, 0.75, 1]
+
+
+SLOW_MIGRATION = """
+from tsq.home import paths, presence
+presence.note_migration(presence.take_lock(paths.Home()), 0.4)
+input("begun\\n")
+"""
+
+
+def test_every_command_that_waits_for_a_migration_shows_its_progress(second):
+    env, pipes = os.environ | {"TSQ_HOME": str(second.home)}, {"stdin": -1, "stdout": -1}
+    with subprocess.Popen([sys.executable, "-c", SLOW_MIGRATION], env=env, **pipes) as daemon:
+        daemon.stdout.readline()
+        commands = [second.spawn(*words) for words in (["add", "--hold", "true"], ["list"])]
+        said = [command.stderr.readline() for command in commands]
+        daemon.communicate(b"\n")
+    assert said == ["tsq: upgrading the queue's index (jobs go on): 40%\n"] * 2
+    for command in commands:
+        command.communicate(timeout=40)
+        assert command.returncode == 0
+    assert (format_of(second), second.job(25).state) == (schema.FORMAT, "held")
 
 
 @pytest.mark.parametrize(

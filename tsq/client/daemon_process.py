@@ -3,7 +3,7 @@
 import signal
 import time
 
-from tsq.client import connection
+from tsq.client import connection, upgrade
 from tsq.core.errors import TsqError
 from tsq.home import presence, startup, units
 from tsq.home.paths import Home
@@ -16,12 +16,13 @@ _SECONDS_TO_STOP = 3
 def ensure_daemon(home: Home, insist: bool = False) -> bool:
     """Start a daemon if there is none. Return False if TSQ_AUTOSTART forbids that."""
     home.create()
-    if presence.local_pid(home) is not None:
-        return True
-    if not (insist or presence.autostart_allowed()):
-        return False
-    ownership.check(home)
-    startup.start_daemon(home)
+    with upgrade.outwaited(home):
+        if presence.local_pid(home) is not None:
+            return True
+        if not (insist or presence.autostart_allowed()):
+            return False
+        ownership.check(home)
+        startup.start_daemon(home)
     return True
 
 

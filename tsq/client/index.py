@@ -1,5 +1,6 @@
 """Opens the index for reading, whichever release has last written it."""
 
+import os
 import sqlite3
 
 from tsq.core.errors import TsqError
@@ -10,6 +11,8 @@ from tsq.index.reader import Reader
 
 # The queues whose migration has failed, so that a command which polls does not try each time.
 _not_migrated: set[str] = set()
+# The last migrated copy, by the state of the files that it was made from.
+_copies: dict[object, sqlite3.Connection] = {}
 
 
 class read_index:
@@ -23,13 +26,14 @@ class read_index:
 
     def __enter__(self) -> Reader:
         try:
-            self._connection = _connect(self._home)
+            self._connection, self._is_a_copy = _connect(self._home)
         except sqlite3.Error as error:
             raise self._explain(error) from None
         return Reader(self._connection)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._connection.close()
+        if not self._is_a_copy:
+            self._connection.close()
         if isinstance(error, sqlite3.Error):
             raise self._explain(error) from None
 
@@ -38,18 +42,42 @@ class read_index:
         return access.translate(self._home, error)
 
 
-def _connect(home: Home) -> sqlite3.Connection:
+def _connect(home: Home) -> tuple[sqlite3.Connection, bool]:
+    """Return a connection, and whether it is to a migrated copy, which others may be using too."""
     connection, found = access.connect(home)
     if found < schema.FORMAT and _may_start_a_daemon(home):
         connection.close()
         _have_it_migrated(home)
         connection, found = access.connect(home)
     if found == schema.FORMAT:
-        return connection
-    try:
-        return access.migrated_copy(connection)
-    finally:
-        connection.close()
+        return connection, False
+    connection.close()
+    return _migrated_copy(home), True
+
+
+def _stamp(home: Home) -> object:
+    """Return something that stays equal only as long as the index stays as it is."""
+    if presence.daemon_pid(home) is not None:
+        return object()
+    files = map(os.stat, filter(os.path.exists, (home.index, f"{home.index}-wal")))
+    return home.path, *(
+        (each.st_ino, each.st_mtime_ns, each.st_size) for each in files if each.st_size
+    )
+
+
+def _migrated_copy(home: Home) -> sqlite3.Connection:
+    """A command reads the index several times, and a large one takes a minute to migrate."""
+    from tsq.client.upgrade import Progress
+
+    stamp = _stamp(home)
+    if (copy := _copies.get(stamp)) is None:
+        progress = Progress(
+            "upgrading a copy of the index, until tsq daemon start does it for good"
+        )
+        copy = access.migrated_copy(home, progress.note)
+        _copies.clear()
+        _copies[stamp] = copy
+    return copy
 
 
 def _may_start_a_daemon(home: Home) -> bool:

@@ -68,7 +68,7 @@ def ask(home: Home, question: Question[Answer], *, insist: bool = False) -> Answ
             continue
         if first_failed_at is None:
             first_failed_at = time.monotonic()
-        elif _is_worth_waiting(home, time.monotonic() - first_failed_at):
+        elif _is_worth_waiting(home, time.monotonic() - first_failed_at, bool(unanswered)):
             time.sleep(0.005)
         else:
             raise unanswered or TsqError(connection.HUNG)
@@ -88,10 +88,11 @@ def _start_daemon(home: Home, unanswered: OutcomeUnknown | None, insist: bool) -
         ) from None
 
 
-def _is_worth_waiting(home: Home, waited: float) -> bool:
+def _is_worth_waiting(home: Home, waited: float, has_died_of_it: bool) -> bool:
     """A daemon that has just started has no socket yet, and may first have an index to migrate."""
     if waited < connection.PATIENCE:
         return True
     from tsq.home import presence
 
-    return waited < connection.LONGEST_WORK and presence.is_at_work(home)
+    is_up_now = not has_died_of_it and connection.answers(home, 2)
+    return is_up_now or (waited < connection.LONGEST_WORK and presence.is_at_work(home))

@@ -1,6 +1,7 @@
 """The daemon's loop. Each cycle takes in all that has happened, commits, and only then acts."""
 
 import contextlib
+import functools
 import os
 import signal
 import sqlite3
@@ -29,6 +30,7 @@ from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index import facts
 from tsq.index.access import DamagedIndex, translate
+from tsq.index.writer import Writer
 from tsq.linux import files
 from tsq.linux.logout import Shelter
 from tsq.linux.process import SignalPipe, give_back_memory
@@ -51,7 +53,10 @@ class Daemon:
     def __init__(self, home: Home, lock: int, shelter: Shelter | None = None) -> None:
         self._home, self._lock = home, lock
         self._supervision = Supervision()
-        self._shared = shared = Shared(home, while_busy=self._supervision.give_sign_of_life)
+        note_migration = functools.partial(presence.note_migration, lock)
+        index = Writer(home, None, self._supervision.give_sign_of_life, note_migration)
+        note_migration(None)
+        self._shared = shared = Shared(home, index)
         shared.shelter = shelter
         self._index_file = os.stat(home.index)
         for directory in (home.jobs, home.contexts, home.waiters):

@@ -50,9 +50,9 @@ class NotYet(Exception):
 
 
 class Shared:
-    def __init__(self, home: paths.Home, while_busy: Callable[[], None] | None = None) -> None:
+    def __init__(self, home: paths.Home, index: Writer) -> None:
         self.home = home
-        self.index = Writer(home, while_busy=while_busy)
+        self.index = index
         self.wakeups = Wakeups()
         self.settings = Settings()
         self.settings_error: str | None = None

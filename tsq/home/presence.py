@@ -158,6 +158,18 @@ def read_status(home: Home) -> dict[str, Any]:
     return status if isinstance(status, dict) else {}
 
 
+def note_migration(lock: int, fraction: float | None) -> None:
+    """Say how much of the index this daemon has migrated, or with None that it is done."""
+    news = None if fraction is None else {"pid": os.getpid(), "fraction": fraction}
+    update_status(lock, {"migration": news})
+
+
+def migration(home: Home) -> float | None:
+    """Return how much of the index the daemon has migrated, or None unless it is at that work."""
+    news = read_status(home).get("migration")
+    return news["fraction"] if news and news["pid"] == daemon_pid(home) else None
+
+
 def mark_stopped(home: Home) -> None:
     """Note that the daemon was stopped on purpose. That holds until a start or a reboot."""
     try:

@@ -2,14 +2,12 @@
 
 import os
 import subprocess
-import time
 
 from tsq.core.errors import TsqError
 from tsq.home import presence, programs, units
 from tsq.home.paths import Home
 
 _SECONDS_TO_START = 30
-_LONGEST_MIGRATION = 600
 
 
 def start_daemon(home: Home) -> None:
@@ -46,6 +44,8 @@ def _start_service(home: Home, unit: str) -> None:
     try:
         units.systemctl("start", unit)
     except TsqError as error:
+        if presence.migration(home) is not None:  # It has only outlasted the wait for systemctl.
+            return
         raise TsqError(presence.read_status(home).get("refusal") or str(error)) from None
 
 
@@ -68,12 +68,10 @@ def _start_directly(home: Home) -> None:
 
 def _wait_until_ready(home: Home, starter: subprocess.Popen[bytes]) -> bytes:
     """Return the daemon's stderr, which it closes when it is ready or has said why it gave up."""
-    give_up_at = time.monotonic() + _LONGEST_MIGRATION
     while True:
         try:
             return starter.communicate(timeout=_SECONDS_TO_START)[1]
         except subprocess.TimeoutExpired:
-            is_migrating = presence.is_at_work(home) and time.monotonic() < give_up_at
-            if not is_migrating:
+            if presence.migration(home) is None and not presence.is_at_work(home):
                 starter.kill()
                 raise TsqError(f"the daemon is slow to start; see {home.daemon_log}") from None

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Callable
 
 from tsq.core.errors import TsqError
 from tsq.home import presence
@@ -86,12 +87,17 @@ def connect(home: Home) -> tuple[sqlite3.Connection, int]:
     return empty, schema.FORMAT
 
 
-def migrated_copy(older: sqlite3.Connection) -> sqlite3.Connection:
-    """Return a private copy of an index of an older format, in today's."""
+def migrated_copy(home: Home, note_progress: Callable[[float], None]) -> sqlite3.Connection:
+    """Return a private copy of the index in today's format, for any thread to read."""
     from tsq.index.migration import migrate
 
     # SQLite keeps a database without a name in memory, and in a temporary file if it is large.
-    copy = sqlite3.connect("")
-    older.backup(copy)
-    migrate(copy)
+    copy = sqlite3.connect("", check_same_thread=False)
+    original, found = connect(home)
+    try:
+        original.backup(copy)
+    finally:
+        original.close()
+    if found < schema.FORMAT:  # Or a daemon has migrated it this very moment.
+        migrate(copy, note_progress)
     return copy

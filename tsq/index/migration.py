@@ -8,6 +8,7 @@ import functools
 import json
 import sqlite3
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from tsq.core.job.record import Task
@@ -31,6 +32,9 @@ _FIELDS_OF_FACTS = {
 }
 _RUN_FIELDS = ("family", "cards", "started_at", "seconds", "verdict")
 
+_JOBS_IN_A_PORTION = 5000
+_KEYS_KEPT = 4096
+
 _REMOVALS = (
     "DROP TRIGGER IF EXISTS gate_parent_removed",
     "DROP TABLE IF EXISTS gate_parents",
@@ -42,8 +46,9 @@ _REMOVALS = (
 )
 
 
-def migrate(connection: sqlite3.Connection) -> None:
-    """Migrate the index within the caller's transaction."""
+def migrate(connection: sqlite3.Connection, note_progress: Callable[[float], None]) -> None:
+    """Migrate the index within the caller's transaction, and tell what fraction is done."""
+    note_progress(0)
     gates, to_refresh = _read_dependencies(connection)
     facts = {key: json.loads(text) for key, text in connection.execute("SELECT * FROM facts")}
     (requests_handled,) = connection.execute("SELECT max(rowid) FROM requests").fetchone()
@@ -58,10 +63,7 @@ def migrate(connection: sqlite3.Connection) -> None:
         dependencies.add_gate(jobs, kind, dict(parents))
     dependencies.refresh(to_refresh)
 
-    new_key = functools.cache(_new_key)
-    connection.create_function("new_key", 1, new_key)
-    connection.execute("UPDATE jobs SET need = new_key(need)")
-    _work_out_keys_again(connection)
+    _renew_keys(connection, note_progress)
     SnapshotUses(connection).note(facts.get("snapshots_noted", 0), facts.get("next_id", 1))
 
     connection.execute("DELETE FROM facts")
@@ -146,16 +148,28 @@ def _new_key(key: str) -> str:
         return key  # The daemon works a damaged key out again from the job's task.
 
 
-def _work_out_keys_again(connection: sqlite3.Connection) -> None:
-    """Format 1 had other families, and its keys told neither a job's grace nor a server."""
+def _renew_keys(connection: sqlite3.Connection, note_progress: Callable[[float], None]) -> None:
+    """Give each job its key of today. This is nearly all the work, and it goes in portions."""
+    (in_all,) = connection.execute("SELECT count(*) FROM jobs").fetchone()
+    new_key = functools.lru_cache(_KEYS_KEPT)(_new_key)
+    key_of = functools.lru_cache(_KEYS_KEPT)(lambda need: need.key)
     sql = """
-        SELECT id, batch, task FROM jobs
-        WHERE instr(need, '"family"') OR instr(need, '"seconds"') OR instr(task, '"ready"')
+        SELECT id, batch, CAST(need AS TEXT), CAST(task AS TEXT) FROM jobs
+        WHERE id > ? ORDER BY id LIMIT ?
     """
-    for job, batch, text in connection.execute(sql).fetchall():
-        if task := rows.load(Task, text):
-            key = Need.of(task, batch).key
-            connection.execute("UPDATE jobs SET need = ? WHERE id = ?", (key, job))
+    done = last = 0
+    while portion := connection.execute(sql, (last, _JOBS_IN_A_PORTION)).fetchall():
+        keys = []
+        for job, batch, old_key, text in portion:
+            key = new_key(old_key)
+            # Format 1 had other families, and its keys told neither a job's grace nor a server.
+            is_outdated = '"family"' in key or '"seconds"' in key or '"ready"' in text
+            if is_outdated and (task := rows.load(Task, text)):
+                key = key_of(Need.of(task, batch))
+            keys.append((key, job))
+        connection.executemany("UPDATE jobs SET need = ? WHERE id = ?", keys)
+        done, (_, last) = done + len(keys), keys[-1]
+        note_progress(done / in_all)
 
 
 def _new_facts(old: dict[str, Any], requests_handled: int) -> dict[str, Any]:

@@ -66,12 +66,16 @@ def _connect(path: str) -> sqlite3.Connection:
 
 class Writer(Reader):
     def __init__(
-        self, home: Home, path: str | None = None, while_busy: Callable[[], None] | None = None
+        self,
+        home: Home,
+        path: str | None = None,
+        while_busy: Callable[[], None] | None = None,
+        note_migration: Callable[[float], None] = lambda fraction: None,
     ) -> None:
         """Open the index, and make or migrate it if need be.
 
         `path` is that of a new index, for a repair. `while_busy` is called now and then during
-        long work, such as a migration.
+        long work, such as a migration. `note_migration` is told how much of that is done.
         """
         if unfit := unfit_sqlite():
             raise unfit
@@ -90,7 +94,7 @@ class Writer(Reader):
                 with self.atomic():
                     schema.create(self._connection)
             elif found < schema.FORMAT:
-                self._migrate(home)
+                self._migrate(home, note_migration)
         except sqlite3.Error as error:
             raise translate(home, error) from None
         self._set_room_aside()
@@ -103,12 +107,12 @@ class Writer(Reader):
         """Let `kill` and `rm` commit on a full disk. SQLite holds no lock on the WAL file."""
         files.set_room_aside(self._wal, _WAL_ROOM)
 
-    def _migrate(self, home: Home) -> None:
+    def _migrate(self, home: Home, note_progress: Callable[[float], None]) -> None:
         from tsq.index.migration import migrate
 
         try:
             with self.atomic():
-                migrate(self._connection)
+                migrate(self._connection, note_progress)
         except sqlite3.OperationalError as error:
             if not error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
                 raise
