@@ -1,6 +1,7 @@
 """Kills tsq's processes below its parent at random, and then prints how many of each, as JSON.
 
 It is a process of its own so that the test's threads cannot slow it. SIGTERM ends it early.
+It makes the file `halfway` once half of the kills are done.
 """
 
 import json
@@ -10,6 +11,7 @@ import signal
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -21,7 +23,7 @@ _EVENLY = 30
 WEIGHTS = {"daemon": 2, "runner": 25, "launcher": 1, "probe": 1, "search": 1}
 
 
-def main(wanted, pause, seed, *spared):
+def main(wanted, pause, seed, halfway, *spared):
     chance, kills, stops = random.Random(seed), Counter(), []
     signal.signal(signal.SIGTERM, lambda *_: stops.append(True))
     test, pause = psutil.Process(os.getppid()), float(pause)
@@ -40,6 +42,8 @@ def main(wanted, pause, seed, *spared):
         return bool(victims)
 
     while kills.total() < int(wanted) and not stops:
+        if kills.total() >= int(wanted) / 2:
+            Path(halfway).touch()
         found = look()
         for _ in range(min(3, int(wanted) - kills.total())):  # A look costs more than a kill.
             time.sleep(chance.uniform(0, pause))
