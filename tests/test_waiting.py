@@ -7,6 +7,9 @@ import subprocess
 import pytest
 
 from tests.support.harness import PATIENCE, READY_THEN_SLEEP, until
+from tsq.api import waiting
+from tsq.client.index import read_index
+from tsq.client.status import current
 from tsq.home import unanswered
 from tsq.linux import lineage
 
@@ -84,3 +87,27 @@ def test_it_needs_no_daemon_to_answer(tsq):
     until(lambda: tsq.job(1).finished)
     assert tsq("wait", status=3).stderr == "tsq: job 1 failed: exited with code 3\n"
     assert tsq("wait").stderr == ""
+
+
+def test_a_job_that_is_put_back_has_not_ended_for_a_reader_with_an_older_view(tsq):
+    tsq.started(tsq.add("sleep", "600"))
+    with read_index(tsq.queue.home) as older_view:
+        job = older_view.job(1)
+        tsq("requeue", "--hold", 1)
+        tsq.becomes(1, "held")
+        assert current(tsq.queue.home, older_view, job).state == "running"
+
+
+def test_a_wait_goes_on_for_a_job_that_was_queued_again_meanwhile(tsq):
+    tsq("slots", 2)
+    first, second = tsq.gate(), tsq.gate()
+    tsq.shell(f"[ $TSQ_ATTEMPT = 2 ] && {second.line}")
+    tsq.wait(1)
+    tsq.add(*first.argv)
+    looks = waiting.looks(tsq.queue.home, [1, 2], timeout=40)
+    assert next(looks).left == [2]
+    tsq("retry", 1)
+    first.open()
+    assert next(look.left for look in looks if 2 not in look.left) == [1]
+    second.open()
+    assert ([look.left for look in looks][-1], tsq.job(1).state) == ([], "succeeded")

@@ -64,12 +64,14 @@ def insist(home: "Place", ask: Callable[[], _Answer], deadline: float = math.inf
     return remote.insist(ask, deadline)
 
 
-def looks(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> Iterator[Progress]:
+def looks(
+    home: "Place", ids: Sequence[int] | None, timeout: float | None, waits_for_retries: bool = True
+) -> Iterator[Progress]:
     """Yield how the jobs stand at each look, the last being the one at which all have ended.
 
     For None, wait for the jobs that are unfinished now, and for all that are added meanwhile.
     The caller's own jobs count too, if no wait has answered for them, but not those that it has
-    cancelled.
+    cancelled. `waits_for_retries` is about a job that ends, and is queued again during the wait.
     """
     began = looked_at = time.monotonic()
     deadline = math.inf if timeout is None else began + timeout
@@ -92,6 +94,9 @@ def looks(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> It
         look = partial(link.call, home, "look", ids=seen["left"], new_from=new_from)
         seen = insist(home, look, deadline)
         waited_for = waited_for + seen["new"]
+        if waits_for_retries and not seen["left"]:
+            again = insist(home, partial(link.call, home, "look", ids=waited_for), deadline)
+            seen = again | {"next_id": seen["next_id"]}
 
 
 def wait_for(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> list[int]:
@@ -107,7 +112,7 @@ def endings(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> 
     """Yield the ids of the jobs that have ended since the last look."""
     reported = set[int]()
     absence = Absence()
-    for waited_for, left, seen in looks(home, ids, timeout):
+    for waited_for, left, seen in looks(home, ids, timeout, waits_for_retries=False):
         absence.note(seen)
         if ended := sorted(set(waited_for).difference(left, reported)):
             reported.update(ended)

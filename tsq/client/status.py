@@ -7,7 +7,7 @@ from tsq.attempt.directory import Attempt
 from tsq.attempt.observe import observe
 from tsq.core.errors import NewerFormat, TsqError
 from tsq.core.job.record import Record, Running
-from tsq.core.job.states import State
+from tsq.core.job.states import PUT_BACK, State
 from tsq.home import presence
 from tsq.home.paths import Home
 from tsq.index.reader import Reader
@@ -35,6 +35,8 @@ def coming_change(home: Home, index: Reader, job: Record) -> "Change | None":
     from tsq.core.job.retries import may_be_a_neighbours_fault
     from tsq.core.job.step import Facts, step
 
+    if isinstance(event, Finish) and event.outcome.cause in PUT_BACK and not job.stop:
+        return None  # It was asked to stop after this client's view of the index was taken.
     is_in_doubt = isinstance(event, Finish) and may_be_a_neighbours_fault(job, event.outcome)
     if is_in_doubt and not job.task.waiter and presence.daemon_pid(home) is not None:
         return None  # The daemon is about to look at its cards, and may start it again.
