@@ -3,7 +3,7 @@ import compileall
 from pathlib import Path
 
 import tsq
-from benchmarks import curves, flatness, hosts, peers, queues, search, targets
+from benchmarks import calls, curves, flatness, hosts, million, peers, queues, search, targets
 from tsq.linux.process import adopt_orphans
 
 
@@ -63,8 +63,12 @@ def main():
         flatness.bulk_changes(scale),
         flatness.many_lines(scale),
         flatness.many_files(scale),
-        flatness.large_index(scale),
+        flatness.long_listing(scale),
+        million.a_million(scale),
+        million.migration(scale),
         targets.blocked(scale),
+        targets.draining(scale),
+        calls.chunks(scale),
         targets.bulk_add(scale, tsp_add),
         targets.big_log(scale),
         targets.long_life(scale),

@@ -1,16 +1,14 @@
 """What must not grow with the work. Each function yields a label, a result and a target."""
 
-import contextlib
 import itertools
 import os
-import sqlite3
 import subprocess
 import sys
 import time
 from statistics import median
 from string import ascii_lowercase
 
-from benchmarks.queues import Tsq, simulated_gpus
+from benchmarks.queues import Tsq, simulated_gpus, until
 from benchmarks.targets import against_python, cpu_seconds
 from tsq import Queue
 from tsq.client.requests import ask
@@ -44,22 +42,48 @@ def everyday(scale):
         queue.run("tsq", "kill", "3")
         for line, before in _EVERYDAY.items():
             result = against_python(queue, scale, "tsq", *line.split(), before=before)
-            yield f"`tsq {line.split()[0]}`", result, "4 x, and 5 x at worst"
+            yield f"`tsq {line.split()[0]}`", result, "4 x"
+
+
+# It logs a point to a CSV every so many seconds.
+_TRAINER = """
+import itertools, sys, time
+with open(f"metrics-{sys.argv[1]}.csv", "w", buffering=1) as file:
+    print("step,loss", file=file)
+    for step in itertools.count():
+        print(f"{step},0.5", file=file)
+        time.sleep(float(sys.argv[2]))
+"""
+
+
+def _share_of_a_core(queue, scale):
+    time.sleep(scale(3000) / 100)
+    ours, seconds = queue.processes("tsq-daemon", "tsq-launcher", "tsq-runner"), scale(4000) / 100
+    began = cpu_seconds(ours)
+    time.sleep(seconds)
+    return f"{(cpu_seconds(ours) - began) / seconds:.1%} of a core"
+
+
+def _start_trainers(queue, jobs, pause):
+    (queue.directory / "train.py").write_text(_TRAINER)
+    command = sys.executable, "train.py", "{n}", pause
+    queue.run(*queue.add, "-N", "0", "--param", f"n=1..{jobs}", *command)
+    api = Queue(queue.env["TSQ_HOME"])
+    for job in range(1, jobs + 1):
+        until(lambda job=job: api.job(job).metrics)
 
 
 def watching(scale):
     with Tsq() as queue:
-        jobs, seconds = scale(100), scale(40)
-        queue.add_sleepers(jobs, "-N", "0")
-        for label, strangers in (("", 0), (", beside 2,000 other processes", scale(2000))):
-            for _ in range(strangers):
-                queue.spawn("sleep", "3600")
-            time.sleep(scale(30))
-            ours = queue.processes("tsq-daemon", "tsq-launcher", "tsq-runner")
-            began = cpu_seconds(ours)
-            time.sleep(seconds)
-            share = (cpu_seconds(ours) - began) / seconds
-            yield f"Watching 100 sleeping jobs{label}", f"{share:.1%} of a core", "2%"
+        _start_trainers(queue, scale(100), pause=3600)
+        label = "Watching 100 sleeping jobs, each with a tracker's file"
+        yield label, _share_of_a_core(queue, scale), "2%"
+        for _ in range(scale(2000)):
+            queue.spawn("sleep", "3600")
+        yield "The same beside 2,000 other processes", _share_of_a_core(queue, scale), "2%"
+    with Tsq() as queue:
+        _start_trainers(queue, scale(100), pause=10)
+        yield "The same if each logs a point every 10 s", _share_of_a_core(queue, scale), "None"
 
 
 def _longest_add_during(queue, words):
@@ -154,36 +178,8 @@ print(usage.ru_maxrss, file=sys.stderr)"""
     return int(done.stderr.split()[-1]) * 1024
 
 
-def _multiply(home, times):
-    """Copies every job of a stopped queue, which is quicker than adding and ending so many."""
-    with contextlib.closing(sqlite3.connect(os.path.join(home, "index.db"))) as index, index:
-        ((last,),) = index.execute("SELECT max(id) FROM jobs")
-        columns = [row[1] for row in index.execute("PRAGMA table_info(jobs)")]
-        moved = [f"{c} + ?1" if c in ("id", "batch", "fold", "position") else c for c in columns]
-        for copy in range(1, times):
-            sql = f"INSERT INTO jobs SELECT {', '.join(moved)} FROM jobs WHERE id BETWEEN 6 AND ?2"
-            index.execute(sql, (copy * last, last))
-        index.execute("UPDATE facts SET value = ? WHERE key = 'next_id'", (times * last + 1,))
-
-
-def large_index(scale):
-    with Tsq() as small, Tsq() as large:
-        for queue in (small, large):
-            queue.run("tsq", "pause")
-            queue.add_many(5)
-        large.add_many(max(20, scale(100_000)), "-n", "s")
-        peak = _peak_memory(large, "tsq", "list", "--json")
+def long_listing(scale):
+    with Tsq() as queue:
+        queue.add_many(scale(100_000), "--hold")
+        peak = _peak_memory(queue, "tsq", "list", "--json")
         yield "`list --json` of 100,000 jobs", f"{peak / MIB:.0f} MiB", "80 MiB"
-        large.run("tsq", "kill", "s")
-        large.run("tsq", "daemon", "stop")
-        _multiply(large.env["TSQ_HOME"], 10)
-        large.run("tsq", "daemon", "start")
-        for command in ("list", "retry"):
-            pairs = []
-            for _ in range(scale(30)):
-                for queue in (small, large):
-                    queue.run("tsq", "kill", "5")
-                pairs.append([queue.run("tsq", command, "5") for queue in (small, large)])
-            empty, full = map(median, zip(*pairs, strict=True))
-            result = f"{full * 1000:.0f} ms, {full / empty:.2f} x with five jobs"
-            yield f"`{command} 5` with 1,000,000 jobs", result, "1 x"

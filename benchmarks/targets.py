@@ -1,11 +1,12 @@
 """tsq against its own targets. Each function yields a label, a result and a target."""
 
+import subprocess
 import sys
 import time
 from pathlib import Path
 from statistics import mean, median
 
-from benchmarks import forecast, sharing, simulation, sizing
+from benchmarks import floor, forecast, sharing, simulation, sizing
 from benchmarks.queues import Tsq, until
 from tsq import Queue
 from tsq.client import connection
@@ -41,7 +42,7 @@ def _idle_memory(queue):
     return _pss(queue.processes(*_SERVICE))
 
 
-def _start_time(queue, scale):
+def start_time(queue, scale):
     """From starting the daemon's process until it has answered a request."""
     home, times = Queue(queue.env["TSQ_HOME"]).home, []
     for _ in range(scale(7)):
@@ -67,23 +68,41 @@ def _drain_rate(queue, jobs):
     return jobs / (time.perf_counter() - began)
 
 
+def _xargs(queue, jobs):
+    return queue.run("sh", "-c", f"seq {jobs} | xargs -P2 -n1 true")
+
+
 def _drain(queue, scale):
     jobs, ours, theirs = scale(1000), [], []
     for _ in range(scale(5)):
         ours.append(_drain_rate(queue, jobs))
-        theirs.append(jobs / queue.run("sh", "-c", f"seq {jobs} | xargs -P2 -n1 true"))
+        theirs.append(jobs / _xargs(queue, jobs))
     return (
         f"{median(ours):.0f} jobs/s, {median(theirs) / median(ours):.1f} x the time of `xargs -P2`"
     )
 
 
+def draining(scale):
+    with Tsq() as queue:
+        yield "Draining 1,000 empty jobs on 2 slots", _drain(queue, scale), "3 x"
+        commit = "git init -q && git -c user.name=b -c user.email=b commit -qm b --allow-empty"
+        queue.run("sh", "-c", commit)
+        yield "The same in a git work tree", _drain(queue, scale), "None"
+        jobs = scale(1000)
+        for steps, label in enumerate(floor.STEPS):
+            argv, ratios = [sys.executable, floor.__file__, str(steps), str(jobs)], []
+            for _ in range(scale(5)):
+                seconds = float(subprocess.check_output(argv, env=queue.env))
+                ratios.append(seconds / _xargs(queue, jobs))
+            yield f"Two workers that {label}", f"{median(ratios):.1f} x `xargs -P2`", "None"
+
+
 def empty_and_full(scale):
     many = scale(100_000)
     with Tsq() as queue:
-        yield "Daemon and helpers, idle", f"{_idle_memory(queue):.0f} MiB", "45 MiB"
-        yield "`tsq add`, empty queue", against_python(queue, scale, *queue.add, "true"), "2.5 x"
-        yield "Draining 1,000 short jobs on 2 slots", _drain(queue, scale), "4 x"
-        empty_start = _start_time(queue, scale)
+        yield "Daemon and helpers, idle", f"{_idle_memory(queue):.0f} MiB", "37 MiB"
+        yield "`tsq add`, empty queue", against_python(queue, scale, *queue.add, "true"), "2.2 x"
+        empty_start = start_time(queue, scale)
 
         queue.add_many(many, "--hold", "-n", "finished")
         queue.run("tsq", "kill", "finished")
@@ -91,7 +110,7 @@ def empty_and_full(scale):
         queue.add_many(many // 2, "--after", "parent")
         queue.run(*queue.add, "-N", "2", "sleep", "3600")
         queue.add_many(many // 2, "-N", "2")
-        for words, target in (("add -N 2 true", "2.5 x"), ("list", "3.5 x"), ("tail 1", "4 x")):
+        for words, target in (("add -N 2 true", "2.2 x"), ("list", "3.5 x"), ("tail 1", "4 x")):
             label = f"`tsq {words.split()[0]}`, 100,000 queued and 100,000 finished"
             yield label, against_python(queue, scale, "tsq", *words.split()), target
         yield "Daemon and helpers, 100,000 queued", f"{_idle_memory(queue):.0f} MiB", "80 MiB"
@@ -105,7 +124,7 @@ def empty_and_full(scale):
         time.sleep(scale(5))
         each = _pss(queue.processes("tsq-runner")) / running
         yield "A runner, one of 50", f"{each:.1f} MiB", "6 MiB"
-        full_start = _start_time(queue, scale)
+        full_start = start_time(queue, scale)
         result = f"{full_start * 1000:.0f} ms, {full_start / empty_start:.1f} x an empty start"
         yield "Restart with 100,000 jobs, 50 running", result, "3 x"
 
@@ -117,7 +136,7 @@ def blocked(scale):
         queue.run(*queue.add, "--hold", "-n", "parent", "true")
         queue.add_many(scale(50_000), "--after", "parent")
         queue.run("tsq", "slots", "2")
-        yield "Draining them behind 100,000 blocked jobs", _drain(queue, scale), "4 x"
+        yield "Draining them behind 100,000 blocked jobs", _drain(queue, scale), "3 x"
 
 
 def bulk_add(scale, tsp_add):
