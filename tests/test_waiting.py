@@ -98,13 +98,14 @@ def test_a_job_that_is_put_back_has_not_ended_for_a_reader_with_an_older_view(ts
         assert current(tsq.queue.home, older_view, job).state == "running"
 
 
-def test_a_wait_goes_on_for_a_job_that_was_queued_again_meanwhile(tsq):
+@pytest.mark.parametrize("ids", [[1, 2], None])
+def test_a_wait_goes_on_for_a_job_that_was_queued_again_meanwhile(tsq, ids):
     tsq("slots", 2)
     first, second = tsq.gate(), tsq.gate()
     tsq.shell(f"[ $TSQ_ATTEMPT = 2 ] && {second.line}")
     tsq.wait(1)
     tsq.add(*first.argv)
-    looks = waiting.looks(tsq.queue.home, [1, 2], timeout=40)
+    looks = waiting.looks(tsq.queue.home, ids, timeout=40)
     assert next(looks).left == [2]
     tsq("retry", 1)
     first.open()

@@ -64,6 +64,10 @@ def insist(home: "Place", ask: Callable[[], _Answer], deadline: float = math.inf
     return remote.insist(ask, deadline)
 
 
+def _with(ids: list[int], more: list[int]) -> list[int]:
+    return list(dict.fromkeys(ids + more)) if more else ids
+
+
 def looks(
     home: "Place", ids: Sequence[int] | None, timeout: float | None, waits_for_retries: bool = True
 ) -> Iterator[Progress]:
@@ -82,6 +86,11 @@ def looks(
         bare = link.call(home, "begin_bare_wait", lineage=lineage.of_this_process())
         waited_for = sorted({*bare["unanswered"], *seen["left"]}.difference(bare["cancelled"]))
     while True:
+        if waits_for_retries and not seen["left"]:
+            everything = None if ids is None else waited_for
+            again = insist(home, partial(link.call, home, "look", ids=everything), deadline)
+            seen = again | {"next_id": seen["next_id"]}
+            waited_for = _with(waited_for, seen["left"])
         pause = pause_after(looked_at - began, cost=time.monotonic() - looked_at)
         yield Progress(waited_for, seen["left"], seen)
         if not seen["left"]:
@@ -93,10 +102,7 @@ def looks(
         looked_at, new_from = time.monotonic(), seen["next_id"] if ids is None else None
         look = partial(link.call, home, "look", ids=seen["left"], new_from=new_from)
         seen = insist(home, look, deadline)
-        waited_for = waited_for + seen["new"]
-        if waits_for_retries and not seen["left"]:
-            again = insist(home, partial(link.call, home, "look", ids=waited_for), deadline)
-            seen = again | {"next_id": seen["next_id"]}
+        waited_for = _with(waited_for, seen["new"])
 
 
 def wait_for(home: "Place", ids: Sequence[int] | None, timeout: float | None) -> list[int]:

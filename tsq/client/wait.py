@@ -13,6 +13,7 @@ from tsq.client.requests import ask
 from tsq.client.status import current, shown_state
 from tsq.core import values
 from tsq.core.job.record import Record
+from tsq.core.job.states import FAILURES
 from tsq.core.units import parse_duration
 from tsq.home import presence, unanswered
 from tsq.home.paths import Home
@@ -41,7 +42,8 @@ def look(
 ) -> Look:
     """Say how these jobs stand, or for None all that are unfinished. Revive a crashed daemon.
 
-    A job counts as ended once it has a result, even if the daemon has yet to see that.
+    A job counts as ended once it has a result, even if the daemon has yet to see that. Only a
+    failure is left to a daemon that answers.
     """
     revive(home, even_if_stopped=even_if_stopped)
     with read_index(home) as index:
@@ -53,6 +55,9 @@ def look(
         started = [current(home, index, job) for job in index.running() if job.id in watched]
         next_id = index.fact(facts.NEXT_ID)
     ended = {job.id for job in started if job.outcome}
+    in_doubt = {job.id for job in started if _may_be_put_back(job)}
+    if in_doubt and _is_about_to_decide(home):
+        ended -= in_doubt
     left = [job for job in left if job not in ended]
     some_wait = bool(set(left).difference(job.id for job in started if job.state == "running"))
     awaited.note(home, left)
@@ -63,6 +68,16 @@ def look(
         "new": new,
         "next_id": next_id,
     }
+
+
+def _may_be_put_back(job: Record) -> bool:
+    """A requeue or a preemption that is being committed this moment would outrank this ending."""
+    return job.state in FAILURES and job.task.traits.uses_this_machine
+
+
+def _is_about_to_decide(home: Home) -> bool:
+    is_well = connection.answers(home, _DAEMON_ANSWERS_WITHIN)
+    return is_well and not presence.read_status(home).get("trouble")
 
 
 class BareWait(TypedDict):
