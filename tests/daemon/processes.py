@@ -69,7 +69,7 @@ class Runner:
 
     def end(self, state, **fields):
         outcome = Outcome(state, time.time(), started_at=self._started_at, **fields)
-        self.attempt.publish(outcome, durable=False)
+        self.attempt.publish(outcome)
         self.close()
 
     def close(self):

@@ -178,8 +178,8 @@ class Attempt:
             )
         return fields
 
-    def _write(self, name: str, fields: dict[str, Any], *, durable: bool = False) -> None:
-        files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields}, durable=durable)
+    def _write(self, name: str, fields: dict[str, Any]) -> None:
+        files.write_json(f"{self.path}/{name}", {"format": FORMAT, **fields})
 
     def create(self, spec: Spec) -> int:
         """Make the directory, or take over one that never ran, and return its lock, held."""
@@ -344,9 +344,14 @@ class Attempt:
         """
         files.set_room_aside(f"{self.path}/result.json.new", _RESULT_BYTES)
 
-    def publish(self, result: Outcome, *, durable: bool) -> None:
+    def publish(self, result: Outcome) -> None:
         """Write how the attempt ended. From then on, every observer sees it as finished."""
-        self._write("result.json", result._asdict(), durable=durable)
+        self._write("result.json", result._asdict())
+
+    def sync_result(self) -> None:
+        """Make the published outcome outlast a power cut, even if no daemon commits it."""
+        with contextlib.suppress(OSError), open(f"{self.path}/result.json", "rb") as file:
+            os.fsync(file)
 
     def result(self) -> Outcome | None:
         """Return how the attempt ended, or None if it has not. A damaged file reads as `lost`."""

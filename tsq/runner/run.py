@@ -14,7 +14,7 @@ from tsq.core.job.searches import UNDECIDED
 from tsq.core.output.diagnosis import judge, shows_a_sigkill
 from tsq.core.sweep.placeholders import CHECKPOINT, WANDB_FILES, keys_in
 from tsq.core.text import inert
-from tsq.home import contexts, presence
+from tsq.home import contexts
 from tsq.home.paths import Home
 from tsq.home.programs import RUNNER, python_path
 from tsq.linux import process
@@ -294,14 +294,6 @@ def _why_stopped(supervisor: Supervisor, ending: Outcome) -> Stop | None:
     return supervisor.limits.matched
 
 
-def _is_awaited_by_a_daemon(attempt: Attempt, handover: Handover) -> bool:
-    """Such a daemon commits the outcome at once, so the runner need not wait for the disk too."""
-    try:
-        return handover.control is not None and bool(presence.daemon_pid(attempt.home))
-    except (OSError, TsqError):
-        return False
-
-
 def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
     """Give up the job's cards, write its outcome, and wake the daemon."""
     # Before the outcome, or the daemon would find its own job's card leased by a stranger.
@@ -309,7 +301,7 @@ def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
         os.close(lease)
     while attempt.exists():
         try:
-            attempt.publish(outcome, durable=not _is_awaited_by_a_daemon(attempt, handover))
+            attempt.publish(outcome)
             break
         except OSError:
             # The disk is full, and nothing else knows the exit code.
@@ -317,3 +309,4 @@ def _publish(attempt: Attempt, outcome: Outcome, handover: Handover) -> None:
     if handover.control is not None:
         attempt.remove_control()
         os.close(handover.control)  # This wakes the daemon.
+    attempt.sync_result()  # Only now, so that the next job does not wait for the disk.
