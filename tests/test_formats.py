@@ -185,24 +185,57 @@ def test_a_migration_tells_how_far_it_is(second, monkeypatch):
 
 
 SLOW_MIGRATION = """
+import select
 from tsq.home import paths, presence
 presence.note_migration(presence.take_lock(paths.Home()), 0.4)
-input("begun\\n")
+print(flush=True)
+while not select.select([0], [], [], 0)[0]:
+    pass  # It computes, as a daemon that has not hung does.
 """
 
 
-def test_every_command_that_waits_for_a_migration_shows_its_progress(second):
+@pytest.fixture
+def migrating(second):
+    """A daemon that is 40% through the migration, until it is sent a line."""
     env, pipes = os.environ | {"TSQ_HOME": str(second.home)}, {"stdin": -1, "stdout": -1}
     with subprocess.Popen([sys.executable, "-c", SLOW_MIGRATION], env=env, **pipes) as daemon:
         daemon.stdout.readline()
-        commands = [second.spawn(*words) for words in (["add", "--hold", "true"], ["list"])]
-        said = [command.stderr.readline() for command in commands]
-        daemon.communicate(b"\n")
-    assert said == ["tsq: upgrading the queue's index (jobs go on): 40%\n"] * 2
+        yield daemon
+        daemon.kill()
+
+
+def test_every_command_that_waits_for_a_migration_shows_its_progress(second, migrating):
+    commands = [second.spawn(*words) for words in (["add", "--hold", "true"], ["list"])]
+    for command in commands:
+        assert command.stderr.readline() == "tsq: upgrading the queue's index (jobs go on): 40%\n"
+    assert second.json("daemon", "status")["trouble"] == "the daemon is upgrading the index: 40%"
+    migrating.communicate(b"\n")
     for command in commands:
         command.communicate(timeout=40)
         assert command.returncode == 0
     assert (format_of(second), second.job(25).state) == (schema.FORMAT, "held")
+
+
+def test_a_migration_that_hangs_keeps_no_command_for_ever(second, migrating):
+    migrating.send_signal(signal.SIGSTOP)
+    change, reading = second.spawn("add", "true"), second.spawn("log", 1)
+    assert "run tsq daemon restart" in change.communicate(timeout=40)[1]
+    assert reading.communicate(timeout=40)[0] == "loss=0.1\n"
+
+
+def test_a_command_that_waits_for_a_migration_does_not_undo_a_stop(second, migrating):
+    change = second.spawn("add", "true")
+    change.stderr.readline()
+    second("daemon", "stop")
+    assert "the daemon was stopped" in change.communicate(timeout=40)[1]
+    assert (second.daemon, format_of(second)) == (None, 1)
+
+
+def test_a_row_that_is_no_text_does_not_stop_the_migration(second):
+    with contextlib.closing(sqlite3.connect(second.home / "index.db")) as index, index:
+        index.execute("UPDATE jobs SET task = CAST(x'7bff22' AS TEXT) WHERE id = 17")
+    second("daemon", "start")
+    assert format_of(second) == schema.FORMAT
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,8 @@ def _migrated_copy(home: Home) -> sqlite3.Connection:
 
 def _may_start_a_daemon(home: Home) -> bool:
     is_wanted = presence.autostart_allowed() and not presence.was_stopped(home)
-    return is_wanted and home.path not in _not_migrated
+    is_under_way = presence.migration(home) is not None
+    return (is_wanted or is_under_way) and home.path not in _not_migrated
 
 
 def _have_it_migrated(home: Home) -> None:

@@ -54,7 +54,9 @@ class Daemon:
         self._home, self._lock = home, lock
         self._supervision = Supervision()
         note_migration = functools.partial(presence.note_migration, lock)
-        index = Writer(home, None, self._supervision.give_sign_of_life, note_migration)
+        index = Writer(
+            home, while_busy=self._supervision.give_sign_of_life, note_migration=note_migration
+        )
         note_migration(None)
         self._shared = shared = Shared(home, index)
         shared.shelter = shelter

@@ -16,6 +16,7 @@ from tsq.core.errors import TsqError
 from tsq.home.paths import Home
 from tsq.linux import files, lineage, locks
 from tsq.linux.machine import boot_id, cpu_use, host_name
+from tsq.version import __version__
 
 _STATUS_BYTES = 2048
 _MOST_STATUS_BYTES = 64 << 10
@@ -161,13 +162,22 @@ def read_status(home: Home) -> dict[str, Any]:
 def note_migration(lock: int, fraction: float | None) -> None:
     """Say how much of the index this daemon has migrated, or with None that it is done."""
     news = None if fraction is None else {"pid": os.getpid(), "fraction": fraction}
-    update_status(lock, {"migration": news})
+    trouble = None if fraction is None else f"the daemon is upgrading the index: {fraction:.0%}"
+    update_status(lock, {"migration": news, "trouble": trouble, "version": __version__})
 
 
 def migration(home: Home) -> float | None:
     """Return how much of the index the daemon has migrated, or None unless it is at that work."""
     news = read_status(home).get("migration")
     return news["fraction"] if news and news["pid"] == daemon_pid(home) else None
+
+
+def does_migration_go_on(home: Home) -> bool:
+    """Return False if the migration is over, or if the daemon has hung. It may take two seconds."""
+    if migration(home) is None:
+        return False
+    use = cpu_use(daemon_pid(home) or 0)
+    return bool(use and use.waits_for_a_disk) or is_at_work(home)
 
 
 def mark_stopped(home: Home) -> None:

@@ -72,6 +72,6 @@ def _wait_until_ready(home: Home, starter: subprocess.Popen[bytes]) -> bytes:
         try:
             return starter.communicate(timeout=_SECONDS_TO_START)[1]
         except subprocess.TimeoutExpired:
-            if presence.migration(home) is None and not presence.is_at_work(home):
+            if not presence.does_migration_go_on(home) and not presence.is_at_work(home):
                 starter.kill()
                 raise TsqError(f"the daemon is slow to start; see {home.daemon_log}") from None

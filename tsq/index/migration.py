@@ -154,13 +154,16 @@ def _renew_keys(connection: sqlite3.Connection, note_progress: Callable[[float],
     new_key = functools.lru_cache(_KEYS_KEPT)(_new_key)
     key_of = functools.lru_cache(_KEYS_KEPT)(lambda need: need.key)
     sql = """
-        SELECT id, batch, CAST(need AS TEXT), CAST(task AS TEXT) FROM jobs
+        SELECT id, batch, CAST(need AS BLOB), CAST(task AS BLOB) FROM jobs
         WHERE id > ? ORDER BY id LIMIT ?
     """
     done = last = 0
     while portion := connection.execute(sql, (last, _JOBS_IN_A_PORTION)).fetchall():
         keys = []
-        for job, batch, old_key, text in portion:
+        for job, batch, *columns in portion:
+            old_key, text = (
+                each.decode(errors="replace") for each in columns
+            )  # It may be damaged.
             key = new_key(old_key)
             # Format 1 had other families, and its keys told neither a job's grace nor a server.
             is_outdated = '"family"' in key or '"seconds"' in key or '"ready"' in text

@@ -114,7 +114,9 @@ class Writer(Reader):
             with self.atomic():
                 migrate(self._connection, note_progress)
         except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            if not getattr(error, "sqlite_errorname", "").startswith(
+                ("SQLITE_FULL", "SQLITE_IOERR")
+            ):
                 raise
             # What it had written would go on filling the disk.
             with contextlib.suppress(sqlite3.Error):

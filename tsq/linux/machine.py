@@ -76,6 +76,7 @@ class CpuUse(NamedTuple):
 
     ticks: int
     runs: bool  # It is on a CPU now, or waits for one.
+    waits_for_a_disk: bool
 
 
 def cpu_use(pid: int) -> CpuUse | None:
@@ -86,4 +87,4 @@ def cpu_use(pid: int) -> CpuUse | None:
     except OSError:
         return None
     ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
-    return CpuUse(ticks, runs=fields[_STATE] == b"R")
+    return CpuUse(ticks, runs=fields[_STATE] == b"R", waits_for_a_disk=fields[_STATE] == b"D")
