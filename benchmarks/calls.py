@@ -1,14 +1,12 @@
 """Short PyTorch calls, as jobs and in a process pool. It yields a label, a result and a target.
 
-It runs in the Python of `make real-environments` that has torch, and yields nothing without that.
+`TORCH_PYTHON` names a Python that has torch and tsq-api. Without it, nothing is measured.
 """
 
 import os
-from pathlib import Path
 from statistics import median
 
 from benchmarks.queues import Tsq
-from tests.support.harness import ROOT
 
 _PROGRAM = """
 import concurrent.futures, sys
@@ -30,8 +28,7 @@ if __name__ == "__main__":
 
 
 def chunks(scale):
-    python = Path(os.environ.get("REAL", ROOT / ".real"), "frameworks/bin/python")
-    if not list(python.parents[1].glob("lib/*/site-packages/tsq_api-*")):
+    if not (python := os.environ.get("TORCH_PYTHON")):
         return
     with Tsq() as queue:
         (queue.directory / "score.py").write_text(_PROGRAM)

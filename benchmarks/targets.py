@@ -85,9 +85,11 @@ def _drain(queue, scale):
 def draining(scale):
     with Tsq() as queue:
         yield "Draining 1,000 empty jobs on 2 slots", _drain(queue, scale), "3 x"
-        commit = "git init -q && git -c user.name=b -c user.email=b commit -qm b --allow-empty"
-        queue.run("sh", "-c", commit)
-        yield "The same in a git work tree", _drain(queue, scale), "None"
+        commit = "git add code; git -c user.name=b -c user.email=b commit -qm b"
+        queue.run(
+            "sh", "-ec", f"git init -q; mkdir code; seq -f code/%g 500 | xargs touch; {commit}"
+        )
+        yield "The same in a git work tree of 500 files", _drain(queue, scale), "None"
         jobs = scale(1000)
         for steps, label in enumerate(floor.STEPS):
             argv, ratios = [sys.executable, floor.__file__, str(steps), str(jobs)], []

@@ -33,7 +33,8 @@ sleep {seconds}; exit {code}
 # Its shell exits at once, and its work goes on.
 BACKGROUND_JOB = """
 echo {key} >> started
-(for ((n = 0; n < 50000; n++)); do :; done; echo {key} >> worked; exit {code}) &
+(while [ -n "$(cat /proc/$$/cmdline)" ]; do :; done 2> /dev/null
+ for ((n = 0; n < 50000; n++)); do :; done; echo {key} >> worked; exit {code}) &
 """
 
 
@@ -155,18 +156,19 @@ def see_through(tsq, number):
 
 
 def work_in_the_background(tsq, over):
-    """Returns how many jobs it added. Each ends only with its work, and as that does."""
-    added = 0
-    while not (added and over.is_set()):
+    """Returns how many jobs were not lost. Each ends only with its work, and as that does."""
+    added = checked = 0
+    while not (checked and over.is_set()):
         key, code = f"background{added}", added % 2 * 3
         line = BACKGROUND_JOB.format(key=key, code=code)
         number = insist(tsq, "add", "--once", "-G", 0, "-N", 0, "-n", key, "--shell", line).stdout
         job = tsq.queue.wait(int(number), timeout=LONGEST_WAIT)
         if job.state != "lost":
             assert (job.exit_code, key in Path("worked").read_text().split()) == (code, True), job
+            checked += 1
         added += 1
         over.wait(1)
-    return added
+    return checked
 
 
 def call_in_chunks(tsq, over):
@@ -206,7 +208,9 @@ def submit_for_certain(pool, function, numbers):
 def run_from_snapshots(tsq, over):
     """Returns how many pairs of jobs it ran. The second reads what the first has written."""
     tree, pairs = Path("tree").absolute(), 0
-    subprocess.run(f"git init -q {tree}; cd {tree}; touch code; git add code", shell=True)
+    subprocess.run(
+        f"git init -q {tree}; cd {tree}; touch code; git add code", shell=True, check=True
+    )
     train = "mkdir -p runs/a; cp code part; sleep 0.2; mv part runs/a/model; cp code last"
     evaluate = "cat runs/a/model last > score"
     while not (pairs and over.is_set()):
@@ -229,6 +233,8 @@ def run_from_snapshots(tsq, over):
             version,
             version * 2,
         ]
+        if tsq.job(first).attempt == tsq.job(second).attempt == 1:
+            assert sorted(os.listdir(tree)) == [".git", "code", "last", "runs", "score"]
         shutil.rmtree(tree / "runs")
         for leftover in set(tree.iterdir()) - {tree / "code", tree / ".git"}:
             leftover.unlink()
