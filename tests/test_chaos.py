@@ -8,6 +8,7 @@ TSQ_CHAOS_KILLS, TSQ_CHAOS_PAUSE and TSQ_CHAOS_SEED make it longer, fiercer or d
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,10 +42,12 @@ WORK = {
 }
 
 
-class WithOldSettings(Tsq):
+class Upgraded(Tsq):
+    """It has settings of its own, since the release would refuse those of today."""
+
     def __call__(self, *words, **options):
-        (settings := self.directory / "old.toml").touch()
-        return super().__call__(*words, env={"TSQ_CONFIG": str(settings)}, **options)
+        env = {"TSQ_CONFIG": str(self.directory / "upgraded.toml")}
+        return super().__call__(*words, env=env, **options)
 
 
 def processes():
@@ -77,7 +80,8 @@ def test_no_promise_is_broken_by_random_kills(tsq, share, needs):
     if KILLS > USUAL_KILLS:
         signal.alarm(0)  # A long run may take more than the time that each test has.
     neighbour = share(4, "reserve_after = 5\npreempt_pause = 0\n")
-    upgraded = WithOldSettings(tsq.directory, tsq.directory / "upgraded")
+    upgraded = Upgraded(tsq.directory, tsq.directory / "upgraded")
+    (tsq.directory / "upgraded.toml").touch()
     upgraded.program = released(SECOND, needs) / ".venv/bin/tsq"
     acknowledged = {tsq: {}, neighbour: {}, upgraded: {}}
     for name in ("started", "worked", "collided", *(f"card{card}" for card in range(4))):
@@ -95,8 +99,9 @@ def test_no_promise_is_broken_by_random_kills(tsq, share, needs):
         return any(each.done() for each in [*submitters, *work.values()])
 
     def upgrade_if_due():
-        if halfway.exists() and acknowledged[upgraded]:
+        if halfway.exists() and acknowledged[upgraded] and upgraded.program != tsq.program:
             upgraded.program = tsq.program
+            shutil.copy(os.environ["TSQ_CONFIG"], tsq.directory / "upgraded.toml")
 
     def has_all_been_tried():
         upgrade_if_due()
