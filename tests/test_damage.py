@@ -38,10 +38,19 @@ def test_a_damaged_result_loses_only_its_job(tsq, no_autostart, content):
     assert "result.json is damaged" in tsq.job(1).reason
 
 
-@pytest.mark.parametrize("content", ["{", "[]", '{"argv": 7, "cwd": "/", "context": ""}'])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "'{'",
+        "'[]'",
+        "json_set(task, '$.argv', 7)",
+        "replace(task, 'true', 'tr' || CAST(x'ff' AS TEXT))",
+    ],
+)
 def test_a_damaged_row_fails_only_its_job(tsq, content):
     tsq.add("--hold", "true")
-    tsq.sql("UPDATE jobs SET task = ?", content)
+    tsq.sql(f"UPDATE jobs SET task = {content}")
+    tsq("list")
     tsq("release", 1)
     assert (tsq.wait(1).cause, tsq.job(1).reason) == (
         "launch",
@@ -53,10 +62,19 @@ def test_a_damaged_row_fails_only_its_job(tsq, content):
 def test_a_running_job_outlasts_damage_to_its_row(tsq):
     gate = tsq.gate()
     tsq.started(tsq.shell(f"{gate.line}; exit 3"))
-    tsq.sql("UPDATE jobs SET launch = '{', gpu_use = '7', stop = 'x'")
+    tsq.sql("UPDATE jobs SET launch = '{', gpu_use = '7', stop = CAST(x'ff' AS TEXT)")
     carries_on(tsq)
     gate.open()
     assert tsq.wait(1).exit_code == 3
+
+
+def test_a_name_that_is_no_longer_text_asks_for_a_repair(tsq):
+    tsq.wait(tsq.add("-n", "mine", "true"))
+    tsq("daemon", "stop")
+    tsq.sql("UPDATE jobs SET name = CAST(x'ff' AS TEXT)")
+    assert "not UTF-8); run tsq doctor --repair" in tsq.refuses("list")
+    tsq("doctor", "--repair", status=None)
+    assert tsq.job(1).name == "mine"
 
 
 def test_a_damaged_hook_is_dropped_with_a_word(tsq):

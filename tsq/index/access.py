@@ -44,6 +44,8 @@ def translate(home: Home, error: Exception) -> TsqError:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or str(error).startswith("no such"):
         return DamagedIndex(home, error)
+    if str(error).startswith("Could not decode to UTF-8"):  # The rest of it is the text itself.
+        return DamagedIndex(home, "some of its text is not UTF-8")
     return TsqError(f"cannot use {home.index}: {error}; see tsq doctor")
 
 

@@ -34,7 +34,7 @@ class GpuTime:
     def ended_attempts(self) -> Iterator[tuple[Task, Launch, Outcome]]:
         """Yield each attempt of the jobs in the index that has had cards and has ended."""
         sql = """
-            SELECT * FROM (
+            SELECT CAST(task AS BLOB), CAST(launch AS BLOB), CAST(outcome AS BLOB) FROM (
                 SELECT task, launch, outcome FROM jobs WHERE outcome IS NOT NULL
                 UNION ALL
                 SELECT task, attempts.launch, attempts.outcome FROM attempts JOIN jobs ON id = job

@@ -67,7 +67,7 @@ class Lines:
 
     def _mend_key(self, key: str) -> None:
         """Work out a damaged key again from the tasks of the jobs that have it."""
-        sql = f"SELECT id, batch, task {_READY} AND need = ?"
+        sql = f"SELECT id, batch, CAST(task AS BLOB) {_READY} AND need = ?"
         for job, batch, task in self._run(sql, (key,)).fetchall():
             need = Need.of(rows.load(Task, task) or UNREADABLE, batch)
             if need.key != key:

@@ -160,13 +160,10 @@ def _renew_keys(connection: sqlite3.Connection, note_progress: Callable[[float],
     done = last = 0
     while portion := connection.execute(sql, (last, _JOBS_IN_A_PORTION)).fetchall():
         keys = []
-        for job, batch, *columns in portion:
-            old_key, text = (
-                each.decode(errors="replace") for each in columns
-            )  # It may be damaged.
-            key = new_key(old_key)
+        for job, batch, old_key, text in portion:
+            key = new_key(old_key.decode(errors="replace"))  # It may be damaged.
             # Format 1 had other families, and its keys told neither a job's grace nor a server.
-            is_outdated = '"family"' in key or '"seconds"' in key or '"ready"' in text
+            is_outdated = '"family"' in key or '"seconds"' in key or b'"ready"' in text
             if is_outdated and (task := rows.load(Task, text)):
                 key = key_of(Need.of(task, batch))
             keys.append((key, job))

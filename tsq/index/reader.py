@@ -356,7 +356,9 @@ class Reader:
 
         Any that is damaged is left out.
         """
-        sql = "SELECT number, launch, outcome FROM attempts WHERE job = ?"
+        sql = (
+            "SELECT number, CAST(launch AS BLOB), CAST(outcome AS BLOB) FROM attempts WHERE job = ?"
+        )
         attempts = []
         for number, launch_json, outcome_json in self._run(sql, job):
             launch = rows.load(Launch, launch_json)
@@ -370,6 +372,11 @@ class Reader:
         return list(self._run("SELECT at, text FROM events WHERE job = ? ORDER BY rowid", job))
 
     def damage(self) -> str | None:
-        """Return what SQLite finds wrong with the index, or None if it is sound."""
+        """Return what SQLite finds wrong with the index. Text that is not UTF-8 raises instead."""
         verdict = self._value("PRAGMA quick_check(1)")
-        return None if verdict == "ok" else " ".join(verdict.split())
+        if verdict != "ok":
+            return " ".join(verdict.split())
+        for table in self._column("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            for _ in self._run(f'SELECT * FROM "{table}"'):
+                pass
+        return None

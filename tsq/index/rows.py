@@ -24,19 +24,21 @@ from tsq.linux.machine import boot_id
 
 # The fields of a record that are stored as they are, each in a column of its name.
 _PLAIN_COLUMNS = Record._fields[: Record._fields.index("task")]
+# As text, one byte that is not UTF-8 would fail the whole query, and not only its own job.
+_JSON_COLUMNS = [
+    f"CAST({name} AS BLOB)" for name in ("task", "launch", "stop", "outcome", "gpu_use")
+]
 # What a query must select for `to_record`.
-COLUMNS = ", ".join(
-    (*_PLAIN_COLUMNS, "state, ready_at, not_before, note, task, launch, stop, outcome, gpu_use")
-)
+COLUMNS = ", ".join((*_PLAIN_COLUMNS, "state, ready_at, not_before, note", *_JSON_COLUMNS))
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 # The columns that only some phases fill. They are NULL in the others.
 _PHASE_COLUMNS = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")
 
 
-def load(kind: Any, text: str | None) -> Any:
+def load(kind: Any, text: bytes | None) -> Any:
     """Parse the JSON of a column as this type. Return None if it is absent or damaged."""
     try:
-        return unpack(kind, json.loads(text)) if text else None
+        return unpack(kind, json.loads(text.decode())) if text else None
     except (ValueError, TypeError):
         return None
 
