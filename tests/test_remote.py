@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.harness import BIN, PATIENCE, until
+from tests.support.harness import BIN, PATIENCE, name_of, until
 from tests.support.terminal import Terminal
 from tsq import Executor, Queue, TsqError, UsageError
 
@@ -19,6 +20,12 @@ H = ("-H", "gpu1")
 @pytest.fixture
 def gpu1(lab):
     return lab.host("gpu1", cards=2)
+
+
+def await_sleep(host):
+    """A shell loses a SIGINT that comes as it starts a program."""
+    shell = psutil.Process(until(lambda: host.job(1).pid))
+    until(lambda: "sleep" in map(name_of, shell.children()))
 
 
 def test_a_job_gets_the_login_there_and_nothing_of_the_laptop(tsq, gpu1):
@@ -84,11 +91,12 @@ def test_top_and_run_have_the_terminal(tsq, gpu1):
         terminal.type("q")
         terminal.read_to_end()
     assert terminal.process.returncode == 0
-    line = "read word; echo got $word at $(stty size); sleep 600"
-    with Terminal("tsq", *H, "run", "-G", 1, "sh", "-c", f"echo ready; {line}") as terminal:
+    line = "echo ready; read word; echo got $word at $(stty size); sleep 600"
+    with Terminal("tsq", *H, "run", "-G", 1, "sh", "-c", line) as terminal:
         terminal.expect("ready")
         terminal.type("this\r")
         terminal.expect("got this at 24 80")
+        await_sleep(gpu1)
         terminal.type("\x03")
         terminal.read_to_end()
     assert terminal.process.returncode == 130
@@ -198,6 +206,7 @@ def test_ctrl_c_overtakes_input_that_nobody_reads(tsq, gpu1):
     with open("/dev/zero") as endless:
         run = tsq.spawn(*H, "run", "sh", "-c", "echo ready; sleep 600", stdin=endless)
     assert run.stdout.readline() == "ready\n"
+    await_sleep(gpu1)
     run.send_signal(signal.SIGINT)
     assert run.wait(PATIENCE) == 130
 
