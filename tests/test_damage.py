@@ -50,7 +50,9 @@ def test_a_damaged_result_loses_only_its_job(tsq, no_autostart, content):
 def test_a_damaged_row_fails_only_its_job(tsq, content):
     tsq.add("--hold", "true")
     tsq.sql(f"UPDATE jobs SET task = {content}")
-    tsq("list")
+    assert "is damaged" in tsq.job(1).reason
+    for change in (["--timeout", "1h"], ["--", "echo", "new"]):
+        assert "job 1: its record in the index is damaged" in tsq.refuses("edit", 1, *change)
     tsq("release", 1)
     assert (tsq.wait(1).cause, tsq.job(1).reason) == (
         "launch",
@@ -66,6 +68,16 @@ def test_a_running_job_outlasts_damage_to_its_row(tsq):
     carries_on(tsq)
     gate.open()
     assert tsq.wait(1).exit_code == 3
+
+
+def test_a_repair_drops_no_waiting_job_for_the_sake_of_one_damaged_row(tsq):
+    tsq.wait(tsq.add("true"))
+    tsq.add("--hold", "true")
+    tsq.sql("UPDATE jobs SET outcome = outcome || CAST(x'ff' AS TEXT) WHERE id = 1")
+    assert "--repair" not in tsq("doctor", status=None).stdout
+    tsq("daemon", "stop")
+    tsq("doctor", "--repair", status=None)
+    assert tsq.job(2).state == "held"
 
 
 def test_a_name_that_is_no_longer_text_asks_for_a_repair(tsq):

@@ -233,7 +233,8 @@ def test_a_command_that_waits_for_a_migration_does_not_undo_a_stop(second, migra
 
 def test_a_row_that_is_no_text_does_not_stop_the_migration(second):
     with contextlib.closing(sqlite3.connect(second.home / "index.db")) as index, index:
-        index.execute("UPDATE jobs SET task = CAST(x'7bff22' AS TEXT) WHERE id = 17")
+        index.execute("UPDATE jobs SET task = task || CAST(x'ff' AS TEXT) WHERE id IN (16, 17)")
+        index.execute("DELETE FROM facts WHERE key = 'snapshots_noted'")
     second("daemon", "start")
     assert format_of(second) == schema.FORMAT
 

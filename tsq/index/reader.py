@@ -377,6 +377,9 @@ class Reader:
         if verdict != "ok":
             return " ".join(verdict.split())
         for table in self._column("SELECT name FROM sqlite_master WHERE type = 'table'"):
-            for _ in self._run(f'SELECT * FROM "{table}"'):
+            # Damage to a job's JSON costs only that job, where a repair would cost all that wait.
+            names = self._column("SELECT name FROM pragma_table_info(?)", table)
+            columns = ", ".join(f'"{name}"' for name in names if name not in rows.JSON_COLUMNS)
+            for _ in self._run(f'SELECT {columns} FROM "{table}"'):
                 pass
         return None

@@ -24,12 +24,11 @@ from tsq.linux.machine import boot_id
 
 # The fields of a record that are stored as they are, each in a column of its name.
 _PLAIN_COLUMNS = Record._fields[: Record._fields.index("task")]
+JSON_COLUMNS = ("task", "launch", "stop", "outcome", "gpu_use")
 # As text, one byte that is not UTF-8 would fail the whole query, and not only its own job.
-_JSON_COLUMNS = [
-    f"CAST({name} AS BLOB)" for name in ("task", "launch", "stop", "outcome", "gpu_use")
-]
+_AS_BYTES = [f"CAST({name} AS BLOB)" for name in JSON_COLUMNS]
 # What a query must select for `to_record`.
-COLUMNS = ", ".join((*_PLAIN_COLUMNS, "state, ready_at, not_before, note", *_JSON_COLUMNS))
+COLUMNS = ", ".join((*_PLAIN_COLUMNS, "state, ready_at, not_before, note", *_AS_BYTES))
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 # The columns that only some phases fill. They are NULL in the others.
 _PHASE_COLUMNS = ("not_before", "note", "launch", "stop", "outcome", "gpu_use", "ended_at")

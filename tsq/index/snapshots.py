@@ -23,10 +23,14 @@ class SnapshotUses:
 
     def note(self, first: int, last: int) -> None:
         """Record the snapshots that the tasks of the jobs from `first` to `last` now mention."""
-        sql = "SELECT id, task FROM jobs WHERE id BETWEEN ? AND ? AND task LIKE '%/snapshots/%'"
+        sql = (
+            "SELECT id, CAST(task AS BLOB) FROM jobs "
+            "WHERE id BETWEEN ? AND ? AND task LIKE '%/snapshots/%'"
+        )
         uses = []
         for job, task in self._run(sql, (first, last)):
-            uses += [(job, name) for name in set(_MENTION.findall(task))]
+            names = _MENTION.findall(task.decode(errors="replace"))  # It may be damaged.
+            uses += [(job, name) for name in set(names)]
         self._run_many("INSERT OR IGNORE INTO snapshot_uses VALUES (?, ?)", uses)
 
     def forget(self, job: int) -> None:

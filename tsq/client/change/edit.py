@@ -12,7 +12,7 @@ from tsq.client.index import read_index
 from tsq.client.requests import ask
 from tsq.client.selection import Jobs, selectors
 from tsq.core.errors import TsqError, UsageError
-from tsq.core.job.record import Task
+from tsq.core.job.record import UNREADABLE, Task
 from tsq.core.task.given import original_cwd
 from tsq.core.text import from_spans
 from tsq.home.paths import Home
@@ -39,7 +39,8 @@ def edit(
             return []
         first = index.job(ids[0]).task
     cwd = parsed.get("cwd") or original_cwd(first)
-    _check_can_start(first, argv, parsed, cwd, search_path)
+    if first != UNREADABLE:  # The daemon refuses such a job.
+        _check_can_start(first, argv, parsed, cwd, search_path)
 
     sent = parsed.pop("sent_snapshot", None)
     asked: Edit = {"ids": ids, "options": parsed, "argv": argv, "snapshot": None}

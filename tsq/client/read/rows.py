@@ -10,7 +10,16 @@ from tsq.attempt.log import last_bytes
 from tsq.client.index import read_index
 from tsq.client.read.forecast import Forecast, Progress
 from tsq.client.status import current, shown_state
-from tsq.core.job.record import SUBMITTING, Ended, Outcome, Pending, Record, Running
+from tsq.core.job.record import (
+    ADD_IT_ANEW,
+    SUBMITTING,
+    UNREADABLE,
+    Ended,
+    Outcome,
+    Pending,
+    Record,
+    Running,
+)
 from tsq.core.job.states import State
 from tsq.core.schedule.estimates import Span
 from tsq.core.schedule.needs import Need
@@ -185,6 +194,8 @@ class Viewer:
 
     def _reason(self, job: Record, state: State, live: Live) -> str | None:
         match job.phase:
+            case Pending() if job.task == UNREADABLE:
+                return ADD_IT_ANEW
             case Pending() as phase:
                 in_line = self._reasons.get(self._line(job), "about to start")
                 return self._why_not_in_line(job, phase) or in_line

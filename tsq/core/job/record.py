@@ -169,6 +169,7 @@ class Task(NamedTuple):
 UNREADABLE = Task((), "/", "")
 SUBMITTING = "being submitted to Slurm"
 DAMAGED_RECORD = "its record in the index is damaged"
+ADD_IT_ANEW = f"{DAMAGED_RECORD}; remove it, and add it anew"
 
 
 class Launch(NamedTuple):

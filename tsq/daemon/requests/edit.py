@@ -7,7 +7,7 @@ from typing import Any
 from tsq.attempt.directory import Attempt
 from tsq.core.errors import TsqError
 from tsq.core.job import events
-from tsq.core.job.record import Record, Task
+from tsq.core.job.record import ADD_IT_ANEW, UNREADABLE, Record, Task
 from tsq.core.options import OPTIONS, parse_options
 from tsq.core.schedule.site_rules import objection, with_default_timeout
 from tsq.core.schedule.waits import CardLimit
@@ -70,6 +70,8 @@ def plan(
     load_context = functools.cache(functools.partial(contexts.load, parts.shared.home))
 
     def event_for(job: Record) -> events.Edit:
+        if job.task == UNREADABLE:
+            raise TsqError(f"job {job.id}: {ADD_IT_ANEW}")
         context = load_context(job.task.context)
         gpu_ids, inherited = admission.inherited_gpu_ids(context), context.env if context else {}
         task = building.edited(job.task, options, argv, asked["snapshot"], gpu_ids, inherited)
