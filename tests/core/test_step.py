@@ -1,5 +1,8 @@
 """A job's life, event by event, with no process."""
 
+import contextlib
+import sqlite3
+
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -221,7 +224,10 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def its_row_reads_back_the_same(self):
         columns = {"ready_at": 0, "task": self.job.task} | rows.to_columns(self.job)
-        row = [rows.store(columns[name]) for name in rows.COLUMNS.split(", ")]
+        stored = ", ".join(f"? AS {name}" for name in columns)
+        sql = f"SELECT {rows.COLUMNS} FROM (SELECT {stored})"
+        with contextlib.closing(sqlite3.connect(":memory:")) as index:
+            (row,) = index.execute(sql, [*map(rows.store, columns.values())])
         assert rows.to_record(row) == self.job
 
 
