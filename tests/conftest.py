@@ -17,7 +17,7 @@ from tests.support.inbox import Inbox
 from tests.support.lab import SSHD, Lab
 from tests.support.logins import LoginHost
 from tests.support.slurm import Cluster
-from tsq.api import link, pipe
+from tsq.api import calls, link, pipe
 from tsq.linux.process import adopt_orphans
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -59,6 +59,12 @@ def _time_limit():
     signal.alarm(LONGEST_TEST)
     yield
     signal.alarm(0)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_said_yet():
+    """Or a test would miss a note that an earlier one in this process has had."""
+    calls.say_once.cache_clear()
 
 
 @pytest.fixture(scope="session", autouse=True)
