@@ -54,7 +54,7 @@ def long_curves(scale):
     with Tsq() as queue:
         line = f"{queue.script('train', NOISY)} 77 {steps}; touch done; sleep 600"
         queue.run(*queue.add, "--param", "n=77", "sh", "-c", line, "{n}")
-        (runner,) = until(lambda: queue.processes("tsq-runner"))
+        runner = until(lambda: queue.processes("tsq-runner"))[0]  # Any other is its own child.
         while not (sizes and (queue.directory / "done").exists()):
             sizes.append(runner.memory_info().rss / MIB)
             time.sleep(0.05)

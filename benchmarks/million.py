@@ -112,8 +112,7 @@ def migration(scale):
         began = time.perf_counter()
         queue.run("tsq", "daemon", "start")
         seconds = time.perf_counter() - began
-        (daemon,) = queue.processes("tsq-daemon")
-        status = Path(f"/proc/{daemon.pid}/status").read_text()
+        status = Path(f"/proc/{queue.daemon_pid()}/status").read_text()
         peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
         result = f"{seconds:.1f} s and {peak / MIB:.0f} MiB, for an index of {size / MIB:.0f} MiB"
         yield "Migrating 1,000,000 jobs from format 1", result, "None"

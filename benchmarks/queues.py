@@ -14,6 +14,8 @@ import psutil
 
 from tests.support import nvml
 from tests.support.harness import name_of
+from tsq.home import presence
+from tsq.home.paths import Home
 from tsq.linux import tree
 
 BIN = Path(sys.executable).parent
@@ -101,6 +103,10 @@ class Tsq(Queue):
     def processes(self, *names):
         found = psutil.Process().children(recursive=True)
         return [each for each in found if tree.is_alive(each) and name_of(each) in names]
+
+    def daemon_pid(self):
+        """Not by its name, which its children have too until they exec."""
+        return presence.daemon_pid(Home(self.env["TSQ_HOME"]))
 
 
 class Tsp(Queue):

@@ -39,7 +39,7 @@ def _pss(processes):
 def _idle_memory(queue):
     queue.run("tsq", "gpus")  # Or a new daemon's first probe might not have started yet.
     until(lambda: not queue.processes("tsq-probe"))
-    until(lambda: len(queue.processes(*_SERVICE)) == len(_SERVICE))  # The launcher takes longer.
+    until(lambda: queue.processes("tsq-launcher"))  # It may take longer to start than the probe.
     return _pss(queue.processes(*_SERVICE))
 
 
