@@ -30,9 +30,7 @@ def add_and_lose_the_answer(tsq, gpu1):
     )
 
     def has_asked_the_daemon(process):
-        return any(
-            "socket" in os.readlink(each) for each in Path(f"/proc/{process.pid}/fd").glob("[3-9]")
-        )
+        return any(each.is_socket() for each in Path(f"/proc/{process.pid}/fd").glob("[3-9]"))
 
     (served,) = until(gpu1.served)
     until(lambda: has_asked_the_daemon(served))

@@ -59,4 +59,4 @@ class Terminal:
         while self._read():
             pass
         self.process.wait(PATIENCE)
-        return self._received.decode()
+        return self._received.decode(errors="replace")  # A cut link may split a character.
