@@ -120,4 +120,5 @@ def test_a_terminal_is_never_stuck_on_a_lost_host(tsq, gpu1):
             assert "gpu1: it does not answer" in listing.read_to_end()
         run.type("\x03")
         assert "gpu1 was lost, so" in run.read_to_end()
-        assert "\x1b[?1049ltsq: gpu1 was lost" in top.read_to_end()
+        # The cut may split one of the characters that it draws with.
+        assert "\x1b[?1049ltsq: gpu1 was lost" in top.read_to_end(errors="replace")

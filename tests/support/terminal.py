@@ -55,8 +55,8 @@ class Terminal:
     def type(self, keys):
         os.write(self._keyboard, keys.encode())
 
-    def read_to_end(self):
+    def read_to_end(self, errors="strict"):
         while self._read():
             pass
         self.process.wait(PATIENCE)
-        return self._received.decode(errors="replace")  # A cut link may split a character.
+        return self._received.decode(errors=errors)
